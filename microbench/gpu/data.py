@@ -27,14 +27,7 @@ class RandomWords:
 
     def total_before(self, stops: ArrayLike) -> NDArray[np.uint32]:
         """The sum of the first so many words, modulo 2^32, worked out on the host."""
-        rows, rest = (part.astype(np.uint32) for part in np.divmod(np.atleast_1d(stops), _ROW))
-        row_scales = rows + (rows.astype(np.int64) * (rows.astype(np.int64) - 1) // 2).astype(np.uint32) * _ROW_STEP
-        totals: NDArray[np.uint32] = row_scales * self._running[-1] + (rows * _ROW_STEP + 1) * self._running[rest]
-        return totals
-
-    @functools.cached_property
-    def _running(self) -> NDArray[np.uint32]:
-        return np.cumsum(np.insert(random_words(0, _ROW, self.seed), 0, 0), dtype=np.uint32)
+        return _total_before(stops, self.seed)
 
 
 def random_words(start: int, stop: int, seed: int) -> NDArray[np.uint32]:
@@ -59,12 +52,25 @@ def reference_sums(count: int, seed: int) -> tuple[int, int]:
     starts = range(0, count - count % _ROW, _ROW)
     first, rest = random_words(0, _ROW, seed), random_words(starts.stop, count, seed)
     row_total, row_checksum = int(first.sum()), checksum(first)
-    total, weighted = int(rest.sum()), checksum(rest, starts.stop)
+    weighted = checksum(rest, starts.stop)
     for start in starts:
-        scale = start % WORD_RANGE // _ROW * _ROW_STEP + 1
-        total += scale * row_total
-        weighted += scale * (row_checksum + 2 * start * row_total)
-    return total % WORD_RANGE, weighted % WORD_RANGE
+        weighted += (start % WORD_RANGE // _ROW * _ROW_STEP + 1) * (row_checksum + 2 * start * row_total)
+    turns, last = divmod(count, WORD_RANGE)  # the words repeat after 2^32
+    whole, part = map(int, _total_before([WORD_RANGE, last], seed))
+    return (turns * whole + part) % WORD_RANGE, weighted % WORD_RANGE
+
+
+def _total_before(stops: ArrayLike, seed: int) -> NDArray[np.uint32]:
+    rows, rest = (part.astype(np.uint32) for part in np.divmod(np.atleast_1d(stops), _ROW))
+    row_scales = rows + (rows.astype(np.int64) * (rows.astype(np.int64) - 1) // 2).astype(np.uint32) * _ROW_STEP
+    running = _running_total(seed)
+    totals: NDArray[np.uint32] = row_scales * running[-1] + (rows * _ROW_STEP + 1) * running[rest]
+    return totals
+
+
+@functools.lru_cache(maxsize=4)
+def _running_total(seed: int) -> NDArray[np.uint32]:
+    return np.cumsum(np.insert(random_words(0, _ROW, seed), 0, 0), dtype=np.uint32)
 
 
 def normal(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

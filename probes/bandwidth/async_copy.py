@@ -93,10 +93,10 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    tiles = samples.drop(columns="rate_tflops_ceiling").groupby("tile")
+    tiles = samples.groupby("tile")
     with plots.panels(ax, len(tiles), share_y=True) as made:
         for panel, (tile, rows) in zip(made, tiles, strict=True):
-            plots.curve(panel, rows, "blocks_an_sm", "rate_tflops", style="staging")
+            plots.curve(panel, rows, "blocks_an_sm", "rate_tflops", style="staging", ceiling=False)
             panel.set_xlabel("Blocks launched an SM")
             panel.set_title(f"Tiles of {tile} by {tile}", fontsize=9.5)
 

@@ -101,10 +101,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 def draw(samples: DataFrame, ax: Plot) -> None:
     power_of_two = samples["stride_bytes"] & (samples["stride_bytes"] - 1) == 0
     shown = samples.assign(strides=power_of_two.map({True: "powers of two", False: "other strides"}))
-    plots.curve(ax, shown, "stride_bytes", "load_cycles", style="strides")
-    for line in ax.lines:
-        if line.get_marker() == "X":  # neighbouring strides have nothing in common
-            line.set(linestyle="", markersize=7)
+    plots.curve(ax, shown, "stride_bytes", "load_cycles", style="strides", unjoined="other strides")
 
 
 PROBE = Probe(

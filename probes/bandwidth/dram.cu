@@ -1,4 +1,4 @@
-#include "microbench.cuh"
+#include "_sums.cuh"
 
 // One access of WORDS words. A block covers one contiguous tile, UNROLL accesses a thread, and the grid covers
 // the array exactly: no loop and no bounds test, so the whole kernel is the region under contract.
@@ -19,15 +19,14 @@ __device__ __forceinline__ void store(u32* array, int step, const Access& access
   reinterpret_cast<Access*>(array)[place(step)] = access;
 }
 
-// Every word ends up in a sum, or the compiler would drop the loads. The sums are spread out so that they stay cheap.
+// Every word ends up in a sum, or the compiler would drop the loads.
 extern "C" __global__ void read(u32* sums, const u32* b) {
   u32 sum = 0;
   FOR_EACH_ACCESS {
     const Access access = load(b, step);
     FOR_EACH_WORD sum += access.words[word];
   }
-  for (int lanes = 16; lanes > 0; lanes /= 2) sum += __shfl_xor_sync(~0u, sum, lanes);
-  if (threadIdx.x % 32 == 0) atomicAdd(&sums[(blockIdx.x * blockDim.x + threadIdx.x) / 4 % SUM_WORDS], sum);
+  deposit(sums, sum);
 }
 
 // Writes hashed words, which no memory compression can shrink.

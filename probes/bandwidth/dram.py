@@ -32,7 +32,7 @@ from microbench import (
 )
 
 from ._streams import ARRAYS_MOVED, BYTES_COUNTED, FACTOR, SAMPLING, Streams, array_bytes
-from ._sums import SUM_WORDS, summing_passes, width_suffix
+from ._sums import summing_passes, width_suffix
 
 
 def quick_axes(device: Device) -> dict[str, list[int] | list[str]]:
@@ -56,7 +56,7 @@ def build(point: Point) -> Cuda:
     accesses = {f"LDG{suffix}": loads * point.unroll, f"STG{suffix}": stores * point.unroll}
     arithmetic_a_word = 12 if point.operation == "write" else 1
     contract = whole(accesses, others=40 + point.unroll * (6 + words * arithmetic_a_word))
-    return Cuda(WORDS=words, UNROLL=point.unroll, SUM_WORDS=SUM_WORDS).expect(**{point.operation: contract})
+    return Cuda(WORDS=words, UNROLL=point.unroll).expect(**{point.operation: contract})
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -80,7 +80,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 def draw(samples: DataFrame, ax: Plot) -> None:
     with plots.panels(ax, 2) as made:
         for panel, metric in zip(made, ("rate_bytes_per_cycle_per_sm", "bandwidth_gbps"), strict=True):
-            plots.curve(panel, samples.drop(columns=f"{metric}_ceiling"), "cluster_blocks", metric, style="threads")
+            plots.curve(panel, samples, "cluster_blocks", metric, style="threads", ceiling=False)
 
 
 PROBE = Probe(

@@ -96,9 +96,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     shown = samples.assign(loads=samples["first_cache"].map({"l1": "through L1", "l2": "past L1"}))
-    plots.curve(
-        ax, shown.drop(columns="bandwidth_gbps_ceiling"), "footprint_bytes", "bandwidth_gbps", style="loads", log=True
-    )
+    plots.curve(ax, shown, "footprint_bytes", "bandwidth_gbps", style="loads", log=True, ceiling=False)
 
 
 PROBE = Probe(

@@ -1,6 +1,7 @@
 """Runs a kernel as one warp on a chosen SM. See _one_sm.cuh."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,3 +18,9 @@ def launch_on(sm: int, gpu: Gpu, code: Module, kernel: str, *arguments: Any, sha
     blocks = BLOCKS_AN_SM * gpu.device.sm_count
     code.launch(kernel, blocks, 32, sm, claimed, ticket, *arguments, shared_bytes=shared_bytes)
     return ticket
+
+
+def median_sm(gpu: Gpu, l2_latency_on: Callable[[int], float]) -> int:
+    """SMs lie at different distances from L2. The one in the middle stands for the card."""
+    latencies = [l2_latency_on(sm) for sm in range(gpu.device.sm_count)]
+    return int(np.argsort(latencies)[len(latencies) // 2])

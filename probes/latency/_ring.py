@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from microbench import Gpu, MicrobenchError, Module, Sample, Sampling, check
 
-from ._one_sm import BLOCKS_AN_SM
+from ._one_sm import BLOCKS_AN_SM, median_sm
 
 LINE_BYTES = 128
 HOPS_A_LAP = 32  # also the lanes of the warp that warms the ring
@@ -48,14 +48,12 @@ class Ring:
 
 def walk(gpu: Gpu, code: Module, ring: Ring) -> Iterator[Sample]:
     code.prefer_l1("chase")
-    return _walk_on(gpu.keep("median SM", lambda: _median_sm(gpu, code)), gpu, code, ring, STRETCHES)
 
+    def choose_sm() -> int:
+        scout = Ring.over(gpu, 8 * gpu.device.shared_bytes_per_sm, "random")
+        return median_sm(gpu, lambda sm: next(_walk_on(sm, gpu, code, scout, 1))["latency_cycles"])
 
-def _median_sm(gpu: Gpu, code: Module) -> int:
-    """SMs lie at different distances from L2. The one in the middle stands for the card."""
-    ring = Ring.over(gpu, 8 * gpu.device.shared_bytes_per_sm, "random")
-    latencies = [next(_walk_on(sm, gpu, code, ring, 1))["latency_cycles"] for sm in range(gpu.device.sm_count)]
-    return int(np.argsort(latencies)[len(latencies) // 2])
+    return _walk_on(gpu.keep("median SM", choose_sm), gpu, code, ring, STRETCHES)
 
 
 def _walk_on(sm: int, gpu: Gpu, code: Module, ring: Ring, stretches: int) -> Iterator[Sample]:

@@ -40,6 +40,7 @@ from microbench import (
     upper_mode,
 )
 
+from ._one_sm import median_sm
 from ._trace import SAMPLING, Access, Step, Trace, loads, places, sweep, tracer
 
 LOADS = 256
@@ -89,13 +90,12 @@ def script(level: str) -> list[Step]:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    def median_sm() -> int:
+    def choose_sm() -> int:
         scout = Trace(gpu, gpu.load(tracer(Access.CG).beside(Path(__file__))), Access.CG, 2 * MiB)
-        means = [scout.run(steps_in_l2, sm=sm).first.mean() for sm in range(gpu.device.sm_count)]
-        return int(np.argsort(means)[len(means) // 2])
+        return median_sm(gpu, lambda sm: scout.run(steps_in_l2, sm=sm).first.mean())
 
     steps, steps_in_l2 = script(point.level), script("l2")
-    sm = gpu.keep("median SM", median_sm)
+    sm = gpu.keep("median SM", choose_sm)
     trace = Trace(gpu, code, LEVELS[point.level], 2 * MiB)
     while True:
         yield {"timed_cycles": trace.run(steps, sm=sm, cold_l2=True).first, "sm": sm}

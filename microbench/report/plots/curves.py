@@ -26,12 +26,21 @@ def curve(
     style: str | None = None,
     log: bool = False,
     linear_x: bool = False,
+    ceiling: bool = True,
+    unjoined: str | None = None,
 ) -> None:
-    """Medians with their intervals, by default over a log axis: a colour a GPU, and a marker a value of `style`."""
+    """Medians with their intervals, by default over a log axis: a colour a GPU, and a marker a value of `style`.
+
+    `unjoined` names a value of `style` whose points get no line.
+    """
     if samples.empty:
         return
+    if not ceiling:
+        samples = samples.drop(columns=f"{y}_ceiling", errors="ignore")
     palette = gpu_colours(samples)
     looks: dict[Any, dict[str, Any]] = dict(zip(samples[style].unique() if style else [None], cycle(_LOOKS)))
+    if style and unjoined in looks:
+        looks[unjoined] = {**looks[unjoined], "linestyle": ""}
     for layer, (gpu, colour) in enumerate(palette.items(), 1):
         own = samples[samples["gpu"] == gpu]
         # Cards of one architecture often lie on one curve, so each is drawn thinner than the one under it.
