@@ -1,6 +1,7 @@
 """The store and its archives, on the real recordings."""
 
 import dataclasses
+import gzip
 import json
 import re
 import shutil
@@ -84,7 +85,7 @@ def test_importing_over_damaged_samples_does_not_claim_that_they_are_there(shipp
         (lambda members: {name.replace("h100/", "h200/"): data for name, data in members.items()}, "not h200"),
         (lambda members: {name: data[:-9] if "parquet" in name else data for name, data in members.items()}, "damaged"),
         (lambda members: {name: data + b" " for name, data in members.items() if "json" in name}, "damaged"),
-        (lambda members: {n: data + b" " * ("json" in n) for n, data in members.items()}, "differs from the result"),
+        (lambda members: {n: data + b" " * ("record" in n) for n, data in members.items()}, "differs from the result"),
         (lambda members: {}, "no results"),
     ],
 )
@@ -131,4 +132,24 @@ def test_recordings_are_small_and_name_no_machine(shipped):
         files = [path for path in (shipped.root / gpu).rglob("*") if path.is_file()]
         assert sum(path.stat().st_size for path in files) < 4e6
         text = "".join(path.read_text() for path in files if path.suffix == ".json")
+        text += "".join(gzip.decompress(path.read_bytes()).decode() for path in files if path.suffix == ".gz")
         assert not re.search(rf'GPU-[0-9a-f]{{8}}|["\s]/(home|root|tmp|opt|usr)/|{re.escape(str(ROOT))}', text)
+
+
+def test_format_1_opens_whole_and_travels_in_an_archive(tmp_path):
+    old, laptop = Store(ROOT / "tests/fixtures/format1"), Store(tmp_path / "laptop")
+    archive.export(old, "h200", tmp_path / "old.zip")
+    assert archive.import_(laptop, tmp_path / "old.zip") == (3, 3)
+    results = microbench.load("h200", store=laptop.root)
+    assert results["tensor.wgmma_bf16_tflops"].value == pytest.approx(946.0, abs=0.05)
+    assert set(results.findings["status"]) == {"ok"}
+    assert "HGMMA" in " ".join(results.recording.readings["tensor.wgmma"].kernels[0][0].sass)
+    assert all("<svg" in results.figure(probe).svg() for probe in results.recording.readings)
+
+
+def test_edited_points_are_refused_by_name(shipped, tmp_path):
+    store = Store(tmp_path / "copy")
+    path = store.save(chase(shipped).load()) / "points.json.gz"
+    path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()).replace(b"passed", b"failed", 1)))
+    with pytest.raises(MicrobenchError, match=r"points\.json\.gz is damaged \(it differs"):
+        microbench.load("h100", store=store.root)

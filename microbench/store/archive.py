@@ -11,11 +11,11 @@ from pathlib import Path
 from microbench.core.errors import MicrobenchError
 from microbench.core.units import GiB, format_bytes
 from microbench.store.folder import Store
-from microbench.store.format import RECORD, SAMPLES, SHIPPED
+from microbench.store.format import FILES, SHIPPED
 
 UNPACKED_LIMIT_BYTES = 1 * GiB
 _NAME = r"[A-Za-z0-9][\w.-]{0,99}"
-_MEMBER = re.compile(rf"{_NAME}/runs/{_NAME}/(?:{SHIPPED}|{_NAME}/(?:{re.escape(RECORD)}|{re.escape(SAMPLES)}))", re.A)
+_MEMBER = re.compile(rf"{_NAME}/runs/{_NAME}/(?:{SHIPPED}|{_NAME}/(?:{'|'.join(map(re.escape, FILES))}))", re.A)
 
 
 def export(store: Store, gpu: str, path: Path, run: str | None = None) -> int:
@@ -26,7 +26,7 @@ def export(store: Store, gpu: str, path: Path, run: str | None = None) -> int:
         stored.load()  # a damaged result is named here, not on the other machine
     if path.exists() and not _is_export(path):
         raise MicrobenchError(f"{path} exists and is not an earlier export. Choose another name.")
-    files = {stored.folder / name for stored in results for name in (RECORD, SAMPLES)}
+    files = {stored.folder / name for stored in results for name in stored.file_names}
     files |= {stored.folder.parent / SHIPPED for stored in results if stored.shipped}
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
@@ -56,7 +56,7 @@ def import_(store: Store, path: Path) -> tuple[int, int]:
             ) from None
         targets = {stored: store.root / stored.folder.relative_to(scratch) for stored in results}
         for stored, target in targets.items():
-            if target.exists() and filecmp.cmpfiles(stored.folder, target, (RECORD, SAMPLES), False)[1:] != ([], []):
+            if target.exists() and filecmp.cmpfiles(stored.folder, target, stored.file_names, False)[1:] != ([], []):
                 raise MicrobenchError(
                     f"{target} differs from the result of the same name in {path}. Nothing was changed. "
                     "If it is damaged, move it out of the store and import again; if not, use another --store."

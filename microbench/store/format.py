@@ -1,12 +1,16 @@
-"""One result as two files: record.json and samples.parquet."""
+"""One result as files: record.json, points.json.gz and samples.parquet. Format 1 kept the points in the record."""
 
 import dataclasses
+import gzip
 import hashlib
+import io
 import json
 import os
+import zlib
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -17,41 +21,68 @@ from microbench.core.finding import Proof
 from microbench.core.probe import Point
 from microbench.core.result import Listing, PointRecord, Result, Run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "record.json"
+POINTS = "points.json.gz"
 SAMPLES = "samples.parquet"
+FILES = (RECORD, POINTS, SAMPLES)
 SHIPPED = "shipped"  # an empty file in a run's folder
 _PLAIN_FIELDS = ("probe", "probe_version", "status", "reason", "started", "duration_s", "software")
+_DAMAGE = (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, AttributeError)
+T = TypeVar("T")
 
 
 def write(result: Result, folder: Path) -> None:
-    samples = result.samples.to_parquet(index=False, compression="zstd")
     # Many points share a kernel, so listings are stored once and named by position.
+    positions: dict[str, int] = {}
     listings: list[Listing] = []
-    for point in result.points:
-        listings += [listing for listing in point.listings if listing not in listings]
+
+    def position(listing: Listing) -> int:
+        if positions.setdefault(key := repr(listing), len(listings)) == len(listings):
+            listings.append(listing)
+        return positions[key]
+
+    points = [{**vars(point), "listings": list(map(position, point.listings))} for point in result.points]
+    contents = {
+        SAMPLES: _parquet(result.samples),
+        POINTS: gzip.compress(_json({"points": points, "listings": listings}), mtime=0),
+    }
     record = {
         "format_version": FORMAT_VERSION,
         **{name: getattr(result, name) for name in _PLAIN_FIELDS},
         "run": result.run,
         "conditions": conditions.summarize(result.samples),
-        "samples_sha256": hashlib.sha256(samples).hexdigest(),
-        "points": [
-            {**vars(point), "listings": [listings.index(listing) for listing in point.listings]}
-            for point in result.points
-        ],
-        "listings": listings,
+        "compilers": sorted({listing.compiler for listing in listings}),
+        "points_sha256": hashlib.sha256(contents[POINTS]).hexdigest(),
+        "samples_sha256": hashlib.sha256(contents[SAMPLES]).hexdigest(),
     }
-    text = json.dumps(record, indent=1, default=dataclasses.asdict, allow_nan=False)
-    for name, content in ((SAMPLES, samples), (RECORD, f"{text}\n".encode())):
+    for name, content in {**contents, RECORD: _json(record, indent=1)}.items():
         with (folder / name).open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
 
 
+def _json(value: object, indent: int | None = None) -> bytes:
+    return f"{json.dumps(value, indent=indent, default=dataclasses.asdict, allow_nan=False)}\n".encode()
+
+
+def _parquet(samples: pd.DataFrame) -> bytes:
+    # A dictionary only adds to the size of a column whose values seldom repeat.
+    varied = [name for name in samples.select_dtypes(float) if samples[name].nunique() > len(samples) / 16]
+    packed: bytes = samples.to_parquet(
+        index=False,
+        compression="zstd",
+        compression_level=12,
+        write_statistics=False,
+        use_dictionary=[name for name in samples if name not in varied],
+        use_byte_stream_split=varied,
+    )
+    return packed
+
+
 class StoredResult:
-    """A result on disk. Its record is read at once, and its samples only by `load`."""
+    """A result on disk. Its record is read at once, and its points and samples only by `load`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -64,10 +95,12 @@ class StoredResult:
                 )
             self.run = Run(**{**record["run"], "device": Device(**record["run"]["device"])})
             self._fields = {name: record[name] for name in _PLAIN_FIELDS}
-            self._points = _points(record)
             datetime.fromisoformat(record["started"])
-            self._samples_sha256 = record["samples_sha256"]
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            self._inline_points = _points(record) if record["format_version"] == 1 else None
+            self._checksums = {SAMPLES: record["samples_sha256"]}
+            if self._inline_points is None:
+                self._checksums[POINTS] = record["points_sha256"]
+        except _DAMAGE as error:
             raise self._damaged(RECORD, f"{type(error).__name__}: {error}") from None
         self.probe: str = record["probe"]
         self.status: str = record["status"]
@@ -79,15 +112,25 @@ class StoredResult:
     def shipped(self) -> bool:
         return (self.folder.parent / SHIPPED).exists()
 
+    @property
+    def file_names(self) -> list[str]:
+        return [RECORD, *self._checksums]
+
     def load(self) -> Result:
-        path = self.folder / SAMPLES
+        samples = self._read(SAMPLES, lambda content: pd.read_parquet(io.BytesIO(content)))
+        points = self._inline_points
+        if points is None:
+            points = self._read(POINTS, lambda content: _points(json.loads(gzip.decompress(content))))
+        return Result(**self._fields, run=self.run, points=points, samples=samples, shipped=self.shipped)
+
+    def _read(self, name: str, parse: Callable[[bytes], T]) -> T:
         try:
-            if hashlib.sha256(path.read_bytes()).hexdigest() != self._samples_sha256:
+            content = (self.folder / name).read_bytes()
+            if hashlib.sha256(content).hexdigest() != self._checksums[name]:
                 raise ValueError("it differs from what was measured")
-            samples = pd.read_parquet(path)
-        except (OSError, ValueError) as error:
-            raise self._damaged(SAMPLES, str(error)) from None
-        return Result(**self._fields, run=self.run, points=self._points, samples=samples, shipped=self.shipped)
+            return parse(content)
+        except _DAMAGE as error:
+            raise self._damaged(name, str(error)) from None
 
     def _damaged(self, name: str, cause: str) -> MicrobenchError:
         return MicrobenchError(
