@@ -1,4 +1,6 @@
+from .analysis import arithmetic as arithmetic
 from .analysis import ceilings as ceilings
+from .analysis import published_arithmetic as published_arithmetic
 from .analysis.changes import first_rise as first_rise
 from .analysis.changes import reaching as reaching
 from .analysis.changes import switch as switch
@@ -22,6 +24,8 @@ from .core.errors import MicrobenchError as MicrobenchError
 from .core.errors import SkipError as SkipError
 from .core.finding import Ceiling as Ceiling
 from .core.finding import Finding as Finding
+from .core.formats import FORMATS as FORMATS
+from .core.formats import Format as Format
 from .core.output import check as check
 from .core.output import no_output as no_output
 from .core.probe import Axes as Axes
@@ -42,12 +46,14 @@ from .core.version import __version__ as __version__
 from .gpu.card import Gpu as Gpu
 from .gpu.data import RandomWords as RandomWords
 from .gpu.module import Module as Module
+from .gpu.sustained import Slice as Slice
 from .notebook import open_comparison as open_comparison
 from .notebook import open_report as open_report
 from .report import plots as plots
 from .report.comparison import Comparison as Comparison
 from .report.plots import Plot as Plot
 from .report.results import Results as Results
+from .toolchain import tensor_forms as tensor_forms
 from .toolchain.contract import timed as timed
 from .toolchain.contract import whole as whole
 from .toolchain.source import Code as Code

@@ -1,3 +1,5 @@
 """From samples to figures. Pure functions: no GPU, no files."""
 
+from microbench.analysis import arithmetic as arithmetic
 from microbench.analysis import ceilings as ceilings
+from microbench.analysis import published_arithmetic as published_arithmetic

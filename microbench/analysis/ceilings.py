@@ -11,6 +11,15 @@ ALLOWANCE = 0.005
 # GeForce cards run at half the professional cards' rate, so the product decides as well.
 _TENSOR_RATES = {70: 512, 75: 512, 80: 1024, 86: 512, 89: 512, 90: 2048, 100: 4096, 120: 512}
 _HALVED_ON_GEFORCE = (75, 86, 89, 120)
+# The same for other formats, where a rating is known. These are the full rates, which some GeForce cards halve.
+_FORMAT_RATES = {
+    "tf32": {80: 512, 90: 1024},
+    "e4m3": {89: 1024, 90: 4096, 100: 8192, 120: 1024},
+    "e5m2": {89: 1024, 90: 4096, 100: 8192, 120: 1024},
+    "int8": {75: 1024, 80: 2048, 89: 1024, 90: 4096, 120: 1024},
+    "fp64": {80: 64, 90: 128, 100: 64},
+    "fp16acc16": _TENSOR_RATES,
+}
 # Bytes a cycle an SM through the data array that L1 and shared memory share, from NVIDIA's ratings.
 _L1_RATES = {70: 128, 75: 64, 80: 128, 86: 128, 89: 128, 90: 128, 100: 128, 120: 128}
 _FP32_LANES = {70: 64, 75: 64, 80: 64, 86: 128, 89: 128, 90: 128, 100: 128, 120: 128}
@@ -46,7 +55,21 @@ def tensor_16bit_rate(samples: DataFrame, device: Device) -> Ceiling:
 
 def tensor_16bit_tflops(samples: DataFrame, device: Device) -> Ceiling:
     """TFLOP/s at the clock that these samples really ran at."""
-    return _whole_card(tensor_16bit_rate(samples, device), samples, device, 2 / 1e6)
+    return tensor_tflops("bf16", samples, device)
+
+
+def tensor_rate(kind: str, device: Device, *, sparse: bool = False) -> Ceiling:
+    """FMA a cycle an SM for a kind of operand, such as "tf32". A sparse rate counts the zeros."""
+    if kind in ("fp16", "bf16"):
+        dense = tensor_16bit_rate(DataFrame(), device)
+    else:
+        dense = _rated(_FORMAT_RATES.get(kind, {}), f"dense {kind.upper()} FMA", device)
+    return Ceiling(2 * dense.value, f"twice {dense.basis}") if sparse and dense.value else dense
+
+
+def tensor_tflops(kind: str, samples: DataFrame, device: Device) -> Ceiling:
+    """Dense TFLOP/s for a kind of operand, at the clock that these samples really ran at."""
+    return _whole_card(tensor_rate(kind, device), samples, device, 2 / 1e6)
 
 
 def fp32_tflops(samples: DataFrame, device: Device) -> Ceiling:

@@ -1,5 +1,6 @@
 """One stored result, read by its probe: findings with their proofs, and the samples that may be shown."""
 
+import fnmatch
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,16 +13,18 @@ from microbench.analysis.ceilings import ALLOWANCE
 from microbench.analysis.estimates import allowed_values, one_row_a_sample, select
 from microbench.catalog.discovery import Entry
 from microbench.core.errors import MicrobenchError, unknown
-from microbench.core.finding import PROOF_NAMES, Finding, Proof
+from microbench.core.finding import PROOF_NAMES, Ceiling, Finding, Proof
 from microbench.core.probe import Point
 from microbench.core.result import Listing, PointRecord, Result
 from microbench.core.units import format_number, unit_of
 
 
 class Reading:
-    def __init__(self, entry: Entry, result: Result) -> None:
+    def __init__(self, entry: Entry, result: Result, others: Mapping[str, "Reading"] | None = None) -> None:
+        """`others` are the readings of the same GPU, by probe, whose findings this one may use."""
         self.entry = entry
         self.result = result
+        self._others = {} if others is None else others
         measured = [index for index, point in enumerate(result.points) if point.status == "ok"]
         rows = result.samples
         self._rows = rows[rows["point"].isin(measured) & ~rows["warmup"]].assign(gpu=result.run.gpu)
@@ -48,16 +51,37 @@ class Reading:
         if not self.same_version:
             return self._rows.iloc[:0]
         possible = [index for index, proof in self._physics_by_point.items() if proof.outcome != "failed"]
-        rows = self._rows[self._rows["point"].isin(possible)].copy()
-        for metric, limit in self.entry.probe.ceilings.items():
-            values = {index: limit(group, self.result.device).value for index, group in rows.groupby("point")}
+        rows = self._derived[self._derived["point"].isin(possible)].copy()
+        for metric, limits in self._ceilings_by_point.items():
+            values = {index: limit.value for index, limit in limits.items()}
             rows[f"{metric}_ceiling"] = rows["point"].map(values).astype(float)
         return rows
 
     @functools.cached_property
+    def _used(self) -> dict[str, Finding]:
+        """Those of the findings that the probe names which have a value."""
+        return {
+            finding.name: finding
+            for probe, patterns in self.entry.probe.uses.items()
+            if probe in self._others
+            for finding in self._others[probe].findings
+            if finding.status == "ok" and any(fnmatch.fnmatch(finding.name, pattern) for pattern in patterns)
+        }
+
+    @functools.cached_property
+    def _derived(self) -> DataFrame:
+        if not self.same_version or self._rows.empty or self.entry.probe.derive is None:
+            return self._rows if self.same_version else self._rows.iloc[:0]
+        used = self._used
+        try:
+            return self.entry.probe.derive(self._rows, self.result.device, used)
+        except Exception as error:
+            raise self.entry.fault("derive", error) from error
+
+    @functools.cached_property
     def findings(self) -> list[Finding]:
         # Samples above a ceiling are analysed too: dropping them would promote the next, still suspect, figure.
-        rows = self._rows if self.same_version else self._rows.iloc[:0]
+        rows = self._derived
         try:
             claims = list(self.entry.probe.analyze(rows, self.result.device))
             strays = [claim.name for claim in claims if not claim.name.startswith(f"{self.entry.family}.")]
@@ -96,15 +120,23 @@ class Reading:
         return Proof.weakest([*self._physics_by_point.values(), Proof("not applicable", "nothing was measured")])
 
     def points_matching(self, where: Mapping[str, Any]) -> dict[int, PointRecord]:
-        def matches(axes: Mapping[str, Any]) -> bool:
-            return all(axes.get(axis) in allowed_values(wanted) for axis, wanted in where.items())
+        chosen = set(range(len(self.result.points)))
+        for axis, wanted in where.items():
+            chosen &= {index for value in allowed_values(wanted) for index in self._points_with.get((axis, value), ())}
+        return {index: self.result.points[index] for index in sorted(chosen)}
 
-        points = enumerate(self.result.points)
-        return {index: point for index, point in points if matches({**point.axes, "point": index})}
+    @functools.cached_property
+    def _points_with(self) -> dict[tuple[str, Any], list[int]]:
+        found: dict[tuple[str, Any], list[int]] = {}
+        for index, point in enumerate(self.result.points):
+            for axis_and_value in {**point.axes, "point": index}.items():
+                found.setdefault(axis_and_value, []).append(index)
+        return found
 
     def _proved(self, claim: Finding) -> Finding:
         untried = dict.fromkeys(PROOF_NAMES, Proof("not applicable", "there is no figure to prove"))
-        finding = replace(claim, probe=self.entry.id, stale=self.stale, proofs=untried)
+        stale = self.stale or any(used.stale for used in self._used.values())
+        finding = replace(claim, probe=self.entry.id, stale=stale, proofs=untried)
         points = self.points_matching(claim.where)
         measured = {index: point for index, point in points.items() if point.status == "ok"}
         considered = points if claim.among is None else self.points_matching(claim.among)
@@ -119,7 +151,7 @@ class Reading:
             worst = (failed or skipped)[0]
             return replace(finding, proofs={**untried, **worst.proofs}).withheld(worst.status, worst.reason)
 
-        rows = select(self._rows, {"point": list(measured)})
+        rows = select(self._derived, {"point": list(measured), **(claim.only if measured else {})})
         proofs = {name: Proof.weakest(p.proofs[name] for p in measured.values()) for name in PROOF_NAMES[:2]}
         proofs["physics"], ceiling = self._physics(claim, rows)
         flags = conditions.flags(one_row_a_sample(rows), self.result.device.max_clock_mhz)
@@ -131,6 +163,9 @@ class Reading:
             flags.append(f"from a sweep with other values of {', '.join(self.result.run.overrides)}")
         if self.result.run.profile != "full":
             flags.append(f"from the {self.result.run.profile} profile")
+        sources = {used.probe for used in self._used.values()}
+        if apart := sorted(probe for probe in sources if self._others[probe].result.run.id != self.result.run.id):
+            flags.append(f"uses {', '.join(apart)} from another run")
         clocks = rows["clock_mhz"].dropna()
         clock_mhz = float(clocks.median()) if len(clocks) else None
         finding = replace(finding, proofs=proofs, ceiling=ceiling, clock_mhz=clock_mhz, conditions=tuple(flags))
@@ -144,10 +179,20 @@ class Reading:
         if claim.value is None:
             return Proof("not applicable", "there is no figure to prove"), None
         if claim.metric and claim.metric in self.entry.probe.ceilings:
-            return self._under_ceiling(claim.metric, claim.value, rows)
+            ceiling = self.entry.probe.ceilings[claim.metric](rows, self.result.device)
+            return _under(ceiling, claim.metric, claim.value), ceiling.value
         quantity = unit_of(claim.name).quantity
         reason = "the probe states no ceiling" if quantity == "rate" else f"a {quantity} has no ceiling"
         return Proof("not applicable", reason), None
+
+    @functools.cached_property
+    def _ceilings_by_point(self) -> dict[str, dict[int, Ceiling]]:
+        limits = self.entry.probe.ceilings
+        groups = dict(iter(self._rows.groupby("point"))) if limits else {}
+        return {
+            metric: {index: limit(rows, self.result.device) for index, rows in groups.items()}
+            for metric, limit in limits.items()
+        }
 
     @functools.cached_property
     def _physics_by_point(self) -> dict[int, Proof]:
@@ -155,19 +200,20 @@ class Reading:
             return {}
         if missing := self.entry.probe.ceilings.keys() - set(self._rows):
             raise unknown(f"metric in the ceilings of {self.entry.id}:", missing.pop(), self._rows.select_dtypes(float))
+        middles = self._rows.groupby("point")[list(self.entry.probe.ceilings)].median().to_dict("index")
         return {
             index: Proof.weakest(
-                [self._under_ceiling(name, rows[name].median(), rows)[0] for name in self.entry.probe.ceilings]
+                [_under(self._ceilings_by_point[name][index], name, value) for name, value in middle.items()]
                 or [Proof("not applicable", "the probe states no ceiling")]
             )
-            for index, rows in self._rows.groupby("point")
+            for index, middle in middles.items()
         }
 
-    def _under_ceiling(self, metric: str, value: float, rows: DataFrame) -> tuple[Proof, float | None]:
-        ceiling = self.entry.probe.ceilings[metric](rows, self.result.device)
-        if ceiling.value is None:
-            return Proof("not applicable", ceiling.basis), None
-        limit = f"the ceiling of {format_number(ceiling.value)} {unit_of(f'_{metric}').symbol} ({ceiling.basis})"
-        if value > ceiling.value * (1 + ALLOWANCE):
-            return Proof("failed", f"{100 * (value / ceiling.value - 1):.1f} % above {limit}"), ceiling.value
-        return Proof("passed", f"within {limit}"), ceiling.value
+
+def _under(ceiling: Ceiling, metric: str, value: float) -> Proof:
+    if ceiling.value is None:
+        return Proof("not applicable", ceiling.basis)
+    limit = f"the ceiling of {format_number(ceiling.value)} {unit_of(f'_{metric}').symbol} ({ceiling.basis})"
+    if value > ceiling.value * (1 + ALLOWANCE):
+        return Proof("failed", f"{100 * (value / ceiling.value - 1):.1f} % above {limit}")
+    return Proof("passed", f"within {limit}")

@@ -46,6 +46,8 @@ class Finding:
     reason: str = ""
     where: Mapping[str, Any] = field(default_factory=dict)  # the points behind it: axis -> value or values
     among: Mapping[str, Any] | None = None  # the points that those were chosen from; none of them may have failed
+    only: Mapping[str, Any] = field(default_factory=dict)  # the samples behind it, if not all of those points'
+    meaning: str = ""  # of a choice, whose value is only its place in a list
     metric: str | None = None  # the sample column whose ceiling applies
     reported: float | None = None  # what the driver says, to show beside an inferred value
 
@@ -78,4 +80,4 @@ class Finding:
         return self.value / self.ceiling if self.value is not None and self.ceiling else None
 
     def withheld(self, status: Status, reason: str) -> Self:
-        return replace(self, value=None, low=None, high=None, status=status, reason=reason)
+        return replace(self, value=None, low=None, high=None, meaning="", status=status, reason=reason)

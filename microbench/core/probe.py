@@ -58,6 +58,9 @@ class Probe:
     ceilings: Mapping[str, Callable[[Any, Device], Ceiling]] = field(default_factory=dict)
     sampling: Sampling = Sampling()
     deadline_s: float = 60  # the longest that one sample may take, with any set-up before it
+    uses: Mapping[str, Sequence[str]] = field(default_factory=dict)  # probe -> the findings that `derive` is handed
+    derive: Callable[[Any, Device, Mapping[str, Finding]], Any] | None = None  # adds columns for analyze and draw
+    tabulate: Callable[[Any], Any] | None = None  # a DataFrame to show under the figure
 
     def lacks(self, device: Device) -> str | None:
         """Why this probe cannot run on the device, or None."""

@@ -28,10 +28,17 @@ _UNITS = {
     "cycles": Unit("cycles", "latency"),
     "ns": Unit("ns", "latency"),
     "us": Unit("µs", "latency"),
+    "ms": Unit("ms", "time"),
+    "watts": Unit("W", "power reading"),
+    "pj": Unit("pJ", "cost in energy"),
     "bytes": Unit("bytes", "size"),
     "ratio": Unit("ratio", "ratio"),
     "percent": Unit("%", "share"),
+    "ppm": Unit("ppm", "share"),
     "count": Unit("count", "count"),
+    "bits": Unit("bits", "width"),
+    "exponent": Unit("exponent", "power of two"),
+    "choice": Unit("choice", "choice"),
 }
 
 
@@ -64,8 +71,8 @@ def format_number(value: float) -> str:
 def format_value(value: float, symbol: str, *, with_unit: bool = True) -> str:
     if symbol == "bytes":
         return format_bytes(value)
-    if symbol == "count":
-        return f"{value:g}"
+    if symbol in ("count", "exponent", "choice", "bits"):
+        return f"{value:g}{' bits' * (with_unit and symbol == 'bits')}"
     return f"{format_number(value)} {symbol}" if with_unit and symbol != "ratio" else format_number(value)
 
 

@@ -4,8 +4,9 @@ import contextlib
 import gc
 import math
 import platform
+import time
 import zlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from microbench.core.errors import MicrobenchError
 from microbench.core.version import __version__
-from microbench.gpu import cublas, data, driver, memory
+from microbench.gpu import cublas, data, driver, memory, sustained
 from microbench.gpu.module import Module
 from microbench.gpu.telemetry import Telemetry
 from microbench.gpu.timers import SPAN_WORDS, EventClock, Spans
@@ -180,6 +181,17 @@ class Gpu:
 
         return seconds
 
+    def sustain(self, work: Callable[[], object], seconds: float, *, rest_s: float = 0) -> Iterator[sustained.Slice]:
+        """Repeat `work` without a pause for so long, after a rest. Yield a sample for each slice, while it goes on."""
+        calls = sustained.calls_in_a_slice(self.timer(work)())
+        queue = self.graph(lambda: [work() for _ in range(calls)])
+        self.synchronize()
+        time.sleep(rest_s)
+        with sustained.EnergyWatch(self._telemetry.energy_joules) as watch:
+            for piece in sustained.slices(self._support, self.device.sm_count, queue, calls, seconds, watch):
+                self._sample_clock_mhz = piece.clock_mhz
+                yield piece
+
     def spans(self, count: int) -> Any:
         """Room for `count` in-kernel `Span` records."""
         return self.zeros(count * SPAN_WORDS, np.uint64)
@@ -205,10 +217,10 @@ class Gpu:
         graph.upload(self.stream)
         return lambda: graph.launch(self.stream)
 
-    def gemm(self, data_type: str, a: Any, b: Any, product: Any) -> Callable[[], None]:
-        """A function that queues cuBLAS's `product = a @ b.T`."""
+    def gemm(self, data_type: str, a: Any, b: Any, product: Any, *, scales: Any = None) -> Callable[[], None]:
+        """A function that queues cuBLAS's `product = a @ b.T`. For FP8, two rows of `scales` start with the factors of a and b."""
         workspace = self.keep("gemm workspace", lambda: self.empty(cublas.WORKSPACE_BYTES, np.uint8))
-        return cublas.Gemm(data_type, a, b, product, workspace, self.stream.ptr)
+        return cublas.Gemm(data_type, a, b, product, workspace, self.stream.ptr, scales)
 
     # For the runner
 

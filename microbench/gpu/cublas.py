@@ -4,15 +4,27 @@ import ctypes
 import functools
 import weakref
 from collections.abc import Callable
-from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from microbench.core.errors import MicrobenchError, SkipError, unknown
 
 WORKSPACE_BYTES = 32 * 2**20  # what cuBLAS recommends for Hopper; less rules out its fastest kernels
-_DATA_TYPES = {"fp32": 0, "fp16": 2, "bf16": 14}  # cudaDataType
-_COMPUTE_32F = 68
+_DATA_TYPES = {"fp32": 0, "fp64": 1, "fp16": 2, "int8": 3, "int32": 10, "bf16": 14, "e4m3": 28, "tf32": 0}  # cudaDataType
+# For each type of operand: the product's type, the cublasComputeType, and the type of alpha and beta.
+_GEMMS = {
+    "fp32": ("fp32", 68, "fp32"),
+    "fp16": ("fp16", 68, "fp32"),
+    "bf16": ("bf16", 68, "fp32"),
+    "e4m3": ("bf16", 68, "fp32"),
+    "tf32": ("fp32", 77, "fp32"),
+    "fp64": ("fp64", 70, "fp64"),
+    "int8": ("int32", 72, "int32"),
+}
+_SCALARS: dict[str, Any] = {"fp32": c_float, "fp64": c_double, "int32": c_int}
 _DESC_TRANSA, _OP_T = 3, 1
+_DESC_SCALE_POINTERS = (18, 17)  # of cuBLAS's B and A, which are our a and b
+_NOT_SUPPORTED = 15
 _PREF_MAX_WORKSPACE_BYTES = 1
 
 
@@ -32,25 +44,34 @@ def _library() -> ctypes.CDLL:
 
 def _call(function: str, *arguments: Any) -> None:
     if status := getattr(_library(), f"cublasLt{function}")(*arguments):
+        if status == _NOT_SUPPORTED:
+            raise SkipError("cuBLAS does not support this type and shape on this GPU")
         raise MicrobenchError(f"cublasLt{function} failed with status {status}. Check the shapes and types.")
 
 
 class Gemm:
-    """Queues `product = a @ b.T` with FP32 accumulation, by the algorithm that cuBLAS ranks first."""
+    """Queues `product = a @ b.T` by the algorithm that cuBLAS ranks first. Sums are at least 32 bits wide."""
 
-    def __init__(self, data_type: str, a: Any, b: Any, product: Any, workspace: Any, stream: int) -> None:
-        if data_type not in _DATA_TYPES:
-            raise unknown("GEMM type", data_type, _DATA_TYPES)
+    def __init__(
+        self, data_type: str, a: Any, b: Any, product: Any, workspace: Any, stream: int, scales: Any = None
+    ) -> None:
+        if data_type not in _GEMMS:
+            raise unknown("GEMM type", data_type, _GEMMS)
+        product_type, compute, scalar_type = _GEMMS[data_type]
+        one, zero = (byref(_SCALARS[scalar_type](value)) for value in (1, 0))
         (m, k), (n, k_of_b) = a.shape, b.shape
         if k != k_of_b or product.shape != (m, n):
             raise MicrobenchError(f"GEMM shapes must be (m, k), (n, k), (m, n), not {a.shape, b.shape, product.shape}.")
         handle = self._create("")
-        operation = self._create("MatmulDesc", _COMPUTE_32F, _DATA_TYPES["fp32"])
+        operation = self._create("MatmulDesc", compute, _DATA_TYPES[scalar_type])
         _call("MatmulDescSetAttribute", operation, _DESC_TRANSA, byref(c_int(_OP_T)), c_size_t(4))
+        for index, attribute in enumerate(() if scales is None else _DESC_SCALE_POINTERS):
+            at_scale = c_void_p(scales[index].data.ptr)
+            _call("MatmulDescSetAttribute", operation, attribute, byref(at_scale), c_size_t(8))
         # cuBLAS is column-major, so it is asked for the transposed product, b @ a.T.
         b_layout, a_layout, layout = (
-            self._create("MatrixLayout", _DATA_TYPES[data_type], c_uint64(rows), c_uint64(columns), c_int64(rows))
-            for rows, columns in ((k, n), (k, m), (n, m))
+            self._create("MatrixLayout", _DATA_TYPES[kind], c_uint64(rows), c_uint64(columns), c_int64(rows))
+            for kind, rows, columns in ((data_type, k, n), (data_type, k, m), (product_type, n, m))
         )
         preference, size = self._create("MatmulPreference"), c_size_t(workspace.nbytes)
         _call("MatmulPreferenceSetAttribute", preference, _PREF_MAX_WORKSPACE_BYTES, byref(size), c_size_t(8))
@@ -59,12 +80,12 @@ class Gemm:
         _call("MatmulAlgoGetHeuristic", handle, operation, *layouts, preference, 1, byref(best), byref(found))
         if not found.value:
             raise SkipError(f"cuBLAS has no {data_type} algorithm for this shape on this GPU")
-        self._arrays = a, b, product, workspace
+        self._arrays, self._scales = (a, b, product, workspace), scales
         at_a, at_b, at_product, at_workspace = (c_void_p(array.data.ptr) for array in self._arrays)
         self._queue: Callable[[], None] = functools.partial(
             _call,
             "Matmul",
-            *(handle, operation, byref(c_float(1)), at_b, b_layout, at_a, a_layout, byref(c_float(0))),
+            *(handle, operation, one, at_b, b_layout, at_a, a_layout, zero),
             *(at_product, layout, at_product, layout, byref(best), at_workspace, size, c_void_p(stream)),
         )
 

@@ -45,7 +45,7 @@ class Telemetry:
             "driver": self._ask("nvmlSystemGetDriverVersion"),
             "pcie_generation": self._card("MaxPcieLinkGeneration") or None,
             "pcie_lanes": self._card("MaxPcieLinkWidth") or None,
-            "power_limit_w": _watts(self._card("EnforcedPowerLimit")),
+            "power_limit_w": _from_milli(self._card("EnforcedPowerLimit")),
         }
 
     def read(self) -> dict[str, Any]:
@@ -53,12 +53,16 @@ class Telemetry:
             reasons = self._card("CurrentClocksEventReasons")
             self._reading = {
                 "nvml_clock_mhz": self._card("ClockInfo", 1),  # NVML_CLOCK_SM
-                "power_w": _watts(self._card("PowerUsage")),
+                "power_w": _from_milli(self._card("PowerUsage")),
                 "temperature_c": self._card("Temperature", 0),  # NVML_TEMPERATURE_GPU
                 "throttle": None if reasons is None else throttle_reasons(reasons),
             }
             self._read_at = time.monotonic()
         return self._reading
+
+    def energy_joules(self) -> float | None:
+        """A running total, which the card brings up to date only now and then."""
+        return _from_milli(self._card("TotalEnergyConsumption"))
 
     def _card(self, what: str, *arguments: Any) -> Any:
         return None if self._handle is None else self._ask(f"nvmlDeviceGet{what}", self._handle, *arguments)
@@ -72,5 +76,5 @@ class Telemetry:
             return None
 
 
-def _watts(milliwatts: int | None) -> float | None:
-    return None if milliwatts is None else milliwatts / 1000
+def _from_milli(count: int | None) -> float | None:
+    return None if count is None else count / 1000

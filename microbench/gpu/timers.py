@@ -52,6 +52,13 @@ class Spans:
         return sum(int(self.end_cycle[group].max() - self.begin_cycle[group].min()) for group in groups)
 
 
+def between_stamps(before: NDArray[np.uint64], after: NDArray[np.uint64]) -> tuple[float, float | None]:
+    """Seconds between two launches of `stamp`, and the clock in MHz of the SMs that both ran on."""
+    cycles, ns = (after - before)[(before[:, 1] > 0) & (after[:, 1] > 0)].view(np.int64).T
+    seconds = int(after[:, 1].max() - before[:, 1].max()) / 1e9
+    return seconds, float(np.median(1000 * cycles / ns)) if len(ns) else None
+
+
 class EventClock:
     """Times queued work with events.
 
@@ -93,12 +100,10 @@ class EventClock:
             self._flags.host[0] = self._ticket
             if collecting:
                 gc.enable()
-        before, after = self._readings.get().view(np.int64)
+        before, after = self._readings.get()
         if self._flags.host[1] == self._ticket:
             raise MicrobenchError(
                 "The timed work was not queued within 2 s, so host time would be counted. "
                 "It must only queue work: no waiting, allocating or compiling, and under 1000 launches."
             )
-        cycles, ns = (after - before)[(before[:, 1] > 0) & (after[:, 1] > 0)].T
-        clock_mhz = float(np.median(1000 * cycles / ns)) if len(ns) else None
-        return cupy.cuda.get_elapsed_time(*self._events) / 1000, clock_mhz
+        return cupy.cuda.get_elapsed_time(*self._events) / 1000, between_stamps(before, after)[1]

@@ -91,6 +91,8 @@ class Comparison:
             reason = f"{first.gpu} has no figure"
         elif _overrides(recording, finding) != _overrides(first, base):
             reason = "measured over different axes"
+        elif finding.unit in ("choice", "exponent"):
+            reason = "the same" if ours == theirs else "differs"
         elif min(ours.low, theirs.low) <= 0:
             reason = "an interval reaches zero"
         else:

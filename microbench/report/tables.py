@@ -11,7 +11,7 @@ from microbench.core.finding import PROOF_NAMES, Finding
 from microbench.core.units import format_bytes, format_number, format_value
 
 _NUMBERS = ("value", "low", "high", "ceiling", "share_of_ceiling", "clock_mhz", "reported")
-_WORDS = ("unit", "status", "reason", "probe", "stale", "title", "method", "headline")
+_WORDS = ("unit", "status", "reason", "probe", "stale", "title", "method", "headline", "meaning")
 
 
 def as_record(finding: Finding) -> dict[str, Any]:
@@ -43,11 +43,11 @@ def as_csv(findings: Iterable[Finding]) -> str:
 
 
 def value_text(finding: Finding) -> str:
-    return finding.status if finding.value is None else format_value(finding.value, finding.unit)
+    return finding.status if finding.value is None else finding.meaning or format_value(finding.value, finding.unit)
 
 
 def interval_text(finding: Finding) -> str:
-    if finding.low is None or finding.high is None:
+    if finding.low is None or finding.high is None or finding.meaning:
         return ""
     low, high = (format_value(end, finding.unit, with_unit=False) for end in (finding.low, finding.high))
     return f"{low.removesuffix(' ' + high.rpartition(' ')[2])} to {high}"  # a shared prefix of bytes stands once

@@ -45,6 +45,13 @@ class Cuda(Code):
         self.file = Path(file) if file else None
         self.flags = tuple(flags)
         self.defines = {name: str(int(value) if isinstance(value, bool) else value) for name, value in defines.items()}
+        self.headers: dict[str, str] = {}
+
+    def with_header(self, name: str, text: str) -> Self:
+        """Supply generated text, which the source reads by `#include "name"`."""
+        extended = copy.copy(self)
+        extended.headers = {**self.headers, name: text}
+        return extended
 
     def beside(self, probe_file: Path) -> Self:
         located = copy.copy(self)
@@ -64,7 +71,7 @@ class Cuda(Code):
                 found = next((at / name for at in (path.parent, _LIBRARY_HEADERS) if (at / name).is_file()), None)
                 if found and not paths.setdefault(name, found).samefile(found):
                     raise MicrobenchError(f'Two different headers are included as "{name}". Rename one.')
-        return texts
+        return texts | self.headers
 
     def source_hash(self) -> str:
         return digest([self.files(), self.defines, self.flags])

@@ -1,8 +1,8 @@
 """How much of the tensor cores' rate does a real cuBLAS GEMM reach?
 
 cuBLASLt multiplies square BF16 matrices of N(0,1) data with FP32 accumulation, by the algorithm that it ranks first.
-Rests are those of the instruction probes. After each GEMM, one element of every 128 by 64 tile of the result
-is checked against FP64.
+Rests are those of the instruction probes. Some 400 elements from all over the first result are checked against FP64,
+and every burst must repeat the whole of it.
 
 A GEMM also moves its operands through DRAM and L2 and leaves SMs idle in its last wave, so it cannot reach the
 instruction's rate. These are bursts of one GEMM, and a sustained load runs slower.
@@ -32,7 +32,8 @@ from microbench import (
     typical,
 )
 
-from ._bursts import BURST, SAMPLING, rest
+from ._bursts import BURST, SAMPLING, bursts
+from ._gemm import gemm_load, library
 
 HEADLINE_SIZE = 8192
 
@@ -41,26 +42,10 @@ def axes(device: Device) -> Axes:
     return {"size": [1024, 2048, 4096, HEADLINE_SIZE]}
 
 
-def build(point: Point) -> Library:
-    return Library("cuBLAS has no cubin of ours")
-
-
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    size = point.size
-    product = gpu.empty((size, size), np.uint16)
-    a, b = gpu.normal((size, size), bfloat16), gpu.normal((size, size), bfloat16)
-    timer = gpu.timer(gpu.gemm("bf16", gpu.upload(a.view(np.uint16)), gpu.upload(b.view(np.uint16)), product))
-    rows, columns = (np.arange(gpu.rng.integers(min(step, size)), size, step) for step in (128, 64))
-    reference = a[rows].astype(np.float64) @ b[columns].astype(np.float64).T
-    # The result is rounded to BF16's 8 bits, after a sum whose terms may cancel.
-    allowed = 2.0**-8 * np.abs(reference) + size * 2.0**-18
-    while True:
-        gpu.poison(product)
-        rest()
-        seconds = timer()
-        found = np.stack([product[int(row)].get()[columns] for row in rows]).view(bfloat16).astype(np.float64)
-        check((np.abs(found - reference) <= allowed).all(), "the GEMM differs from the FP64 reference")
-        yield {"rate_tflops": 2 * size**3 / seconds / 1e12}
+    load = gemm_load(gpu, "bf16", *[point.size] * 3)
+    for seconds in bursts(gpu, load):
+        yield {"rate_tflops": load.operations / seconds / 1e12}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -87,7 +72,7 @@ PROBE = Probe(
     needs=[arch_at_least(80, "a BF16 tensor-core GEMM")],
     axes=axes,
     quick_axes=lambda device: {"size": [HEADLINE_SIZE]},
-    build=build,
+    build=library,
     measure=measure,
     analyze=analyze,
     draw=draw,

@@ -12,24 +12,26 @@ from collections.abc import Iterator
 
 from pandas import DataFrame
 
-from microbench import Axes, Cuda, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, arch_at_least, plots, timed
+from microbench import Axes, Cuda, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, arch_at_least, plots, tensor_forms
 
 from ._bursts import CEILINGS, SAMPLING, peak_findings, repeated_products
-
-UNROLL = 8
+from ._repeated import Loop, mma_code
 
 
 def axes(device: Device) -> Axes:
     return {"chains": [1, 2, 4, 8], "warps": [4, 8, 16]}
 
 
+def loop(point: Point) -> Loop:
+    return Loop(tensor_forms.named("mma_bf16_m16n8k16"), point.warps, chains=point.chains, unroll=8)
+
+
 def build(point: Point) -> Cuda:
-    contract = timed({"HMMA.16816.F32.BF16": 4 * UNROLL * point.chains}, others=16 + 4 * point.chains)
-    return Cuda(CHAINS=point.chains, UNROLL=UNROLL).expect(multiply=contract)
+    return mma_code(loop(point))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    return repeated_products(gpu, code, rows=16, columns=8 * point.chains, warps=point.warps, rounds_multiple=UNROLL)
+    return repeated_products(gpu, code, loop(point))
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

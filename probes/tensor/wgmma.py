@@ -1,9 +1,9 @@
 """How fast does Hopper's `wgmma` multiply BF16 matrices?
 
 Every SM runs one block of one or two warpgroups, which issue m64nNk16 with FP32 accumulation and both operands in
-swizzled shared memory. One group of four instructions is always in flight behind the next. Operands cycle through four
-tiles of N(0,1) data. The product is checked against FP64 and every burst must repeat it; the same launch must first be
-exact on small integers.
+swizzled shared memory, and wait only at the end. Operands cycle through four tiles of N(0,1) data, and the sums start
+afresh after 8192 terms, as a GEMM's would. The product is checked against FP64 and every burst must repeat it; the same
+launch must first be exact on small integers.
 
 The operands never leave shared memory, so this is the tensor cores' own limit and not a whole GEMM. TFLOP/s is for
 bursts of about 2 ms at the clock shown beside it; a sustained load runs slower. One more case runs on zeros, which draw
@@ -20,7 +20,6 @@ from microbench import (
     Device,
     Finding,
     Gpu,
-    MicrobenchError,
     Module,
     Plot,
     Point,
@@ -28,11 +27,12 @@ from microbench import (
     Sample,
     arch_exactly,
     plots,
-    timed,
+    tensor_forms,
     typical,
 )
 
 from ._bursts import BURST, CEILINGS, SAMPLING, peak_findings, repeated_products
+from ._repeated import Loop, wgmma_code
 
 
 def axes(device: Device) -> Axes:
@@ -42,24 +42,16 @@ def axes(device: Device) -> Axes:
     ]
 
 
+def loop(point: Point) -> Loop:
+    return Loop(tensor_forms.wgmma("bf16", point.n), 4 * point.warpgroups)
+
+
 def build(point: Point) -> Cuda:
-    if point.n % 8 or point.n > 256 or point.warpgroups > 2:
-        raise MicrobenchError("n must be a multiple of 8 up to 256, and warpgroups 1 or 2.")
-    sums = point.n // 2
-    code = Cuda(
-        N=point.n,
-        SHAPE=f'"m64n{point.n}k16"',
-        SUM_REGISTERS='"{}"'.format(",".join(f"%{i}" for i in range(sums))),
-        SUM_OPERANDS=",".join(f'"+f"(sums[{i}])' for i in range(sums)),
-        DESCRIPTORS=f'"%{sums},%{sums + 1}"',
-    )
-    # Most of the others work out the descriptors, once, ahead of the loop.
-    return code.expect(multiply=timed({f"HGMMA.64x{point.n}x16.F32.BF16": 4}, others=40))
+    return wgmma_code(loop(point))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    zeros = point.operands == "zeros"
-    return repeated_products(gpu, code, rows=64, columns=point.n, warps=4 * point.warpgroups, zeros=zeros)
+    return repeated_products(gpu, code, loop(point), point.operands)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

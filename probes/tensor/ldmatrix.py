@@ -1,0 +1,130 @@
+"""Question?"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import DataFrame, Series
+
+from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+
+from dataclasses import dataclass
+
+SLOTS, SLOT_BYTES = 37, 512  # a prime count, so that the end of a chase proves its length
+MOVES_A_LAP, LAPS = 32, 128
+WARPS = (1, 2, 4, 8, 16, 32)
+
+
+@dataclass(frozen=True)
+class Move:
+    stores: bool
+    matrices: bool
+    words: int  # a lane
+    transposed: bool = False
+
+    @property
+    def name(self) -> str:
+        if self.matrices:
+            return f"{'st' if self.stores else 'ld'}matrix.x{self.words}{'.trans' * self.transposed}"
+        return f"{'st' if self.stores else 'ld'}.shared.b{32 * self.words}"
+
+    @property
+    def ptx(self) -> str:
+        if self.matrices:
+            return self.name.replace(".x", ".sync.aligned.m8n8.x") + ".shared.b16"
+        return f"{self.name[:2]}.volatile.shared{f'.v{self.words}' * (self.words > 1)}.u32"
+
+    @property
+    def sass(self) -> str:
+        opcode = "STS" if self.stores else "LDS"
+        if self.matrices:
+            return f"{opcode}M.16.M{'T' * self.transposed}88{f'.{self.words}' * (self.words > 1)}"
+        return opcode + f".{32 * self.words}" * (self.words > 1)
+
+    @property
+    def addresses(self) -> NDArray[np.uint32]:
+        """What each lane names within a slot: a row of a matrix, or its own words."""
+        return np.arange(32, dtype=np.uint32) * (16 if self.matrices else 4 * self.words)
+
+    @property
+    def halves(self) -> NDArray[np.int64]:
+        """The place within a slot of each 16 bits that a lane holds: lane, word, half."""
+        lane, word, half = np.ogrid[:32, : self.words, :2]
+        row, column = lane // 4, lane % 4 * 2 + half
+        if self.matrices:
+            return np.asarray(64 * word + (8 * column + row if self.transposed else 8 * row + column))
+        return np.asarray(2 * (lane * self.words + word) + half)
+
+
+MOVES = {
+    move.name: move
+    for stores in (False, True)
+    for move in (
+        *(Move(stores, True, words) for words in (1, 2, 4)),
+        Move(stores, True, 4, transposed=True),
+        *(Move(stores, False, words) for words in (1, 2, 4)),
+    )
+}
+
+
+def axes(device: Device) -> Axes:
+    loads = [name for name, move in MOVES.items() if not move.stores]
+    stores = [name for name, move in MOVES.items() if move.stores and (device.arch >= 90 or not move.matrices)]
+    return [
+        {"instruction": loads, "chains": [1], "warps": [1]},
+        {"instruction": [*loads, *stores], "chains": [4], "warps": WARPS},
+    ]
+
+
+def kernel(point: Point) -> str:
+    if point.chains not in (1, 4) or point.warps > 32:
+        raise MicrobenchError("chains must be 1 or 4, and warps at most 32.")
+    return "store" if MOVES[point.instruction].stores else "one_chain" if point.chains == 1 else "four_chains"
+
+
+def build(point: Point) -> Cuda:
+    move = MOVES[point.instruction]
+    registers = ",".join(f"%{index}" for index in range(move.words))
+    vector = f"{{{registers}}}" if move.matrices or move.words > 1 else registers
+    code = Cuda(PTX=f'"{move.ptx}"', VECTOR=f'"{vector}"', STORES=move.stores, SLOTS=SLOTS, LAPS=LAPS, MOVES_A_LAP=MOVES_A_LAP)
+    return code.expect(**{kernel(point): timed({move.sass: MOVES_A_LAP}, others=20)})
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    move, threads, span = MOVES[point.instruction], 32 * point.warps, gpu.spans(1)
+    if move.stores:
+        given = gpu.rng.integers(2**31, size=(32, 4), dtype=np.uint32)
+        starts = move.addresses
+        expected = np.zeros((MOVES_A_LAP, SLOT_BYTES // 4), np.uint32)
+        last = given[:, : move.words] + np.uint32(LAPS) * (np.arange(move.words) == 0)
+        expected.view(np.uint16)[:, move.halves] = last.view(np.uint16).reshape(32, -1, 2)
+    else:
+        held = gpu.rng.integers(2**32, size=(SLOTS, 32, move.words), dtype=np.uint32)
+        held[..., 0] = (np.arange(SLOTS)[:, None] + 1) % SLOTS * SLOT_BYTES + move.addresses
+        given = np.zeros((SLOTS, SLOT_BYTES // 4), np.uint32)
+        given.view(np.uint16)[:, move.halves] = held.view(np.uint16).reshape(SLOTS, 32, -1, 2)
+        chains = np.arange(point.chains, dtype=np.uint32)
+        starts = chains[:, None] * SLOT_BYTES + move.addresses
+        expected = np.zeros((point.chains, point.warps, 32, 4), np.uint32)
+        expected[..., : move.words] = held[(chains + MOVES_A_LAP * LAPS // point.chains - 1) % SLOTS, None]
+    output = gpu.empty(expected.shape, np.uint32)
+    launch = code.bind(kernel(point), 1, threads, gpu.upload(given), gpu.upload(starts), output, span)
+    while True:
+        gpu.poison(output)
+        launch()
+        cycles = gpu.read_spans(span).cycles[0]
+        check(np.array_equal(output.get(), expected), "the words moved are not where the layout puts them")
+        moves = MOVES_A_LAP * LAPS
+        yield {"rate_bytes_per_cycle_per_sm": moves * threads * 4 * move.words / cycles, "step_cycles": cycles / moves}
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    return []
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    pass
+
+
+PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(75, "ldmatrix")], sampling=Sampling(min_samples=6, max_samples=12, warmup_limit_s=0.01), ceilings={"rate_bytes_per_cycle_per_sm": ceilings.l1_rate})
