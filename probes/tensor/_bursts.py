@@ -31,16 +31,16 @@ class Load:
         check(self.checksum() == self.verified, "the product differs from the verified one")
 
 
-def loop_load(gpu: Gpu, code: Module, loop: Loop, fill: str, fma_an_sm: int, *, restart: bool = True) -> tuple[Load, Repeated]:
+def loop_load(gpu: Gpu, code: Module, loop: Loop, fill: str, fma_an_sm: int) -> tuple[Load, Repeated]:
     """One block on each SM."""
     check(tensor_forms.is_native(code.listings[0]), f"{loop.form.title} is emulated, so it has no native rate")
     repeated = Repeated(gpu, code, loop, gpu.device.sm_count)
     rounds = loop.rounds_for(min(fma_an_sm, 2**17 * loop.fma_a_round))
     rounds += loop.unroll * (rounds % RESTART_ROUNDS == 0)  # or the sums would not show the count
     repeated.check_count(rounds, restart=True)
-    queue = repeated.bind(fill, rounds, restart=restart)
+    queue = repeated.bind(fill, rounds, restart=True)
     queue()
-    repeated.check_close(fill, rounds, restart=restart)
+    repeated.check_close(fill, rounds, restart=True)
     operations = 2 * gpu.device.sm_count * rounds * loop.fma_a_round
     return Load(queue, operations, repeated.poison, repeated.checksum, repeated.checksum()), repeated
 

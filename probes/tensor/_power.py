@@ -49,8 +49,7 @@ def load_of(gpu: Gpu, code: Module, point: Point) -> Load:
             raise SkipError("cuBLAS is measured on N(0,1) operands only")
         return gemm_load(gpu, dtype_of(point.load), *[GEMM_SIZE] * 3)
     rated = ceilings.tensor_rate(dtype_of(point.load), gpu.device).value or 2048
-    fill = "normal" if point.operands == "endless" else point.operands
-    return loop_load(gpu, code, LOOPS[point.load], fill, int(rated * LAUNCH_CYCLES), restart=point.operands != "endless")[0]
+    return loop_load(gpu, code, LOOPS[point.load], point.operands, int(rated * LAUNCH_CYCLES))[0]
 
 
 def load_ceiling(samples: DataFrame, device: Device) -> Ceiling:

@@ -14,7 +14,7 @@ from ._power import REST_S, build, instruction_loads, load_ceiling, load_of
 
 
 def axes(device: Device) -> Axes:
-    return {"load": instruction_loads(device), "operands": ["normal", "zeros", "endless"]}
+    return {"load": instruction_loads(device), "operands": ["normal", "zeros"]}
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -13,9 +13,11 @@ from ._gemm import gemm_load, library as build
 from ._power import TO_THE_END, sustained_samples
 
 SHAPES = [
-    *((size, size, size) for size in (256, 512, 768, 1024, 1536, 2048, 4096)),
-    *((m, 8192, 8192) for m in (16, 128, 512)),
-    (8192, 8192, 128),
+    *((size, size, size) for size in (256, 512, 640, 768, 1024, 2048, 4096)),
+    (16, 2048, 2048),
+    (16, 8192, 8192),
+    (128, 2048, 2048),
+    (1024, 1024, 128),
     (256, 256, 8192),
 ]
 

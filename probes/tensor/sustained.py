@@ -14,7 +14,7 @@ from ._power import REST_S, TO_THE_END, build, instruction_loads, load_ceiling, 
 
 def axes(device: Device) -> Axes:
     return [
-        {"load": instruction_loads(device), "operands": ["normal", "zeros", "endless"]},
+        {"load": instruction_loads(device), "operands": ["normal", "zeros"]},
         {"load": ["mma_bf16", "cublas_bf16", *["cublas_fp8"] * (device.arch >= 89)], "operands": ["normal"]},
     ]
 
