@@ -1,5 +1,7 @@
+from . import models as models
 from .analysis import arithmetic as arithmetic
 from .analysis import ceilings as ceilings
+from .analysis import gemm_model as gemm_model
 from .analysis import published_arithmetic as published_arithmetic
 from .analysis.changes import first_rise as first_rise
 from .analysis.changes import reaching as reaching

@@ -16,6 +16,8 @@ from microbench.core.finding import Finding
 from microbench.core.formats import FORMATS, Format
 
 DTYPES = ("fp16", "bf16", "tf32", "e4m3", "e5m2")
+PATHS = {"wgmma": "wgmma", "mma": "mma.sync", "wmma": "wmma"}  # each one's name in findings; the newest first
+CRAFTED_MATCH, FRESH_MATCH = "crafted_match_percent", "fresh_match_percent"
 NAN_BITS = 0x7FFFFFFF
 _ROUNDINGS: dict[str, Callable[..., Any]] = {"toward zero": np.trunc, "to nearest even": np.rint, "down": np.floor}
 # A finding of a choice has its place in these lists as its value, so new options go at the end.
@@ -63,11 +65,8 @@ class Arithmetic:
         """`family` is how the findings name the instruction: mma, wgmma or wmma."""
         values: dict[str, Any] = {}
         for parameter in parameters(dtype):
-            found = findings.get(name := finding_name(family, dtype, parameter))
-            if found is None or found.value is None:
-                state = "not recorded" if found is None else f"{found.status}: {found.reason}"
-                raise MicrobenchError(f"No model can be built, since {name} is {state}. Measure the tensor family.")
-            values[parameter] = found.meaning or int(found.value)
+            found = Finding.required(findings, finding_name(family, dtype, parameter))
+            values[parameter] = found.meaning or int(found.value or 0)
         return cls(dtype, **{**values, "run": values["run"] % values["block"]})
 
     def dot(self, a: ArrayLike, b: ArrayLike, c: ArrayLike) -> NDArray[np.float32]:
@@ -136,7 +135,8 @@ def parameters(dtype: str) -> list[str]:
 
 
 def finding_name(family: str, dtype: str, parameter: str) -> str:
-    unit = "_choice" if parameter in CHOICES else "" if parameter.endswith(("_bits", "_exponent")) else "_count"
+    has_unit = parameter.endswith(("_bits", "_exponent", "_percent"))
+    unit = "_choice" if parameter in CHOICES else "" if has_unit else "_count"
     return f"tensor.{family}_{dtype}_{parameter}{unit}"
 
 

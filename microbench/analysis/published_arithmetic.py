@@ -24,11 +24,17 @@ PUBLISHED = {
     "v100": {"mma.sync": [Arithmetic("fp16", 4, 4, 23)]},
     "a100": {"mma.sync": _AMPERE},
     "ada": {"mma.sync": [*_AMPERE, *(Arithmetic(dtype, 32, 16, 13, result_bits=13) for dtype in _FP8)]},
-    "hopper": {"wgmma": [*_HOPPER, *(Arithmetic(dtype, 32, 32, 13, result_bits=13) for dtype in _FP8)], "mma.sync": _HOPPER},
+    "hopper": {
+        "wgmma": [*_HOPPER, *(Arithmetic(dtype, 32, 32, 13, result_bits=13) for dtype in _FP8)],
+        "mma.sync": _HOPPER,
+    },
     "b200": {
         "tcgen05": [*_HOPPER, *_BLACKWELL_FP8],
         # Their FP8 vectors match only with c added last, which is how FP8 mma.sync is compiled for this chip.
-        "mma.sync": [*_HOPPER, *(replace(each, accumulator="after the products, to nearest") for each in _BLACKWELL_FP8)],
+        "mma.sync": [
+            *_HOPPER,
+            *(replace(each, accumulator="after the products, to nearest") for each in _BLACKWELL_FP8),
+        ],
     },
 }
 

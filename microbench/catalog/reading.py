@@ -94,6 +94,17 @@ class Reading:
         # With no points at all, as after an early crash, every finding stays and carries the result's reason.
         return [self._proved(claim) for claim in claims if self.points_matching(claim.where) or not self.result.points]
 
+    @functools.cached_property
+    def table(self) -> DataFrame | None:
+        """What the probe shows under its figure."""
+        if self.entry.probe.tabulate is None or self.samples.empty:
+            return None
+        findings = {finding.name: finding for finding in self.findings}
+        try:
+            return self.entry.probe.tabulate(self.samples, findings)
+        except Exception as error:
+            raise self.entry.fault("tabulate", error) from error
+
     @property
     def kernels(self) -> list[tuple[Listing, Point]]:
         """Each distinct kernel that was checked, with the axis values that all of its points share."""

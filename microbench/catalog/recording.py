@@ -23,7 +23,9 @@ class Recording:
     def of(cls, results: Sequence[Result], catalog: Catalog, notes: Iterable[str] = ()) -> "Recording":
         ordered = sorted(results, key=lambda result: report_order(result.probe))
         readings: dict[str, Reading] = {}
-        readings |= {r.probe: Reading(catalog.entries[r.probe], r, readings) for r in ordered if r.probe in catalog.entries}
+        readings |= {
+            r.probe: Reading(catalog.entries[r.probe], r, readings) for r in ordered if r.probe in catalog.entries
+        }
         strangers = [
             f"{result.probe} is recorded but its probe was not found; name its folder with --probe-folder."
             for result in ordered

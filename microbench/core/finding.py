@@ -71,6 +71,15 @@ class Finding:
                 "Where the samples do not settle it, give it the status 'inconclusive' and a reason."
             )
 
+    @staticmethod
+    def required(findings: Mapping[str, "Finding"], name: str) -> "Finding":
+        """One that a model cannot do without."""
+        found = findings.get(name)
+        if found is None or found.value is None:
+            state = "not recorded" if found is None else f"{found.status} ({found.reason})"
+            raise MicrobenchError(f"The model needs {name}, which is {state}. Measure the {name.split('.')[0]} family.")
+        return found
+
     @property
     def unit(self) -> str:
         return unit_of(self.name).symbol

@@ -60,7 +60,7 @@ class Probe:
     deadline_s: float = 60  # the longest that one sample may take, with any set-up before it
     uses: Mapping[str, Sequence[str]] = field(default_factory=dict)  # probe -> the findings that `derive` is handed
     derive: Callable[[Any, Device, Mapping[str, Finding]], Any] | None = None  # adds columns for analyze and draw
-    tabulate: Callable[[Any], Any] | None = None  # a DataFrame to show under the figure
+    tabulate: Callable[[Any, Mapping[str, Finding]], Any] | None = None  # samples and findings -> a table
 
     def lacks(self, device: Device) -> str | None:
         """Why this probe cannot run on the device, or None."""

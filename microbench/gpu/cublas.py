@@ -10,7 +10,16 @@ from typing import Any
 from microbench.core.errors import MicrobenchError, SkipError, unknown
 
 WORKSPACE_BYTES = 32 * 2**20  # what cuBLAS recommends for Hopper; less rules out its fastest kernels
-_DATA_TYPES = {"fp32": 0, "fp64": 1, "fp16": 2, "int8": 3, "int32": 10, "bf16": 14, "e4m3": 28, "tf32": 0}  # cudaDataType
+_DATA_TYPES = {
+    "fp32": 0,
+    "fp64": 1,
+    "fp16": 2,
+    "int8": 3,
+    "int32": 10,
+    "bf16": 14,
+    "e4m3": 28,
+    "tf32": 0,
+}  # cudaDataType
 # For each type of operand: the product's type, the cublasComputeType, and the type of alpha and beta.
 _GEMMS = {
     "fp32": ("fp32", 68, "fp32"),

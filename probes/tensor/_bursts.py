@@ -62,7 +62,10 @@ def repeated_products(gpu: Gpu, code: Module, loop: Loop, fill: str = "normal") 
     load, repeated = loop_load(gpu, code, loop, fill, FMA_AN_SM)
     for seconds in bursts(gpu, load):
         sm_cycles = gpu.read_spans(repeated.spans).sm_cycles()
-        yield {"rate_fma_per_cycle_per_sm": load.operations / 2 / sm_cycles, "rate_tflops": load.operations / seconds / 1e12}
+        yield {
+            "rate_fma_per_cycle_per_sm": load.operations / 2 / sm_cycles,
+            "rate_tflops": load.operations / seconds / 1e12,
+        }
 
 
 def peak_findings(samples: DataFrame, name: str, instruction: str, opcode: str, **where: str) -> list[Finding]:

@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 from microbench import Cuda, Device, Gpu, Module, Point, Sampling, arithmetic, check, tensor_forms
 
 ONCE = Sampling(min_samples=1, max_samples=1, warmup_limit_s=0)  # arithmetic has no noise
-FAMILIES = ("wgmma", "mma", "wmma")  # the newest first
 _CONTROLS = 64  # also the most rows in a tile
 _CANDIDATES = [
     *(tensor_forms.wgmma(dtype, 64) for dtype in arithmetic.DTYPES),
     *(
         form
         for form in tensor_forms.FORMS.values()
-        if form.kind in arithmetic.DTYPES and form.family in FAMILIES and form.m == 16
+        if form.kind in arithmetic.DTYPES and form.family in arithmetic.PATHS and form.m == 16
     ),
 ]
 _BY_NAME = {form.name: form for form in _CANDIDATES}
@@ -39,7 +38,12 @@ def dot_forms(device: Device) -> list[tensor_forms.Form]:
         for form in sorted(_CANDIDATES, key=lambda form: form.k)
         if (tensor_forms.wgmma(form.kind, 256) if form.family == "wgmma" else form).name in known
     }
-    return [deepest[key] for dtype in arithmetic.DTYPES for family in FAMILIES if (key := (dtype, family)) in deepest]
+    return [
+        deepest[key]
+        for dtype in arithmetic.DTYPES
+        for family in arithmetic.PATHS
+        if (key := (dtype, family)) in deepest
+    ]
 
 
 def newest_forms(device: Device) -> dict[str, tensor_forms.Form]:
@@ -49,6 +53,10 @@ def newest_forms(device: Device) -> dict[str, tensor_forms.Form]:
 
 def dot_form(name: str) -> tensor_forms.Form:
     return _BY_NAME[name]
+
+
+def path_title(form: tensor_forms.Form) -> str:
+    return f"{form.kind_title} {form.instruction}"
 
 
 def build(point: Point) -> Cuda:

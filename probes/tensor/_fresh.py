@@ -12,7 +12,18 @@ from microbench import FORMATS, Format
 from ._dots import Cases
 
 BATCH = 1000
-KINDS = ("narrow", "wide", "widest", "products cancel", "c cancels", "subnormal", "tiny", "huge", "mostly zero", "one sign")
+KINDS = (
+    "narrow",
+    "wide",
+    "widest",
+    "products cancel",
+    "c cancels",
+    "subnormal",
+    "tiny",
+    "huge",
+    "mostly zero",
+    "one sign",
+)
 _WORDS = 8  # of an operand, in one instruction
 
 

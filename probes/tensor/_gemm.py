@@ -7,14 +7,27 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame
 
-from microbench import FORMATS, Ceiling, Device, Format, Gpu, Library, MicrobenchError, Point, Sample, Sampling, ceilings, check
+from microbench import (
+    FORMATS,
+    Ceiling,
+    Device,
+    Format,
+    Gpu,
+    Library,
+    MicrobenchError,
+    Point,
+    Sample,
+    Sampling,
+    ceilings,
+    check,
+)
 
 from ._bursts import Load, bursts
 from ._operands import random_values
 
 PRODUCT_TYPES = {"fp16": "fp16", "bf16": "bf16", "tf32": "fp32", "e4m3": "bf16", "int8": "int32", "fp64": "fp64"}
 SINGLE_GEMMS = Sampling(min_samples=6, max_samples=6, warmup_limit_s=0)
-SINGLE = "single launches from a cold L2; N(0,1) operands"
+SINGLE = "single launches from a cold L2; random operands"
 _REST_S = 0.001
 _FIRST_ARCH = {"fp16": 70, "bf16": 80, "tf32": 80, "e4m3": 89, "int8": 75, "fp64": 80}
 _PERIOD = 16 * 131071  # of the values. A prime factor keeps the rows of a matrix different

@@ -1,69 +1,63 @@
-"""The loads whose power is studied, and sustained windows: their samples, and the figures that those give."""
+"""Sustained windows: their samples, and the rate and the power that those give."""
 
 from collections.abc import Iterator
 
+import numpy as np
+from numpy.typing import NDArray
 from pandas import DataFrame
 
-from microbench import Ceiling, Code, Device, Gpu, Module, Point, Sample, Sampling, SkipError, ceilings, tensor_forms
+from microbench import Gpu, Interval, Sample, Sampling, median_interval
 
-from ._bursts import Load, loop_load
-from ._gemm import gemm_load, library
-from ._repeated import Loop, mma_code, wgmma_code
+from ._bursts import Load
 
-REST_S, SETTLE_S, WINDOW_S = 0.3, 0.3, 1.0
+SETTLE_S, WINDOW_S = 0.3, 1.0
+WINDOW = f"{WINDOW_S:g} s that begins {SETTLE_S:g} s into the load"
+IN_WINDOW = {"in_window": 1}
 TO_THE_END = Sampling(min_samples=10**4, max_samples=10**4, warmup_limit_s=0)
-GEMM_SIZE = 8192
-LAUNCH_CYCLES = 11_000_000  # 5.6 ms at 1980 MHz, and 10 ms at 1100
-TITLES = {
-    "wgmma_bf16": "BF16 wgmma",
-    "wgmma_fp8": "FP8 wgmma",
-    "mma_bf16": "BF16 mma.sync",
-    "cublas_bf16": "BF16 cuBLAS",
-    "cublas_fp8": "FP8 cuBLAS",
-}
-LOOPS = {
-    "wgmma_bf16": Loop(tensor_forms.wgmma("bf16", 256), warps=8),
-    "wgmma_fp8": Loop(tensor_forms.wgmma("e4m3", 256), warps=8),
-    "mma_bf16": Loop(tensor_forms.named("mma_bf16_m16n8k16"), warps=8, chains=4, unroll=8),
-}
-
-
-def dtype_of(load: str) -> str:
-    return "e4m3" if load.endswith("fp8") else "bf16"
-
-
-def instruction_loads(device: Device) -> list[str]:
-    return ["wgmma_bf16", "wgmma_fp8"] if device.arch == 90 else ["mma_bf16"]
-
-
-def build(point: Point) -> Code:
-    if point.load not in LOOPS:
-        return library(point)
-    loop = LOOPS[point.load]
-    return wgmma_code(loop) if loop.form.threads == 128 else mma_code(loop)
-
-
-def load_of(gpu: Gpu, code: Module, point: Point) -> Load:
-    if point.load not in LOOPS:
-        if point.operands != "normal":
-            raise SkipError("cuBLAS is measured on N(0,1) operands only")
-        return gemm_load(gpu, dtype_of(point.load), *[GEMM_SIZE] * 3)
-    rated = ceilings.tensor_rate(dtype_of(point.load), gpu.device).value or 2048
-    return loop_load(gpu, code, LOOPS[point.load], point.operands, int(rated * LAUNCH_CYCLES))[0]
-
-
-def load_ceiling(samples: DataFrame, device: Device) -> Ceiling:
-    return ceilings.tensor_tflops(dtype_of(samples["load"].iloc[0]), samples, device)
+NO_ENERGY = "NVML's energy counter is missing, or moved too seldom in the window"
+_PART_MS = 100
+_FEWEST_PARTS = 6
 
 
 def sustained_samples(gpu: Gpu, load: Load, rest_s: float) -> Iterator[Sample]:
     load.poison()
     for piece in gpu.sustain(load.queue, SETTLE_S + WINDOW_S, rest_s=rest_s):
-        energy = {"energy_joules": piece.energy.joules, "energy_seen_ms": 1000 * piece.energy.seen_s} if piece.energy else {}
+        moved = piece.energy
         yield {
             "rate_tflops": piece.calls * load.operations / piece.seconds / 1e12,
             "time_ms": 1000 * piece.end_s,
             "in_window": piece.end_s > SETTLE_S,
-            **energy,
+            **({"energy_joules": moved.joules, "energy_seen_ms": 1000 * moved.seen_s} if moved else {}),
         }
     load.check_again()
+
+
+def window_rate(rows: DataFrame) -> Interval | None:
+    """One point's median slice. Neighbouring slices move together, so the interval is over tenths of a second."""
+    window = rows[rows["in_window"] == 1] if len(rows) else rows
+    if window.empty or len(parts := window.groupby(window["time_ms"] // _PART_MS)) < _FEWEST_PARTS:
+        return None
+    middle, (_, low, high) = window["rate_tflops"].median(), median_interval(parts["rate_tflops"].median())
+    return Interval(middle, min(low, middle), max(high, middle))
+
+
+def counter_moves(rows: DataFrame) -> NDArray[np.float64]:
+    """When one point saw the energy counter move, in ms, and the joules that it then showed."""
+    seen = rows.reindex(columns=["energy_seen_ms", "energy_joules"]).dropna().drop_duplicates()
+    moves: NDArray[np.float64] = seen.to_numpy(float).T
+    return moves
+
+
+def counter_watts(rows: DataFrame) -> DataFrame:
+    """The power between each two moves of the counter within one point's window."""
+    seen_ms, joules = (moves := counter_moves(rows))[:, moves[0] >= 1000 * SETTLE_S]
+    gaps_ms = np.diff(seen_ms)
+    # The counter keeps its period, but a reading can be held up. So a gap counts as a whole number of periods.
+    period_ms = np.median(gaps_ms) if len(gaps_ms) else 1
+    spans_ms = period_ms * np.maximum(1, np.round(gaps_ms / period_ms))
+    return DataFrame({"time_ms": seen_ms[1:] - spans_ms / 2, "power_watts": 1000 * np.diff(joules) / spans_ms})
+
+
+def window_watts(rows: DataFrame) -> Interval | None:
+    watts = counter_watts(rows)["power_watts"]
+    return median_interval(watts) if len(watts) >= _FEWEST_PARTS and watts.min() > 0 else None

@@ -14,10 +14,10 @@ from ._operands import MOST_CHAINS, Operands, operands
 
 RESTART_ROUNDS = 128  # with 16-bit operands, a GEMM's K of 8192
 _NEVER = 2**32 - 1
-_STUB = 'extern "C" __global__ void __launch_bounds__({threads}, 1) {name}({parameters}) {{ repeat<{choice}>({names}); }}\n'
-_MMA_PARAMETERS = (
-    "const void* a, const void* b, const void* c, const u32* metadata, void* products, Span* spans, u32 rounds, u32 zero"
+_STUB = (
+    'extern "C" __global__ void __launch_bounds__({threads}, 1) {name}({parameters}) {{ repeat<{choice}>({names}); }}\n'
 )
+_MMA_PARAMETERS = "const void* a, const void* b, const void* c, const u32* metadata, void* products, Span* spans, u32 rounds, u32 zero"
 _WGMMA_PARAMETERS = (
     "const void* a, const void* b, const u32* metadata, void* products, Span* spans, u32 rounds, u32 restart_mask"
 )
@@ -58,7 +58,11 @@ class Loop:
 
     def stub(self) -> str:
         if self.form.threads == 128:
-            threads, parameters, choice = 256, _WGMMA_PARAMETERS, f"{self.form.name}, {self.unroll}, {str(self.alone).lower()}"
+            threads, parameters, choice = (
+                256,
+                _WGMMA_PARAMETERS,
+                f"{self.form.name}, {self.unroll}, {str(self.alone).lower()}",
+            )
         else:
             threads, parameters = max(256 if self.chains > 4 else 512, 32 * self.warps), _MMA_PARAMETERS
             choice = f"{self.form.name}, {self.chains}, {self.unroll}"

@@ -1,20 +1,40 @@
-"""Question?"""
+"""How fast do the tensor cores run in a burst, before the power limit can act?
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+Every SM runs the card's fastest instruction for 5 to 10 ms, after 0.3 s idle. Operands are zeros, or N(0,1) data that
+cycles through four tiles, and the sums start afresh every 512 instructions, as a GEMM's would. The cases take turns. The
+product is checked against FP64, and every burst must repeat it.
 
-import numpy as np
-from numpy.typing import NDArray
-from pandas import DataFrame, Series
+The clock is read in the kernel. It drops within a burst, sooner than NVML can show, and by more on random data. A burst is
+far shorter than the energy counter's period, so it has no figure for power.
+"""
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+from collections.abc import Iterator
+
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Device,
+    Finding,
+    Gpu,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    Sampling,
+    arch_at_least,
+    medians,
+    plots,
+    typical,
+)
 
 from ._bursts import bursts
-from ._power import REST_S, build, instruction_loads, load_ceiling, load_of
+from ._loads import OPERANDS, REST_S, build, instruction_loads, load_ceiling, load_of, name_of, title_of
 
 
 def axes(device: Device) -> Axes:
-    return {"load": instruction_loads(device), "operands": ["normal", "zeros"]}
+    return {"load": instruction_loads(device), "operands": list(OPERANDS)}
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -24,11 +44,35 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    def burst(load: str, operands: str) -> Finding:
+        where = {"load": load, "operands": operands}
+        took = "".join(f" of {ms:.1f} ms" for ms in medians(samples, "time_ms", "load", **where))
+        return typical(
+            f"tensor.{name_of(load, operands)}_burst_tflops",
+            samples,
+            "rate_tflops",
+            where=where,
+            title=f"{title_of(load, operands)}, burst",
+            method=f"native; {OPERANDS[operands]}; single launches{took}, each after {REST_S:g} s idle",
+            headline=operands == "normal",
+        )
+
+    return [burst(load, operands) for load in instruction_loads(device) for operands in OPERANDS]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    plots.bars(ax, samples, samples["load"].combine(samples["operands"], title_of), "rate_tflops")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(80, "BF16")], sampling=Sampling(min_samples=6, max_samples=6, warmup_limit_s=0, interleave=True), ceilings={"rate_tflops": load_ceiling})
+PROBE = Probe(
+    version=1,
+    needs=[arch_at_least(80, "BF16")],
+    axes=axes,
+    quick_axes=lambda device: {"load": instruction_loads(device), "operands": ["normal"]},
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    ceilings={"rate_tflops": load_ceiling},
+    sampling=Sampling(min_samples=6, max_samples=6, warmup_limit_s=0, interleave=True),
+)

@@ -10,8 +10,6 @@ instruction's rate. These are bursts of one GEMM, and a sustained load runs slow
 
 from collections.abc import Iterator
 
-import numpy as np
-from ml_dtypes import bfloat16
 from pandas import DataFrame
 
 from microbench import (
@@ -19,7 +17,6 @@ from microbench import (
     Device,
     Finding,
     Gpu,
-    Library,
     Module,
     Plot,
     Point,
@@ -27,7 +24,6 @@ from microbench import (
     Sample,
     arch_at_least,
     ceilings,
-    check,
     plots,
     typical,
 )

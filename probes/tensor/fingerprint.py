@@ -1,17 +1,41 @@
-"""Question?"""
+"""Which architecture's arithmetic does this card have?
 
+Four dot products of 32 terms tell the published architectures apart. In each, 2^16 and its negative cancel, and the result
+is the sum of those small terms that came through. One input a format shows the alignment bits, and one the block. They run
+through the card's newest instruction, and the results are compared, bit for bit, with those of the published models.
+
+The published parameters are Khattak and Mikaitis's (arXiv 2512.07004). A card without FP8 is compared with the architectures
+that lack it. A match says that these four results agree, and does not identify the chip.
+"""
+
+import functools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+from microbench import (
+    Device,
+    Finding,
+    Gpu,
+    Grid,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    arch_at_least,
+    inferred,
+    plots,
+    published_arithmetic,
+)
 
 from ._crafted import BIG, Case, cases_of
 from ._dots import ONCE, Cases, build, dot_form, newest_forms, on_card
 
+ARCHITECTURES = list(published_arithmetic.PUBLISHED)
 TERMS = 32
 _CANCELLING = {0: BIG, 1: -BIG}
 # Each result is a sum of those small terms that came through.
@@ -31,7 +55,7 @@ def inputs(dtype: str) -> Cases:
     return cases_of(INPUTS[dtype].values(), TERMS)
 
 
-def axes(device: Device) -> Axes:
+def axes(device: Device) -> Grid:
     return {"form": [form.name for dtype in INPUTS if (form := newest_forms(device).get(dtype))]}
 
 
@@ -41,12 +65,76 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     yield {"result_word": results.view(np.uint32), "case": np.arange(len(results))}
 
 
+@functools.cache
+def signature(architecture: str) -> dict[str, float]:
+    """Each input's result, by its published model."""
+    models = {dtype: list(published_arithmetic.published_paths(architecture, dtype).values()) for dtype in INPUTS}
+    return {
+        name: float(result)
+        for dtype, paths in models.items()
+        if paths
+        for name, result in zip(INPUTS[dtype], paths[0].dot(*inputs(dtype)), strict=True)
+    }
+
+
+def card_signature(samples: DataFrame) -> dict[str, float]:
+    return {
+        list(INPUTS[dot_form(row.form).kind])[int(row.case)]: float(np.uint32(row.result_word).view(np.float32))
+        for row in samples.itertuples()
+    }
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    whole = set(samples["form"]) == set(axes(device)["form"])
+    same = [name for name in ARCHITECTURES if whole and signature(name) == card_signature(samples)]
+    return [
+        inferred(
+            "tensor.fingerprint_choice",
+            ARCHITECTURES.index(same[0]) if same else None,
+            "the results are those of no published architecture" if whole else "not every format was measured",
+            meaning="".join(same),
+            title="Architecture whose arithmetic this card matches",
+            method=f"four inputs, against the published models of {', '.join(ARCHITECTURES)}",
+        )
+    ]
+
+
+def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
+    columns = {
+        "This card": card_signature(samples),
+        **{f"{name}, published": signature(name) for name in ARCHITECTURES},
+    }
+    return DataFrame(
+        {"Input": name, "Terms, by position": ", ".join(f"{place}: {as_power(term)}" for place, term in terms.items())}
+        | {title: as_power(results[name]) if name in results else None for title, results in columns.items()}
+        for cases in INPUTS.values()
+        for name, (terms, _) in cases.items()
+    )
+
+
+def as_power(value: Any) -> str:
+    fraction, exponent = math.frexp(value)
+    return f"{f'{2 * fraction:g}*'.replace('1*', '')}2^{exponent - 1}" if value else "0"
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    rows = DataFrame(
+        {"gpu": gpu, "Input": name, "Published model": other, "same": signature(other).get(name) == result}
+        for gpu, own in samples.groupby("gpu", sort=False)
+        for name, result in card_signature(own).items()
+        for other in ARCHITECTURES
+    )
+    plots.shares(ax, rows, rows["Input"], rows["Published model"], rows["same"], "100 where the result is the same")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(75, "mma.sync m16n8k8")], sampling=ONCE)
+PROBE = Probe(
+    version=1,
+    needs=[arch_at_least(75, "mma.sync m16n8k8")],
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    tabulate=tabulate,
+    sampling=ONCE,
+)

@@ -1,20 +1,48 @@
-"""Question?"""
+"""From what size does FP8 beat BF16, once scaling and casting are counted?
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+A layer that holds BF16 data must find each matrix's largest value, scale it, and cast it to E4M3 before an FP8 GEMM. Here two
+kernels do that for both matrices, or for A alone as when weights are cast ahead, and the timer covers them and the GEMM.
+Matrices are square, L2 is cold, and the product is BF16. It is checked against FP64 of the same casts made on the host.
+
+This is the device's time alone. Transformer Engine adds its host's time and a transposed copy, and may save the first pass by
+using an earlier step's scale, so its break-even can lie on either side of this one.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+from microbench import (
+    FORMATS,
+    Axes,
+    Ceiling,
+    Code,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    Interval,
+    MicrobenchError,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    arch_at_least,
+    ceilings,
+    inferred,
+    median_interval,
+    plots,
+    whole,
+)
 
-import functools
-from collections.abc import Callable
-
-from ._gemm import SINGLE_GEMMS, Matrix, checked_load, empty_product, gemm_load, gemm_samples, library
+from ._gemm import SINGLE, SINGLE_GEMMS, Matrix, checked_load, empty_product, gemm_load, gemm_samples, library
 
 SIZES = (256, 512, 768, 1024, 1536, 2048, 2560, 3072, 4096, 6144, 8192, 16384)
+CLEAR = 1.1  # a ratio of times that noise does not make
 LOADS, THREADS = 4, 256
 VALUES_A_BLOCK = 8 * LOADS * THREADS
 WAYS = {"bf16": "BF16", "ready": "FP8, both ready", "one_cast": "FP8, A cast", "both_cast": "FP8, both cast"}
@@ -73,12 +101,55 @@ def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
     return ceilings.tensor_tflops("bf16" if samples["way"].iloc[0] == "bf16" else "e4m3", samples, device)
 
 
+def speedups(samples: DataFrame, way: str) -> dict[int, Interval]:
+    """Over BF16, by size."""
+    times = {key: median_interval(rows["time_us"]) for key, rows in samples.groupby(["way", "size"])}
+    both = (size for own, size in times if own == way and ("bf16", size) in times)
+    return {size: times["bf16", size].over(times[way, size]) for size in both}
+
+
+def break_even(gains: dict[int, Interval]) -> Interval | None:
+    """The size from which FP8 stays ahead. Waves can make the lead change hands, so the bound is before its first."""
+    sizes, ahead = list(gains), [gain.value > 1 for gain in gains.values()]
+    if len(sizes) < 4 or gains[sizes[0]].high > 1 / CLEAR or not ahead[-2] or gains[sizes[-1]].low < CLEAR:
+        return None
+    stays = sizes[len(ahead) - ahead[::-1].index(False)]
+    return Interval(stays, sizes[ahead.index(True) - 1], stays)
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    findings = []
+    for way in list(WAYS)[1:]:
+        gains, where = speedups(samples, way), {"way": ["bf16", way]}
+        if way in _CAST_WHILE_TIMED:
+            name, doubt = f"tensor.fp8_{way}_break_even_count", "FP8 is not clearly behind at first and ahead at last"
+            about = {"title": f"{WAYS[way]}: size from which it beats BF16", "method": f"M = N = K; {SINGLE}"}
+            findings.append(inferred(name, break_even(gains), doubt, where=where, **about))
+        name, largest = f"tensor.fp8_{way}_speedup_ratio", {**where, "size": SIZES[-1]}
+        about = {"title": f"{WAYS[way]}: speed over BF16", "method": f"{SIZES[-1]} cubed; {SINGLE}"}
+        findings.append(inferred(name, gains.get(SIZES[-1]), "one of the two was not measured", where=largest, **about))
+    return findings
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    rows = samples.assign(title=samples["way"].map(WAYS))
+    bf16_us = rows["time_us"].where(rows["way"] == "bf16").groupby([rows["gpu"], rows["size"]]).transform("median")
+    gains = rows.assign(speed_ratio=bf16_us / rows["time_us"]).dropna(subset="speed_ratio")
+    with plots.panels(ax, 2, row_inches=3.1) as (rates, ratios):
+        plots.curve(rates, rows, "size", "rate_tflops", style="title", ceiling=False)
+        plots.curve(ratios, gains, "size", "speed_ratio", style="title")
+        rates.set_xlabel("M = N = K")
+        ratios.set(xlabel="M = N = K", ylabel="Speed over BF16")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(89, "FP8")], sampling=SINGLE_GEMMS, ceilings={"rate_tflops": rate_ceiling})
+PROBE = Probe(
+    version=1,
+    needs=[arch_at_least(89, "FP8")],
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    ceilings={"rate_tflops": rate_ceiling},
+    sampling=SINGLE_GEMMS,
+)

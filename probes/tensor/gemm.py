@@ -1,15 +1,34 @@
-"""Question?"""
+"""How does cuBLAS's time depend on a GEMM's type, size and shape?
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+Each GEMM is one launch from a cold L2, by the algorithm that cuBLASLt ranks first, on random operands with K innermost.
+FP8 gives BF16, TF32 gives FP32 and INT8 gives INT32; the other types give their own. Some 400 elements of each product are
+checked against FP64, and every launch must repeat the whole of it.
 
-import numpy as np
-from numpy.typing import NDArray
-from pandas import DataFrame, Series
+Cubes show what each type reaches, and the floor that a small GEMM cannot get under, the event timer's own included. A sweep
+of M shows steps, where one more row of tiles starts another wave. For INT8, TFLOP/s counts integer operations.
+"""
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+from collections.abc import Iterator
 
-from ._gemm import SINGLE_GEMMS, gemm_load, gemm_samples, gemm_types, type_ceiling, library as build
+from pandas import DataFrame
+
+from microbench import (
+    FORMATS,
+    Axes,
+    Device,
+    Finding,
+    Gpu,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    arch_at_least,
+    plots,
+    typical,
+)
+
+from ._gemm import SINGLE, SINGLE_GEMMS, gemm_load, gemm_samples, gemm_types, library, type_ceiling
 
 SIZES = (256, 512, 1024, 2048, 4096, 8192)
 WIDE = 4096
@@ -28,11 +47,39 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    return [
+        typical(
+            f"tensor.gemm_{dtype}_{name}",
+            samples,
+            metric,
+            where={"type": dtype, **dict.fromkeys("mnk", size)},
+            title=f"{FORMATS[dtype].title} cuBLAS GEMM, {size} cubed",
+            method=SINGLE,
+        )
+        for dtype in gemm_types(device)
+        for name, metric, size in (("tflops", "rate_tflops", SIZES[-1]), ("smallest_us", "time_us", SIZES[0]))
+    ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    rows = samples.assign(title=samples["type"].map(lambda dtype: FORMATS[dtype].title))
+    cubes = rows[(rows["m"] == rows["n"]) & (rows["m"] == rows["k"])]
+    with plots.panels(ax, 2, row_inches=3.1) as (by_size, by_rows):
+        plots.curve(by_size, cubes, "m", "rate_tflops", style="title", ceiling=False)
+        by_size.set_xlabel("M = N = K")
+        plots.curve(by_rows, rows.drop(cubes.index), "m", "time_us", style="title", linear_x=True)
+        by_rows.set_xlabel(f"M, with N = {rows['n'].mode()[0]} and K = {rows['k'].mode()[0]}")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(80, "BF16")], sampling=SINGLE_GEMMS, ceilings={"rate_tflops": type_ceiling})
+PROBE = Probe(
+    version=1,
+    needs=[arch_at_least(80, "BF16")],
+    axes=axes,
+    quick_axes=lambda device: {"type": gemm_types(device), **dict.fromkeys("mnk", SIZES[-1:])},
+    build=library,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    ceilings={"rate_tflops": type_ceiling},
+    sampling=SINGLE_GEMMS,
+)

@@ -1,21 +1,56 @@
-"""Question?"""
+"""Can a small model predict the time of a GEMM that it has not seen?
+
+The model covers the product with tiles, runs them in waves over the SMs, and takes the cheapest tiling, with K split in up
+to four. A tile's step takes the longer of its multiplication, at this card's measured instruction rate, and of feeding its
+operands. DRAM, at its measured rate or else that of its pins, works at the same time. Three costs are fitted for all types,
+and for each type a starting time and the share of the instruction rate that is reached.
+
+Shapes are drawn from the run's seed, evenly on a log scale: M from 32, N and K from 256, all up to 11,585. M is a multiple of
+16, and N and K of 64. Half are set aside before they are measured, and only those give the error. The model knows nothing of
+cuBLAS's own choice of kernel, and does not hold for unaligned shapes or a warm L2.
+"""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+from microbench import (
+    FORMATS,
+    Axes,
+    Device,
+    Finding,
+    Gpu,
+    Interval,
+    MicrobenchError,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    arch_at_least,
+    gemm_model,
+    inferred,
+    plots,
+    select,
+)
 
-from ._gemm import SINGLE_GEMMS, gemm_load, gemm_samples, gemm_types, type_ceiling, library as build
+from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, mean_error
+from ._gemm import SINGLE, SINGLE_GEMMS, gemm_load, gemm_samples, gemm_types, library, type_ceiling
 
-SHAPES_A_TYPE = 14
+SHAPES_A_TYPE = 18
+COST_TITLES = {
+    "feed_ns": "feeding a KiB of operands to an SM",
+    "store_ns": "storing a KiB of the product",
+    "split_us": "adding up a split K",
+    "start_us": "starting a {} GEMM",
+    "efficiency_percent": "share of the {} instruction rate",
+}
 
 
 def axes(device: Device) -> Axes:
-    types = gemm_types(device, "fp16", "bf16", "tf32", "e4m3")
+    types = gemm_types(device, *gemm_model.TYPES)
     return {"type": types, "use": ["fit", "held_out"], "shape": list(range(1, SHAPES_A_TYPE + 1))}
 
 
@@ -26,12 +61,85 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         yield {**sample, "m": m, "n": n, "k": k}
 
 
+def shapes_of(samples: DataFrame) -> DataFrame:
+    numbers = [name for name in ("m", "n", "k", "time_us", "predicted_us") if name in samples]
+    return samples.groupby(["gpu", "point", "type", "use"], as_index=False, sort=False)[numbers].median()
+
+
+def fitted(shapes: DataFrame, unfitted: list[gemm_model.GemmTime]) -> dict[str, Interval]:
+    guesses = {**gemm_model.SHARED_COSTS, **gemm_model.COSTS_BY_TYPE}
+    names = {gemm_model.finding_name(cost, model.dtype): guesses[cost] for cost in guesses for model in unfitted}
+    sides = [shapes.loc[shapes["type"] == model.dtype, ["m", "n", "k", "time_us"]].to_numpy().T for model in unfitted]
+
+    def predict(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        costs = dict(zip(names, values, strict=True))
+        return np.concatenate(
+            [model.with_costs(costs).time_us(*own[:3]) for model, own in zip(unfitted, sides, strict=True)]
+        )
+
+    found = gemm_model.fit(list(names.values()), predict, np.concatenate([own[3] for own in sides]))
+    return dict(zip(names, found, strict=True))
+
+
+def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
+    shapes = shapes_of(samples)
+    for_fitting = select(shapes, {"use": "fit"})
+    try:
+        unfitted = [gemm_model.GemmTime.from_rates(used, device, dtype) for dtype in shapes["type"].unique()]
+        costs = fitted(for_fitting, unfitted)
+    except MicrobenchError as error:
+        return samples.assign(doubt=str(error))
+    for model in unfitted:
+        own = select(shapes, {"type": model.dtype})
+        with_costs = model.with_costs({name: cost.value for name, cost in costs.items()})
+        shapes.loc[own.index, "predicted_us"] = with_costs.time_us(own["m"], own["n"], own["k"])
+    predicted_us = samples["point"].map(shapes.set_index("point")["predicted_us"])
+    return samples.assign(predicted_us=predicted_us, **as_columns(costs))
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    types = gemm_types(device, *gemm_model.TYPES)
+    held_out = select(shapes_of(samples), {"use": "held_out"})
+
+    def error(name: str, title: str, shapes: DataFrame, *, headline: bool = False) -> Finding:
+        method = f"mean absolute error over {len(shapes)} shapes that were not fitted; {SINGLE}"
+        outcome = mean_error(shapes, "predicted_us", "time_us")
+        return inferred(
+            f"tensor.{name}_mape_percent", outcome, doubt_of(samples), title=title, method=method, headline=headline
+        )
+
+    findings = [error("gemm_model", "Error of the predicted GEMM time", held_out, headline=True)]
+    for dtype in types:
+        title = f"Error of the predicted {FORMATS[dtype].title} GEMM time"
+        findings.append(error(f"gemm_model_{dtype}", title, select(held_out, {"type": dtype})))
+    titles = {
+        gemm_model.finding_name(cost, dtype): f"GEMM model: {title.format(FORMATS[dtype].title)}"
+        for cost, title in COST_TITLES.items()
+        for dtype in types
+    }
+    return [*findings, *(cost_finding(samples, name, title=title) for name, title in titles.items())]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    shapes = shapes_of(samples)
+    shapes = shapes.assign(title=shapes["type"].map(lambda dtype: FORMATS[dtype].title))
+    if "predicted_us" not in shapes:
+        plots.candidates(ax, samples, samples["type"], "rate_tflops")
+        return
+    plots.errors(ax, select(shapes, {"use": "held_out"}), "time_us", "predicted_us", style="title")
+    ax.set_xlabel("Measured time of shapes that were not fitted (µs)")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(80, "BF16")], sampling=SINGLE_GEMMS, ceilings={"rate_tflops": type_ceiling})
+PROBE = Probe(
+    version=1,
+    needs=[arch_at_least(80, "BF16")],
+    axes=axes,
+    build=library,
+    measure=measure,
+    uses=MEASURED_RATES,
+    derive=derive,
+    analyze=analyze,
+    draw=draw,
+    ceilings={"rate_tflops": type_ceiling},
+    sampling=SINGLE_GEMMS,
+)

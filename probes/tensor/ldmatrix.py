@@ -1,19 +1,46 @@
-"""Question?"""
+"""What do `ldmatrix` and `stmatrix` cost, beside plain shared loads and stores of the same width?
+
+One block moves 8 by 8 matrices of 16-bit values, or as many plain words, without bank conflicts. Each load's address is the
+first word that the one before it loaded. One warp with one such chain gives the latency; four chains a warp, over more and
+more warps, give the rate. The host checks that every value ends where the instruction's layout puts it.
+
+A store returns nothing to wait for, so it has a rate and no latency. `stmatrix` needs sm_90.
+"""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
-
-from dataclasses import dataclass
+from microbench import (
+    Axes,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    MicrobenchError,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    Sampling,
+    arch_at_least,
+    best,
+    ceilings,
+    check,
+    plots,
+    select,
+    timed,
+    typical,
+)
 
 SLOTS, SLOT_BYTES = 37, 512  # a prime count, so that the end of a chase proves its length
 MOVES_A_LAP, LAPS = 32, 128
 WARPS = (1, 2, 4, 8, 16, 32)
+RATE = "rate_bytes_per_cycle_per_sm"
 
 
 @dataclass(frozen=True)
@@ -87,7 +114,9 @@ def build(point: Point) -> Cuda:
     move = MOVES[point.instruction]
     registers = ",".join(f"%{index}" for index in range(move.words))
     vector = f"{{{registers}}}" if move.matrices or move.words > 1 else registers
-    code = Cuda(PTX=f'"{move.ptx}"', VECTOR=f'"{vector}"', STORES=move.stores, SLOTS=SLOTS, LAPS=LAPS, MOVES_A_LAP=MOVES_A_LAP)
+    code = Cuda(
+        PTX=f'"{move.ptx}"', VECTOR=f'"{vector}"', STORES=move.stores, SLOTS=SLOTS, LAPS=LAPS, MOVES_A_LAP=MOVES_A_LAP
+    )
     return code.expect(**{kernel(point): timed({move.sass: MOVES_A_LAP}, others=20)})
 
 
@@ -116,15 +145,51 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         cycles = gpu.read_spans(span).cycles[0]
         check(np.array_equal(output.get(), expected), "the words moved are not where the layout puts them")
         moves = MOVES_A_LAP * LAPS
-        yield {"rate_bytes_per_cycle_per_sm": moves * threads * 4 * move.words / cycles, "step_cycles": cycles / moves}
+        yield {RATE: moves * threads * 4 * move.words / cycles, "step_cycles": cycles / moves}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    findings = []
+    for name, move in MOVES.items():
+        stem, own = f"tensor.{name.replace('.', '_')}", select(samples, {"instruction": name})
+        if not move.stores:
+            chain = {"instruction": name, "chains": 1, "warps": 1}
+            about = {"title": f"{name}, latency", "method": "one warp's dependent chain"}
+            findings.append(typical(f"{stem}_latency_cycles", own, "step_cycles", where=chain, **about))
+        about = {"title": f"{name}, best rate", "method": f"bytes {'stored' if move.stores else 'loaded'}; one SM"}
+        findings.append(best(f"{stem}_bytes_per_cycle_per_sm", own, RATE, where={"instruction": name}, **about))
+    return findings
+
+
+def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
+    columns = {"Latency, cycles": "latency_cycles", "Best rate, B/cycle/SM": "bytes_per_cycle_per_sm"}
+    values = {name: found.value for name, found in findings.items()}
+    return DataFrame(
+        {"Instruction": name, "Bytes a warp": 128 * MOVES[name].words}
+        | {title: values.get(f"tensor.{name.replace('.', '_')}_{what}") for title, what in columns.items()}
+        for name in samples["instruction"].unique()
+    )
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    rows = select(samples, {"chains": samples["chains"].max()})
+    moves = rows["instruction"].map(MOVES)
+    rows = rows.assign(width=[f"{128 * move.words} B a warp{', transposed' * move.transposed}" for move in moves])
+    with plots.panels(ax, 2, 2, share_y=True, row_inches=2.1) as made:
+        for panel, kind in zip(made, ("ldmatrix", "ld.shared", "stmatrix", "st.shared"), strict=True):
+            plots.curve(panel, rows[rows["instruction"].str.startswith(kind)], "warps", RATE, style="width")
+            panel.set_title(kind, fontsize=9.5)
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(75, "ldmatrix")], sampling=Sampling(min_samples=6, max_samples=12, warmup_limit_s=0.01), ceilings={"rate_bytes_per_cycle_per_sm": ceilings.l1_rate})
+PROBE = Probe(
+    version=1,
+    needs=[arch_at_least(75, "ldmatrix")],
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    tabulate=tabulate,
+    ceilings={RATE: ceilings.l1_rate},
+    sampling=Sampling(min_samples=12, max_samples=12, warmup_limit_s=0.01),
+)

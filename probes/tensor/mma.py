@@ -12,7 +12,21 @@ from collections.abc import Iterator
 
 from pandas import DataFrame
 
-from microbench import Axes, Cuda, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, arch_at_least, plots, tensor_forms
+from microbench import (
+    Axes,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    arch_at_least,
+    plots,
+    tensor_forms,
+)
 
 from ._bursts import CEILINGS, SAMPLING, peak_findings, repeated_products
 from ._repeated import Loop, mma_code

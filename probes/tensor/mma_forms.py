@@ -1,20 +1,58 @@
-"""Question?"""
+"""How fast is each form of `wmma`, `mma.sync` and the sparse `mma.sp`?
+
+Each form that compiles for this card runs in one block an SM, from registers, over warps and independent accumulators,
+or chains. The product of random operands is checked against FP64, and that of small integers must be exact. Twelve SMs
+run at a time, and each gives one sample.
+
+Latency is the cycles a step of one warp's dependent chain. Where a form becomes several instructions, as `wmma` does,
+they overlap from step to step. A form saturates at the fewest operations in flight, warps times chains, that give 95 % of
+its best rate. A sparse rate counts the zeros.
+
+The machine code that ran decides whether a form is *native* or *emulated*. An emulated form is converted to another type,
+or leaves the tensor cores altogether. Its rate has a name of its own and a shorter sweep, and it gets no latency, since
+part of its work need not wait for the chain. No ceiling is known for INT4 and binary forms.
+"""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+from microbench import (
+    Axes,
+    Ceiling,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    arch_at_least,
+    best,
+    ceilings,
+    inferred,
+    medians,
+    plots,
+    select,
+    tensor_forms,
+    typical,
+)
 
-from ._cycles import SAMPLING, cycle_samples
+from ._cycles import RATE, SAMPLING, cycle_samples
 from ._repeated import Loop, mma_code
 
 CHAINS, WARPS = (1, 2, 3, 4, 8), (1, 4, 8, 16)
 USUAL = "mma_fp16_m16n8k16"
 TILES, CYCLES = 2, 50_000
+SATURATED = 0.95
+_COLUMNS = {
+    "latency_cycles": "Latency, cycles",
+    "fma_per_cycle_per_sm": "Native, FMA/cycle/SM",
+    "emulated_fma_per_cycle_per_sm": "Emulated, FMA/cycle/SM",
+    "saturation_count": "Saturates at",
+}
 
 
 def warp_forms(device: Device) -> dict[tensor_forms.Form, str]:
@@ -50,12 +88,98 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     return cycle_samples(gpu, code, loop(point.form, point.chains, point.warps), CYCLES)
 
 
+def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
+    form = tensor_forms.named(samples["form"].iloc[0])
+    return ceilings.tensor_rate(form.kind, device, sparse=form.sparse)
+
+
+def latency(name: str, samples: DataFrame, form: tensor_forms.Form, *, headline: bool = False) -> Finding:
+    return typical(
+        f"tensor.{name}_latency_cycles",
+        samples,
+        "step_cycles",
+        where={"form": form.name, "chains": 1, "warps": 1},
+        title=f"{form.title}, latency",
+        method="one warp's dependent chain",
+        headline=headline,
+    )
+
+
+def saturation(samples: DataFrame, form: tensor_forms.Form) -> Finding:
+    rates = medians(samples, RATE, ["warps", "chains"])
+    enough = [point for point, rate in rates.items() if rate >= SATURATED * rates.max()]
+    warps, chains = min(enough, key=lambda point: point[0] * point[1], default=(0, 0))
+    # A rate that only the fullest point reaches may still be rising.
+    levelled = 1 < len(enough) < len(rates) and warps * chains < max(more * longer for more, longer in enough)
+    return inferred(
+        f"tensor.{form.name}_saturation_count",
+        warps * chains if levelled else None,
+        "the rate does not level off within the sweep",
+        where={"form": form.name},
+        title=f"{form.title}, operations in flight at saturation",
+        method=f"{warps} warps, {chains} chains each" if levelled else "",
+    )
+
+
+def form_findings(samples: DataFrame, form: tensor_forms.Form, *, native: bool) -> list[Finding]:
+    rate = best(
+        f"tensor.{form.name}{'' if native else '_emulated'}_fma_per_cycle_per_sm",
+        samples,
+        RATE,
+        where={"form": form.name},
+        title=f"{form.title}, {'best rate' if native else 'EMULATED rate'}",
+        method=f"{'native' if native else 'not what the tensor cores can do in this type'}; random operands",
+    )
+    if not native:
+        return [rate]
+    usual = [latency("mma_fp16", samples, form, headline=True)] if form.name == USUAL else []
+    return [*usual, latency(form.name, samples, form), rate, saturation(samples, form)]
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    by_form, findings = dict(iter(samples.groupby("form"))), []
+    for form, support in warp_forms(device).items():
+        rows = by_form.get(form.name, samples.iloc[:0])
+        findings += form_findings(rows, form, native=support == "native" if rows.empty else rows["native"].all())
+    return findings
+
+
+def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
+    rows = []
+    for form in map(tensor_forms.named, samples["form"].unique()):
+        own = {what: findings.get(f"tensor.{form.name}_{what}") for what in _COLUMNS}
+        point = own["saturation_count"]
+        cells = {_COLUMNS[what]: found and found.value for what, found in own.items()}
+        named = {"Instruction": form.instruction, "Type": form.kind_title, "Shape": form.shape}
+        rows.append({**named, **cells, "Saturates at": point and point.method})
+    return DataFrame(rows)
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    name = USUAL if USUAL in set(samples["form"]) else samples["form"].iloc[0]
+    rows = select(samples, {"form": name})
+    with plots.panels(ax, 2, row_inches=3.1) as (rates, steps):
+        for panel, metric in ((rates, RATE), (steps, "step_cycles")):
+            plots.curve(panel, rows, "warps", metric, style="chains", linear_x=True)
+            panel.set_title(tensor_forms.named(name).title + " (emulated)" * (not rows["native"].all()), fontsize=9.5)
+            panel.set(xlabel="Warps an SM", xticks=sorted(rows["warps"].unique()))
+        steps.set_ylabel("Cycles a step of each chain")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(75, "mma.sync m16n8k8")], sampling=SAMPLING)
+PROBE = Probe(
+    version=1,
+    needs=[arch_at_least(75, "mma.sync m16n8k8")],
+    axes=axes,
+    quick_axes=lambda device: {
+        "form": [USUAL if device.arch >= 80 else "mma_fp16_m16n8k8"],
+        "chains": CHAINS,
+        "warps": WARPS[:-1],
+    },
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    tabulate=tabulate,
+    ceilings={RATE: rate_ceiling},
+    sampling=SAMPLING,
+)

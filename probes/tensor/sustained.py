@@ -1,20 +1,58 @@
-"""Question?"""
+"""What do the tensor cores sustain once the power limit bites, and at what cost in energy?
 
+After 0.3 s idle, each load runs without a pause for 1.3 s, and its last second is the window. The instructions' loads are
+those of the bursts. cuBLAS multiplies matrices of 8192 cubed in the same run. Stamps on the device cut the load into slices
+of about 10 ms, each with its own rate and clock. The last product must equal the verified one.
+
+A rate is the window's median slice, so a passing dip, as the power controller makes when it first acts, does not decide it.
+The table also gives the window's mean. Power is the whole board's, idle power included. It comes from NVML's energy counter,
+which a thread polls: the median over the counter's steps inside the window. An FMA is two operations.
+
+A second does not heat the card through. A hot card leaks more, and may sustain less.
+"""
+
+import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame, concat
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+from microbench import (
+    Device,
+    Finding,
+    Gpu,
+    Grid,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    arch_at_least,
+    inferred,
+    median_interval,
+    plots,
+    select,
+)
 
-from ._power import REST_S, TO_THE_END, build, instruction_loads, load_ceiling, load_of, sustained_samples
+from ._loads import OPERANDS, REST_S, build, instruction_loads, load_ceiling, load_of, name_of, title_of
+from ._power import (
+    IN_WINDOW,
+    NO_ENERGY,
+    TO_THE_END,
+    WINDOW,
+    counter_moves,
+    counter_watts,
+    sustained_samples,
+    window_rate,
+    window_watts,
+)
+
+STEP_MS = 50  # of the figure
 
 
-def axes(device: Device) -> Axes:
+def axes(device: Device) -> list[Grid]:
     return [
-        {"load": instruction_loads(device), "operands": ["normal", "zeros"]},
+        {"load": instruction_loads(device), "operands": list(OPERANDS)},
         {"load": ["mma_bf16", "cublas_bf16", *["cublas_fp8"] * (device.arch >= 89)], "operands": ["normal"]},
     ]
 
@@ -23,12 +61,86 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     return sustained_samples(gpu, load_of(gpu, code, point), REST_S)
 
 
+def load_findings(samples: DataFrame, load: str, operands: str) -> list[Finding]:
+    where = {"load": load, "operands": operands}
+    rows, stem, title = select(samples, where), f"tensor.{name_of(load, operands)}_sustained", title_of(load, operands)
+    rate, watts = window_rate(rows), window_watts(rows)
+    about = {"where": where, "only": IN_WINDOW, "method": f"{OPERANDS[operands]}; {WINDOW}"}
+    shown = {"metric": "rate_tflops", "headline": operands == "normal" and load != "mma_bf16"}
+    picojoules = watts.over(rate) if watts and rate else None
+    return [
+        inferred(f"{stem}_tflops", rate, "the window is too short", title=f"{title}, sustained", **shown, **about),
+        inferred(f"{stem}_watts", watts, NO_ENERGY, title=f"{title}, board power", **about),
+        inferred(f"{stem}_pj", picojoules, NO_ENERGY, title=f"{title}, energy an operation", **about),
+    ]
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    cases = dict.fromkeys(case for grid in axes(device) for case in itertools.product(grid["load"], grid["operands"]))
+    pair = [instruction_loads(device)[0], "cublas_bf16"]
+    bare, cublas = (window_rate(select(samples, {"load": load, "operands": "normal"})) for load in pair)
+    ratio = inferred(
+        "tensor.sustained_over_cublas_ratio",
+        bare.over(cublas) if bare and cublas else None,
+        "one of the two loads was not measured",
+        where={"load": pair, "operands": "normal"},
+        only=IN_WINDOW,
+        title=f"Sustained {title_of(pair[0], 'normal')} over cuBLAS",
+        method="N(0,1) operands, in one run",
+    )
+    gaps_ms = [gap for _, rows in samples.groupby("point") for gap in np.diff(counter_moves(rows)[0])]
+    period = inferred(
+        "tensor.energy_counter_period_ms",
+        median_interval(gaps_ms) if len(gaps_ms) >= 6 else None,
+        NO_ENERGY,
+        title="Period of NVML's energy counter",
+        method="the time between its moves, polled every millisecond and seen at most once a slice",
+    )
+    return [*(finding for case in cases for finding in load_findings(samples, *case)), ratio, period]
+
+
+def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
+    rows = []
+    for case, window in select(samples, IN_WINDOW).groupby(["load", "operands"], sort=False):
+        stem = f"tensor.{name_of(*case)}_sustained"
+        rate, watts, energy = (findings.get(f"{stem}_{unit}") for unit in ("tflops", "watts", "pj"))
+        if rate and watts and energy and rate.value:
+            mean = 1 / (1 / window["rate_tflops"]).mean()  # every slice does the same work
+            rates = {"TFLOP/s": rate.value, "Mean TFLOP/s": mean, "SM clock, MHz": rate.clock_mhz}
+            rows.append({"Load": title_of(*case), **rates, "Board, W": watts.value, "pJ an operation": energy.value})
+    return DataFrame(rows)
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    loads = samples["load"].map(lambda load: title_of(load, "normal"))
+    rows = samples.assign(title=loads, step_ms=(samples["time_ms"] // STEP_MS + 0.5) * STEP_MS)
+    keys = ["gpu", "title", "operands"]
+    watts = concat(
+        counter_watts(own).assign(**dict(zip(keys, key, strict=True))) for key, own in rows.groupby(keys, sort=False)
+    )
+    with plots.panels(ax, 2, 2, share_y=True, row_inches=2.5) as made:
+        for operands, clock, power in zip(OPERANDS, made[:2], made[2:], strict=True):
+            for panel, table, x, y in ((clock, rows, "step_ms", "clock_mhz"), (power, watts, "time_ms", "power_watts")):
+                plots.curve(
+                    panel, select(table, {"operands": operands}).dropna(subset=y), x, y, style="title", linear_x=True
+                )
+                panel.set(xlim=(0, rows["time_ms"].max()), xlabel="Time under load (ms)")
+            clock.set_title("On N(0,1) data" if operands == "normal" else "On zeros", fontsize=9.5)
+            clock.set(
+                xlabel="", ylabel="SM clock (MHz)", ylim=(0.9 * rows["clock_mhz"].min(), 1.05 * rows["clock_mhz"].max())
+            )
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(80, "BF16")], sampling=TO_THE_END, ceilings={"rate_tflops": load_ceiling})
+PROBE = Probe(
+    version=1,
+    needs=[arch_at_least(80, "BF16")],
+    axes=axes,
+    quick_axes=lambda device: {"load": [instruction_loads(device)[0], "cublas_bf16"], "operands": ["normal"]},
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    tabulate=tabulate,
+    ceilings={"rate_tflops": load_ceiling},
+    sampling=TO_THE_END,
+)

@@ -1,20 +1,51 @@
-"""Question?"""
+"""Does the model built from those findings match the card on inputs that it has never seen?
 
+Each instruction and format gets 100,000 dot products from the run's seed. A tenth each have narrow, wide or the widest
+exponents, products that cancel, an accumulator that cancels, subnormals, tiny or huge values, mostly zeros, or one sign. A
+fifth are chains of two or three instructions. The recording holds the seed, a digest of the card's results for each 1,000
+cases, and the first 2,000 cases raw, with each format's operands stored once.
+
+The cases are made again on the host, and must equal the raw ones. A batch whose digest differs from the model's counts as
+wholly wrong, so a figure under 100 % is a lower bound. Two rivals show that the cases can tell models apart: the same model
+with one alignment bit fewer, and the sum in FP64, rounded once.
+"""
+
+import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame, concat
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+from microbench import (
+    FORMATS,
+    Axes,
+    Device,
+    Finding,
+    Gpu,
+    MicrobenchError,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    Sampling,
+    arch_at_least,
+    arithmetic,
+    inferred,
+    plots,
+    select,
+)
 
-from ._dots import Cases, build, dot_form, dot_forms, on_card
+from ._dots import Cases, build, dot_form, dot_forms, on_card, path_title
 from ._fresh import BATCH, digests, fresh_cases
 
 RAW_BATCHES = 2
 # First batch, batches, and instructions in each chain. The first part is also stored raw.
 PARTS = ((0, RAW_BATCHES, 1), *((first, 13, 1) for first in range(2, 80, 13)), (80, 10, 2), (90, 10, 3))
+CASES = BATCH * sum(batches for _, batches, _ in PARTS)
+RIVALS = {"a_bit_fewer_matches": "One bit\nfewer", "fp64_matches": "FP64 sum,\nrounded"}
 
 
 def axes(device: Device) -> Axes:
@@ -37,15 +68,109 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     parts = gpu.keep(form.kind, lambda: [fresh_cases(form.kind, seed, *part) for part in PARTS])
     results = np.concatenate([on_card(gpu, code, form, cases) for cases in parts])
     yield {"digest": digests(results), "batch": np.arange(len(results) // BATCH), "case_seed": seed}
-    yield {"result_word": results[: RAW_BATCHES * BATCH].view(np.uint32), **operand_words(form.kind, parts[0])}
+    first_of_format = gpu.keep(("stored with", form.kind), lambda: form) == form
+    operands = operand_words(form.kind, parts[0]) if first_of_format else {}
+    yield {"result_word": results[: RAW_BATCHES * BATCH].view(np.uint32), **operands}
+
+
+def checked(
+    rows: DataFrame, model: arithmetic.Arithmetic, parts: list[Cases], expected: NDArray[np.float32]
+) -> DataFrame:
+    """Whether each digest, and each raw result, is what the model and its rivals give."""
+    raw, digested = rows.dropna(subset="result_word"), rows.dropna(subset="digest")
+    a, b, c = parts[0]
+    with np.errstate(over="ignore"):
+        exact = ((FORMATS[model.dtype].rounded(a).astype(float) * FORMATS[model.dtype].rounded(b)).sum(1) + c).astype(
+            np.float32
+        )
+    results = {
+        "matches": expected[: len(c)],
+        "a_bit_fewer_matches": replace(model, alignment_bits=model.alignment_bits - 1).dot(a, b, c),
+        "fp64_matches": exact,
+    }
+    by_case = DataFrame({name: raw["result_word"] == each.view(np.uint32) for name, each in results.items()})
+    return concat([DataFrame({"matches": digested["digest"] == digests(expected)}), by_case]).astype(float)
+
+
+def cases_behind(rows: DataFrame, dtype: str) -> list[Cases]:
+    parts = [fresh_cases(dtype, int(rows["case_seed"].max()), *part) for part in PARTS]
+    words = DataFrame(operand_words(dtype, parts[0]))
+    stored = rows.reindex(columns=words.columns).dropna()
+    if len(stored) and not np.array_equal(stored, words):
+        raise MicrobenchError("the seed no longer gives the stored cases; measure again")
+    return parts
+
+
+def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
+    @functools.cache
+    def cases(dtype: str) -> list[Cases]:
+        return cases_behind(samples[samples["form"].str.contains(f"_{dtype}_")], dtype)
+
+    @functools.cache  # most instructions share their model with another
+    def expected(model: arithmetic.Arithmetic) -> NDArray[np.float32]:
+        return np.concatenate([model.dot(*part) for part in cases(model.dtype)])
+
+    outcomes = []
+    for name, rows in samples.groupby("form"):
+        form = dot_form(name)
+        try:
+            model = arithmetic.Arithmetic.from_findings(used, form.family, form.kind)
+            outcomes.append(checked(rows, model, cases(form.kind), expected(model)))
+        except MicrobenchError as error:
+            outcomes.append(DataFrame({"doubt": str(error)}, index=rows.index))
+    return samples.join(concat(outcomes).reindex(columns=["doubt", "matches", *RIVALS]))
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    findings = []
+    for form in dot_forms(device):
+        rows = select(samples, {"form": form.name})
+        judged = len(rows) and rows["matches"].notna().all()
+        findings.append(
+            inferred(
+                arithmetic.finding_name(form.family, form.kind, arithmetic.FRESH_MATCH),
+                100 * rows["matches"].groupby(rows["digest"].isna()).mean().min() if judged else None,
+                rows["doubt"].iloc[0] if len(rows) and not judged else "it was not measured",
+                where={"form": form.name},
+                title=f"{path_title(form)}: fresh cases that the model matches",
+                method=f"{CASES:,} cases, bit for bit",
+            )
+        )
+    unsettled = [finding for finding in findings if finding.value is None]
+    worst = inferred(
+        "tensor.numerics_match_percent",
+        None if unsettled else min(finding.value or 0 for finding in findings),
+        f"{unsettled[0].name} is inconclusive: {unsettled[0].reason}" if unsettled else "",
+        title="Fresh dot products that the CPU model matches",
+        method=f"the worst of {len(findings)} instructions and formats, each on {CASES:,} cases, bit for bit",
+        headline=True,
+    )
+    return [worst, *findings]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    rows = samples.assign(title=samples["form"].map(lambda name: path_title(dot_form(name))))
+    views = [
+        rows[rows["digest"].notna()].assign(view="The model,\nall batches", same=rows["matches"]),
+        rows[rows["digest"].isna()].assign(view="The model,\nraw cases", same=rows["matches"]),
+        *(rows.assign(view=title, same=rows[name]) for name, title in RIVALS.items()),
+    ]
+    shown = concat([view[["gpu", "title", "view", "same"]] for view in views], ignore_index=True).dropna()
+    if len(shown):
+        plots.shares(
+            ax, shown, shown["title"].rename(""), shown["view"].rename(""), shown["same"], "% equal to the card"
+        )
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_at_least(75, "mma.sync m16n8k8")], sampling=Sampling(min_samples=2, max_samples=2, warmup_limit_s=0))
+PROBE = Probe(
+    version=1,
+    needs=[arch_at_least(75, "mma.sync m16n8k8")],
+    axes=axes,
+    build=build,
+    measure=measure,
+    uses={"tensor.arithmetic": ["tensor.*"]},
+    derive=derive,
+    analyze=analyze,
+    draw=draw,
+    sampling=Sampling(min_samples=2, max_samples=2, warmup_limit_s=0),
+)

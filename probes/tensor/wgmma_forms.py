@@ -1,21 +1,51 @@
-"""Question?"""
+"""How often can `wgmma` issue, and how long until its result, for each type, width and source of A?
 
+One warpgroup repeats m64nNk*, dense or 2:4 sparse, with A in shared memory or in registers. The *interval* is the cycles
+for each instruction of a stream that waits only at its end. This is what papers quote as the latency. The time to the
+*result* is for instructions that are each fenced, committed and awaited before the next. The best rate is at N = 256, over
+both sources and one or two warpgroups; a sparse rate counts the zeros.
+
+Operands are random, and checked as for `mma.sync`. Twelve SMs run at a time, and each gives one sample. The swizzle modes
+are timed on operands that already lie in shared memory, so the cost of writing each layout is not counted.
+"""
+
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
-from microbench import FORMATS, Axes, Ceiling, Cuda, Code, Device, Finding, Gpu, Interval, Library, MicrobenchError, Module, Plot, Point, Probe, Sample, Sampling, SkipError, arch_at_least, arch_exactly, arithmetic, best, ceilings, check, inferred, median_interval, medians, plots, published_arithmetic, select, switch, tensor_forms, timed, typical, whole
+from microbench import (
+    Axes,
+    Ceiling,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    arch_exactly,
+    best,
+    ceilings,
+    medians,
+    plots,
+    select,
+    tensor_forms,
+    typical,
+)
 
-from ._cycles import SAMPLING, cycle_samples
+from ._cycles import RATE, SAMPLING, cycle_samples
 from ._repeated import Loop, wgmma_code
 
 KINDS = [form.kind for form in tensor_forms.FORMS.values() if form.family == "wgmma"]
 WIDTHS = (8, 16, 32, 64, 128, 256)
 SOURCES = ("shared", "registers")
 SWIZZLES = {16: "none", 32: "32 B", 64: "64 B", 128: "128 B"}
+ISSUES = {"stream": ("interval", "Issue interval"), "alone": ("result", "Issue to result")}
+HEADLINES = {("e4m3", "dense"): "wgmma_fp8", ("tf32", "dense"): "wgmma_tf32", ("bf16", "sparse"): "wgmma_sparse_bf16"}
 CYCLES = 500_000
 
 
@@ -27,6 +57,11 @@ def axes(device: Device) -> Axes:
         {**usual, "n": [256], "issue": ["stream"], "warpgroups": [2]},
         {**swizzled, "issue": ["stream"], "warpgroups": [1]},
     ]
+
+
+def quick_axes(device: Device) -> Axes:
+    usual = {"a_from": ["registers"], "swizzle_bytes": [128], "n": WIDTHS, "issue": list(ISSUES), "warpgroups": [1]}
+    return [{"type": [kind], "matrix": [matrix], **usual} for kind, matrix in (("bf16", "dense"), *HEADLINES)]
 
 
 def loop(point: Point) -> Loop:
@@ -45,12 +80,88 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     return cycle_samples(gpu, code, loop(point), CYCLES)
 
 
+def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
+    return ceilings.tensor_rate(samples["type"].iloc[0], device, sparse=samples["matrix"].iloc[0] == "sparse")
+
+
+def place_of(form: tensor_forms.Form) -> dict[str, Any]:
+    return {"type": form.kind, "matrix": "sparse" if form.sparse else "dense", "n": form.n}
+
+
+def best_rate(name: str, samples: DataFrame, form: tensor_forms.Form, *, headline: bool = False) -> Finding:
+    return best(
+        f"tensor.{name}_fma_per_cycle_per_sm",
+        samples,
+        RATE,
+        where={**place_of(form), "issue": "stream"},
+        title=f"{form.title}, best rate",
+        method=f"native; random operands{'; the zeros count' * form.sparse}",
+        headline=headline,
+    )
+
+
+def timing(samples: DataFrame, form: tensor_forms.Form, source: str, issue: str, swizzle: int = 128) -> Finding:
+    what, title = ISSUES[issue]
+    layout = f"_swizzle{swizzle}" * (swizzle != 128)
+    return typical(
+        f"tensor.{form.name}_{source}{layout}_{what}_cycles",
+        samples,
+        "step_cycles",
+        where={**place_of(form), "a_from": source, "issue": issue, "swizzle_bytes": swizzle, "warpgroups": 1},
+        title=f"{form.title}, A in {source}, {title.lower()}",
+        method=f"one warpgroup; swizzle: {SWIZZLES[swizzle]}",
+    )
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    by_type, findings = dict(iter(samples.groupby(["type", "matrix"]))), []
+    for kind, matrix in itertools.product(KINDS, ("dense", "sparse")):
+        rows = by_type.get((kind, matrix), samples.iloc[:0])
+        widest = tensor_forms.wgmma(kind, 256, sparse=matrix == "sparse")
+        if (kind, matrix) in HEADLINES:
+            findings.append(best_rate(HEADLINES[kind, matrix], rows, widest, headline=True))
+        findings.append(best_rate(widest.name, rows, widest))
+        if kind == "bf16":  # the other types are in the table
+            forms = [widest] if widest.sparse else [tensor_forms.wgmma(kind, n) for n in WIDTHS]
+            findings += [timing(rows, *case) for case in itertools.product(forms, SOURCES, ISSUES)]
+    narrow, rows = tensor_forms.wgmma("bf16", 32), by_type.get(("bf16", "dense"), samples.iloc[:0])
+    return [*findings, *(timing(rows, narrow, "shared", "stream", mode) for mode in SWIZZLES if mode != 128)]
+
+
+def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
+    cycles = medians(samples, "step_cycles", ["type", "matrix", "a_from", "swizzle_bytes", "n", "issue"], warpgroups=1)
+    rows: dict[tuple[Any, ...], dict[str, str]] = {}
+    for (kind, matrix, source, swizzle, n, issue), value in cycles.items():
+        named = {"Type": tensor_forms.wgmma(kind, n).kind_title, "A": f"{matrix}, in {source}"}
+        row = rows.setdefault((KINDS.index(kind), matrix, source, -swizzle), {**named, "Swizzle": SWIZZLES[swizzle]})
+        both = row.get(f"N = {n}", "- / -").split(" / ")
+        both[list(ISSUES).index(issue)] = f"{value:.0f}"
+        row[f"N = {n}"] = " / ".join(both)
+    table = DataFrame([rows[key] for key in sorted(rows)])
+    return table.rename_axis(columns="Cycles: issue interval / issue to result")
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    kind = "bf16" if "bf16" in set(samples["type"]) else samples["type"].iloc[0]
+    rows = select(samples, {"type": kind, "warpgroups": 1, "swizzle_bytes": samples["swizzle_bytes"].max()})
+    rows = rows.assign(a=rows["matrix"] + ", A in " + rows["a_from"])
+    with plots.panels(ax, 2, share_y=True, row_inches=3.1) as made:
+        for panel, (issue, (_, title)) in zip(made, ISSUES.items(), strict=True):
+            plots.curve(panel, select(rows, {"issue": issue}), "n", "step_cycles", style="a", log=True)
+            panel.set(xlabel="N", ylabel="Cycles")
+            panel.set_title(f"{title}, {tensor_forms.wgmma(kind, 8).kind_title}", fontsize=9.5)
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, needs=[arch_exactly(90, "wgmma")], sampling=SAMPLING)
+PROBE = Probe(
+    version=1,
+    needs=[arch_exactly(90, "wgmma")],
+    axes=axes,
+    quick_axes=quick_axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    tabulate=tabulate,
+    ceilings={RATE: rate_ceiling},
+    sampling=SAMPLING,
+)

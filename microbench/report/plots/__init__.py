@@ -1,6 +1,7 @@
 """The few kinds of plot that a probe's `draw` needs. Each takes samples of any number of GPUs."""
 
 from microbench.report.plots.curves import curve as curve
+from microbench.report.plots.curves import errors as errors
 from microbench.report.plots.curves import level as level
 from microbench.report.plots.frame import Plot as Plot
 from microbench.report.plots.frame import axis_label as axis_label

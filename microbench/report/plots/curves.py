@@ -1,7 +1,7 @@
 """A metric along an axis."""
 
-from itertools import cycle
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from pandas import DataFrame
@@ -11,10 +11,11 @@ from microbench.core.units import format_bytes, format_number
 from microbench.report.plots.frame import CEILING_LINE, Plot, add_legend, axis_label, gpu_colours, log_scale, size_axis
 from microbench.report.theme import INK, colours
 
-_DASHES = ((), (5, 1.5), (6, 1.5, 1.5, 1.5), (2.5, 2.5), (9, 2))  # none is dotted, as a ceiling is
+_DASHES = ((), (5, 1.5), (6, 1.5, 1.5, 1.5), (2.5, 2.5), (9, 2), (4, 4))  # none is dotted, as a ceiling is
 _LOOKS: list[dict[str, Any]] = [
-    {"marker": marker, "linestyle": (0, dashes)} for marker, dashes in zip("oX^sD", _DASHES, strict=True)
+    {"marker": marker, "linestyle": (0, dashes)} for marker, dashes in zip("oX^sDv", _DASHES, strict=True)
 ]
+_styled_values: WeakKeyDictionary[Any, dict[str | None, list[Any]]] = WeakKeyDictionary()  # by figure
 
 
 def curve(
@@ -38,7 +39,7 @@ def curve(
     if not ceiling:
         samples = samples.drop(columns=f"{y}_ceiling", errors="ignore")
     palette = gpu_colours(samples)
-    looks: dict[Any, dict[str, Any]] = dict(zip(samples[style].unique() if style else [None], cycle(_LOOKS)))
+    looks = _looks(ax, samples, style)
     if style and unjoined in looks:
         looks[unjoined] = {**looks[unjoined], "linestyle": ""}
     for layer, (gpu, colour) in enumerate(palette.items(), 1):
@@ -69,6 +70,35 @@ def curve(
         ax.yaxis.set_major_formatter(lambda value, _: format_bytes(value))
     ax.set(xlabel=axis_label(x), ylabel=axis_label(y))
     add_legend(ax, samples, y)
+
+
+def errors(
+    ax: Plot, cases: DataFrame, measured: str, predicted: str, *, style: str | None = None, linear_x: bool = False
+) -> None:
+    """A prediction's error in each row, against what was measured."""
+    looks = _looks(ax, cases, style)
+    for gpu, colour in gpu_colours(cases).items():
+        ax.plot([], [], "s", color=colour, label=gpu.upper())
+        for value, look in looks.items():
+            own = cases[(cases["gpu"] == gpu) & (cases[style] == value if style else True)]
+            percent = 100 * (own[predicted] / own[measured] - 1)
+            ax.plot(own[measured], percent, look["marker"], color=colour, alpha=0.7, markeredgewidth=0)
+    for value, look in looks.items() if style else ():
+        ax.plot([], [], look["marker"], color=INK, markeredgewidth=0, label=value)
+    ax.axhline(0, color=INK, linewidth=0.8)
+    if not linear_x:
+        log_scale(ax, "x", (1, 3))
+    reach = max(map(abs, ax.get_ylim()))
+    ax.set(xlabel=axis_label(measured), ylabel="Error of the prediction (%)", ylim=(-reach, reach))
+    add_legend(ax, cases, measured)
+
+
+def _looks(ax: Plot, samples: DataFrame, style: str | None) -> dict[Any, dict[str, Any]]:
+    """A value keeps its look in all of a figure's panels, which share one legend."""
+    values = samples[style].unique() if style else [None]
+    known = _styled_values.setdefault(ax.figure, {}).setdefault(style, [])
+    known += [value for value in values if value not in known]
+    return {value: _LOOKS[known.index(value) % len(_LOOKS)] for value in values}
 
 
 def level(ax: Plot, first: float, last: float, value: float, *, gpu: str, row: int = 0) -> None:

@@ -1,0 +1,74 @@
+"""A tensor core's arithmetic, from a card's findings or from published parameters."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from microbench.analysis import published_arithmetic
+from microbench.analysis.arithmetic import CRAFTED_MATCH, DTYPES, FRESH_MATCH, PATHS, Arithmetic, finding_name
+from microbench.catalog.discovery import Catalog
+from microbench.catalog.recording import Recording
+from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.finding import Finding
+from microbench.store.folder import DEFAULT_ROOT, Store
+
+
+@dataclass(frozen=True)
+class TensorCore:
+    gpu: str
+    dtype: str
+    path: str
+    published: bool  # the parameters are other people's, and were not measured by microbench
+    source: str
+    parameters: Arithmetic
+
+    def dot(self, a: ArrayLike, b: ArrayLike, c: ArrayLike) -> NDArray[np.float32]:
+        """`a[i] . b[i] + c[i]` as the tensor core gives it, for a and b of shape (n, k) and c of shape (n,)."""
+        return self.parameters.dot(a, b, c)
+
+
+def tensor_core(gpu: str, dtype: str, path: str | None = None, *, store: str | Path = DEFAULT_ROOT) -> TensorCore:
+    """The model of a recorded GPU, or of a published architecture. `path` is the instruction, by default the native."""
+    folder, label = Store(store), str(gpu).strip().lower()
+    recorded = folder.gpus()
+    if label not in (*recorded, *published_arithmetic.PUBLISHED):
+        known = unknown("GPU", label, {*recorded, *published_arithmetic.PUBLISHED})
+        raise MicrobenchError(f"{known} Recordings are looked for in {store}; `store=` names another folder.")
+    if dtype not in DTYPES:
+        raise unknown("dtype", str(dtype), DTYPES)
+    recording = Recording.stored(folder, label, Catalog()) if label in recorded else None
+    findings = recording.findings_of("tensor") if recording else {}
+    measured = {
+        each: [name for family, name in PATHS.items() if finding_name(family, each, "block") in findings]
+        for each in DTYPES
+    }
+    if recording is None or (label in published_arithmetic.PUBLISHED and not any(measured.values())):
+        paths = {each: published_arithmetic.published_paths(label, each) for each in DTYPES}
+        path = _chosen(label, dtype, path, {each: list(known) for each, known in paths.items()})
+        return TensorCore(label, dtype, path, True, f"published: {published_arithmetic.SOURCE}", paths[dtype][path])
+    if not any(measured.values()):
+        raise MicrobenchError(f"The arithmetic of {label} is not recorded. Measure it: microbench run tensor.")
+
+    path = _chosen(label, dtype, path, measured)
+    family = next(family for family, name in PATHS.items() if name == path)
+    parameters = Arithmetic.from_findings(findings, family, dtype)
+    crafted = Finding.required(findings, finding_name(family, dtype, CRAFTED_MATCH))
+    fresh = findings.get(finding_name(family, dtype, FRESH_MATCH))
+    for match in (crafted, fresh):
+        if match and match.value is not None and match.value < 100:
+            raise MicrobenchError(f"The model does not describe {label} exactly: {match.name} is {match.value:g}.")
+    checked = "matched on fresh cases" if fresh and fresh.value else "not checked on fresh cases"
+    source = f"measured on {recording.device.name}, {recording.readings[crafted.probe].result.date}; {checked}"
+    return TensorCore(label, dtype, path, False, source + "; stale" * crafted.stale, parameters)
+
+
+def _chosen(gpu: str, dtype: str, path: str | None, paths: dict[str, list[str]]) -> str:
+    if not paths[dtype]:
+        valid = ", ".join(each for each, known in paths.items() if known)
+        raise MicrobenchError(f"There is no model of {dtype} on {gpu}. Choose from: {valid}.")
+    name = paths[dtype][0] if path is None else PATHS.get(str(path), str(path))
+    if name not in paths[dtype]:
+        raise unknown(f"path for {dtype} on {gpu}:", name, paths[dtype])
+    return name

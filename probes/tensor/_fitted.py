@@ -1,0 +1,40 @@
+"""What the two probes that fit the GEMM model share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pandas import DataFrame
+
+from microbench import Finding, Interval, gemm_model, inferred
+
+MEASURED_RATES = {
+    "tensor.mma_forms": ["tensor.*_fma_per_cycle_per_sm"],
+    "tensor.wgmma_forms": ["tensor.*_fma_per_cycle_per_sm"],
+    "bandwidth.dram": [gemm_model.DRAM_RATE],
+}
+_ENDS = ("", "_low", "_high")
+
+
+def as_columns(costs: Mapping[str, Interval]) -> dict[str, float]:
+    return {name + end: value for name, cost in costs.items() for end, value in zip(_ENDS, cost, strict=True)}
+
+
+def doubt_of(samples: DataFrame) -> str:
+    """Why the model could not be fitted."""
+    return str(samples["doubt"].iloc[0]) if "doubt" in samples else "no shape was predicted"
+
+
+def cost_finding(samples: DataFrame, name: str, **about: Any) -> Finding:
+    """From the columns that `as_columns` made."""
+    cost = Interval(*(samples[name + end].iloc[0] for end in _ENDS)) if name in samples else None
+    return inferred(name, cost, doubt_of(samples), method="fitted, not measured; the interval is approximate", **about)
+
+
+def mean_error(shapes: DataFrame, predicted: str, measured: str) -> Interval | None:
+    """In percent, with a bootstrap interval over the shapes."""
+    if len(shapes) < 6 or predicted not in shapes:
+        return None
+    errors = 100 * (shapes[predicted] / shapes[measured] - 1).abs().to_numpy()
+    low, high = np.percentile(np.random.default_rng(0).choice(errors, (1000, len(errors))).mean(1), [2.5, 97.5])
+    return Interval(errors.mean(), min(low, errors.mean()), max(high, errors.mean()))
