@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from pandas import DataFrame, Series
 
 from microbench.analysis.intervals import FEWEST_SAMPLES, Interval, median_interval
@@ -15,9 +16,8 @@ def allowed_values(wanted: Any) -> list[Any]:
 
 def select(samples: DataFrame, where: Mapping[str, Any]) -> DataFrame:
     """The rows whose axes have the given value, or one of the given values."""
-    for axis, wanted in where.items():
-        samples = samples[samples[axis].isin(allowed_values(wanted))]
-    return samples
+    chosen = [samples[axis].isin(allowed_values(wanted)).to_numpy() for axis, wanted in where.items()]
+    return samples[np.all(chosen, axis=0)] if chosen else samples
 
 
 def medians(samples: DataFrame, metric: str, by: str | list[str], **where: Any) -> Series:
@@ -35,7 +35,9 @@ def inferred(name: str, outcome: Interval | float | None, otherwise: str, **abou
 
 
 def one_row_a_sample(samples: DataFrame) -> DataFrame:
-    return samples.drop_duplicates(["point", "sample"])
+    keys = samples["point"].to_numpy(np.int64) << 32 | samples["sample"].to_numpy(np.int64)
+    firsts = np.unique(keys, return_index=True)[1]
+    return samples if len(firsts) == len(samples) else samples.iloc[np.sort(firsts)]
 
 
 def typical(
@@ -49,7 +51,8 @@ def typical(
     elif (count := rows["sample"].nunique()) < FEWEST_SAMPLES:
         reason = f"{count} samples are too few for an interval"
     else:
-        values = medians(rows, metric, "sample")  # the rows of one sample are not independent
+        # The rows of one sample are not independent.
+        values = rows[metric] if count == len(rows) else medians(rows, metric, "sample")
         return Finding(name, *median_interval(values), where=where, metric=metric, **about)
     return Finding(name, status="inconclusive", reason=reason, where=where, **about)
 

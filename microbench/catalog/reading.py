@@ -2,9 +2,9 @@
 
 import fnmatch
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pandas import DataFrame
 
@@ -19,12 +19,22 @@ from microbench.core.result import Listing, PointRecord, Result
 from microbench.core.units import format_number, unit_of
 
 
+class _Behind(NamedTuple):
+    """The samples behind a finding, and the conditions that they were taken under."""
+
+    rows: DataFrame
+    points: list[int]
+    clock_mhz: float | None
+    flags: list[str]
+
+
 class Reading:
     def __init__(self, entry: Entry, result: Result, others: Mapping[str, "Reading"] | None = None) -> None:
         """`others` are the readings of the same GPU, by probe, whose findings this one may use."""
         self.entry = entry
         self.result = result
         self._others = {} if others is None else others
+        self._known_behind: dict[tuple[tuple[int, ...], str], _Behind] = {}
         measured = [index for index, point in enumerate(result.points) if point.status == "ok"]
         rows = result.samples
         self._rows = rows[rows["point"].isin(measured) & ~rows["warmup"]].assign(gpu=result.run.gpu)
@@ -37,10 +47,15 @@ class Reading:
     def stale(self) -> bool:
         """Whether the kernel source or the probe's version has changed since this was recorded."""
         try:
+            # Of the points that shared a source, the first and the last stand for all.
+            sharing: dict[str, list[Point]] = {}
+            for point in self.result.points:
+                for listing in point.listings[:1]:
+                    sharing.setdefault(listing.source_hash, []).append(point.axes)
             return not self.same_version or any(
-                listing.source_hash != self.entry.code(point.axes).source_hash()
-                for point in self.result.points
-                for listing in point.listings[:1]
+                source_hash != self.entry.code(axes).source_hash()
+                for source_hash, points in sharing.items()
+                for axes in points[:: max(1, len(points) - 1)]
             )
         except (MicrobenchError, AttributeError, LookupError):  # today's probe no longer builds these points
             return True
@@ -162,10 +177,10 @@ class Reading:
             worst = (failed or skipped)[0]
             return replace(finding, proofs={**untried, **worst.proofs}).withheld(worst.status, worst.reason)
 
-        rows = select(self._derived, {"point": list(measured), **(claim.only if measured else {})})
+        behind = self._behind(measured, claim.only)
         proofs = {name: Proof.weakest(p.proofs[name] for p in measured.values()) for name in PROOF_NAMES[:2]}
-        proofs["physics"], ceiling = self._physics(claim, rows)
-        flags = conditions.flags(one_row_a_sample(rows), self.result.device.max_clock_mhz)
+        proofs["physics"], ceiling = self._physics(claim, behind)
+        flags = list(behind.flags)
         if not all(point.settled for point in measured.values()):
             flags.append("warm-up reached its time limit before settling")
         if skipped:
@@ -177,20 +192,28 @@ class Reading:
         sources = {used.probe for used in self._used.values()}
         if apart := sorted(probe for probe in sources if self._others[probe].result.run.id != self.result.run.id):
             flags.append(f"uses {', '.join(apart)} from another run")
-        clocks = rows["clock_mhz"].dropna()
-        clock_mhz = float(clocks.median()) if len(clocks) else None
-        finding = replace(finding, proofs=proofs, ceiling=ceiling, clock_mhz=clock_mhz, conditions=tuple(flags))
+        finding = replace(finding, proofs=proofs, ceiling=ceiling, clock_mhz=behind.clock_mhz, conditions=tuple(flags))
         weakest = Proof.weakest(proofs.values())
         return finding.withheld("failed", weakest.reason) if weakest.outcome == "failed" else finding
 
-    def _physics(self, claim: Finding, rows: DataFrame) -> tuple[Proof, float | None]:
-        for index in rows["point"].unique():
+    def _behind(self, points: Iterable[int], only: Mapping[str, Any]) -> _Behind:
+        """Many findings rest on the same samples."""
+        indices = tuple(points)
+        if (key := (indices, repr(only))) not in self._known_behind:
+            rows = select(self._derived, {"point": indices, **(only if indices else {})})
+            clock_mhz = float(rows["clock_mhz"].median()) if rows["clock_mhz"].count() else None
+            flags = conditions.flags(one_row_a_sample(rows), self.result.device.max_clock_mhz)
+            self._known_behind[key] = _Behind(rows, rows["point"].unique().tolist(), clock_mhz, flags)
+        return self._known_behind[key]
+
+    def _physics(self, claim: Finding, behind: _Behind) -> tuple[Proof, float | None]:
+        for index in behind.points:
             if self._physics_by_point[index].outcome == "failed":
                 return self._physics_by_point[index], None
         if claim.value is None:
             return Proof("not applicable", "there is no figure to prove"), None
         if claim.metric and claim.metric in self.entry.probe.ceilings:
-            ceiling = self.entry.probe.ceilings[claim.metric](rows, self.result.device)
+            ceiling = self.entry.probe.ceilings[claim.metric](behind.rows, self.result.device)
             return _under(ceiling, claim.metric, claim.value), ceiling.value
         quantity = unit_of(claim.name).quantity
         reason = "the probe states no ceiling" if quantity == "rate" else f"a {quantity} has no ceiling"

@@ -23,6 +23,7 @@ from microbench.runner import session
 from microbench.runner.request import Request, Resume
 from microbench.store import archive
 from microbench.store.folder import DEFAULT_ROOT, Store
+from microbench.toolchain import tensor_forms
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -181,6 +182,27 @@ def check(
     checked = check_contracts(Catalog(probe_folders or ()).select(probes or ()), arch)
     if not terminal.show_contracts(checked, with_sass=sass):
         raise typer.Exit(1)
+
+
+@app.command()
+def forms(
+    arch: Annotated[list[int] | None, typer.Option(help="90 for sm_90. Default: all that are listed.")] = None,
+    afresh: Annotated[
+        bool, typer.Option("--compile", help="Ask the installed compiler, not the stored table.")
+    ] = False,
+    as_csv: Annotated[bool, typer.Option("--csv")] = False,
+) -> None:
+    """Print what each tensor instruction compiles to: native, emulated or unsupported. Needs no GPU."""
+    listed = tensor_forms.architectures()
+    if not afresh and (strangers := set(arch or ()) - set(listed)):
+        known = ", ".join(map(str, listed))
+        raise MicrobenchError(f"The table has no sm_{min(strangers)}. Choose from {known}, or add --compile.")
+    rows = tensor_forms.compile_table(arch or listed) if afresh else tensor_forms.table()
+    rows = rows[rows["arch"].isin(arch or listed)]
+    if as_csv:
+        print(rows.to_csv(index=False, lineterminator="\n"), end="")
+    else:
+        terminal.show_forms(rows)
 
 
 @app.command()

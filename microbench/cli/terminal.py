@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 
+from pandas import DataFrame
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -72,6 +73,11 @@ def show_contracts(outcomes: Iterable[Checked], *, with_sass: bool) -> bool:
         for listing in checked.listings if with_sass or failed else ():
             print(*(f"    {line}" for line in listing.sass), sep="\n")
     return kept
+
+
+def show_forms(rows: DataFrame) -> None:
+    cells = ((f"sm_{row.arch}", row.ptx, row.support, row.sass) for row in rows.itertuples())
+    _show_table(("Target", "PTX", "Support", "SASS"), cells)
 
 
 def show_checks(checks: Sequence[Check]) -> bool:

@@ -218,7 +218,7 @@ class Gpu:
         return lambda: graph.launch(self.stream)
 
     def gemm(self, data_type: str, a: Any, b: Any, product: Any, *, scales: Any = None) -> Callable[[], None]:
-        """A function that queues cuBLAS's `product = a @ b.T`. For FP8, two rows of `scales` start with the factors of a and b."""
+        """A function that queues cuBLAS's `product = a @ b.T`. For FP8, `scales[:, 0]` are a's and b's factors."""
         workspace = self.keep("gemm workspace", lambda: self.empty(cublas.WORKSPACE_BYTES, np.uint8))
         return cublas.Gemm(data_type, a, b, product, workspace, self.stream.ptr, scales)
 

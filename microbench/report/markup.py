@@ -18,6 +18,7 @@ from microbench.report import tables
 TEMPLATES = Path(__file__).with_name("templates")
 _MARKDOWN = MarkdownIt("commonmark", {"html": False})
 _FILTERS = (
+    tables.cell_text,
     tables.value_text,
     tables.interval_text,
     tables.reported_text,

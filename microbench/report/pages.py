@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from markupsafe import Markup
+from pandas import DataFrame
 
 from microbench.catalog.discovery import Catalog, Entry, bundled
 from microbench.catalog.published import published_figures
@@ -52,11 +53,13 @@ class ReportPage:
         return f"{self._family} of {self._recording.device.name}, measured {self._recording.dates}"
 
     def probe(self, probe_id: str) -> None:
-        """The probe's question and method, then its figure."""
+        """The probe's question and method, then its figure and any table."""
         (entry,) = self._catalog.select([probe_id])
         self._shown.add(entry.id)
         reading = self._recording.readings.get(entry.id)
         _show(fragment("section", entry, reading), chart([reading]) if reading else None)
+        if reading and reading.table is not None and len(reading.table):
+            _show(fragment("table", reading.table))
 
     def other_probes(self) -> None:
         """A section for each probe that no cell has shown, so that a new probe needs no edit to the notebook."""
@@ -64,6 +67,9 @@ class ReportPage:
             if entry.id not in self._shown and entry.id in self._recording.readings:
                 self.probe(entry.id)
                 _show(fragment("findings", self._recording.readings[entry.id].findings, True))
+
+    def table(self, frame: DataFrame) -> Html:
+        return fragment("table", frame)
 
     def say(self, *templates: str) -> Html:
         """A paragraph whose figures come from findings; see `sentences.fill`."""
@@ -98,7 +104,7 @@ class ReportPage:
     def findings(self) -> Html:
         families = dict.fromkeys(entry.family for entry in self._entries)
         own = [item for family in families for item in self._recording.findings_of(family).values()]
-        return fragment("findings", own, True)
+        return fragment("findings_by_probe", own)
 
     def published(self) -> Html:
         ours = self._recording.findings_of(self._family)

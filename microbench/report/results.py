@@ -76,6 +76,14 @@ class Results:
     def figure(self, probe: str) -> Chart:
         return required_chart(probe, [self.recording])
 
+    def table(self, probe: str) -> pd.DataFrame:
+        """The table that the report shows under a probe's figure."""
+        tabled = {name: own for name, own in self.recording.readings.items() if own.entry.probe.tabulate}
+        if probe not in tabled:
+            raise unknown("recorded probe with a table:", probe, tabled)
+        table = tabled[probe].table
+        return pd.DataFrame() if table is None else table.copy()
+
     def __getitem__(self, name: str) -> Finding:
         if found := self.recording.finding(name):
             return found

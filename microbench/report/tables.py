@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from pandas import DataFrame
+from pandas import DataFrame, isna
 
 from microbench.core.device import Device
 from microbench.core.finding import PROOF_NAMES, Finding
@@ -40,6 +40,11 @@ def as_csv(findings: Iterable[Finding]) -> str:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
     return str(as_frame(findings).astype(object).map(defused).to_csv(index=False, lineterminator="\n"))
+
+
+def cell_text(cell: Any) -> str:
+    """Of a probe's own table, in which a missing figure is blank."""
+    return "" if isna(cell) else format_number(cell) if isinstance(cell, float) else str(cell)
 
 
 def value_text(finding: Finding) -> str:

@@ -17,7 +17,10 @@ _NEVER = 2**32 - 1
 _STUB = (
     'extern "C" __global__ void __launch_bounds__({threads}, 1) {name}({parameters}) {{ repeat<{choice}>({names}); }}\n'
 )
-_MMA_PARAMETERS = "const void* a, const void* b, const void* c, const u32* metadata, void* products, Span* spans, u32 rounds, u32 zero"
+_MMA_PARAMETERS = (
+    "const void* a, const void* b, const void* c, const u32* metadata, void* products, Span* spans, "
+    "u32 rounds, u32 zero"
+)
 _WGMMA_PARAMETERS = (
     "const void* a, const void* b, const u32* metadata, void* products, Span* spans, u32 rounds, u32 restart_mask"
 )

@@ -1,13 +1,14 @@
 """How does a tensor core add up a dot product, bit for bit?
 
-Crafted dot products run through each instruction and format, with FP32 sums. In the first, two large terms cancel beside a
-small one. The small one comes through whole unless it is summed in the same *block* and lies more than the *alignment bits*
-under them; the figure shows this for each position. Further cases each show one more parameter. Every candidate value is
-simulated on the host, and a parameter is given only if exactly one candidate gives the card's results.
+Crafted dot products run through each instruction and format, with FP32 sums. In the first, two large terms cancel
+beside a small one. The small one comes through whole unless it is summed in the same *block* and lies more than the
+*alignment bits* under them; the figure shows this for each position. Further cases each show one more parameter. Every
+candidate value is simulated on the host, and a parameter is given only if exactly one candidate gives the card's
+results.
 
-The model is then held against all crafted cases, among them some that test what it takes for granted. *Special values* are
-NaN and infinities in the operands and the accumulator, against IEEE 754. Small integers run beside the cases as a control
-and must be exact, and each case must give the same bits twice.
+The model is then held against all crafted cases, among them some that test what it takes for granted. *Special values*
+are NaN and infinities in the operands and the accumulator, against IEEE 754. Small integers run beside the cases as a
+control and must be exact, and each case must give the same bits twice.
 
 An emulated form's parameters describe its emulation. FP16 sums and sparse forms are not examined.
 """

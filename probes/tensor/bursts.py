@@ -1,11 +1,11 @@
 """How fast do the tensor cores run in a burst, before the power limit can act?
 
 Every SM runs the card's fastest instruction for 5 to 10 ms, after 0.3 s idle. Operands are zeros, or N(0,1) data that
-cycles through four tiles, and the sums start afresh every 512 instructions, as a GEMM's would. The cases take turns. The
-product is checked against FP64, and every burst must repeat it.
+cycles through four tiles, and the sums start afresh every 512 instructions, as a GEMM's would. The cases take turns.
+The product is checked against FP64, and every burst must repeat it.
 
-The clock is read in the kernel. It drops within a burst, sooner than NVML can show, and by more on random data. A burst is
-far shorter than the energy counter's period, so it has no figure for power.
+The clock is read in the kernel. It drops within a burst, sooner than NVML can show, and by more on random data. A burst
+is far shorter than the energy counter's period, so it has no figure for power.
 """
 
 from collections.abc import Iterator

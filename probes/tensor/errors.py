@@ -1,12 +1,13 @@
 """How large is each format's error, against FP64?
 
-This is the study of Sun et al. (arXiv 2206.02874), through the card's newest instruction with FP32 sums. On N(0,1) data, a
-*multiplication* is one product, an *addition* the sum of two, and an *accumulation* one product plus an FP32 value. A *chain*
-multiplies a 16 by 8 matrix by one 8 by 8 matrix after another, and rounds each result to the format, until that overflows.
+This is the study of Sun et al. (arXiv 2206.02874), through the card's newest instruction with FP32 sums. On N(0,1)
+data, a *multiplication* is one product, an *addition* the sum of two, and an *accumulation* one product plus an FP32
+value. A *chain* multiplies a 16 by 8 matrix by one 8 by 8 matrix after another, and rounds each result to the format,
+until that overflows.
 
-Inputs are either the format's *own* values, so that only the arithmetic errs, or FP32 values that are first rounded to it;
-TF32 is cut off, as the tensor cores do. The error is the L2 norm of the differences from FP64 over that of the exact results,
-for 2,048 cases or eight chains a sample. Nothing is scaled, so the narrow formats overflow early.
+Inputs are either the format's *own* values, so that only the arithmetic errs, or FP32 values that are first rounded to
+it; TF32 is cut off, as the tensor cores do. The error is the L2 norm of the differences from FP64 over that of the
+exact results, for 2,048 cases or eight chains a sample. Nothing is scaled, so the narrow formats overflow early.
 """
 
 import itertools

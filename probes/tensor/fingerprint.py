@@ -1,11 +1,12 @@
 """Which architecture's arithmetic does this card have?
 
-Four dot products of 32 terms tell the published architectures apart. In each, 2^16 and its negative cancel, and the result
-is the sum of those small terms that came through. One input a format shows the alignment bits, and one the block. They run
-through the card's newest instruction, and the results are compared, bit for bit, with those of the published models.
+Four dot products of 32 terms tell the published architectures apart. In each, 2^16 and its negative cancel, and the
+result is the sum of those small terms that came through. One input a format shows the alignment bits, and one the
+block. They run through the card's newest instruction, and the results are compared, bit for bit, with those of the
+published models.
 
-The published parameters are Khattak and Mikaitis's (arXiv 2512.07004). A card without FP8 is compared with the architectures
-that lack it. A match says that these four results agree, and does not identify the chip.
+The published parameters are Khattak and Mikaitis's (arXiv 2512.07004). A card without FP8 is compared with the
+architectures that lack it. A match says that these four results agree, and does not identify the chip.
 """
 
 import functools

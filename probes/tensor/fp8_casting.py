@@ -1,11 +1,12 @@
 """From what size does FP8 beat BF16, once scaling and casting are counted?
 
-A layer that holds BF16 data must find each matrix's largest value, scale it, and cast it to E4M3 before an FP8 GEMM. Here two
-kernels do that for both matrices, or for A alone as when weights are cast ahead, and the timer covers them and the GEMM.
-Matrices are square, L2 is cold, and the product is BF16. It is checked against FP64 of the same casts made on the host.
+A layer that holds BF16 data must find each matrix's largest value, scale it, and cast it to E4M3 before an FP8 GEMM.
+Here two kernels do that for both matrices, or for A alone as when weights are cast ahead, and the timer covers them and
+the GEMM. Matrices are square, L2 is cold, and the product is BF16. It is checked against FP64 of the same casts made on
+the host.
 
-This is the device's time alone. Transformer Engine adds its host's time and a transposed copy, and may save the first pass by
-using an earlier step's scale, so its break-even can lie on either side of this one.
+This is the device's time alone. Transformer Engine adds its host's time and a transposed copy, and may save the first
+pass by using an earlier step's scale, so its break-even can lie on either side of this one.
 """
 
 import functools

@@ -1,11 +1,11 @@
 """How does cuBLAS's time depend on a GEMM's type, size and shape?
 
 Each GEMM is one launch from a cold L2, by the algorithm that cuBLASLt ranks first, on random operands with K innermost.
-FP8 gives BF16, TF32 gives FP32 and INT8 gives INT32; the other types give their own. Some 400 elements of each product are
-checked against FP64, and every launch must repeat the whole of it.
+FP8 gives BF16, TF32 gives FP32 and INT8 gives INT32; the other types give their own. Some 400 elements of each product
+are checked against FP64, and every launch must repeat the whole of it.
 
-Cubes show what each type reaches, and the floor that a small GEMM cannot get under, the event timer's own included. A sweep
-of M shows steps, where one more row of tiles starts another wave. For INT8, TFLOP/s counts integer operations.
+Cubes show what each type reaches, and the floor that a small GEMM cannot get under, the event timer's own included. A
+sweep of M shows steps, where one more row of tiles starts another wave. For INT8, TFLOP/s counts integer operations.
 """
 
 from collections.abc import Iterator

@@ -1,13 +1,13 @@
 """Can a small model predict the time of a GEMM that it has not seen?
 
-The model covers the product with tiles, runs them in waves over the SMs, and takes the cheapest tiling, with K split in up
-to four. A tile's step takes the longer of its multiplication, at this card's measured instruction rate, and of feeding its
-operands. DRAM, at its measured rate or else that of its pins, works at the same time. Three costs are fitted for all types,
-and for each type a starting time and the share of the instruction rate that is reached.
+The model covers the product with tiles, runs them in waves over the SMs, and takes the cheapest tiling, with K split in
+up to four. A tile's step takes the longer of its multiplication, at this card's measured instruction rate, and of
+feeding its operands. DRAM, at its measured rate or else that of its pins, works at the same time. Three costs are
+fitted for all types, and for each type a starting time and the share of the instruction rate that is reached.
 
-Shapes are drawn from the run's seed, evenly on a log scale: M from 32, N and K from 256, all up to 11,585. M is a multiple of
-16, and N and K of 64. Half are set aside before they are measured, and only those give the error. The model knows nothing of
-cuBLAS's own choice of kernel, and does not hold for unaligned shapes or a warm L2.
+Shapes are drawn from the run's seed, evenly on a log scale: M from 32, N and K from 256, all up to 11,585. M is a
+multiple of 16, and N and K of 64. Half are set aside before they are measured, and only those give the error. The model
+knows nothing of cuBLAS's own choice of kernel, and does not hold for unaligned shapes or a warm L2.
 """
 
 from collections.abc import Iterator, Mapping

@@ -1,12 +1,12 @@
 """How much power does a repeated BF16 GEMM draw, and can that be predicted?
 
-A dozen shapes, from too small to fill the card to limited by DRAM or by power, each repeat from a CUDA graph for 1.3 s. Rate
-and power are read from the last second, as for the sustained loads.
+A dozen shapes, from too small to fill the card to limited by DRAM or by power, each repeat from a CUDA graph for 1.3 s.
+Rate and power are read from the last second, as for the sustained loads.
 
-The model adds to an idle power an energy for each operation, for each byte of the matrices, and for each byte again if they
-do not fit in L2. It spreads that over the time that the time model predicts, and stops at the power limit. Each shape is
-predicted by a fit to the other eleven, so nothing measured on a shape enters its own prediction. A shape at the limit is
-easy to predict, so the error of those under it is given too.
+The model adds to an idle power an energy for each operation, for each byte of the matrices, and for each byte again if
+they do not fit in L2. It spreads that over the time that the time model predicts, and stops at the power limit. Each
+shape is predicted by a fit to the other eleven, so nothing measured on a shape enters its own prediction. A shape at
+the limit is easy to predict, so the error of those under it is given too.
 """
 
 from collections.abc import Iterator, Mapping

@@ -1,8 +1,8 @@
 """What do `ldmatrix` and `stmatrix` cost, beside plain shared loads and stores of the same width?
 
-One block moves 8 by 8 matrices of 16-bit values, or as many plain words, without bank conflicts. Each load's address is the
-first word that the one before it loaded. One warp with one such chain gives the latency; four chains a warp, over more and
-more warps, give the rate. The host checks that every value ends where the instruction's layout puts it.
+One block moves 8 by 8 matrices of 16-bit values, or as many plain words, without bank conflicts. Each load's address is
+the first word that the one before it loaded. One warp with one such chain gives the latency; four chains a warp, over
+more and more warps, give the rate. The host checks that every value ends where the instruction's layout puts it.
 
 A store returns nothing to wait for, so it has a rate and no latency. `stmatrix` needs sm_90.
 """

@@ -5,12 +5,12 @@ or chains. The product of random operands is checked against FP64, and that of s
 run at a time, and each gives one sample.
 
 Latency is the cycles a step of one warp's dependent chain. Where a form becomes several instructions, as `wmma` does,
-they overlap from step to step. A form saturates at the fewest operations in flight, warps times chains, that give 95 % of
-its best rate. A sparse rate counts the zeros.
+they overlap from step to step. A form saturates at the fewest operations in flight, warps times chains, that give 95 %
+of its best rate. A sparse rate counts the zeros.
 
-The machine code that ran decides whether a form is *native* or *emulated*. An emulated form is converted to another type,
-or leaves the tensor cores altogether. Its rate has a name of its own and a shorter sweep, and it gets no latency, since
-part of its work need not wait for the chain. No ceiling is known for INT4 and binary forms.
+The machine code that ran decides whether a form is *native* or *emulated*. An emulated form is converted to another
+type, or leaves the tensor cores altogether. Its rate has a name of its own and a shorter sweep, and it gets no latency,
+since part of its work need not wait for the chain. No ceiling is known for INT4 and binary forms.
 """
 
 from collections.abc import Iterator, Mapping
@@ -117,7 +117,7 @@ def saturation(samples: DataFrame, form: tensor_forms.Form) -> Finding:
         "the rate does not level off within the sweep",
         where={"form": form.name},
         title=f"{form.title}, operations in flight at saturation",
-        method=f"{warps} warps, {chains} chains each" if levelled else "",
+        method=f"{warps} warps, {chains} chain{'s' * (chains > 1)} each" if levelled else "",
     )
 
 

@@ -1,12 +1,12 @@
 """What do the tensor cores sustain once the power limit bites, and at what cost in energy?
 
-After 0.3 s idle, each load runs without a pause for 1.3 s, and its last second is the window. The instructions' loads are
-those of the bursts. cuBLAS multiplies matrices of 8192 cubed in the same run. Stamps on the device cut the load into slices
-of about 10 ms, each with its own rate and clock. The last product must equal the verified one.
+After 0.3 s idle, each load runs without a pause for 1.3 s, and its last second is the window. The instructions' loads
+are those of the bursts. cuBLAS multiplies matrices of 8192 cubed in the same run. Stamps on the device cut the load
+into slices of about 10 ms, each with its own rate and clock. The last product must equal the verified one.
 
-A rate is the window's median slice, so a passing dip, as the power controller makes when it first acts, does not decide it.
-The table also gives the window's mean. Power is the whole board's, idle power included. It comes from NVML's energy counter,
-which a thread polls: the median over the counter's steps inside the window. An FMA is two operations.
+A rate is the window's median slice, so a passing dip, as the power controller makes when it first acts, does not decide
+it. The table also gives the window's mean. Power is the whole board's, idle power included. It comes from NVML's energy
+counter, which a thread polls: the median over the counter's steps inside the window. An FMA is two operations.
 
 A second does not heat the card through. A hot card leaks more, and may sustain less.
 """
@@ -57,16 +57,20 @@ def axes(device: Device) -> list[Grid]:
     ]
 
 
+def quick_axes(device: Device) -> Grid:
+    return {"load": [*instruction_loads(device), "cublas_bf16"], "operands": ["normal"]}
+
+
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     return sustained_samples(gpu, load_of(gpu, code, point), REST_S)
 
 
-def load_findings(samples: DataFrame, load: str, operands: str) -> list[Finding]:
+def load_findings(samples: DataFrame, load: str, operands: str, *, headline: bool) -> list[Finding]:
     where = {"load": load, "operands": operands}
     rows, stem, title = select(samples, where), f"tensor.{name_of(load, operands)}_sustained", title_of(load, operands)
     rate, watts = window_rate(rows), window_watts(rows)
     about = {"where": where, "only": IN_WINDOW, "method": f"{OPERANDS[operands]}; {WINDOW}"}
-    shown = {"metric": "rate_tflops", "headline": operands == "normal" and load != "mma_bf16"}
+    shown = {"metric": "rate_tflops", "headline": headline and operands == "normal"}
     picojoules = watts.over(rate) if watts and rate else None
     return [
         inferred(f"{stem}_tflops", rate, "the window is too short", title=f"{title}, sustained", **shown, **about),
@@ -96,7 +100,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         title="Period of NVML's energy counter",
         method="the time between its moves, polled every millisecond and seen at most once a slice",
     )
-    return [*(finding for case in cases for finding in load_findings(samples, *case)), ratio, period]
+    shown = quick_axes(device)["load"]
+    by_load = (load_findings(samples, str(load), str(operands), headline=load in shown) for load, operands in cases)
+    return [*itertools.chain(*by_load), ratio, period]
 
 
 def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
@@ -135,7 +141,7 @@ PROBE = Probe(
     version=1,
     needs=[arch_at_least(80, "BF16")],
     axes=axes,
-    quick_axes=lambda device: {"load": [instruction_loads(device)[0], "cublas_bf16"], "operands": ["normal"]},
+    quick_axes=quick_axes,
     build=build,
     measure=measure,
     analyze=analyze,

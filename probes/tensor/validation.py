@@ -1,13 +1,13 @@
 """Does the model built from those findings match the card on inputs that it has never seen?
 
 Each instruction and format gets 100,000 dot products from the run's seed. A tenth each have narrow, wide or the widest
-exponents, products that cancel, an accumulator that cancels, subnormals, tiny or huge values, mostly zeros, or one sign. A
-fifth are chains of two or three instructions. The recording holds the seed, a digest of the card's results for each 1,000
-cases, and the first 2,000 cases raw, with each format's operands stored once.
+exponents, products that cancel, an accumulator that cancels, subnormals, tiny or huge values, mostly zeros, or one
+sign. A fifth are chains of two or three instructions. The recording holds the seed, a digest of the card's results for
+each 1,000 cases, and the first 2,000 cases raw, with each format's operands stored once.
 
-The cases are made again on the host, and must equal the raw ones. A batch whose digest differs from the model's counts as
-wholly wrong, so a figure under 100 % is a lower bound. Two rivals show that the cases can tell models apart: the same model
-with one alignment bit fewer, and the sum in FP64, rounded once.
+The cases are made again on the host, and must equal the raw ones. A batch whose digest differs from the model's counts
+as wholly wrong, so a figure under 100 % is a lower bound. Two rivals show that the cases can tell models apart: the
+same model with one alignment bit fewer, and the sum in FP64, rounded once.
 """
 
 import functools
@@ -95,8 +95,8 @@ def checked(
 def cases_behind(rows: DataFrame, dtype: str) -> list[Cases]:
     parts = [fresh_cases(dtype, int(rows["case_seed"].max()), *part) for part in PARTS]
     words = DataFrame(operand_words(dtype, parts[0]))
-    stored = rows.reindex(columns=words.columns).dropna()
-    if len(stored) and not np.array_equal(stored, words):
+    stored = rows.reindex(columns=["point", *words]).dropna().groupby("point")
+    if not all(np.array_equal(own[words.columns], words) for _, own in stored):
         raise MicrobenchError("the seed no longer gives the stored cases; measure again")
     return parts
 

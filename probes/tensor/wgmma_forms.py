@@ -1,12 +1,13 @@
 """How often can `wgmma` issue, and how long until its result, for each type, width and source of A?
 
-One warpgroup repeats m64nNk*, dense or 2:4 sparse, with A in shared memory or in registers. The *interval* is the cycles
-for each instruction of a stream that waits only at its end. This is what papers quote as the latency. The time to the
-*result* is for instructions that are each fenced, committed and awaited before the next. The best rate is at N = 256, over
-both sources and one or two warpgroups; a sparse rate counts the zeros.
+One warpgroup repeats m64nNk*, dense or 2:4 sparse, with A in shared memory or in registers. The *interval* is the
+cycles for each instruction of a stream that waits only at its end. This is what papers quote as the latency. The time
+to the *result* is for instructions that are each fenced, committed and awaited before the next. The best rate is at N =
+256, over both sources and one or two warpgroups; a sparse rate counts the zeros.
 
-Operands are random, and checked as for `mma.sync`. Twelve SMs run at a time, and each gives one sample. The swizzle modes
-are timed on operands that already lie in shared memory, so the cost of writing each layout is not counted.
+Operands are random, and checked as for `mma.sync`. The loop adds up to half a cycle to each narrow instruction. Twelve
+SMs run at a time, and each gives one sample. The swizzle modes are timed on operands that already lie in shared memory,
+so the cost of writing each layout is not counted.
 """
 
 import itertools

@@ -83,7 +83,9 @@ class _Operations(Contract):
             return super()._count_faults(rest)
         # The compiler folds an emulation's repeated products unless it is stopped, so the work is counted here too.
         whole = found.fma >= self.count * self.form.fma if found.mnemonics else found.calls >= self.count
-        if whole and not (found.mnemonics and found.support(self.form, found.fma // self.form.fma) == NATIVE):
+        too_many = found.mnemonics and found.support(self.form, found.fma // self.form.fma) == NATIVE
+        padded = found.mnemonics.total() == self.count  # each operation fills only a part of a larger instruction
+        if whole and (padded or not too_many):
             return []
         return [f"expected the work of {self.count} {self.form.title}, found {found}"]
 
