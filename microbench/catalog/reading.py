@@ -11,6 +11,7 @@ from pandas import DataFrame
 from microbench.analysis import conditions
 from microbench.analysis.ceilings import ALLOWANCE
 from microbench.analysis.estimates import allowed_values, one_row_a_sample, select
+from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Entry
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import PROOF_NAMES, Ceiling, Finding, Proof
@@ -95,6 +96,9 @@ class Reading:
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
+        return shared_findings.remember(self.result, self._analysed)
+
+    def _analysed(self) -> list[Finding]:
         # Samples above a ceiling are analysed too: dropping them would promote the next, still suspect, figure.
         rows = self._derived
         try:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -14,8 +13,16 @@ class Format:
     title: str
     ptx: str
     bits: int  # that a value takes in memory
-    holder: Any  # the NumPy type that stores it
+    holder_name: str  # of the type that stores it, in NumPy or ml_dtypes
     fraction_bits: int = 0  # none for integers
+
+    @property
+    def holder(self) -> Any:
+        return getattr(np, self.holder_name, None) or getattr(_ml_dtypes(), self.holder_name)
+
+    @property
+    def _limits(self) -> Any:
+        return _ml_dtypes().finfo(self.holder)
 
     @property
     def is_float(self) -> bool:
@@ -24,15 +31,15 @@ class Format:
     @property
     def least_exponent(self) -> int:
         """Of a normal value."""
-        return int(ml_dtypes.finfo(self.holder).minexp)
+        return int(self._limits.minexp)
 
     @property
     def greatest_exponent(self) -> int:
-        return int(ml_dtypes.finfo(self.holder).maxexp) - 1
+        return int(self._limits.maxexp) - 1
 
     @property
     def largest(self) -> float:
-        return float(self.rounded(ml_dtypes.finfo(self.holder).max))
+        return float(self.rounded(self._limits.max))
 
     def rounded(self, values: ArrayLike) -> NDArray[Any]:
         """The nearest values of this format, as float32 or wider. TF32 is cut off instead, as tensor cores read it."""
@@ -51,19 +58,25 @@ class Format:
         return held[..., ::2] & 15 | held[..., 1::2] << 4 if self.bits == 4 else held
 
 
+def _ml_dtypes() -> Any:
+    import ml_dtypes  # it takes over a second to import
+
+    return ml_dtypes
+
+
 FORMATS = {
     known.name: known
     for known in (
-        Format("fp16", "FP16", "f16", 16, np.float16, 10),
-        Format("bf16", "BF16", "bf16", 16, ml_dtypes.bfloat16, 7),
-        Format("tf32", "TF32", "tf32", 32, np.float32, 10),
-        Format("e4m3", "E4M3", "e4m3", 8, ml_dtypes.float8_e4m3fn, 3),
-        Format("e5m2", "E5M2", "e5m2", 8, ml_dtypes.float8_e5m2, 2),
-        Format("fp32", "FP32", "f32", 32, np.float32, 23),
-        Format("fp64", "FP64", "f64", 64, np.float64, 52),
-        Format("int32", "INT32", "s32", 32, np.int32),
-        Format("int8", "INT8", "s8", 8, np.int8),
-        Format("int4", "INT4", "s4", 4, np.int8),
-        Format("b1", "binary", "b1", 1, np.uint8),
+        Format("fp16", "FP16", "f16", 16, "float16", 10),
+        Format("bf16", "BF16", "bf16", 16, "bfloat16", 7),
+        Format("tf32", "TF32", "tf32", 32, "float32", 10),
+        Format("e4m3", "E4M3", "e4m3", 8, "float8_e4m3fn", 3),
+        Format("e5m2", "E5M2", "e5m2", 8, "float8_e5m2", 2),
+        Format("fp32", "FP32", "f32", 32, "float32", 23),
+        Format("fp64", "FP64", "f64", 64, "float64", 52),
+        Format("int32", "INT32", "s32", 32, "int32"),
+        Format("int8", "INT8", "s8", 8, "int8"),
+        Format("int4", "INT4", "s4", 4, "int8"),
+        Format("b1", "binary", "b1", 1, "uint8"),
     )
 }

@@ -68,8 +68,10 @@ def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
 def _private_manager(private: Path, working_folder: Path) -> type[AsyncKernelManager]:
     """No installed kernel spec is consulted, and the sockets are files in `private`, so no port can clash."""
     command = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    spec = KernelSpec(argv=[*command, "--HistoryManager.enabled=False"], language="python", display_name="Python 3")
-    environment = {**child_environment(), "IPYTHONDIR": os.fspath(private)}
+    # The kernel lives for seconds, so it need not collect garbage often. Others keep the remaining cores busy.
+    options = ["--HistoryManager.enabled=False", "--IPKernelApp.exec_lines=__import__('gc').set_threshold(200_000)"]
+    spec = KernelSpec(argv=[*command, *options], language="python", display_name="Python 3")
+    environment = {"OPENBLAS_NUM_THREADS": "1", **child_environment(), "IPYTHONDIR": os.fspath(private)}
 
     class PrivateManager(AsyncKernelManager):
         def __init__(self, **options: Any) -> None:

@@ -2,39 +2,46 @@
 
 import base64
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
-from nbconvert import HTMLExporter
-from traitlets.config import Config
+from nbconvert import TemplateExporter
+from nbconvert.filters.highlight import Highlight2HTML
+from nbconvert.filters.markdown_mistune import markdown2html_mistune
 
+from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, bundled
 from microbench.catalog.recording import Recording
 from microbench.report import markup
 from microbench.report.execute import execute
 from microbench.report.pages import OVERVIEW, families_with_notebooks
-from microbench.report.results import chart
 from microbench.store.folder import Store
+
+_SVG = "image/svg+xml"
 
 
 def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
     """Returns the index page."""
     folder = store.root / recording.gpu
-    recording.findings  # noqa: B018 - a faulty analysis is reported once here, not by every notebook
     families = families_with_notebooks(recording.families)
     pages = {OVERVIEW: "index.html", **{family: f"{family}.html" for family in families}}
     parameters = {"gpu": recording.gpu, **_locations(catalog, folder)}
-    with ThreadPoolExecutor(min(len(pages), (os.cpu_count() or 1) + 1)) as pool:
-        jobs = {name: pool.submit(_execute, name, folder, parameters) for name in pages}
+    # The largest families start first. The overview comes last, when their findings are known.
+    sizes = Counter(reading.entry.family for reading in recording.readings.values())
+    order = [*sorted(families, key=lambda family: -sizes[family]), OVERVIEW]
+    with shared_findings.sharing(), ThreadPoolExecutor(min(len(pages), (os.cpu_count() or 1) + 1)) as pool:
+        jobs = {pool.submit(_execute, name, folder, parameters): name for name in order}
         try:
-            _write_readme(recording, folder)
-            exporter = _exporter()
-            for name, job in jobs.items():
-                _write_page(exporter, job.result(), folder / pages[name], recording.device.name, pages)
+            exporter, figures = _exporter(), {}
+            for job in as_completed(jobs):
+                _write_page(exporter, job.result(), folder / pages[jobs[job]], recording.device.name, pages)
+                figures |= _figures(job.result())
+            _write_readme(recording, folder, figures)
         finally:
             pool.shutdown(cancel_futures=True)  # after an error or Ctrl-C, no further notebook starts
     return folder / pages[OVERVIEW]
@@ -65,13 +72,14 @@ def _execute(name: str, folder: Path, parameters: Mapping[str, Any]) -> Any:
 
 def _exporter() -> Any:
     """Our template stands alone: it fetches nothing, and needs none of nbconvert's own on the Jupyter path."""
-    exporter: Any = HTMLExporter(  # type: ignore[no-untyped-call]
-        config=Config({"CSSHTMLHeaderPreprocessor": {"enabled": False}}),
+    exporter: Any = TemplateExporter(  # type: ignore[no-untyped-call]
         template_name=markup.TEMPLATES.name,
         extra_template_basedirs=[os.fspath(markup.TEMPLATES.parent)],
         extra_loaders=[jinja2.FileSystemLoader(markup.TEMPLATES)],
         template_file="page.html",
     )
+    exporter.register_filter("markdown2html", markdown2html_mistune)
+    exporter.register_filter("highlight_code", Highlight2HTML(pygments_lexer="python"))  # type: ignore[no-untyped-call]
     exporter.register_filter("base64", lambda text: base64.b64encode(text.encode()).decode())
     return exporter
 
@@ -81,13 +89,18 @@ def _write_page(exporter: Any, notebook: Any, path: Path, subject: str, pages: M
     path.write_text(exporter.from_notebook_node(notebook, resources)[0], encoding="utf-8")
 
 
-def _write_readme(recording: Recording, folder: Path) -> None:
-    figures = folder / "figures"
-    figures.mkdir(exist_ok=True)
+def _figures(notebook: Any) -> dict[str, str]:
+    """Each SVG that a notebook drew, by its description."""
+    drawn = (output for cell in notebook.cells for output in cell.get("outputs", ()) if _SVG in output.get("data", ()))
+    return {output.metadata.get(_SVG, {}).get("alt", ""): output.data[_SVG] for output in drawn}
+
+
+def _write_readme(recording: Recording, folder: Path, figures: Mapping[str, str]) -> None:
+    (folder / "figures").mkdir(exist_ok=True)
     sections = []
     for probe, reading in recording.readings.items():
-        if any(finding.headline for finding in reading.findings) and (drawn := chart([reading])):
-            (figures / f"{probe}.svg").write_text(drawn.svg(), encoding="utf-8")
+        if any(finding.headline for finding in reading.findings) and reading.entry.question in figures:
+            (folder / "figures" / f"{probe}.svg").write_text(figures[reading.entry.question], encoding="utf-8")
             # Both come from the probe's own file: a docstring that is Markdown already, and a checked name.
             sections.append((Markup(reading.entry.question), Markup(f"figures/{probe}.svg")))
     text = markup.render("README.md", recording=recording, sections=sections)
