@@ -143,7 +143,7 @@ def finding_name(family: str, dtype: str, parameter: str) -> str:
 def _exponents(values: NDArray[np.float64], number: Format | None) -> NDArray[np.int16]:
     """A subnormal of `number` counts as its least exponent. Infinities and NaN count as large but harmless."""
     found = ((values.view(np.uint16)[..., 3::4] >> 4) & 0x7FF).view(np.int16) - np.int16(1023)
-    bounded = np.clip(found, number.least_exponent if number else -400, 400)
+    bounded: NDArray[np.int16] = np.clip(found, number.least_exponent if number else -400, 400)
     bounded[found == -1023] = _NO_EXPONENT
     return bounded
 

@@ -1,7 +1,7 @@
 """Everything known about one GPU: a reading of each probe, and what a reader must be told about them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from microbench.catalog.discovery import Catalog, report_order
@@ -17,7 +17,7 @@ from microbench.store.folder import Store
 class Recording:
     device: Device  # of the newest result
     readings: dict[str, Reading]
-    notes: Sequence[str]
+    _remarks: tuple[Sequence[str], Sequence[str]]  # the notes that come before the probes' own, and after them
 
     @classmethod
     def of(cls, results: Sequence[Result], catalog: Catalog, notes: Iterable[str] = ()) -> "Recording":
@@ -31,9 +31,8 @@ class Recording:
             for result in ordered
             if result.probe not in readings
         ]
-        per_probe = [note for reading in readings.values() for note in _about(reading)]
         newest = max(results, key=lambda result: result.started)
-        return cls(newest.device, readings, [*_mixtures(ordered), *per_probe, *notes, *strangers])
+        return cls(newest.device, readings, ([*_mixtures(ordered)], [*notes, *strangers]))
 
     @classmethod
     def stored(cls, store: Store, gpu: str, catalog: Catalog, run: str | None = None) -> "Recording":
@@ -48,6 +47,14 @@ class Recording:
     @property
     def gpu(self) -> str:
         return self.device.label
+
+    @property
+    def notes(self) -> list[str]:
+        return self.notes_without(())
+
+    def notes_without(self, probes: Collection[str]) -> list[str]:
+        own = (note for probe, reading in self.readings.items() if probe not in probes for note in _about(reading))
+        return [note for note in (*self._remarks[0], *own, *self._remarks[1]) if not note.startswith(tuple(probes))]
 
     @property
     def dates(self) -> str:

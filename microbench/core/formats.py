@@ -55,7 +55,7 @@ class Format:
             held = np.ascontiguousarray(np.asarray(values).astype(self.holder)).view(np.uint8)
         if self.bits == 1:
             return np.packbits(held, axis=-1, bitorder="little")
-        return held[..., ::2] & 15 | held[..., 1::2] << 4 if self.bits == 4 else held
+        return (held[..., ::2] & 15 | held[..., 1::2] << 4).astype(np.uint8) if self.bits == 4 else held
 
 
 def _ml_dtypes() -> Any:

@@ -7,11 +7,10 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from microbench.analysis.gemm_model import DRAM_RATE, TYPES, GemmPower, GemmTime, Numbers, Plan
-from microbench.catalog.discovery import Catalog
-from microbench.catalog.recording import Recording
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
+from microbench.models.recorded import recording_of
 from microbench.store.folder import DEFAULT_ROOT, Store
 
 
@@ -41,7 +40,7 @@ class Gemm:
 def gemm(gpu: str, dtype: str, *, store: str | Path = DEFAULT_ROOT) -> Gemm:
     if dtype not in list(TYPES):
         raise unknown("dtype", str(dtype), TYPES)
-    recording = Recording.stored(Store(store), gpu, Catalog())
+    recording = recording_of(Store(store), gpu)
     dram = recording.finding(DRAM_RATE)
     findings = recording.findings_of("tensor") | ({DRAM_RATE: dram} if dram else {})
     return Gemm(recording.gpu, GemmTime.from_findings(findings, recording.device, dtype), recording.device, findings)

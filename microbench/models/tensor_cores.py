@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from microbench.analysis import published_arithmetic
 from microbench.analysis.arithmetic import CRAFTED_MATCH, DTYPES, FRESH_MATCH, PATHS, Arithmetic, finding_name
-from microbench.catalog.discovery import Catalog
-from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
+from microbench.models.recorded import recording_of
 from microbench.store.folder import DEFAULT_ROOT, Store
 
 
@@ -38,7 +37,7 @@ def tensor_core(gpu: str, dtype: str, path: str | None = None, *, store: str | P
         raise MicrobenchError(f"{known} Recordings are looked for in {store}; `store=` names another folder.")
     if dtype not in DTYPES:
         raise unknown("dtype", str(dtype), DTYPES)
-    recording = Recording.stored(folder, label, Catalog()) if label in recorded else None
+    recording = recording_of(folder, label) if label in recorded else None
     findings = recording.findings_of("tensor") if recording else {}
     measured = {
         each: [name for family, name in PATHS.items() if finding_name(family, each, "block") in findings]

@@ -1,7 +1,6 @@
 """The objects that notebook cells call. Each method gives one block of a page."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from markupsafe import Markup
 from pandas import DataFrame
@@ -46,8 +45,8 @@ class ReportPage:
 
     def _repr_html_(self) -> str:
         elsewhere = tuple(probe for probe in self._catalog.entries if not probe.startswith(f"{self._family}."))
-        notes = [note for note in self._recording.notes if self._family == OVERVIEW or not note.startswith(elsewhere)]
-        return fragment("banner", replace(self._recording, notes=notes))._repr_html_()
+        notes = self._recording.notes_without(() if self._family == OVERVIEW else elsewhere)
+        return fragment("banner", self._recording, notes)._repr_html_()
 
     def __repr__(self) -> str:
         return f"{self._family} of {self._recording.device.name}, measured {self._recording.dates}"

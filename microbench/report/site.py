@@ -37,7 +37,8 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
     with shared_findings.sharing(), ThreadPoolExecutor(min(len(pages), (os.cpu_count() or 1) + 1)) as pool:
         jobs = {pool.submit(_execute, name, folder, parameters): name for name in order}
         try:
-            exporter, figures = _exporter(), {}
+            exporter = _exporter()
+            figures: dict[str, str] = {}
             for job in as_completed(jobs):
                 _write_page(exporter, job.result(), folder / pages[jobs[job]], recording.device.name, pages)
                 figures |= _figures(job.result())

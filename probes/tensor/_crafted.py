@@ -4,6 +4,7 @@ import functools
 import math
 import zlib
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def experiments(dtype: str, depth: int) -> dict[str, Cases]:
     subnormal, greatest = 2.0 ** (number.least_exponent - number.fraction_bits), 2.0**number.greatest_exponent
     lopsided = {0: (subnormal, greatest), 1: (greatest, -subnormal)}
     under_lopsided = [subnormal * greatest * 2.0**-shift for shift in SHIFTS]
-    described: dict[str, list[Case]] = {
+    described: dict[str, list[Any]] = {
         # A small term beside two that cancel is lost if it shares their block and lies too far below them.
         "survival": [({**cancelling, place: each}, 0) for place in range(2, terms) for each in small],
         "accumulator": [(cancelling, small[-1]), ({last - 1: BIG, last: -BIG}, small[-1])],

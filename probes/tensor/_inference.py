@@ -53,7 +53,9 @@ def infer(dtype: str, depth: int, bits: NDArray[np.uint32]) -> Inference:
         names = _DECIDED_BY.get(experiment, (experiment,))
         if names[0] not in _OPTIONS:
             continue
-        candidates = [dict(zip(names, row, strict=True)) for row in itertools.product(*map(_OPTIONS.get, names))]
+        candidates = [
+            dict(zip(names, row, strict=True)) for row in itertools.product(*(_OPTIONS[name] for name in names))
+        ]
         left = [each for each in candidates if agreeing(replace(model, **each), experiment).all()]
         for name in names:
             options = _distinct(name, list(dict.fromkeys(each[name] for each in left)), model)

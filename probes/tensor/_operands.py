@@ -50,14 +50,15 @@ def _made(gpu: Gpu, form: tensor_forms.Form, tiles: int, fill: str) -> Operands:
     whole_a, metadata = spread(form, a, gpu.rng) if form.sparse else (a, np.zeros((tiles, form.threads), np.uint32))
     chains = MOST_CHAINS if form.threads == 32 else 1
     start = gpu.rng.integers(-4, 5, (chains, form.m, form.n)) * (fill != "zeros" and form.threads == 32)
-    shifts = [np.hstack(np.roll(b, -shift, 0)).astype(float) for shift in range(min(tiles, chains))]
-    wide_a = np.hstack(whole_a).astype(float)
+    shifts = [np.hstack(list(np.roll(b, -shift, 0))).astype(float) for shift in range(min(tiles, chains))]
+    wide_a = np.hstack(list(whole_a)).astype(float)
     rounds = np.stack([wide_a @ wide_b.T for wide_b in shifts])
     if form.bit_operation == "xor":
         rounds = wide_a.sum(1)[:, None] + shifts[0].sum(1) - 2 * rounds
     magnitudes = np.stack([np.abs(wide_a) @ np.abs(wide_b).T for wide_b in shifts])
-    packed = form.operands.packed(a), form.operands.packed(b), form.sums.packed(start), metadata
-    return Operands(*map(gpu.upload, packed), start.astype(float), rounds, magnitudes)  # type: ignore[call-arg]
+    packed = form.operands.packed(a), form.operands.packed(b), form.sums.packed(start)
+    on_a, on_b, on_c = map(gpu.upload, packed)
+    return Operands(on_a, on_b, on_c, gpu.upload(metadata), start.astype(float), rounds, magnitudes)
 
 
 def spread(

@@ -86,12 +86,16 @@ def results_of(rows: DataFrame, form: tensor_forms.Form) -> NDArray[np.uint32] |
     return words
 
 
+def emulation_mark(rows: DataFrame) -> str:
+    return "" if rows.empty or rows["native"].all() else " (emulated)"
+
+
 def form_findings(rows: DataFrame, form: tensor_forms.Form) -> list[Finding]:
     results = results_of(rows, form)
     found = Inference() if results is None else infer(form.kind, form.k, results)
     values = {**found.values, arithmetic.CRAFTED_MATCH: found.match_percent, SPECIAL: found.special_percent}
     unsettled = "these crafted cases are not recorded; measure again" if results is None else "no block was found"
-    emulated = len(rows) and not rows["native"].all()
+    title = path_title(form) + emulation_mark(rows)
 
     def finding(parameter: str) -> Finding:
         value, options = values.get(parameter), arithmetic.CHOICES.get(parameter, ())
@@ -101,7 +105,7 @@ def form_findings(rows: DataFrame, form: tensor_forms.Form) -> list[Finding]:
             found.doubts.get(parameter, unsettled),
             where={"form": form.name},
             meaning=value if value in options else "",
-            title=f"{path_title(form)}{' (emulated)' * emulated}: {TITLES[parameter]}",
+            title=f"{title}: {TITLES[parameter]}",
             method=f"crafted cases through {form.shape}",
         )
 
@@ -121,7 +125,7 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
         cells = tuple(
             "" if not each else each.status if each.value is None else each.meaning or f"{each.value:g}" for each in own
         )
-        columns.setdefault(cells, []).append(path_title(form) + " (emulated)" * (not rows["native"].all()))
+        columns.setdefault(cells, []).append(path_title(form) + emulation_mark(rows))
     names = [title[0].upper() + title[1:] + ", %" * name.endswith("_percent") for name, title in TITLES.items()]
     return DataFrame({"Parameter": names, **{", ".join(forms): cells for cells, forms in columns.items()}})
 
@@ -141,7 +145,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
             plots.curve(panel, DataFrame(kept), "position", "kept_bits", linear_x=True)
             panel.set(xlabel="Position of the small term", ylabel="Bits under the large terms")
             panel.set_yticks([0, 8, 16, 24, len(SHIFTS)], ["0", "8", "16", "24", "all"])
-            panel.set_title(form.title, fontsize=9.5)
+            panel.set_title(form.title + emulation_mark(select(samples, {"form": form.name})), fontsize=9.5)
 
 
 PROBE = Probe(

@@ -4,7 +4,7 @@ Every SM runs the card's fastest instruction for 5 to 10 ms, after 0.3 s idle. O
 cycles through four tiles, and the sums start afresh every 512 instructions, as a GEMM's would. The cases take turns.
 The product is checked against FP64, and every burst must repeat it.
 
-The clock is read in the kernel. It drops within a burst, sooner than NVML can show, and by more on random data. A burst
+The clock is read in the kernel, since NVML does not show it fall in so short a time. A burst
 is far shorter than the energy counter's period, so it has no figure for power.
 """
 

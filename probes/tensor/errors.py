@@ -77,7 +77,8 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         return
 
     found = normal(SAMPLES * CHAINS, 16, 8)
-    exact, errors = found.astype(np.float64), []
+    exact = found.astype(np.float64)
+    errors: list[NDArray[np.float64]] = []
     while len(errors) < LINKS and np.isfinite(held := rounded(found)).all():
         factor = normal(SAMPLES * CHAINS, 8, 8)
         a, b = (each.reshape(-1, 8) for each in np.broadcast_arrays(held[:, :, None], rounded(factor)[:, None]))

@@ -88,7 +88,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     for step in casting(1):
         step()
     steps = [step for side in range(_CAST_WHILE_TIMED[point.way]) for step in casting(side)]
-    steps.append(gpu.gemm("e4m3", *narrow, product, scales=undo))
+    steps.append(gpu.gemm("e4m3", narrow[0], narrow[1], product, scales=undo))
 
     def queue() -> None:
         for step in steps:

@@ -5,7 +5,8 @@ FP8 gives BF16, TF32 gives FP32 and INT8 gives INT32; the other types give their
 are checked against FP64, and every launch must repeat the whole of it.
 
 Cubes show what each type reaches, and the floor that a small GEMM cannot get under, the event timer's own included. A
-sweep of M shows steps, where one more row of tiles starts another wave. For INT8, TFLOP/s counts integer operations.
+sweep of M shows steps, where one more row of tiles starts another wave or cuBLAS takes another tile. For INT8, TFLOP/s
+counts integer operations.
 """
 
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from microbench import (
     Device,
     Finding,
     Gpu,
+    Grid,
     Module,
     Plot,
     Point,
@@ -36,10 +38,8 @@ WIDE = 4096
 
 def axes(device: Device) -> Axes:
     rows = [16, 64, 128, *range(256, 2305, 128)]
-    return [
-        *({"type": gemm_types(device), "m": [size], "n": [size], "k": [size]} for size in SIZES),
-        {"type": gemm_types(device, "bf16", "e4m3"), "m": rows, "n": [WIDE], "k": [WIDE]},
-    ]
+    cubes: list[Grid] = [{"type": gemm_types(device), "m": [size], "n": [size], "k": [size]} for size in SIZES]
+    return [*cubes, {"type": gemm_types(device, "bf16", "e4m3"), "m": rows, "n": [WIDE], "k": [WIDE]}]
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -6,7 +6,8 @@ run at a time, and each gives one sample.
 
 Latency is the cycles a step of one warp's dependent chain. Where a form becomes several instructions, as `wmma` does,
 they overlap from step to step. A form saturates at the fewest operations in flight, warps times chains, that give 95 %
-of its best rate. A sparse rate counts the zeros.
+of its best rate. A sparse rate counts the zeros. The loop's branch costs a warp that is alone on its scheduler a few
+percent of its rate.
 
 The machine code that ran decides whether a form is *native* or *emulated*. An emulated form is converted to another
 type, or leaves the tensor cores altogether. Its rate has a name of its own and a shorter sweep, and it gets no latency,
@@ -75,7 +76,7 @@ def axes(device: Device) -> Axes:
 
 def loop(name: str, chains: int, warps: int) -> Loop:
     form = tensor_forms.named(name)
-    a_trip = 4 if tensor_forms.emulated_on(form) else 32  # an emulated operation takes dozens of instructions
+    a_trip = 4 if tensor_forms.emulated_on(form) else 96  # an emulated operation takes dozens of instructions
     return Loop(form, warps, TILES, chains, unroll=max(1, a_trip // (TILES * chains)))
 
 

@@ -1,9 +1,9 @@
 """How often can `wgmma` issue, and how long until its result, for each type, width and source of A?
 
-One warpgroup repeats m64nNk*, dense or 2:4 sparse, with A in shared memory or in registers. The *interval* is the
-cycles for each instruction of a stream that waits only at its end. This is what papers quote as the latency. The time
-to the *result* is for instructions that are each fenced, committed and awaited before the next. The best rate is at N =
-256, over both sources and one or two warpgroups; a sparse rate counts the zeros.
+One warpgroup repeats an instruction of 64 rows and N columns, dense or 2:4 sparse, with A in shared memory or in
+registers. The *interval* is the cycles for each instruction of a stream that waits only at its end. This is what papers
+quote as the latency. The time to the *result* is for instructions that are each fenced, committed and awaited before
+the next. The best rate is at N = 256, over both sources and one or two warpgroups; a sparse rate counts the zeros.
 
 Operands are random, and checked as for `mma.sync`. The loop adds up to half a cycle to each narrow instruction. Twelve
 SMs run at a time, and each gives one sample. The swizzle modes are timed on operands that already lie in shared memory,
@@ -23,6 +23,7 @@ from microbench import (
     Device,
     Finding,
     Gpu,
+    Grid,
     Module,
     Plot,
     Point,
@@ -51,8 +52,8 @@ CYCLES = 500_000
 
 
 def axes(device: Device) -> Axes:
-    usual = {"type": KINDS, "matrix": ["dense", "sparse"], "a_from": SOURCES, "swizzle_bytes": [128], "n": WIDTHS}
-    swizzled = {**usual, "type": ["bf16"], "matrix": ["dense"], "swizzle_bytes": list(SWIZZLES)}
+    usual: Grid = {"type": KINDS, "matrix": ["dense", "sparse"], "a_from": SOURCES, "swizzle_bytes": [128], "n": WIDTHS}
+    swizzled: Grid = {**usual, "type": ["bf16"], "matrix": ["dense"], "swizzle_bytes": list(SWIZZLES)}
     return [
         {**usual, "issue": ["stream", "alone"], "warpgroups": [1]},
         {**usual, "n": [256], "issue": ["stream"], "warpgroups": [2]},
@@ -61,7 +62,13 @@ def axes(device: Device) -> Axes:
 
 
 def quick_axes(device: Device) -> Axes:
-    usual = {"a_from": ["registers"], "swizzle_bytes": [128], "n": WIDTHS, "issue": list(ISSUES), "warpgroups": [1]}
+    usual: Grid = {
+        "a_from": ["registers"],
+        "swizzle_bytes": [128],
+        "n": WIDTHS,
+        "issue": list(ISSUES),
+        "warpgroups": [1],
+    }
     return [{"type": [kind], "matrix": [matrix], **usual} for kind, matrix in (("bf16", "dense"), *HEADLINES)]
 
 

@@ -34,10 +34,11 @@ def table() -> DataFrame:
 def overview(arch: int) -> DataFrame:
     """One row a form: its support on every architecture, and its machine code on `arch`, if that is listed."""
     rows = table()
-    support = rows.pivot(index="form", columns="arch", values="support").add_prefix("sm_")
+    support = rows.pivot(index="form", columns="arch", values="support").add_prefix("sm_").replace(UNSUPPORTED, "-")
     code = rows[rows["arch"] == arch].set_index("form")["sass"].rename(f"SASS on sm_{arch}")
     joined = (support.join(code) if len(code) else support).loc[list(FORMS)]
-    return joined.rename(index=lambda name: FORMS[name].title).rename_axis(index="Form", columns=None).reset_index()
+    titled = joined.rename(index=lambda name: FORMS[name].title)
+    return titled.rename_axis(index="Form", columns="A dash is unsupported").reset_index()
 
 
 def architectures() -> list[int]:
