@@ -38,14 +38,15 @@ def test_every_point_compiles_and_keeps_its_contract(catalog, arch):
     checked = list(check_contracts(catalog.select(), arch))
     assert [(item.probe, item.point, item.proof.reason) for item in checked if item.proof.outcome == "failed"] == []
     passed = {item.probe for item in checked if item.proof.outcome == "passed"}
-    assert passed == {entry.id for entry in claimed(catalog, planning_device(arch))} - {"tensor.cublas"}
+    only_cublas = {"tensor.cublas", "tensor.gemm", "tensor.gemm_model", "tensor.gemm_power"}
+    assert passed == {entry.id for entry in claimed(catalog, planning_device(arch))} - only_cublas
     assert "gate" in build(SUPPORT, arch).symbols
 
 
 def test_an_unknown_future_gpu_gets_scaled_sweeps_and_borrows_no_ceiling(catalog):
     future = device("NVIDIA Z900", arch=150, l2_bytes=256 * MiB, memory_bytes=512 * GiB)
     left_out = set(catalog.entries) - {entry.id for entry in claimed(catalog, future)}
-    assert left_out == {"tensor.wgmma", "bandwidth.tma_multicast"}
+    assert left_out == {"tensor.wgmma", "tensor.wgmma_forms", "bandwidth.tma_multicast"}
     assert max(point.footprint_bytes for point in catalog.entries["latency.chase"].probe.points(future)) == GiB
     assert min(point.array_bytes for point in catalog.entries["bandwidth.dram"].probe.points(future)) == 10 * GiB
     samples = pd.DataFrame({"clock_mhz": [2000.0]})
@@ -92,7 +93,7 @@ def test_probes_import_only_public_names_and_their_familys_helpers():
 
 def test_the_library_never_names_a_probe(catalog):
     sources = "".join(path.read_text() for path in (ROOT / "microbench").rglob("*.py"))
-    assert [probe for probe in catalog.entries if probe in sources] == []
+    assert [probe for probe in catalog.entries if re.search(rf"{probe}\b", sources)] == []
 
 
 def test_no_public_name_and_no_probe_loads_a_cuda_library():

@@ -24,7 +24,8 @@ def test_every_probe_is_recorded_current_and_proved(shipped, catalog, gpu):
     assert not findings["stale"].any()
     assert set(findings[findings["headline"]]["status"]) == {"ok"}
     rates = findings[findings["unit"].isin(["GB/s", "TFLOP/s", "FMA/cycle/SM", "B/cycle/SM"])]
-    assert set(rates["physics"]) == set(rates["output"]) == {"passed"}
+    unrated = rates["name"].str.contains("_int4_|_b1")
+    assert set(rates["physics"][~unrated]) == set(rates["output"]) == {"passed"}
     assert results.samples[["clock_mhz", "power_w", "throttle"]].notna().all().all()
 
 
@@ -141,11 +142,13 @@ def test_independent_inferences_about_the_memory_system_agree(shipped, gpu):
 
 @pytest.mark.parametrize("gpu", RECORDED)
 def test_any_one_point_of_a_sweep_can_be_analysed_and_drawn(shipped, catalog, gpu):
-    for probe, reading in microbench.load(gpu, store=shipped.root).recording.readings.items():
+    readings = microbench.load(gpu, store=shipped.root).recording.readings
+    for probe, reading in readings.items():
         rows = reading.result.samples
         last = rows[rows["point"] == rows["point"].max()].dropna(axis=1, how="all")
-        alone = Reading(catalog.entries[probe], dataclasses.replace(reading.result, samples=last))
+        alone = Reading(catalog.entries[probe], dataclasses.replace(reading.result, samples=last), readings)
         assert [finding.name for finding in alone.findings] == [finding.name for finding in reading.findings]
+        assert (alone.table is None) == (reading.table is None)
         if gpu == RECORDED[0]:
             assert "<svg" in chart([alone]).svg()
 

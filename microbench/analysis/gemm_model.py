@@ -173,8 +173,10 @@ def fit(guesses: Sequence[float], predict: Callable[[Numbers], Numbers], measure
     def errors(shares: Numbers) -> Numbers:
         return np.log(predict(shares * scales) / measured)
 
-    first = np.ones(len(scales))
-    found = least_squares(errors, first, bounds=(0, np.inf), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-4)
+    # The choice of tiles makes local minima, so the guesses are approached from both sides.
+    options = {"bounds": (0, np.inf), "loss": "soft_l1", "f_scale": _OUTLIER, "ftol": 1e-4}
+    tries = (least_squares(errors, np.full(len(scales), share), **options) for share in (0.8, 1.6))
+    found = min(tries, key=lambda each: each.cost)
     residuals = errors(found.x)
     slopes = np.array([(errors(found.x + step) - residuals) / 1e-3 for step in 1e-3 * np.eye(len(scales))])
     # The small ridge turns a cost that no shape depends on into a very wide interval.

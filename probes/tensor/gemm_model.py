@@ -39,7 +39,7 @@ from microbench import (
 from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, mean_error
 from ._gemm import SINGLE, SINGLE_GEMMS, gemm_load, gemm_samples, gemm_types, library, type_ceiling
 
-SHAPES_A_TYPE = 18
+SHAPES_A_TYPE = 20
 COST_TITLES = {
     "feed_ns": "feeding a KiB of operands to an SM",
     "store_ns": "storing a KiB of the product",

@@ -1,0 +1,53 @@
+"""The table of tensor instructions, and what each compiles to."""
+
+import io
+
+import pandas as pd
+import pytest
+
+from microbench import MicrobenchError, tensor_forms
+from microbench.toolchain import nvrtc
+from microbench.toolchain.binary import build
+from probes.tensor._repeated import Loop, mma_code
+from tests import command
+from tests.conftest import ROOT
+
+
+@pytest.mark.parametrize("arch", [89, 90])
+def test_the_stored_table_is_what_the_compiler_gives(arch):
+    if nvrtc.version() != (13, 0):
+        pytest.skip("the stored table is NVRTC 13.0's")
+    stored = tensor_forms.table().query(f"arch == {arch}")
+    assert tensor_forms.compile_table([arch]).to_dict("records") == stored.to_dict("records")
+
+
+def test_the_table_has_every_form_on_every_architecture_and_all_three_marks():
+    support = tensor_forms.table().set_index(["form", "arch"])["support"]
+    assert len(support) == len(tensor_forms.FORMS) * len(tensor_forms.architectures())
+    assert support["mma_e4m3_m16n8k32"][[80, 89, 90]].tolist() == ["unsupported", "native", "emulated"]
+    assert support["wgmma_e4m3_m64n256k32"][[89, 90, 100]].tolist() == ["unsupported", "native", "unsupported"]
+
+
+@pytest.mark.parametrize(("name", "native"), [("mma_bf16_m16n8k16", True), ("mma_e4m3_m16n8k32", False)])
+def test_a_contract_tells_native_from_emulated_and_counts_the_work_of_both(name, native):
+    loop = Loop(tensor_forms.named(name), warps=1, tiles=2, unroll=2)
+    code = mma_code(loop).beside(ROOT / "probes/tensor/mma.py")
+    binary = build(code, 90)
+    listing = binary.verify(loop.kernel, code.contracts[loop.kernel])
+    assert (listing.proof.outcome, tensor_forms.is_native(listing)) == ("passed", native)
+    for count in (5, 3) if native else (5,):
+        assert binary.verify(loop.kernel, tensor_forms.operations(loop.form, count)).proof.outcome == "failed"
+
+
+@pytest.mark.parametrize(("arguments", "valid"), [(("fp64", 8), "Choose from: bf16"), (("bf16", 12), "multiple of 8")])
+def test_a_wgmma_that_does_not_exist_is_refused_with_those_that_do(arguments, valid):
+    with pytest.raises(MicrobenchError, match=valid):
+        tensor_forms.wgmma(*arguments)
+
+
+def test_the_command_prints_the_table_with_no_gpu():
+    printed = pd.read_csv(io.StringIO(command.microbench("forms", "--arch", 90, "--csv").stdout))
+    assert printed["form"].tolist() == list(tensor_forms.FORMS)
+    assert "QGMMA" in command.microbench("forms").stdout
+    refused = command.microbench("forms", "--arch", 61)
+    assert (refused.returncode, "Choose from 75, 80" in refused.stderr) == (1, True)

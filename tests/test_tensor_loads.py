@@ -1,0 +1,171 @@
+"""What is inferred from timed tensor loads: saturation, power, FP8's break-even, and the GEMM model."""
+
+import dataclasses
+import itertools
+import time
+
+import numpy as np
+import pytest
+
+from microbench import Finding, MicrobenchError, Point, gemm_model
+from microbench.gpu.sustained import EnergyWatch
+from probes.tensor import fp8_casting, gemm_power, mma_forms, sustained
+from probes.tensor import gemm_model as model_probe
+from tests import planted
+from tests.doubles import device
+
+CARD = device(power_limit_w=500.0)
+USUAL = mma_forms.USUAL
+RATES = {
+    name: Finding(name, value, value, value, clock_mhz=1500)
+    for name, value in {
+        gemm_model.DRAM_RATE: 2000,
+        **{f"tensor.wgmma_{dtype}_m64n256k16_fma_per_cycle_per_sm": 2048 for dtype in gemm_model.TYPES},
+    }.items()
+}
+COSTS = {"start_us": 7, "efficiency_percent": 70, "feed_ns": 14, "store_ns": 40, "split_us": 3}
+TRUE_TIME = dataclasses.replace(gemm_model.GemmTime.from_rates(RATES, CARD, "bf16"), **COSTS)
+
+
+def form_findings(rate, native=1):
+    points = (Point(form=USUAL, chains=c, warps=w) for c, w in itertools.product(mma_forms.CHAINS, mma_forms.WARPS))
+    sweep = [
+        (point, [{mma_forms.RATE: rate(point.warps * point.chains), "step_cycles": 30, "native": native}] * 12)
+        for point in points
+    ]
+    return {name: each for name, each in planted.findings(mma_forms, planted.table(sweep)).items() if each.value}
+
+
+def test_saturation_is_found_where_it_is_planted_and_not_on_a_flat_or_rising_curve():
+    assert form_findings(lambda flying: 50 * min(flying, 12))[f"{USUAL}_saturation_count"].value == 12
+    assert f"{USUAL}_saturation_count" not in form_findings(lambda flying: 100)
+    assert f"{USUAL}_saturation_count" not in form_findings(lambda flying: flying)
+
+
+def test_code_that_ran_emulated_gives_no_native_figure_whatever_the_table_says():
+    assert list(form_findings(lambda flying: 100, native=0)) == [f"{USUAL}_emulated_fma_per_cycle_per_sm"]
+
+
+def window(watts, tflops, period_ms=100, seed=0):
+    """A load that starts twice as fast and as hungry, with a counter whose moves are sometimes seen late."""
+    rng = np.random.default_rng(seed)
+    moves = np.arange(17, 1400, period_ms)
+    seen = moves + rng.choice([0, 0.3 * period_ms], len(moves), p=[0.85, 0.15])
+    for time_ms in range(10, 1310, 10):
+        sample = {"rate_tflops": tflops * (1 + (time_ms < 200)), "time_ms": time_ms, "in_window": time_ms > 300}
+        if watts and (latest := np.searchsorted(seen, time_ms) - 1) >= 0:
+            joules = watts * (moves[latest] + min(moves[latest], 200)) / 1000
+            sample |= {"energy_joules": joules, "energy_seen_ms": seen[latest]}
+        yield sample
+
+
+def sustained_findings(*arguments):
+    return planted.findings(
+        sustained, planted.table([(Point(load="wgmma_bf16", operands="normal"), window(*arguments))])
+    )
+
+
+@pytest.mark.parametrize("period_ms", [20, 100])
+def test_planted_power_energy_and_period_are_recovered_from_the_window_alone(period_ms):
+    found = sustained_findings(400, 500, period_ms)
+    assert [found[f"wgmma_bf16_sustained_{unit}"].value for unit in ("tflops", "watts", "pj")] == pytest.approx(
+        [500, 400, 0.8]
+    )
+    assert found["energy_counter_period_ms"].value == pytest.approx(period_ms)
+    assert found["sustained_over_cublas_ratio"].status == "inconclusive"
+
+
+@pytest.mark.parametrize("arguments", [(None, 500), (400, 500, 500)])
+def test_a_missing_or_slow_counter_costs_the_power_and_not_the_rate(arguments):
+    found = sustained_findings(*arguments)
+    assert found["wgmma_bf16_sustained_tflops"].value == 500
+    assert found["wgmma_bf16_sustained_watts"].status == found["wgmma_bf16_sustained_pj"].status == "inconclusive"
+
+
+def test_the_energy_watch_notes_each_move_since_its_first_reading():
+    readings, began = itertools.chain([10.0, 10.0, 12.0, None, 12.0], itertools.repeat(15.0)), time.monotonic()
+    with EnergyWatch(lambda: next(readings)) as watch:
+        while (latest := watch.latest(began, 60)) is None or latest.joules < 5:
+            assert time.monotonic() < began + 30
+            time.sleep(0.01)
+    assert latest.joules == 5
+    assert watch.latest(began, latest.seen_s - 1e-6).joules == 2
+    assert watch.latest(began, 0) is None
+
+
+def break_even(fp8_us, seed=0):
+    rng, times = np.random.default_rng(seed), {"bf16": lambda size: 5 + (size / 1000) ** 3, "both_cast": fp8_us}
+    sweep = [
+        (Point(size=size, way=way), [{"time_us": us(size) * noise} for noise in rng.normal(1, 0.02, 6)])
+        for way, us in times.items()
+        for size in fp8_casting.SIZES
+    ]
+    return planted.findings(fp8_casting, planted.table(sweep))["fp8_both_cast_break_even_count"]
+
+
+def test_a_planted_break_even_is_bracketed_and_noise_has_none():
+    found = break_even(lambda size: 5 + (1800 / 1000) ** 3 / 2 + (size / 1000) ** 3 / 2)
+    assert (found.low, found.value) == (1536, 2048)
+    assert all(break_even(lambda size: 5 + (size / 1000) ** 3, seed).value is None for seed in range(10))
+
+
+def time_findings(time_us, used=RATES):
+    rng, sweep = np.random.default_rng(1), []
+    for use, shape in itertools.product(("fit", "held_out"), range(60)):
+        m, n, k = (64 * np.round(2 ** rng.uniform(0, 7.5, 3))).tolist()
+        sample = {"time_us": time_us(use, m, n, k) * rng.normal(1, 0.01), "m": m, "n": n, "k": k}
+        sweep.append((Point(type="bf16", use=use, shape=shape), [sample]))
+    return planted.findings(model_probe, model_probe.derive(planted.table(sweep), CARD, used), CARD)
+
+
+def test_planted_gemm_costs_are_recovered():
+    found = time_findings(lambda use, *sides: TRUE_TIME.time_us(*sides))
+    fitted = {cost: found[gemm_model.finding_name(cost, "bf16").removeprefix("tensor.")] for cost in COSTS}
+    assert {cost: finding.value for cost, finding in fitted.items()} == pytest.approx(COSTS, rel=0.15)
+    assert all(finding.low < COSTS[cost] < finding.high for cost, finding in fitted.items())
+    assert found["gemm_model_mape_percent"].value < 1.5
+
+
+def test_held_out_shapes_alone_give_the_error_and_do_not_move_the_fit():
+    plain = time_findings(lambda use, *sides: TRUE_TIME.time_us(*sides))
+    slower = time_findings(lambda use, *sides: TRUE_TIME.time_us(*sides) * (2 if use == "held_out" else 1))
+    assert slower["fitted_bf16_start_us"] == plain["fitted_bf16_start_us"]
+    assert slower["gemm_model_mape_percent"].value == pytest.approx(50, abs=1)
+
+
+def test_noise_is_not_predicted_and_without_measured_rates_there_is_no_model():
+    rng = np.random.default_rng(2)
+    assert time_findings(lambda *_: 2 ** rng.uniform(2, 10))["gemm_model_mape_percent"].low > 50
+    assert "no bf16 rate is recorded" in time_findings(lambda *_: 1, {})["gemm_model_mape_percent"].reason
+
+
+def test_one_more_tile_than_a_wave_holds_starts_another_wave():
+    largest_tiles = dataclasses.replace(TRUE_TIME, feed_ns=1000, split_us=1e9)
+    assert largest_tiles.plan([256 * 8, 256 * 80 + 1], 128 * 8, 4096).waves.tolist() == [1, 11]
+
+
+@pytest.mark.parametrize("sides", [(0, 1, 1), (1.5, 1, 1), ("many", 1, 1), ([1, 2], [1, 2, 3], 1), (np.nan, 1, 1)])
+def test_sides_that_are_no_shape_are_refused(sides):
+    with pytest.raises(MicrobenchError, match="whole numbers"):
+        TRUE_TIME.time_us(*sides)
+
+
+def power_samples(scale_first=1):
+    truth = gemm_model.GemmPower(TRUE_TIME, CARD.power_limit_w, 2, 100, 0.9, 30, 80)
+    sweep = []
+    for index, shape in enumerate(gemm_power.SHAPES):
+        work = truth.work(*shape)
+        load = window(truth.watts(*shape) * (1 if index else scale_first), work[0] / (work[3] + truth.gap_us) / 1e6)
+        sweep.append((Point(zip("mnk", shape, strict=True)), load))
+    names = {gemm_model.finding_name(cost, "bf16"): value for cost, value in COSTS.items()}
+    used = RATES | {name: Finding(name, value, value, value) for name, value in names.items()}
+    return gemm_power.derive(planted.table(sweep), CARD, used)
+
+
+def test_planted_power_costs_are_recovered_and_a_shape_does_not_enter_its_own_prediction():
+    samples = power_samples()
+    found = planted.findings(gemm_power, samples, CARD)
+    costs = [found[f"fitted_{cost}"].value for cost in (gemm_model.GAP, *gemm_model.POWER_COSTS)]
+    assert costs == pytest.approx([2, 100, 0.9, 30, 80], rel=0.03)
+    assert found["gemm_power_mape_percent"].value < 0.5
+    assert power_samples(scale_first=3)["predicted_watts"].iloc[0] == samples["predicted_watts"].iloc[0]

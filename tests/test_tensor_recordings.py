@@ -1,0 +1,108 @@
+"""The tensor family's analyses and models, on the real recordings."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import microbench
+from microbench import MicrobenchError, models, published_arithmetic, tensor_forms
+from microbench.catalog.reading import Reading
+from microbench.store.folder import Store
+from tests.conftest import RECORDED, copy_shipped
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return copy_shipped(tmp_path_factory.mktemp("tensor")).root
+
+
+@pytest.fixture(scope="module", params=RECORDED)
+def results(store, request):
+    return microbench.load(request.param, store=store)
+
+
+def changed(results, probe, column, change):
+    """The result with the first value of one column changed, as a card that behaved otherwise would have left it."""
+    result = results.recording.readings[probe].result
+    samples = result.samples.copy()
+    first = samples[column].first_valid_index()
+    samples.loc[first, column] = change(samples.loc[first, column])
+    return dataclasses.replace(result, samples=samples)
+
+
+def test_every_tensor_finding_has_a_figure_and_each_emulated_form_only_an_emulated_one(results):
+    findings = results.recording.findings_of("tensor")
+    assert [name for name, finding in findings.items() if finding.status != "ok"] == []
+    for form, support in tensor_forms.supported(results.device.arch).items():
+        own = [name for name in findings if name.startswith(f"tensor.{form}_")]
+        assert own
+        assert all(("emulated" in name) == (support == "emulated") for name in own)
+
+
+def test_the_inferred_arithmetic_is_the_published_one_and_matches_every_fresh_case(results, store):
+    for path, known in published_arithmetic.PUBLISHED["hopper"].items():
+        assert [models.tensor_core(results.gpu, model.dtype, path, store=store).parameters for model in known] == known
+    assert results["tensor.numerics_match_percent"].value == 100
+    assert results["tensor.fingerprint_choice"].meaning == "hopper"
+    stored = results.recording.readings["tensor.validation"].samples.groupby("form")
+    assert set(stored["digest"].count()) == {100}
+    assert set(stored["result_word"].count()) == {2000}
+    assert stored[["a_bit_fewer_matches", "fp64_matches"]].mean().max().max() < 1
+
+
+@pytest.mark.parametrize(("column", "percent"), [("digest", 99), ("result_word", 99.95), ("a_word3", None)])
+def test_one_wrong_bit_lowers_the_match_and_other_inputs_void_it(results, catalog, column, percent):
+    result = changed(results, "tensor.validation", column, lambda word: float(int(word) ^ 1))
+    worst, *_ = Reading(catalog.entries[result.probe], result, results.recording.readings).findings
+    assert worst.value == pytest.approx(percent)
+
+
+def test_no_model_is_given_for_a_card_that_it_does_not_match(results, tmp_path):
+    Store(tmp_path).save(changed(results, "tensor.validation", "digest", lambda digest: digest + 1))
+    with pytest.raises(MicrobenchError, match="not recorded"):
+        models.tensor_core(results.gpu, "fp16", store=tmp_path)
+    Store(tmp_path).save(results.recording.readings["tensor.arithmetic"].result)
+    with pytest.raises(MicrobenchError, match="does not describe"):
+        models.tensor_core(results.gpu, "fp16", store=tmp_path)
+    assert models.tensor_core(results.gpu, "bf16", store=tmp_path).path == "wgmma"
+
+
+def test_independent_tensor_measurements_agree(results):
+    def value(name):
+        return results[f"tensor.{name}"].value
+
+    for few_sms, whole_card in (("wgmma_bf16_m64n256k16", "wgmma_bf16"), ("mma_bf16_m16n8k16", "mma_bf16")):
+        assert value(f"{few_sms}_fma_per_cycle_per_sm") == pytest.approx(
+            value(f"{whole_card}_fma_per_cycle_per_sm"), 0.01
+        )
+    assert value("ld_shared_b32_latency_cycles") == pytest.approx(results["latency.shared_cycles"].value, abs=0.5)
+    assert value("gemm_bf16_tflops") == pytest.approx(value("cublas_bf16_tflops"), rel=0.05)
+    assert value("wgmma_bf16_sustained_watts") == pytest.approx(results.device.power_limit_w, rel=0.05)
+    assert results.recording.readings["tensor.bursts"].samples["time_ms"].between(5, 10).all()
+    for probe in ("sustained", "gemm_power"):
+        assert results.recording.readings[f"tensor.{probe}"].samples.groupby("point")["time_ms"].max().min() >= 1280
+
+
+def test_the_public_gemm_model_is_the_one_that_was_judged_and_predicts_another_probes_shapes(results, store):
+    model = models.gemm(results.gpu, "bf16", store=store)
+    judged, other = (
+        results.recording.readings[f"tensor.{probe}"].samples.query("type == 'bf16'")
+        for probe in ("gemm_model", "gemm")
+    )
+    assert model.time_us(judged["m"], judged["n"], judged["k"]) == pytest.approx(judged["predicted_us"].to_numpy())
+    assert np.abs(model.time_us(other["m"], other["n"], other["k"]) / other["time_us"] - 1).mean() < 0.12
+    assert model.watts(512, 512, 512) == pytest.approx(results["tensor.gemm_bf16_m512n512k512_watts"].value, rel=0.2)
+    with pytest.raises(MicrobenchError, match="Choose from: bf16, e4m3, fp16, tf32"):
+        models.gemm(results.gpu, "int8", store=store)
+
+
+def test_a_probes_table_holds_its_findings_values(results):
+    table = results.table("tensor.mma_forms").set_index(["Instruction", "Type", "Shape"])
+    assert (
+        table.loc[("mma.sync", "FP16", "m16n8k16"), "Latency, cycles"]
+        == results["tensor.mma_fp16_latency_cycles"].value
+    )
+    assert np.isnan(table.loc[("mma.sync", "E4M3", "m16n8k32"), "Native, FMA/cycle/SM"])
+    with pytest.raises(MicrobenchError, match=r"tensor\.sustained"):
+        results.table("latency.chase")
