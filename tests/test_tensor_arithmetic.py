@@ -153,6 +153,11 @@ def test_on_hopper_fp8_defaults_to_wgmma_and_differs_through_mma_sync(store, gpu
     assert (native.dot(*cases) != emulated.dot(*cases)).mean() > 0.3
 
 
+def test_the_checkouts_recordings_are_found_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert models.tensor_core("h200", "tf32").source.startswith("measured on NVIDIA H200")
+
+
 @pytest.mark.parametrize("dtype", ["fp16", "e4m3"])
 def test_a_million_dot_products_take_under_ten_seconds(store, dtype):
     model, rng = models.tensor_core("h100", dtype, store=store), np.random.default_rng(0)

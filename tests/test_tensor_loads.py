@@ -139,6 +139,15 @@ def test_noise_is_not_predicted_and_without_measured_rates_there_is_no_model():
     assert "no bf16 rate is recorded" in time_findings(lambda *_: 1, {})["gemm_model_mape_percent"].reason
 
 
+def test_a_slower_or_emulated_instruction_never_stands_in_for_the_native_rate():
+    names = ("tensor.mma_e4m3_m16n8k32_emulated_fma_per_cycle_per_sm", "tensor.mma_bf16_m16n8k16_fma_per_cycle_per_sm")
+    used = {name: Finding(name, 400, 400, 400) for name in (*names, gemm_model.DRAM_RATE)}
+    for dtype, arch in (("bf16", 90), ("e4m3", 100)):
+        with pytest.raises(MicrobenchError, match=f"no {dtype} rate"):
+            gemm_model.GemmTime.from_rates(used, device(arch=arch), dtype)
+    assert gemm_model.GemmTime.from_rates(used, device(arch=80), "bf16").fma_per_us == 400 * 1500
+
+
 def test_one_more_tile_than_a_wave_holds_starts_another_wave():
     largest_tiles = dataclasses.replace(TRUE_TIME, feed_ns=1000, split_us=1e9)
     assert largest_tiles.plan([256 * 8, 256 * 80 + 1], 128 * 8, 4096).waves.tolist() == [1, 11]

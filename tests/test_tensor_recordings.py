@@ -93,6 +93,9 @@ def test_the_public_gemm_model_is_the_one_that_was_judged_and_predicts_another_p
     assert model.time_us(judged["m"], judged["n"], judged["k"]) == pytest.approx(judged["predicted_us"].to_numpy())
     assert np.abs(model.time_us(other["m"], other["n"], other["k"]) / other["time_us"] - 1).mean() < 0.12
     assert model.watts(512, 512, 512) == pytest.approx(results["tensor.gemm_bf16_m512n512k512_watts"].value, rel=0.2)
+    assert model.error_percent == results["tensor.gemm_model_bf16_mape_percent"].value
+    with pytest.warns(UserWarning, match="multiples of 16"):
+        model.time_us(4096, 4096, 4097)
     with pytest.raises(MicrobenchError, match="Choose from: bf16, e4m3, fp16, tf32"):
         models.gemm(results.gpu, "int8", store=store)
 

@@ -1,6 +1,7 @@
 """How long a GEMM takes, from tiles and waves, and the power that it draws when it is repeated."""
 
 import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -69,16 +70,20 @@ class GemmTime:
     @classmethod
     def from_rates(cls, findings: Mapping[str, Finding], device: Device, dtype: str) -> "GemmTime":
         """With no fitted cost yet. Where DRAM's rate is not recorded, that of its pins stands in."""
+        native = re.compile(
+            rf"tensor\.{'wgmma' if device.arch == 90 else 'mma'}_{dtype}_m\d+n\d+k\d+_fma_per_cycle_per_sm"
+        )
         rates = [
             (found.value, found.clock_mhz or device.max_clock_mhz)
             for name, found in findings.items()
-            if found.value and any(name.startswith(f"tensor.{family}_{dtype}_m") for family in ("mma", "wgmma"))
-            if name.endswith("_fma_per_cycle_per_sm")
+            if found.value and native.fullmatch(name)
         ]
         dram = findings.get(DRAM_RATE)
         dram_gbps = (dram and dram.value) or ceilings.dram_pin_rate(DataFrame(), device).value
         if not rates or not dram_gbps:
-            raise MicrobenchError(f"no {'DRAM' if rates else dtype} rate is recorded to build the GEMM model from")
+            raise MicrobenchError(
+                f"no {'DRAM' if rates else dtype} rate is recorded to build on; measure the tensor family"
+            )
         fma_per_us = max(rate * (clock_mhz or 0) for rate, clock_mhz in rates)
         return cls(dtype, device.sm_count, device.l2_bytes, fma_per_us, dram_gbps)
 
@@ -160,6 +165,11 @@ class GemmPower:
 
 def finding_name(cost: str, dtype: str = "") -> str:
     return f"tensor.fitted_{f'{dtype}_' if cost in COSTS_BY_TYPE else ''}{cost}"
+
+
+def error_name(dtype: str = "") -> str:
+    """Of the time's error on held-out shapes, for one type or for all."""
+    return f"tensor.gemm_model_{dtype}{'_' * bool(dtype)}mape_percent"
 
 
 def fit(guesses: Sequence[float], predict: Callable[[Numbers], Numbers], measured: Numbers) -> list[Interval]:

@@ -1,6 +1,7 @@
 """Other people's parameters for the arithmetic of tensor cores that were not measured here."""
 
 from dataclasses import replace
+from typing import Any
 
 from microbench.analysis.arithmetic import Arithmetic
 
@@ -18,6 +19,8 @@ def _sixteen_and_tf32(block: int, bits: int, lowest: int) -> list[Arithmetic]:
 
 _AMPERE, _HOPPER = _sixteen_and_tf32(8, 24, -132), _sixteen_and_tf32(16, 25, -133)
 _BLACKWELL_FP8 = [Arithmetic(dtype, 32, 32, 25) for dtype in _FP8]
+# FP8 mma.sync compiles to two FP16 instructions and an addition, as on Hopper, where this order was measured.
+_AS_TWO_FP16: dict[str, Any] = {"block": 16, "run": 2, "accumulator": "after the products, to nearest"}
 
 # For each architecture, its instructions from the native one on.
 PUBLISHED = {
@@ -30,11 +33,7 @@ PUBLISHED = {
     },
     "b200": {
         "tcgen05": [*_HOPPER, *_BLACKWELL_FP8],
-        # Their FP8 vectors match only with c added last, which is how FP8 mma.sync is compiled for this chip.
-        "mma.sync": [
-            *_HOPPER,
-            *(replace(each, accumulator="after the products, to nearest") for each in _BLACKWELL_FP8),
-        ],
+        "mma.sync": [*_HOPPER, *(replace(each, **_AS_TWO_FP16) for each in _BLACKWELL_FP8)],
     },
 }
 

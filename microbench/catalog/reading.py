@@ -98,6 +98,14 @@ class Reading:
     def findings(self) -> list[Finding]:
         return shared_findings.remember(self.result, self._analysed)
 
+    def may_give(self, endings: tuple[str, ...]) -> bool:
+        """Whether a finding's name could end so. An analysis of no samples names them all, and is quick."""
+        try:
+            claims = self.entry.probe.analyze(self._rows.iloc[:0], self.result.device)
+        except Exception:
+            return True
+        return any(claim.name.endswith(endings) for claim in claims)
+
     def _analysed(self) -> list[Finding]:
         # Samples above a ceiling are analysed too: dropping them would promote the next, still suspect, figure.
         rows = self._derived

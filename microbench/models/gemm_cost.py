@@ -1,17 +1,18 @@
 """The time and power of a cuBLAS GEMM, from a card's findings."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from microbench.analysis.gemm_model import DRAM_RATE, TYPES, GemmPower, GemmTime, Numbers, Plan
+from microbench.analysis.gemm_model import DRAM_RATE, TYPES, GemmPower, GemmTime, Numbers, Plan, error_name
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
-from microbench.models.recorded import recording_of
-from microbench.store.folder import DEFAULT_ROOT, Store
+from microbench.models.recorded import recording_of, source_of, stores
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,18 @@ class Gemm:
     """Each method takes the sides of an (m, k) by (k, n) product, as numbers or arrays."""
 
     gpu: str
+    source: str
+    error_percent: float  # the mean, of times, on shapes that were not fitted
     parameters: GemmTime
     _device: Device = field(repr=False)
     _findings: Mapping[str, Finding] = field(repr=False)
 
     def time_us(self, m: ArrayLike, n: ArrayLike, k: ArrayLike) -> Numbers:
         """Of one launch from a cold L2, on a rested card."""
-        return self.parameters.time_us(m, n, k)
+        predicted = self.parameters.time_us(m, n, k)
+        if any((np.asarray(side, float) % 16).any() for side in (n, k)):
+            warnings.warn("cuBLAS may be far slower, or refuse, unless n and k are multiples of 16.", stacklevel=2)
+        return predicted
 
     def plan(self, m: ArrayLike, n: ArrayLike, k: ArrayLike) -> Plan:
         return self.parameters.plan(m, n, k)
@@ -37,10 +43,16 @@ class Gemm:
         return GemmPower.from_findings(self._findings, self._device).watts(m, n, k)
 
 
-def gemm(gpu: str, dtype: str, *, store: str | Path = DEFAULT_ROOT) -> Gemm:
+def gemm(gpu: str, dtype: str, *, store: str | Path | None = None) -> Gemm:
+    recorded, label = stores(store), str(gpu).strip().lower()
+    if label not in recorded:
+        known = ", ".join(recorded) or "none"
+        raise MicrobenchError(f"{gpu!r} is not recorded. Choose from: {known}. Or name the results folder with store=.")
     if dtype not in list(TYPES):
         raise unknown("dtype", str(dtype), TYPES)
-    recording = recording_of(Store(store), gpu)
+    recording = recording_of(recorded[label], label)
     dram = recording.finding(DRAM_RATE)
     findings = recording.findings_of("tensor") | ({DRAM_RATE: dram} if dram else {})
-    return Gemm(recording.gpu, GemmTime.from_findings(findings, recording.device, dtype), recording.device, findings)
+    parameters = GemmTime.from_findings(findings, recording.device, dtype)
+    error = Finding.required(findings, error_name(dtype))
+    return Gemm(label, source_of(recording, error), error.value or 0, parameters, recording.device, findings)

@@ -3,17 +3,28 @@
 import functools
 from pathlib import Path
 
-from microbench.catalog.discovery import Catalog
+from microbench.catalog.discovery import Catalog, bundled
 from microbench.catalog.recording import Recording
-from microbench.store.folder import Store
+from microbench.core.finding import Finding
+from microbench.store.folder import DEFAULT_ROOT, Store
+
+
+def stores(store: str | Path | None) -> dict[str, Store]:
+    """Where each recorded GPU is. By default that is the working directory's results, or else a checkout's own."""
+    roots = [bundled(DEFAULT_ROOT), DEFAULT_ROOT] if store is None else [store]
+    return {gpu: folder for folder in map(Store, roots) for gpu in folder.gpus()}
 
 
 def recording_of(store: Store, gpu: str) -> Recording:
     """Its analysis takes seconds, so it is kept for the next model while the store holds the same results."""
-    results = tuple((each.folder.resolve(), each.started) for each in store.results(store.require(gpu)))
-    return _loaded(store.root, gpu, results)
+    return _loaded(store.root.resolve(), gpu, tuple((each.folder, each.started) for each in store.results(gpu)))
 
 
 @functools.lru_cache(maxsize=4)
 def _loaded(root: Path, gpu: str, results: tuple[object, ...]) -> Recording:
     return Recording.stored(Store(root), gpu, Catalog())
+
+
+def source_of(recording: Recording, finding: Finding) -> str:
+    date = recording.readings[finding.probe].result.date
+    return f"measured on {recording.device.name}, {date}{', stale' * finding.stale}"

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from microbench.analysis import published_arithmetic
 from microbench.analysis.arithmetic import CRAFTED_MATCH, DTYPES, FRESH_MATCH, PATHS, Arithmetic, finding_name
+from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
-from microbench.models.recorded import recording_of
-from microbench.store.folder import DEFAULT_ROOT, Store
+from microbench.models.recorded import recording_of, source_of, stores
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,19 @@ class TensorCore:
         return self.parameters.dot(a, b, c)
 
 
-def tensor_core(gpu: str, dtype: str, path: str | None = None, *, store: str | Path = DEFAULT_ROOT) -> TensorCore:
+def tensor_core(gpu: str, dtype: str, path: str | None = None, *, store: str | Path | None = None) -> TensorCore:
     """The model of a recorded GPU, or of a published architecture. `path` is the instruction, by default the native."""
-    folder, label = Store(store), str(gpu).strip().lower()
-    recorded = folder.gpus()
-    if label not in (*recorded, *published_arithmetic.PUBLISHED):
-        known = unknown("GPU", label, {*recorded, *published_arithmetic.PUBLISHED})
-        raise MicrobenchError(f"{known} Recordings are looked for in {store}; `store=` names another folder.")
+    recorded, label = stores(store), str(gpu).strip().lower()
+    if label not in (known := sorted({*recorded, *published_arithmetic.PUBLISHED})):
+        # No nearest name is offered: v100 is one letter from h100, and adds differently.
+        raise MicrobenchError(
+            f"{gpu!r} is neither recorded nor published. Choose from: {', '.join(known)}. Or name the results folder "
+            "with store=. An H100 or H200 has the published arithmetic of hopper."
+        )
     if dtype not in DTYPES:
         raise unknown("dtype", str(dtype), DTYPES)
-    recording = recording_of(folder, label) if label in recorded else None
-    findings = recording.findings_of("tensor") if recording else {}
+    recording = recording_of(recorded[label], label) if label in recorded else None
+    findings = _arithmetic_findings(recording) if recording else {}
     measured = {
         each: [name for family, name in PATHS.items() if finding_name(family, each, "block") in findings]
         for each in DTYPES
@@ -59,8 +61,14 @@ def tensor_core(gpu: str, dtype: str, path: str | None = None, *, store: str | P
         if match and match.value is not None and match.value < 100:
             raise MicrobenchError(f"The model does not describe {label} exactly: {match.name} is {match.value:g}.")
     checked = "matched on fresh cases" if fresh and fresh.value else "not checked on fresh cases"
-    source = f"measured on {recording.device.name}, {recording.readings[crafted.probe].result.date}; {checked}"
-    return TensorCore(label, dtype, path, False, source + "; stale" * crafted.stale, parameters)
+    return TensorCore(label, dtype, path, False, f"{source_of(recording, crafted)}; {checked}", parameters)
+
+
+def _arithmetic_findings(recording: Recording) -> dict[str, Finding]:
+    """Without analysing the rest of the family."""
+    own = (reading for reading in recording.readings.values() if reading.entry.family == "tensor")
+    needed = (reading for reading in own if reading.may_give((CRAFTED_MATCH, FRESH_MATCH)))
+    return {finding.name: finding for reading in needed for finding in reading.findings}
 
 
 def _chosen(gpu: str, dtype: str, path: str | None, paths: dict[str, list[str]]) -> str:

@@ -28,7 +28,9 @@ def doubt_of(samples: DataFrame) -> str:
 def cost_finding(samples: DataFrame, name: str, **about: Any) -> Finding:
     """From the columns that `as_columns` made."""
     cost = Interval(*(samples[name + end].iloc[0] for end in _ENDS)) if name in samples else None
-    return inferred(name, cost, doubt_of(samples), method="fitted, not measured; the interval is approximate", **about)
+    loose = cost and cost.high > 3 * cost.value
+    method = f"fitted, not measured; {'these shapes hardly determine it' if loose else 'the interval is approximate'}"
+    return inferred(name, cost, doubt_of(samples), method=method, **about)
 
 
 def mean_error(shapes: DataFrame, predicted: str, measured: str) -> Interval | None:

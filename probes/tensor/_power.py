@@ -10,8 +10,8 @@ from microbench import Gpu, Interval, Sample, Sampling, median_interval
 
 from ._bursts import Load
 
-SETTLE_S, WINDOW_S = 0.3, 1.0
-WINDOW = f"{WINDOW_S:g} s that begins {SETTLE_S:g} s into the load"
+WINDOW_S = 1.0
+WINDOW = f"the last {WINDOW_S:g} s of the load"
 IN_WINDOW = {"in_window": 1}
 TO_THE_END = Sampling(min_samples=10**4, max_samples=10**4, warmup_limit_s=0)
 NO_ENERGY = "NVML's energy counter is missing, or moved too seldom in the window"
@@ -19,14 +19,14 @@ _PART_MS = 100
 _FEWEST_PARTS = 6
 
 
-def sustained_samples(gpu: Gpu, load: Load, rest_s: float) -> Iterator[Sample]:
+def sustained_samples(gpu: Gpu, load: Load, *, rest_s: float, settle_s: float) -> Iterator[Sample]:
     load.poison()
-    for piece in gpu.sustain(load.queue, SETTLE_S + WINDOW_S, rest_s=rest_s):
+    for piece in gpu.sustain(load.queue, settle_s + WINDOW_S, rest_s=rest_s):
         moved = piece.energy
         yield {
             "rate_tflops": piece.calls * load.operations / piece.seconds / 1e12,
             "time_ms": 1000 * piece.end_s,
-            "in_window": piece.end_s > SETTLE_S,
+            "in_window": piece.end_s > settle_s,
             **({"energy_joules": moved.joules, "energy_seen_ms": 1000 * moved.seen_s} if moved else {}),
         }
     load.check_again()
@@ -50,7 +50,8 @@ def counter_moves(rows: DataFrame) -> NDArray[np.float64]:
 
 def counter_watts(rows: DataFrame) -> DataFrame:
     """The power between each two moves of the counter within one point's window."""
-    seen_ms, joules = (moves := counter_moves(rows))[:, moves[0] >= 1000 * SETTLE_S]
+    settled_ms = rows.loc[rows["in_window"] == 0, "time_ms"].max() if len(rows) else 0
+    seen_ms, joules = (moves := counter_moves(rows))[:, moves[0] >= settled_ms]
     gaps_ms = np.diff(seen_ms)
     # The counter keeps its period, but a reading can be held up. So a gap counts as a whole number of periods.
     period_ms = np.median(gaps_ms) if len(gaps_ms) else 1

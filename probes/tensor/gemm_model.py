@@ -101,17 +101,17 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     types = gemm_types(device, *gemm_model.TYPES)
     held_out = select(shapes_of(samples), {"use": "held_out"})
 
-    def error(name: str, title: str, shapes: DataFrame, *, headline: bool = False) -> Finding:
+    def error(dtype: str, title: str, shapes: DataFrame, *, headline: bool = False) -> Finding:
         method = f"mean absolute error over {len(shapes)} shapes that were not fitted; {SINGLE}"
         outcome = mean_error(shapes, "predicted_us", "time_us")
         return inferred(
-            f"tensor.{name}_mape_percent", outcome, doubt_of(samples), title=title, method=method, headline=headline
+            gemm_model.error_name(dtype), outcome, doubt_of(samples), title=title, method=method, headline=headline
         )
 
-    findings = [error("gemm_model", "Error of the predicted GEMM time", held_out, headline=True)]
+    findings = [error("", "Error of the predicted GEMM time", held_out, headline=True)]
     for dtype in types:
         title = f"Error of the predicted {FORMATS[dtype].title} GEMM time"
-        findings.append(error(f"gemm_model_{dtype}", title, select(held_out, {"type": dtype})))
+        findings.append(error(dtype, title, select(held_out, {"type": dtype})))
     titles = {
         gemm_model.finding_name(cost, dtype): f"GEMM model: {title.format(FORMATS[dtype].title)}"
         for cost, title in COST_TITLES.items()
@@ -123,7 +123,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 def draw(samples: DataFrame, ax: Plot) -> None:
     shapes = shapes_of(samples)
     shapes = shapes.assign(title=shapes["type"].map(lambda dtype: FORMATS[dtype].title))
-    if "predicted_us" not in shapes:
+    if "predicted_us" not in shapes or "held_out" not in set(shapes["use"]):
         plots.candidates(ax, samples, samples["type"], "rate_tflops")
         return
     plots.errors(ax, select(shapes, {"use": "held_out"}), "time_us", "predicted_us", style="title")

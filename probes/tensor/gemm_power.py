@@ -42,14 +42,16 @@ from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, mean_er
 from ._gemm import gemm_load, library
 from ._power import IN_WINDOW, NO_ENERGY, TO_THE_END, WINDOW, sustained_samples, window_rate, window_watts
 
+# The hungriest come last, so that the others inherit no throttling.
 SHAPES = [
-    *((size, size, size) for size in (256, 512, 640, 768, 1024, 4096)),
+    *((size, size, size) for size in (256, 512, 640, 768)),
     (16, 2048, 2048),
-    (16, 8192, 8192),
-    (16, 1024, 65536),
     (128, 2048, 2048),
     (1024, 1024, 128),
     (256, 256, 8192),
+    (16, 1024, 65536),
+    (16, 8192, 8192),
+    *((size, size, size) for size in (1024, 4096)),
 ]
 AT_LIMIT = 0.95
 COST_TITLES = {
@@ -66,7 +68,7 @@ def axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    return sustained_samples(gpu, gemm_load(gpu, "bf16", point.m, point.n, point.k), rest_s=0)
+    return sustained_samples(gpu, gemm_load(gpu, "bf16", point.m, point.n, point.k), rest_s=0, settle_s=0.3)
 
 
 def shapes_of(samples: DataFrame) -> DataFrame:

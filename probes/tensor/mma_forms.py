@@ -33,6 +33,7 @@ from microbench import (
     arch_at_least,
     best,
     ceilings,
+    gemm_model,
     inferred,
     medians,
     plots,
@@ -72,6 +73,13 @@ def axes(device: Device) -> Axes:
         {"form": [name for name in by_support["native"] if name == USUAL], "chains": CHAINS, "warps": [2, 6]},
         {"form": by_support["emulated"], "chains": [1, 2], "warps": [4, 16]},
     ]
+
+
+def quick_axes(device: Device) -> Axes:
+    """The deepest native form of each type that the GEMM model builds on."""
+    native = (form for form, support in warp_forms(device).items() if (form.family, support) == ("mma", "native"))
+    deepest = {form.kind: form.name for form in native if form.kind in gemm_model.TYPES}
+    return {"form": list(deepest.values()), "chains": CHAINS, "warps": WARPS[:-1]}
 
 
 def loop(name: str, chains: int, warps: int) -> Loop:
@@ -171,11 +179,7 @@ PROBE = Probe(
     version=1,
     needs=[arch_at_least(75, "mma.sync m16n8k8")],
     axes=axes,
-    quick_axes=lambda device: {
-        "form": [USUAL if device.arch >= 80 else "mma_fp16_m16n8k8"],
-        "chains": CHAINS,
-        "warps": WARPS[:-1],
-    },
+    quick_axes=quick_axes,
     build=build,
     measure=measure,
     analyze=analyze,

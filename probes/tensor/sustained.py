@@ -1,14 +1,17 @@
 """What do the tensor cores sustain once the power limit bites, and at what cost in energy?
 
-After 0.3 s idle, each load runs without a pause for 1.3 s, and its last second is the window. The instructions' loads
-are those of the bursts. cuBLAS multiplies matrices of 8192 cubed in the same run. Stamps on the device cut the load
-into slices of about 10 ms, each with its own rate and clock. The last product must equal the verified one.
+After 0.3 s idle, each load runs without a pause, and its last second is the window. The instructions' loads are those
+of the bursts, and cuBLAS multiplies matrices of 8192 cubed in the same run. Stamps on the device cut a load into slices
+of about 10 ms, each with its own rate and clock. The last product must equal the verified one.
 
-A rate is the window's median slice, so a passing dip, as the power controller makes when it first acts, does not decide
-it. The table also gives the window's mean. Power is the whole board's, idle power included. It comes from NVML's energy
-counter, which a thread polls: the median over the counter's steps inside the window. An FMA is two operations.
+A load that hits the power limit first overshoots it, and the controller can make up for that with a dip about a second
+later. So random data runs for 1.2 s before its window. Zeros run for 0.3 s, and go first, so that they inherit no
+throttling.
 
-A second does not heat the card through. A hot card leaks more, and may sustain less.
+A rate is the window's median slice; the table also gives its mean. Power is the whole board's, idle power included: the
+median over the steps that NVML's energy counter makes inside the window. An FMA is two operations.
+
+Two seconds do not heat the card through. A hot card leaks more, and may sustain less.
 """
 
 import itertools
@@ -47,12 +50,14 @@ from ._power import (
     window_watts,
 )
 
-STEP_MS = 50  # of the figure
+SETTLE_S = {"zeros": 0.3, "normal": 1.2}
+STEP_MS = 80  # of the figure
 
 
 def axes(device: Device) -> list[Grid]:
     return [
-        {"load": instruction_loads(device), "operands": list(OPERANDS)},
+        {"load": instruction_loads(device), "operands": ["zeros"]},
+        {"load": instruction_loads(device), "operands": ["normal"]},
         {"load": ["mma_bf16", "cublas_bf16", *["cublas_fp8"] * (device.arch >= 89)], "operands": ["normal"]},
     ]
 
@@ -62,7 +67,7 @@ def quick_axes(device: Device) -> Grid:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    return sustained_samples(gpu, load_of(gpu, code, point), REST_S)
+    return sustained_samples(gpu, load_of(gpu, code, point), rest_s=REST_S, settle_s=SETTLE_S[point.operands])
 
 
 def load_findings(samples: DataFrame, load: str, operands: str, *, headline: bool) -> list[Finding]:

@@ -69,7 +69,10 @@ def quick_axes(device: Device) -> Axes:
         "issue": list(ISSUES),
         "warpgroups": [1],
     }
-    return [{"type": [kind], "matrix": [matrix], **usual} for kind, matrix in (("bf16", "dense"), *HEADLINES)]
+    return [
+        {"type": [kind], "matrix": [matrix], **usual}
+        for kind, matrix in (("bf16", "dense"), ("fp16", "dense"), *HEADLINES)
+    ]
 
 
 def loop(point: Point) -> Loop:
