@@ -13,6 +13,7 @@ from .analysis.estimates import medians as medians
 from .analysis.estimates import select as select
 from .analysis.estimates import typical as typical
 from .analysis.intervals import Interval as Interval
+from .analysis.intervals import mean_interval as mean_interval
 from .analysis.intervals import median_interval as median_interval
 from .analysis.plateaus import Plateau as Plateau
 from .analysis.plateaus import crossing as crossing

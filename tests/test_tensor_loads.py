@@ -54,7 +54,7 @@ def window(watts, tflops, period_ms=100, seed=0):
     for time_ms in range(10, 1310, 10):
         sample = {"rate_tflops": tflops * (1 + (time_ms < 200)), "time_ms": time_ms, "in_window": time_ms > 300}
         if watts and (latest := np.searchsorted(seen, time_ms) - 1) >= 0:
-            joules = watts * (moves[latest] + min(moves[latest], 200)) / 1000
+            joules = watts * (moves[latest] + min(moves[latest], 150)) / 1000
             sample |= {"energy_joules": joules, "energy_seen_ms": seen[latest]}
         yield sample
 
@@ -78,8 +78,23 @@ def test_planted_power_energy_and_period_are_recovered_from_the_window_alone(per
 @pytest.mark.parametrize("arguments", [(None, 500), (400, 500, 500)])
 def test_a_missing_or_slow_counter_costs_the_power_and_not_the_rate(arguments):
     found = sustained_findings(*arguments)
-    assert found["wgmma_bf16_sustained_tflops"].value == 500
+    assert found["wgmma_bf16_sustained_tflops"].value == pytest.approx(500)
     assert found["wgmma_bf16_sustained_watts"].status == found["wgmma_bf16_sustained_pj"].status == "inconclusive"
+
+
+def test_a_swinging_load_is_quoted_by_its_total_work_and_energy_not_by_its_high_side():
+    ends_ms = np.cumsum(np.tile([10] * 80 + [20] * 10, 3))  # each second, a fifth of the time at half the rate
+    slow_ms = np.cumsum(np.diff(ends_ms, prepend=0) * (np.diff(ends_ms, prepend=0) == 20))
+    joules = dict(zip(ends_ms, 0.75 * ends_ms - 0.25 * slow_ms, strict=True))
+    slices = [
+        {"rate_tflops": 8000 / ms, "clock_mhz": 16000 / ms, "time_ms": end, "in_window": end > 1000}
+        | {"energy_seen_ms": (seen := (end - 1) // 100 * 100), "energy_joules": joules.get(seen, 0)}
+        for end, ms in zip(ends_ms, np.diff(ends_ms, prepend=0), strict=True)
+    ]
+    found = planted.findings(sustained, planted.table([(Point(load="wgmma_bf16", operands="normal"), slices)]))
+    rate = found["wgmma_bf16_sustained_tflops"]
+    assert (rate.value, rate.clock_mhz) == pytest.approx((720, 1440))
+    assert found["wgmma_bf16_sustained_watts"].value == pytest.approx(700, rel=0.02)
 
 
 def test_the_energy_watch_notes_each_move_since_its_first_reading():

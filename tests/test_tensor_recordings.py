@@ -78,7 +78,8 @@ def test_independent_tensor_measurements_agree(results):
         )
     assert value("ld_shared_b32_latency_cycles") == pytest.approx(results["latency.shared_cycles"].value, abs=0.5)
     assert value("gemm_bf16_tflops") == pytest.approx(value("cublas_bf16_tflops"), rel=0.05)
-    assert value("wgmma_bf16_sustained_watts") == pytest.approx(results.device.power_limit_w, rel=0.05)
+    assert value("wgmma_bf16_sustained_watts") == pytest.approx(results.device.power_limit_w, rel=0.03)
+    assert results["tensor.wgmma_bf16_sustained_tflops"].share_of_ceiling == pytest.approx(1, abs=0.01)
     assert results.recording.readings["tensor.bursts"].samples["time_ms"].between(5, 10).all()
     for probe in ("sustained", "gemm_power"):
         assert results.recording.readings[f"tensor.{probe}"].samples.groupby("point")["time_ms"].max().min() >= 1280

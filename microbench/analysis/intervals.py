@@ -1,11 +1,11 @@
-"""Medians with 95 % intervals that assume nothing about the distribution."""
+"""Medians with 95 % intervals that assume nothing about the distribution, and means for totals over time."""
 
 import functools
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr
+from scipy.special import bdtr, stdtrit
 
 FEWEST_SAMPLES = 6  # with five, even the whole range covers the median only 94 % of the time
 
@@ -39,3 +39,11 @@ def median_interval(values: ArrayLike) -> Interval:
     ordered = np.sort(np.asarray(values, dtype=float))
     trim = max(0, _trimmed(len(ordered)))
     return Interval(float(np.median(ordered)), float(ordered[trim]), float(ordered[-1 - trim]))
+
+
+def mean_interval(values: ArrayLike, weights: ArrayLike) -> Interval:
+    """The weighted mean of two or more values of about equal weight, with Student's interval."""
+    given = np.asarray(values, dtype=float)
+    mean = float(np.average(given, weights=np.asarray(weights, dtype=float)))
+    margin = float(stdtrit(len(given) - 1, 0.975) * given.std(ddof=1) / np.sqrt(len(given)))
+    return Interval(mean, mean - margin, mean + margin)

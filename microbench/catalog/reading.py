@@ -204,7 +204,13 @@ class Reading:
         sources = {used.probe for used in self._used.values()}
         if apart := sorted(probe for probe in sources if self._others[probe].result.run.id != self.result.run.id):
             flags.append(f"uses {', '.join(apart)} from another run")
-        finding = replace(finding, proofs=proofs, ceiling=ceiling, clock_mhz=behind.clock_mhz, conditions=tuple(flags))
+        finding = replace(
+            finding,
+            proofs=proofs,
+            ceiling=ceiling,
+            clock_mhz=claim.clock_mhz or behind.clock_mhz,
+            conditions=tuple(flags),
+        )
         weakest = Proof.weakest(proofs.values())
         return finding.withheld("failed", weakest.reason) if weakest.outcome == "failed" else finding
 
@@ -225,7 +231,8 @@ class Reading:
         if claim.value is None:
             return Proof("not applicable", "there is no figure to prove"), None
         if claim.metric and claim.metric in self.entry.probe.ceilings:
-            ceiling = self.entry.probe.ceilings[claim.metric](behind.rows, self.result.device)
+            rows = behind.rows.assign(clock_mhz=claim.clock_mhz) if claim.clock_mhz else behind.rows
+            ceiling = self.entry.probe.ceilings[claim.metric](rows, self.result.device)
             return _under(ceiling, claim.metric, claim.value), ceiling.value
         quantity = unit_of(claim.name).quantity
         reason = "the probe states no ceiling" if quantity == "rate" else f"a {quantity} has no ceiling"

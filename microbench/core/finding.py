@@ -51,7 +51,7 @@ class Finding:
     metric: str | None = None  # the sample column whose ceiling applies
     reported: float | None = None  # what the driver says, to show beside an inferred value
 
-    # The catalog fills in the rest.
+    # The catalog fills in the rest. A mean over time may bring its own clock, in place of its samples' median.
     probe: str = ""
     proofs: Mapping[str, Proof] = field(default_factory=dict)
     ceiling: float | None = None

@@ -11,7 +11,7 @@ from microbench.store.folder import DEFAULT_ROOT, Store
 
 def stores(store: str | Path | None) -> dict[str, Store]:
     """Where each recorded GPU is. By default that is the working directory's results, or else a checkout's own."""
-    roots = [bundled(DEFAULT_ROOT), DEFAULT_ROOT] if store is None else [store]
+    roots: list[str | Path] = [bundled(DEFAULT_ROOT), DEFAULT_ROOT] if store is None else [store]
     return {gpu: folder for folder in map(Store, roots) for gpu in folder.gpus()}
 
 

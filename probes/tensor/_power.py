@@ -1,4 +1,8 @@
-"""Sustained windows: their samples, and the rate and the power that those give."""
+"""Sustained windows: their samples, and the rate and the power that those give.
+
+Figures are means over whole seconds. At the power limit the clock can swing about once a second, and a median would
+quote the high side of that swing.
+"""
 
 from collections.abc import Iterator
 
@@ -6,39 +10,43 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame
 
-from microbench import Gpu, Interval, Sample, Sampling, median_interval
+from microbench import Gpu, Interval, Sample, Sampling, mean_interval
 
 from ._bursts import Load
 
-WINDOW_S = 1.0
-WINDOW = f"the last {WINDOW_S:g} s of the load"
+SETTLE_S = 0.3
+WINDOW = f"the mean from {SETTLE_S:g} s into the load"
 IN_WINDOW = {"in_window": 1}
 TO_THE_END = Sampling(min_samples=10**4, max_samples=10**4, warmup_limit_s=0)
 NO_ENERGY = "NVML's energy counter is missing, or moved too seldom in the window"
-_PART_MS = 100
-_FEWEST_PARTS = 6
+_FEWEST_PARTS, _PARTS = 6, 10
 
 
-def sustained_samples(gpu: Gpu, load: Load, *, rest_s: float, settle_s: float) -> Iterator[Sample]:
+def sustained_samples(gpu: Gpu, load: Load, *, rest_s: float, window_s: float) -> Iterator[Sample]:
     load.poison()
-    for piece in gpu.sustain(load.queue, settle_s + WINDOW_S, rest_s=rest_s):
+    for piece in gpu.sustain(load.queue, SETTLE_S + window_s, rest_s=rest_s):
         moved = piece.energy
         yield {
             "rate_tflops": piece.calls * load.operations / piece.seconds / 1e12,
             "time_ms": 1000 * piece.end_s,
-            "in_window": piece.end_s > settle_s,
+            "in_window": piece.end_s > SETTLE_S,
             **({"energy_joules": moved.joules, "energy_seen_ms": 1000 * moved.seen_s} if moved else {}),
         }
     load.check_again()
 
 
-def window_rate(rows: DataFrame) -> Interval | None:
-    """One point's median slice. Neighbouring slices move together, so the interval is over tenths of a second."""
-    window = rows[rows["in_window"] == 1] if len(rows) else rows
-    if window.empty or len(parts := window.groupby(window["time_ms"] // _PART_MS)) < _FEWEST_PARTS:
+def window_mean(rows: DataFrame, column: str = "rate_tflops") -> Interval | None:
+    """Over one point's time. Neighbouring slices move together, so the interval is over tenths of the window."""
+    window = _window(rows).dropna(subset=column) if len(rows) else rows
+    if len(window) < _PARTS:
         return None
-    middle, (_, low, high) = window["rate_tflops"].median(), median_interval(parts["rate_tflops"].median())
-    return Interval(middle, min(low, middle), max(high, middle))
+    # Every slice does the same work, so its time is in inverse to its rate.
+    return _over_time(window[column].to_numpy(), 1 / window["rate_tflops"].to_numpy())
+
+
+def window_clock_mhz(rows: DataFrame) -> float | None:
+    clock = window_mean(rows, "clock_mhz")
+    return clock.value if clock else None
 
 
 def counter_moves(rows: DataFrame) -> NDArray[np.float64]:
@@ -49,16 +57,28 @@ def counter_moves(rows: DataFrame) -> NDArray[np.float64]:
 
 
 def counter_watts(rows: DataFrame) -> DataFrame:
-    """The power between each two moves of the counter within one point's window."""
-    settled_ms = rows.loc[rows["in_window"] == 0, "time_ms"].max() if len(rows) else 0
-    seen_ms, joules = (moves := counter_moves(rows))[:, moves[0] >= settled_ms]
+    """The power of each of the counter's steps that ends within one point's window."""
+    seen_ms, joules = counter_moves(_window(rows))
     gaps_ms = np.diff(seen_ms)
     # The counter keeps its period, but a reading can be held up. So a gap counts as a whole number of periods.
     period_ms = np.median(gaps_ms) if len(gaps_ms) else 1
     spans_ms = period_ms * np.maximum(1, np.round(gaps_ms / period_ms))
-    return DataFrame({"time_ms": seen_ms[1:] - spans_ms / 2, "power_watts": 1000 * np.diff(joules) / spans_ms})
+    watts = 1000 * np.diff(joules) / spans_ms
+    return DataFrame({"time_ms": seen_ms[1:] - spans_ms / 2, "span_ms": spans_ms, "power_watts": watts})
 
 
 def window_watts(rows: DataFrame) -> Interval | None:
-    watts = counter_watts(rows)["power_watts"]
-    return median_interval(watts) if len(watts) >= _FEWEST_PARTS and watts.min() > 0 else None
+    steps = counter_watts(rows)
+    if len(steps) < _FEWEST_PARTS or steps["power_watts"].min() <= 0:
+        return None
+    return _over_time(steps["power_watts"].to_numpy(), steps["span_ms"].to_numpy())
+
+
+def _window(rows: DataFrame) -> DataFrame:
+    return rows[rows["in_window"] == 1] if len(rows) else rows
+
+
+def _over_time(values: NDArray[np.float64], times: NDArray[np.float64]) -> Interval:
+    parts = np.array_split(np.arange(len(values)), min(_PARTS, len(values)))
+    means = [np.average(values[part], weights=times[part]) for part in parts]
+    return mean_interval(means, [times[part].sum() for part in parts])

@@ -40,7 +40,7 @@ from microbench import (
 
 from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, mean_error
 from ._gemm import gemm_load, library
-from ._power import IN_WINDOW, NO_ENERGY, TO_THE_END, WINDOW, sustained_samples, window_rate, window_watts
+from ._power import IN_WINDOW, NO_ENERGY, TO_THE_END, WINDOW, sustained_samples, window_mean, window_watts
 
 # The hungriest come last, so that the others inherit no throttling.
 SHAPES = [
@@ -68,12 +68,12 @@ def axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    return sustained_samples(gpu, gemm_load(gpu, "bf16", point.m, point.n, point.k), rest_s=0, settle_s=0.3)
+    return sustained_samples(gpu, gemm_load(gpu, "bf16", point.m, point.n, point.k), rest_s=0, window_s=1)
 
 
 def shapes_of(samples: DataFrame) -> DataFrame:
     """One row for each point that has a rate and a power."""
-    figures = ((rows.iloc[0], window_rate(rows), window_watts(rows)) for _, rows in samples.groupby(["gpu", "point"]))
+    figures = ((rows.iloc[0], window_mean(rows), window_watts(rows)) for _, rows in samples.groupby(["gpu", "point"]))
     return DataFrame(
         {**first, "rate_tflops": rate.value, "power_watts": watts.value}
         for first, rate, watts in figures
@@ -132,7 +132,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             where=where,
             only=IN_WINDOW,
             title=f"BF16 GEMM of {label(where)}, board power",
-            method=f"N(0,1) operands; {WINDOW}",
+            method=f"N(0,1) operands; {WINDOW}, for 1 s",
         )
         for where in (dict(zip("mnk", shape, strict=True)) for shape in SHAPES)
     ]

@@ -47,7 +47,7 @@ from ._repeated import Loop, mma_code
 
 CHAINS, WARPS = (1, 2, 3, 4, 8), (1, 4, 8, 16)
 USUAL = "mma_fp16_m16n8k16"
-TILES, CYCLES = 2, 50_000
+TILES, CYCLES = 2, 200_000
 SATURATED = 0.95
 _COLUMNS = {
     "latency_cycles": "Latency, cycles",

@@ -1,17 +1,16 @@
 """What do the tensor cores sustain once the power limit bites, and at what cost in energy?
 
-After 0.3 s idle, each load runs without a pause, and its last second is the window. The instructions' loads are those
-of the bursts, and cuBLAS multiplies matrices of 8192 cubed in the same run. Stamps on the device cut a load into slices
-of about 10 ms, each with its own rate and clock. The last product must equal the verified one.
+After 0.3 s idle, each load runs without a pause. The window begins 0.3 s in, and lasts two seconds on random data and
+one on zeros. The instructions' loads are those of the bursts, and cuBLAS multiplies matrices of 8192 cubed in the same
+run. Stamps on the device cut a load into slices of about 10 ms, each with its own rate and clock. The last product must
+equal the verified one.
 
-A load that hits the power limit first overshoots it, and the controller can make up for that with a dip about a second
-later. So random data runs for 1.2 s before its window. Zeros run for 0.3 s, and go first, so that they inherit no
-throttling.
+The limit holds only on average: the clock and the power can swing, about once a second. So a rate is the window's work
+over its time, a clock is its mean, and the swing widens their intervals. Power is the whole board's, idle power
+included, from the steps of NVML's energy counter. An FMA is two operations.
 
-A rate is the window's median slice; the table also gives its mean. Power is the whole board's, idle power included: the
-median over the steps that NVML's energy counter makes inside the window. An FMA is two operations.
-
-Two seconds do not heat the card through. A hot card leaks more, and may sustain less.
+Zeros go first, so that they inherit no throttling. Their clock can still lie under the card's highest, far below the
+power limit. Two seconds do not heat the card through. A hot card leaks more, and may sustain less.
 """
 
 import itertools
@@ -46,11 +45,12 @@ from ._power import (
     counter_moves,
     counter_watts,
     sustained_samples,
-    window_rate,
+    window_clock_mhz,
+    window_mean,
     window_watts,
 )
 
-SETTLE_S = {"zeros": 0.3, "normal": 1.2}
+WINDOW_S = {"zeros": 1, "normal": 2}
 STEP_MS = 80  # of the figure
 
 
@@ -67,14 +67,15 @@ def quick_axes(device: Device) -> Grid:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    return sustained_samples(gpu, load_of(gpu, code, point), rest_s=REST_S, settle_s=SETTLE_S[point.operands])
+    return sustained_samples(gpu, load_of(gpu, code, point), rest_s=REST_S, window_s=WINDOW_S[point.operands])
 
 
 def load_findings(samples: DataFrame, load: str, operands: str, *, headline: bool) -> list[Finding]:
     where = {"load": load, "operands": operands}
     rows, stem, title = select(samples, where), f"tensor.{name_of(load, operands)}_sustained", title_of(load, operands)
-    rate, watts = window_rate(rows), window_watts(rows)
-    about = {"where": where, "only": IN_WINDOW, "method": f"{OPERANDS[operands]}; {WINDOW}"}
+    rate, watts = window_mean(rows), window_watts(rows)
+    method = f"{OPERANDS[operands]}; {WINDOW}, for {WINDOW_S[operands]} s"
+    about = {"where": where, "only": IN_WINDOW, "clock_mhz": window_clock_mhz(rows), "method": method}
     shown = {"metric": "rate_tflops", "headline": headline and operands == "normal"}
     picojoules = watts.over(rate) if watts and rate else None
     return [
@@ -87,7 +88,7 @@ def load_findings(samples: DataFrame, load: str, operands: str, *, headline: boo
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     cases = dict.fromkeys(case for grid in axes(device) for case in itertools.product(grid["load"], grid["operands"]))
     pair = [instruction_loads(device)[0], "cublas_bf16"]
-    bare, cublas = (window_rate(select(samples, {"load": load, "operands": "normal"})) for load in pair)
+    bare, cublas = (window_mean(select(samples, {"load": load, "operands": "normal"})) for load in pair)
     ratio = inferred(
         "tensor.sustained_over_cublas_ratio",
         bare.over(cublas) if bare and cublas else None,
@@ -112,12 +113,11 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
     rows = []
-    for case, window in select(samples, IN_WINDOW).groupby(["load", "operands"], sort=False):
+    for case in dict.fromkeys(zip(samples["load"], samples["operands"], strict=True)):
         stem = f"tensor.{name_of(*case)}_sustained"
         rate, watts, energy = (findings.get(f"{stem}_{unit}") for unit in ("tflops", "watts", "pj"))
-        if rate and watts and energy and rate.value:
-            mean = 1 / (1 / window["rate_tflops"]).mean()  # every slice does the same work
-            rates = {"TFLOP/s": rate.value, "Mean TFLOP/s": mean, "SM clock, MHz": rate.clock_mhz}
+        if rate and watts and energy:
+            rates = {"TFLOP/s": rate.value, "SM clock, MHz": rate.clock_mhz}
             rows.append({"Load": title_of(*case), **rates, "Board, W": watts.value, "pJ an operation": energy.value})
     return DataFrame(rows)
 
