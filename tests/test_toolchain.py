@@ -36,21 +36,21 @@ def edited(catalog, tmp_path, probe, old, new, **axes):
     assert proof_of(code).outcome == "passed"
     text = code.file.read_text()
     assert text.count(old) == 1
+    shutil.copytree(code.file.parent, tmp_path, dirs_exist_ok=True)  # for its headers
     code.file = tmp_path / code.file.name
     code.file.write_text(text.replace(old, new))
     return code
 
 
 def test_without_its_result_sink_the_read_kernel_fails_its_contract(catalog, tmp_path):
-    source = catalog.entries["bandwidth.dram"].path.with_suffix(".cu").read_text()
-    sink = source[source.index("  for (int lanes") : source.index("SUM_WORDS], sum);")] + "SUM_WORDS], sum);"
+    sink = "deposit(sums, sum);"
     proof = proof_of(edited(catalog, tmp_path, "bandwidth.dram", sink, "", operation="read", width_bytes=16, unroll=2))
     assert (proof.outcome, proof.reason) == ("failed", "expected 2 LDG.128 in the timed region, found 0")
 
 
 def test_wgmma_that_the_assembler_serialises_fails_its_contract(catalog, tmp_path):
-    wait = 'asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");'
-    proof = proof_of(edited(catalog, tmp_path, "tensor.wgmma", wait, f"products[round] = sums[0]; {wait}"))
+    wait, peek = "if (ALONE) warpgroup_wait();", "static_cast<u32*>(products)[round] = sums.words[0];"
+    proof = proof_of(edited(catalog, tmp_path, "tensor.wgmma", wait, peek))
     assert proof.outcome == "failed"
     assert "the compiler warned" in proof.reason
 

@@ -20,12 +20,12 @@ def summarize(samples: DataFrame) -> dict[str, Any]:
     return {**summary, "throttle": _reasons(known) if len(known) else None}
 
 
-def flags(samples: DataFrame, max_clock_mhz: float | None) -> list[str]:
+def flags(samples: DataFrame, max_clock_mhz: float | None, mean_clock_mhz: float | None = None) -> list[str]:
     """What a reader of a figure from these samples should know."""
     found = []
     clocks = samples["clock_mhz"].dropna().to_numpy(float)
     if len(clocks):
-        usual = np.median(clocks)
+        usual = mean_clock_mhz or np.median(clocks)
         if dips := int((clocks < (1 - _DIP) * usual).sum()):
             found.append(f"the clock dipped, to {clocks.min():.0f} MHz, in {dips} of {len(clocks)} samples")
         if max_clock_mhz and usual < (1 - _DIP) * max_clock_mhz:

@@ -189,7 +189,7 @@ class Reading:
             worst = (failed or skipped)[0]
             return replace(finding, proofs={**untried, **worst.proofs}).withheld(worst.status, worst.reason)
 
-        behind = self._behind(measured, claim.only)
+        behind = self._behind(measured, claim)
         proofs = {name: Proof.weakest(p.proofs[name] for p in measured.values()) for name in PROOF_NAMES[:2]}
         proofs["physics"], ceiling = self._physics(claim, behind)
         flags = list(behind.flags)
@@ -208,19 +208,20 @@ class Reading:
             finding,
             proofs=proofs,
             ceiling=ceiling,
-            clock_mhz=claim.clock_mhz or behind.clock_mhz,
+            clock_mhz=behind.clock_mhz,
             conditions=tuple(flags),
         )
         weakest = Proof.weakest(proofs.values())
         return finding.withheld("failed", weakest.reason) if weakest.outcome == "failed" else finding
 
-    def _behind(self, points: Iterable[int], only: Mapping[str, Any]) -> _Behind:
+    def _behind(self, points: Iterable[int], claim: Finding) -> _Behind:
         """Many findings rest on the same samples."""
         indices = tuple(points)
-        if (key := (indices, repr(only))) not in self._known_behind:
-            rows = select(self._derived, {"point": indices, **(only if indices else {})})
+        if (key := (indices, repr((claim.only, claim.clock_mhz)))) not in self._known_behind:
+            rows = select(self._derived, {"point": indices, **(claim.only if indices else {})})
+            flags = conditions.flags(one_row_a_sample(rows), self.result.device.max_clock_mhz, claim.clock_mhz)
+            rows = rows.assign(clock_mhz=claim.clock_mhz) if claim.clock_mhz else rows
             clock_mhz = float(rows["clock_mhz"].median()) if rows["clock_mhz"].count() else None
-            flags = conditions.flags(one_row_a_sample(rows), self.result.device.max_clock_mhz)
             self._known_behind[key] = _Behind(rows, rows["point"].unique().tolist(), clock_mhz, flags)
         return self._known_behind[key]
 
@@ -231,8 +232,7 @@ class Reading:
         if claim.value is None:
             return Proof("not applicable", "there is no figure to prove"), None
         if claim.metric and claim.metric in self.entry.probe.ceilings:
-            rows = behind.rows.assign(clock_mhz=claim.clock_mhz) if claim.clock_mhz else behind.rows
-            ceiling = self.entry.probe.ceilings[claim.metric](rows, self.result.device)
+            ceiling = self.entry.probe.ceilings[claim.metric](behind.rows, self.result.device)
             return _under(ceiling, claim.metric, claim.value), ceiling.value
         quantity = unit_of(claim.name).quantity
         reason = "the probe states no ceiling" if quantity == "rate" else f"a {quantity} has no ceiling"

@@ -1,4 +1,4 @@
-"""Times a loop in cycles on a dozen SMs, which draw too little power to be throttled. Each SM gives one sample."""
+"""Times a loop in cycles on a dozen SMs, which stay far under the power limit. Each SM gives one sample."""
 
 from collections.abc import Iterator
 
