@@ -1,6 +1,7 @@
 """Runs the real command in a process of its own."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -22,6 +23,7 @@ def start(*arguments, double=False, env=None):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job starts with it ignored
     )
 
 

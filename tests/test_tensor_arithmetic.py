@@ -44,6 +44,9 @@ def test_public_vectors_are_matched_bit_for_bit(store, gpu, dtype):
     c = given["c"] * (gpu != "h100" or dtype not in FP8)
     model = models.tensor_core(gpu, dtype, "mma.sync" if gpu == "b200" else None, store=store)
     assert np.array_equal(bits(model.dot(given["a"], given["b"], c)), bits(given["d"]))
+    if gpu == "b200" and dtype in FP8:
+        products = models.tensor_core(gpu, dtype).dot(given["a"], given["b"], 0 * c)
+        assert np.array_equal(bits(products + c), bits(given["d"]))
     assert (model.published, model.source.startswith("published")) == (gpu != "h100",) * 2
 
 
