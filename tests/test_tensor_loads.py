@@ -43,7 +43,8 @@ def test_saturation_is_found_where_it_is_planted_and_not_on_a_flat_or_rising_cur
 
 
 def test_code_that_ran_emulated_gives_no_native_figure_whatever_the_table_says():
-    assert list(form_findings(lambda flying: 100, native=0)) == [f"{USUAL}_emulated_fma_per_cycle_per_sm"]
+    found = form_findings(lambda flying: 50 * min(flying, 12), native=0)
+    assert [name.startswith(f"{USUAL}_emulated_") for name in found] == [True] * 3
 
 
 def window(watts, tflops, period_ms=100, seed=0):

@@ -107,6 +107,6 @@ def test_a_probes_table_holds_its_findings_values(results):
         table.loc[("mma.sync", "FP16", "m16n8k16"), "Latency, cycles"]
         == results["tensor.mma_fp16_latency_cycles"].value
     )
-    assert np.isnan(table.loc[("mma.sync", "E4M3", "m16n8k32"), "Native, FMA/cycle/SM"])
+    assert table.loc[("mma.sync", "E4M3", "m16n8k32"), "Runs as"] == "emulated"
     with pytest.raises(MicrobenchError, match=r"tensor\.sustained"):
         results.table("latency.chase")

@@ -44,7 +44,7 @@ COST_TITLES = {
     "feed_ns": "feeding a KiB of operands to an SM",
     "store_ns": "storing a KiB of the product",
     "split_us": "adding up a split K",
-    "start_us": "starting a {} GEMM",
+    "start_us": "starting a GEMM in {}",
     "efficiency_percent": "share of the {} instruction rate",
 }
 

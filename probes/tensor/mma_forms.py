@@ -10,11 +10,15 @@ of its best rate. A sparse rate counts the zeros. The loop's branch costs a warp
 percent of its rate.
 
 The machine code that ran decides whether a form is *native* or *emulated*. An emulated form is converted to another
-type, or leaves the tensor cores altogether. Its rate has a name of its own and a shorter sweep, and it gets no latency,
-since part of its work need not wait for the chain. No ceiling is known for INT4 and binary forms.
+type, or leaves the tensor cores altogether. Its figures have names of their own. They include a few instructions that
+stop the compiler from converting each operand only once, and its latency hides whatever need not wait for the chain. No
+ceiling is known for INT4 and binary forms.
 """
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 from pandas import DataFrame
 
@@ -49,12 +53,6 @@ CHAINS, WARPS = (1, 2, 3, 4, 8), (1, 4, 8, 16)
 USUAL = "mma_fp16_m16n8k16"
 TILES, CYCLES = 2, 200_000
 SATURATED = 0.95
-_COLUMNS = {
-    "latency_cycles": "Latency, cycles",
-    "fma_per_cycle_per_sm": "Native, FMA/cycle/SM",
-    "emulated_fma_per_cycle_per_sm": "Emulated, FMA/cycle/SM",
-    "saturation_count": "Saturates at",
-}
 
 
 def warp_forms(device: Device) -> dict[tensor_forms.Form, str]:
@@ -71,7 +69,7 @@ def axes(device: Device) -> Axes:
         {"form": by_support["native"], "chains": CHAINS[:-1], "warps": WARPS},
         {"form": by_support["native"], "chains": CHAINS[-1:], "warps": WARPS[:-1]},
         {"form": [name for name in by_support["native"] if name == USUAL], "chains": CHAINS, "warps": [2, 6]},
-        {"form": by_support["emulated"], "chains": [1, 2], "warps": [4, 16]},
+        {"form": by_support["emulated"], "chains": CHAINS[:2], "warps": WARPS},  # some would spill with more
     ]
 
 
@@ -102,47 +100,37 @@ def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
     return ceilings.tensor_rate(form.kind, device, sparse=form.sparse)
 
 
-def latency(name: str, samples: DataFrame, form: tensor_forms.Form, *, headline: bool = False) -> Finding:
-    return typical(
-        f"tensor.{name}_latency_cycles",
-        samples,
-        "step_cycles",
-        where={"form": form.name, "chains": 1, "warps": 1},
-        title=f"{form.title}, latency",
-        method="one warp's dependent chain",
-        headline=headline,
-    )
-
-
-def saturation(samples: DataFrame, form: tensor_forms.Form) -> Finding:
+def saturation(samples: DataFrame) -> tuple[int, int] | None:
+    """The warps and chains."""
     rates = medians(samples, RATE, ["warps", "chains"])
-    enough = [point for point, rate in rates.items() if rate >= SATURATED * rates.max()]
-    warps, chains = min(enough, key=lambda point: point[0] * point[1], default=(0, 0))
+    enough = sorted((point for point, rate in rates.items() if rate >= SATURATED * rates.max()), key=math.prod)
     # A rate that only the fullest point reaches may still be rising.
-    levelled = 1 < len(enough) < len(rates) and warps * chains < max(more * longer for more, longer in enough)
-    return inferred(
-        f"tensor.{form.name}_saturation_count",
-        warps * chains if levelled else None,
-        "the rate does not level off within the sweep",
-        where={"form": form.name},
-        title=f"{form.title}, operations in flight at saturation",
-        method=f"{warps} warps, {chains} chain{'s' * (chains > 1)} each" if levelled else "",
-    )
+    fullest = max(map(math.prod, rates.index), default=0)
+    return enough[0] if 0 < len(enough) < len(rates) and math.prod(enough[0]) < fullest else None
+
+
+def stem_of(form: tensor_forms.Form, *, native: bool) -> str:
+    return f"tensor.{form.name}{'' if native else '_emulated'}"
 
 
 def form_findings(samples: DataFrame, form: tensor_forms.Form, *, native: bool) -> list[Finding]:
-    rate = best(
-        f"tensor.{form.name}{'' if native else '_emulated'}_fma_per_cycle_per_sm",
-        samples,
-        RATE,
-        where={"form": form.name},
-        title=f"{form.title}, {'best rate' if native else 'EMULATED rate'}",
-        method=f"{'native' if native else 'not what the tensor cores can do in this type'}; random operands",
+    stem, title, own = stem_of(form, native=native), form.title + " (emulated)" * (not native), {"form": form.name}
+    chain: dict[str, Any] = {"where": {**own, "chains": 1, "warps": 1}, "method": "one warp's dependent chain"}
+    latency = typical(f"{stem}_latency_cycles", samples, "step_cycles", title=f"{title}, latency", **chain)
+    method = f"{'native' if native else 'not what the tensor cores can do in this type'}; random operands"
+    rate = best(f"{stem}_fma_per_cycle_per_sm", samples, RATE, where=own, title=f"{title}, best rate", method=method)
+    point = saturation(samples)
+    in_flight = inferred(
+        f"{stem}_saturation_count",
+        math.prod(point) if point else None,
+        "the rate does not level off within the sweep",
+        where=own,
+        title=f"{title}, operations in flight at saturation",
+        method=f"{point[0]} warps, {point[1]} chain{'s' * (point[1] > 1)} each" if point else "",
     )
-    if not native:
-        return [rate]
-    usual = [latency("mma_fp16", samples, form, headline=True)] if form.name == USUAL else []
-    return [*usual, latency(form.name, samples, form), rate, saturation(samples, form)]
+    if native and form.name == USUAL:
+        return [replace(latency, name="tensor.mma_fp16_latency_cycles", headline=True), latency, rate, in_flight]
+    return [latency, rate, in_flight]
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -155,12 +143,21 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
     rows = []
-    for form in map(tensor_forms.named, samples["form"].unique()):
-        own = {what: findings.get(f"tensor.{form.name}_{what}") for what in _COLUMNS}
-        point = own["saturation_count"]
-        cells = {_COLUMNS[what]: found and found.value for what, found in own.items()}
-        named = {"Instruction": form.instruction, "Type": form.kind_title, "Shape": form.shape}
-        rows.append({**named, **cells, "Saturates at": point and point.method})
+    for name, native in samples.groupby("form", sort=False)["native"].all().items():
+        form = tensor_forms.named(name)
+        ends = ("latency_cycles", "fma_per_cycle_per_sm", "saturation_count")
+        latency, rate, in_flight = (findings.get(f"{stem_of(form, native=native)}_{end}") for end in ends)
+        rows.append(
+            {
+                "Instruction": form.instruction,
+                "Type": form.kind_title,
+                "Shape": form.shape,
+                "Runs as": "native" if native else "emulated",
+                "Latency, cycles": latency and latency.value,
+                "FMA/cycle/SM": rate and rate.value,
+                "Saturates at": in_flight and in_flight.method,
+            }
+        )
     return DataFrame(rows)
 
 
