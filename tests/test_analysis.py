@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from microbench import Finding, KiB, MiB, MicrobenchError, Sampling, best, ceilings, median_interval, typical
 from microbench.analysis import conditions
+from microbench.analysis.changes import upper_mode
 from microbench.runner import stopping
 from tests.doubles import device
 
@@ -154,3 +155,11 @@ def test_sampling_stops_for_the_right_reason():
     assert stopping.stop_reason(noisy, 0.5, sampling) is None
     assert stopping.stop_reason(noisy, 1.0, sampling) == "time limit"
     assert stopping.stop_reason(noisy * 2, 0, sampling) == "sample limit"
+
+
+def test_two_modes_are_parted_by_a_gap_off_centre_and_one_broad_mode_is_not():
+    rng = np.random.default_rng(0)
+    values = np.concatenate([rng.uniform(540, 600, 700), rng.uniform(660, 690, 200), rng.uniform(720, 800, 500)])
+    assert np.array_equal(upper_mode(values), values > 630)
+    for draw in (rng.uniform, lambda low, high, count: rng.normal(low, (high - low) / 3, count)):
+        assert all(upper_mode(draw(500, 800, 256)) is None for _ in range(200))

@@ -27,10 +27,14 @@ COSTS = {"start_us": 7, "efficiency_percent": 70, "feed_ns": 14, "store_ns": 40,
 TRUE_TIME = dataclasses.replace(gemm_model.GemmTime.from_rates(RATES, CARD, "bf16"), **COSTS)
 
 
-def form_findings(rate, native=1):
+def form_findings(rate, native=1, by="flying"):
     points = (Point(form=USUAL, chains=c, warps=w) for c, w in itertools.product(mma_forms.CHAINS, mma_forms.WARPS))
     sweep = [
-        (point, [{mma_forms.RATE: rate(point.warps * point.chains), "step_cycles": 30, "native": native}] * 12)
+        (
+            point,
+            [{mma_forms.RATE: rate(point.get(by, point.warps * point.chains)), "step_cycles": 30, "native": native}]
+            * 12,
+        )
         for point in points
     ]
     return {name: each for name, each in planted.findings(mma_forms, planted.table(sweep)).items() if each.value}
@@ -39,7 +43,7 @@ def form_findings(rate, native=1):
 def test_saturation_is_found_where_it_is_planted_and_not_on_a_flat_or_rising_curve():
     assert form_findings(lambda flying: 50 * min(flying, 12))[f"{USUAL}_saturation_count"].value == 12
     assert f"{USUAL}_saturation_count" not in form_findings(lambda flying: 100)
-    assert f"{USUAL}_saturation_count" not in form_findings(lambda flying: flying)
+    assert f"{USUAL}_saturation_count" not in form_findings(lambda flying: min(flying, 16), by="warps")
 
 
 def test_code_that_ran_emulated_gives_no_native_figure_whatever_the_table_says():

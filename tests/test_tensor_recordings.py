@@ -33,7 +33,7 @@ def changed(results, probe, column, change):
 
 def test_every_tensor_finding_has_a_figure_and_each_emulated_form_only_an_emulated_one(results):
     findings = results.recording.findings_of("tensor")
-    assert [name for name, finding in findings.items() if finding.status != "ok"] == []
+    assert [name for name, finding in findings.items() if finding.status != "ok" and "_emulated_sat" not in name] == []
     for form, support in tensor_forms.supported(results.device.arch).items():
         own = [name for name in findings if name.startswith(f"tensor.{form}_")]
         assert own

@@ -8,6 +8,7 @@ from microbench.analysis.intervals import Interval
 _LEAST_RISE = 0.01
 _FEWEST_ON_A_SIDE = 3
 _FEWEST_FOR_MODES = 128
+_GAP_PLACES = np.array([0.4, 0.5, 0.6])
 
 
 def first_rise(sizes: ArrayLike, values: ArrayLike) -> Interval | None:
@@ -66,9 +67,10 @@ def upper_mode(values: ArrayLike) -> NDArray[np.bool_] | None:
     excess = np.cumsum(np.log(ordered) - np.log(ordered).mean())[:-1]
     split = 1 + int(np.argmax(excess**2 / (below * below[::-1])))
     low, high = np.median(ordered[:split]), np.median(ordered[split:])
-    between = np.sum(np.abs(ordered - (low + high) / 2) < (high - low) / 6)
+    # The gap lies off centre where one mode is wider than the other.
+    between = min(np.sum(np.abs(ordered - at) < (high - low) / 8) for at in low + (high - low) * _GAP_PLACES)
     fewer = min(split, len(ordered) - split)
-    if high < 1.1 * low or between > 0.15 * fewer or fewer < max(_FEWEST_ON_A_SIDE, 0.03 * len(ordered)):
+    if high < 1.1 * low or between > 0.1 * fewer or fewer < max(_FEWEST_ON_A_SIDE, 0.03 * len(ordered)):
         return None
     upper: NDArray[np.bool_] = given >= ordered[split]
     return upper

@@ -104,9 +104,9 @@ def saturation(samples: DataFrame) -> tuple[int, int] | None:
     """The warps and chains."""
     rates = medians(samples, RATE, ["warps", "chains"])
     enough = sorted((point for point, rate in rates.items() if rate >= SATURATED * rates.max()), key=math.prod)
-    # A rate that only the fullest point reaches may still be rising.
-    fullest = max(map(math.prod, rates.index), default=0)
-    return enough[0] if 0 < len(enough) < len(rates) and math.prod(enough[0]) < fullest else None
+    # A rate that only the most warps reach may still be rising.
+    levelled = any(warps < max(rates.index)[0] for warps, _ in enough)
+    return enough[0] if levelled and len(enough) < len(rates) else None
 
 
 def stem_of(form: tensor_forms.Form, *, native: bool) -> str:
