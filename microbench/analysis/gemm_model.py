@@ -184,7 +184,8 @@ def fit(guesses: Sequence[float], predict: Callable[[Numbers], Numbers], measure
         return np.log(predict(shares * scales) / measured)
 
     # The choice of tiles makes local minima, so the guesses are approached from both sides.
-    options = {"bounds": (0, np.inf), "loss": "soft_l1", "f_scale": _OUTLIER, "ftol": 1e-4}
+    # Slopes are taken over a wide step, or one host's rounding would lead it to another minimum than the next's.
+    options = {"bounds": (0, np.inf), "loss": "soft_l1", "f_scale": _OUTLIER, "ftol": 1e-4, "diff_step": 1e-2}
     tries = (least_squares(errors, np.full(len(scales), share), **options) for share in (0.8, 1.6))
     found = min(tries, key=lambda each: each.cost)
     residuals = errors(found.x)
