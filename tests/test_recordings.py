@@ -73,6 +73,16 @@ def test_a_recording_of_another_probe_version_gives_no_figure(shipped, catalog):
     assert all("version 0" in finding.reason for finding in reading.findings)
 
 
+def test_one_changed_point_in_the_middle_of_a_sweep_marks_it_stale(shipped, catalog):
+    entry, result = catalog.entries["tensor.mma"], shipped.current("h100")["tensor.mma"].stored.load()
+
+    def build(point):
+        return entry.probe.build(microbench.Point(point, chains=2) if point == {"chains": 1, "warps": 8} else point)
+
+    assert not Reading(entry, result).stale
+    assert Reading(dataclasses.replace(entry, probe=dataclasses.replace(entry.probe, build=build)), result).stale
+
+
 def test_an_edited_kernel_marks_its_recording_stale(shipped, tmp_path):
     checkout = tmp_path / "checkout"
     for folder in ("microbench", "probes"):

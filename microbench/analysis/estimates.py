@@ -35,9 +35,7 @@ def inferred(name: str, outcome: Interval | float | None, otherwise: str, **abou
 
 
 def one_row_a_sample(samples: DataFrame) -> DataFrame:
-    keys = samples["point"].to_numpy(np.int64) << 32 | samples["sample"].to_numpy(np.int64)
-    firsts = np.unique(keys, return_index=True)[1]
-    return samples if len(firsts) == len(samples) else samples.iloc[np.sort(firsts)]
+    return samples.drop_duplicates(["point", "sample"])
 
 
 def typical(

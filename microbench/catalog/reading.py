@@ -18,13 +18,13 @@ from microbench.core.finding import PROOF_NAMES, Ceiling, Finding, Proof
 from microbench.core.probe import Point
 from microbench.core.result import Listing, PointRecord, Result
 from microbench.core.units import format_number, unit_of
+from microbench.toolchain.source import source_hashes
 
 
 class _Behind(NamedTuple):
     """The samples behind a finding, and the conditions that they were taken under."""
 
     rows: DataFrame
-    points: list[int]
     clock_mhz: float | None
     flags: list[str]
 
@@ -48,16 +48,9 @@ class Reading:
     def stale(self) -> bool:
         """Whether the kernel source or the probe's version has changed since this was recorded."""
         try:
-            # Of the points that shared a source, the first and the last stand for all.
-            sharing: dict[str, list[Point]] = {}
-            for point in self.result.points:
-                for listing in point.listings[:1]:
-                    sharing.setdefault(listing.source_hash, []).append(point.axes)
-            return not self.same_version or any(
-                source_hash != self.entry.code(axes).source_hash()
-                for source_hash, points in sharing.items()
-                for axes in points[:: max(1, len(points) - 1)]
-            )
+            compiled = [point for point in self.result.points if point.listings]
+            recorded = [point.listings[0].source_hash for point in compiled]
+            return not self.same_version or recorded != source_hashes(self.entry.code(point.axes) for point in compiled)
         except (MicrobenchError, AttributeError, LookupError):  # today's probe no longer builds these points
             return True
 
@@ -86,8 +79,10 @@ class Reading:
 
     @functools.cached_property
     def _derived(self) -> DataFrame:
-        if not self.same_version or self._rows.empty or self.entry.probe.derive is None:
-            return self._rows if self.same_version else self._rows.iloc[:0]
+        if not self.same_version:
+            return self._rows.iloc[:0]
+        if self._rows.empty or self.entry.probe.derive is None:
+            return self._rows
         used = self._used
         try:
             return self.entry.probe.derive(self._rows, self.result.device, used)
@@ -99,12 +94,16 @@ class Reading:
         return shared_findings.remember(self.result, self._analysed)
 
     def may_give(self, endings: tuple[str, ...]) -> bool:
-        """Whether a finding's name could end so. An analysis of no samples names them all, and is quick."""
+        """Whether a finding's name could end so."""
+        return self._possible_names is None or any(name.endswith(endings) for name in self._possible_names)
+
+    @functools.cached_property
+    def _possible_names(self) -> list[str] | None:
+        """An analysis of no samples names them all, and is quick. None if the probe cannot make one."""
         try:
-            claims = self.entry.probe.analyze(self._rows.iloc[:0], self.result.device)
+            return [claim.name for claim in self.entry.probe.analyze(self._rows.iloc[:0], self.result.device)]
         except Exception:
-            return True
-        return any(claim.name.endswith(endings) for claim in claims)
+            return None
 
     def _analysed(self) -> list[Finding]:
         # Samples above a ceiling are analysed too: dropping them would promote the next, still suspect, figure.
@@ -191,7 +190,7 @@ class Reading:
 
         behind = self._behind(measured, claim)
         proofs = {name: Proof.weakest(p.proofs[name] for p in measured.values()) for name in PROOF_NAMES[:2]}
-        proofs["physics"], ceiling = self._physics(claim, behind)
+        proofs["physics"], ceiling = self._physics(claim, behind.rows)
         flags = list(behind.flags)
         if not all(point.settled for point in measured.values()):
             flags.append("warm-up reached its time limit before settling")
@@ -222,17 +221,17 @@ class Reading:
             flags = conditions.flags(one_row_a_sample(rows), self.result.device.max_clock_mhz, claim.clock_mhz)
             rows = rows.assign(clock_mhz=claim.clock_mhz) if claim.clock_mhz else rows
             clock_mhz = float(rows["clock_mhz"].median()) if rows["clock_mhz"].count() else None
-            self._known_behind[key] = _Behind(rows, rows["point"].unique().tolist(), clock_mhz, flags)
+            self._known_behind[key] = _Behind(rows, clock_mhz, flags)
         return self._known_behind[key]
 
-    def _physics(self, claim: Finding, behind: _Behind) -> tuple[Proof, float | None]:
-        for index in behind.points:
+    def _physics(self, claim: Finding, rows: DataFrame) -> tuple[Proof, float | None]:
+        for index in rows["point"].unique():
             if self._physics_by_point[index].outcome == "failed":
                 return self._physics_by_point[index], None
         if claim.value is None:
             return Proof("not applicable", "there is no figure to prove"), None
         if claim.metric and claim.metric in self.entry.probe.ceilings:
-            ceiling = self.entry.probe.ceilings[claim.metric](behind.rows, self.result.device)
+            ceiling = self.entry.probe.ceilings[claim.metric](rows, self.result.device)
             return _under(ceiling, claim.metric, claim.value), ceiling.value
         quantity = unit_of(claim.name).quantity
         reason = "the probe states no ceiling" if quantity == "rate" else f"a {quantity} has no ceiling"

@@ -10,7 +10,7 @@ from typing import Any
 from microbench.core.errors import MicrobenchError, SkipError, unknown
 
 WORKSPACE_BYTES = 32 * 2**20  # what cuBLAS recommends for Hopper; less rules out its fastest kernels
-_DATA_TYPES = {
+_DATA_TYPES = {  # cudaDataType
     "fp32": 0,
     "fp64": 1,
     "fp16": 2,
@@ -19,7 +19,7 @@ _DATA_TYPES = {
     "bf16": 14,
     "e4m3": 28,
     "tf32": 0,
-}  # cudaDataType
+}
 # For each type of operand: the product's type, the cublasComputeType, and the type of alpha and beta.
 _GEMMS = {
     "fp32": ("fp32", 68, "fp32"),

@@ -5,7 +5,7 @@ import inspect
 import re
 import types
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -35,6 +35,21 @@ class Code(ABC):
     @abstractmethod
     def source_hash(self) -> str:
         """Covers everything of ours that decides the machine code."""
+
+    def source_key(self) -> Hashable:
+        """Quick to work out, and equal only for codes of one source hash while no file changes."""
+        return self
+
+
+def source_hashes(codes: Iterable[Code]) -> list[str]:
+    """A sweep's points share few sources, and each of those is read and hashed once."""
+    known: dict[Hashable, str] = {}
+    hashes = []
+    for code in codes:
+        if (key := code.source_key()) not in known:
+            known[key] = code.source_hash()
+        hashes.append(known[key])
+    return hashes
 
 
 class Cuda(Code):
@@ -75,6 +90,9 @@ class Cuda(Code):
 
     def source_hash(self) -> str:
         return digest([self.files(), self.defines, self.flags])
+
+    def source_key(self) -> Hashable:
+        return self.file, self.flags, tuple(self.defines.items()), tuple(self.headers.items())
 
 
 class Numba(Code):
