@@ -2,6 +2,7 @@ from . import models as models
 from .analysis import arithmetic as arithmetic
 from .analysis import ceilings as ceilings
 from .analysis import gemm_model as gemm_model
+from .analysis import placement_model as placement_model
 from .analysis import published_arithmetic as published_arithmetic
 from .analysis.changes import first_rise as first_rise
 from .analysis.changes import reaching as reaching
@@ -10,11 +11,14 @@ from .analysis.changes import upper_mode as upper_mode
 from .analysis.estimates import best as best
 from .analysis.estimates import inferred as inferred
 from .analysis.estimates import medians as medians
+from .analysis.estimates import ratio as ratio
 from .analysis.estimates import select as select
 from .analysis.estimates import typical as typical
 from .analysis.intervals import Interval as Interval
+from .analysis.intervals import mean_error as mean_error
 from .analysis.intervals import mean_interval as mean_interval
 from .analysis.intervals import median_interval as median_interval
+from .analysis.lines import toll_and_slope as toll_and_slope
 from .analysis.plateaus import Plateau as Plateau
 from .analysis.plateaus import crossing as crossing
 from .analysis.plateaus import edge as edge
@@ -22,6 +26,7 @@ from .analysis.plateaus import find_plateaus as find_plateaus
 from .api import compare as compare
 from .api import load as load
 from .api import run as run
+from .core.device import MANAGED_LIMIT_BYTES as MANAGED_LIMIT_BYTES
 from .core.device import Device as Device
 from .core.errors import MicrobenchError as MicrobenchError
 from .core.errors import SkipError as SkipError
@@ -40,6 +45,7 @@ from .core.probe import Sampling as Sampling
 from .core.probe import arch_at_least as arch_at_least
 from .core.probe import arch_exactly as arch_exactly
 from .core.probe import geometric as geometric
+from .core.probe import migration_on_demand as migration_on_demand
 from .core.result import Run as Run
 from .core.units import GiB as GiB
 from .core.units import KiB as KiB

@@ -22,12 +22,18 @@ def run(
     seed: int = 0,
     store: str | Path = DEFAULT_ROOT,
     probe_folders: Folders = (),
+    allow_oversubscription: bool = False,
     **axes: Any,
 ) -> Results:
-    """Measure probes, by id, family or wildcard, and store the results. Other keywords replace an axis's values."""
+    """Measure probes, by id, family or wildcard, and store the results. Other keywords replace an axis's values.
+
+    `allow_oversubscription` can hang a GPU, and is only for a card that you own.
+    """
     catalog = Catalog(probe_folders)
     patterns = [probe] if isinstance(probe, str) else list(probe) or [""]
-    request = Request.checked(catalog, patterns, gpu=gpu, profile=profile, seed=seed, axes=axes)
+    request = Request.checked(
+        catalog, patterns, gpu=gpu, profile=profile, seed=seed, axes=axes, allow_oversubscription=allow_oversubscription
+    )
     return Results(Recording.of(session.measure(request, Store(store)), catalog))
 
 

@@ -37,7 +37,8 @@ class IdleGpu:
         readings = {"nvml_clock_mhz": None, "power_w": 100.0, "temperature_c": None}
         return {"clock_mhz": self.clock_mhz, "throttle": self.throttle, **readings}
 
-    def begin_probe(self, probe_id, seed):
+    def begin_probe(self, probe_id, seed, *, oversubscribe=False):
+        self.oversubscribe = oversubscribe
         self.rng = np.random.default_rng(seed)
 
     def end_probe(self):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from microbench import GiB, MiB, MicrobenchError
 from microbench.gpu import data, driver
-from microbench.gpu.memory import AllocationGuard
+from microbench.gpu.guard import AllocationGuard
 from microbench.gpu.telemetry import Telemetry, throttle_reasons
 from microbench.gpu.timers import Spans
 

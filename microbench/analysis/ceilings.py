@@ -44,6 +44,12 @@ def host_link_rate(samples: DataFrame, device: Device) -> Ceiling:
     return Ceiling(rate, f"PCIe {device.pcie_generation} x{device.pcie_lanes}, both directions")
 
 
+def host_link_one_way(samples: DataFrame, device: Device) -> Ceiling:
+    """GB/s."""
+    both = host_link_rate(samples, device)
+    return Ceiling(both.value / 2, both.basis.replace("both directions", "one direction")) if both.value else both
+
+
 def tensor_16bit_rate(samples: DataFrame, device: Device) -> Ceiling:
     """FMA a cycle an SM."""
     if device.arch not in _TENSOR_RATES:

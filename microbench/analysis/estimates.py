@@ -55,6 +55,17 @@ def typical(
     return Finding(name, status="inconclusive", reason=reason, where=where, **about)
 
 
+def ratio(name: str, top: Finding, bottom: Finding, **about: Any) -> Finding:
+    """Of two findings of one probe. It rests on the points of both."""
+    shared = (axis for axis in top.where if axis in bottom.where)
+    where = {axis: [*allowed_values(top.where[axis]), *allowed_values(bottom.where[axis])] for axis in shared}
+    ends: list[Any] = [
+        Interval(each.value, each.low, each.high) for each in (top, bottom) if each.low and each.value and each.high
+    ]
+    outcome = ends[0].over(ends[1]) if len(ends) == 2 else None
+    return inferred(name, outcome, top.reason or bottom.reason or "a figure may be zero", where=where, **about)
+
+
 def best(
     name: str, samples: DataFrame, metric: str, *, where: Mapping[str, Any] | None = None, **about: Any
 ) -> Finding:

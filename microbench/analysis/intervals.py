@@ -47,3 +47,12 @@ def mean_interval(values: ArrayLike, weights: ArrayLike) -> Interval:
     mean = float(np.average(given, weights=np.asarray(weights, dtype=float)))
     margin = float(stdtrit(len(given) - 1, 0.975) * given.std(ddof=1) / np.sqrt(len(given)))
     return Interval(mean, mean - margin, mean + margin)
+
+
+def mean_error(predicted: ArrayLike, measured: ArrayLike) -> Interval | None:
+    """The mean absolute error in percent, with a bootstrap interval over the cases. None if they are too few."""
+    errors = 100 * np.abs(np.asarray(predicted, dtype=float) / np.asarray(measured, dtype=float) - 1)
+    if len(errors) < FEWEST_SAMPLES:
+        return None
+    low, high = np.percentile(np.random.default_rng(0).choice(errors, (1000, len(errors))).mean(1), [2.5, 97.5])
+    return Interval(errors.mean(), min(low, errors.mean()), max(high, errors.mean()))

@@ -43,6 +43,13 @@ _Resume = Annotated[
         "With neither, a run interrupted in the last day goes on.",
     ),
 ]
+_Oversubscribe = Annotated[
+    bool,
+    typer.Option(
+        "--allow-oversubscription",
+        help="Sweep managed memory up to 125 % of the card's. This can hang a GPU: only for a card that you own.",
+    ),
+]
 _RESUME: dict[bool | None, Resume] = {None: "auto", True: "yes", False: "no"}
 
 
@@ -79,12 +86,20 @@ def run(
     resume: _Resume = None,
     store: _Store = _ROOT,
     probe_folders: _Folders = None,
+    allow_oversubscription: _Oversubscribe = False,
 ) -> None:
     """Measure a card and store the results."""
     catalog = Catalog(probe_folders or ())
     axes = _parse_axes(axis or ())
     request = Request.checked(
-        catalog, probes or (), gpu=gpu, profile=profile, seed=seed, axes=axes, resume=_RESUME[resume]
+        catalog,
+        probes or (),
+        gpu=gpu,
+        profile=profile,
+        seed=seed,
+        axes=axes,
+        resume=_RESUME[resume],
+        allow_oversubscription=allow_oversubscription,
     )
     results = _measure(request, Store(store), catalog)
     terminal.show_findings(results.recording)

@@ -10,6 +10,9 @@ from microbench.core.units import GiB, KiB, MiB
 _SHORT_LABELS = {"NVIDIA H100 80GB HBM3": "h100"}
 _REPORT_FOLDERS = ("compare", "paper")
 
+MANAGED_LIMIT_BYTES = 1 * GiB  # of all managed memory together
+MOST_OVERSUBSCRIBED = 1.25  # times the card's memory, where a user lifts that limit
+
 
 @dataclass(frozen=True)
 class Device:
@@ -32,6 +35,22 @@ class Device:
     driver: str | None = None
     card_id: str = ""  # a short hash that tells cards apart without naming them
     threads_per_sm: int | None = None
+    pageable_access: bool | None = None  # whether kernels can use ordinary system allocations
+    copy_engines: int | None = None
+    confidential_computing: bool | None = None
+    host_cpu: str | None = None
+    host_numa_nodes: int | None = None
+    numa_node: int | None = None  # the card's
+    cpu_binding: str | None = None  # the measuring CPUs are "local" or "remote" to that node, or it is "unknown"
+
+    @property
+    def unified_mode(self) -> str | None:
+        """How far the platform unifies memory: "limited", "full", "HMM" or "ATS"."""
+        if not self.concurrent_managed_access:
+            return "limited"
+        if self.pageable_access:
+            return "ATS" if self.coherent_host_link else "HMM"
+        return None if self.pageable_access is None else "full"
 
     @property
     def label(self) -> str:

@@ -55,6 +55,7 @@ class Probe:
     draw: Callable[[Any, Any], None]
     needs: Sequence[Need] = ()
     quick_axes: Callable[[Device], Axes] | None = None
+    oversubscribed_axes: Callable[[Device], Axes] | None = None  # in the place of both, where the user allows it
     ceilings: Mapping[str, Callable[[Any, Device], Ceiling]] = field(default_factory=dict)
     sampling: Sampling = Sampling()
     deadline_s: float = 60  # the longest that one sample may take, with any set-up before it
@@ -66,8 +67,11 @@ class Probe:
         """Why this probe cannot run on the device, or None."""
         return "; ".join(reason for need in self.needs if (reason := need(device))) or None
 
-    def points(self, device: Device, profile: str = "full", overrides: Grid | None = None) -> list[Point]:
-        axes = (self.quick_axes if profile == "quick" and self.quick_axes else self.axes)(device)
+    def points(
+        self, device: Device, profile: str = "full", overrides: Grid | None = None, *, oversubscribe: bool = False
+    ) -> list[Point]:
+        standard = self.quick_axes if profile == "quick" and self.quick_axes else self.axes
+        axes = (self.oversubscribed_axes if oversubscribe and self.oversubscribed_axes else standard)(device)
         grids = [{**grid, **(overrides or {})} for grid in ([axes] if isinstance(axes, Mapping) else axes)]
         if any(grid.keys() != grids[0].keys() for grid in grids):
             raise MicrobenchError("A probe's grids name different axes. Give every grid the same names.")
@@ -85,6 +89,11 @@ def geometric(first: int, last: int, *, per_octave: float = 4, multiple_of: int 
 
 def arch_at_least(arch: int, feature: str) -> Need:
     return lambda device: None if device.arch >= arch else f"{feature} needs sm_{arch}; this is sm_{device.arch}"
+
+
+def migration_on_demand(device: Device) -> str | None:
+    """A need. Windows, WSL and some embedded boards lack it."""
+    return "unified memory is limited here: pages do not migrate on demand" * (device.unified_mode == "limited") or None
 
 
 def arch_exactly(arch: int, feature: str) -> Need:

@@ -36,6 +36,7 @@ class Run:
     profile: str
     seed: int
     overrides: Grid = field(default_factory=dict)  # axes that the user replaced
+    allow_oversubscription: bool = False
 
     @property
     def gpu(self) -> str:

@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from microbench.core.errors import MicrobenchError
+from microbench.core.errors import MicrobenchError, SkipError
 from microbench.core.version import __version__
-from microbench.gpu import cublas, data, driver, memory, sustained
+from microbench.gpu import cublas, data, driver, host, memory, sustained, transfers
+from microbench.gpu.guard import AllocationGuard
 from microbench.gpu.module import Module
 from microbench.gpu.telemetry import Telemetry
 from microbench.gpu.timers import SPAN_WORDS, EventClock, Spans
@@ -29,12 +30,13 @@ T = TypeVar("T")
 
 
 class Gpu:
-    """Device arrays are CuPy arrays, and all work goes to one stream."""
+    """Device arrays are CuPy arrays, and all work goes to one stream unless `at_once` spreads it."""
 
     visible_devices = staticmethod(driver.visible_devices)
 
     def __init__(self, index: int = 0) -> None:
         self.device = driver.describe(index)
+        driver.topology(index).bind()  # before any host memory is allocated
         try:
             import cupy
         except ImportError as error:
@@ -47,7 +49,7 @@ class Gpu:
         self.stream.use()
         self.rng = np.random.default_rng(0)
         self._telemetry = Telemetry(driver.card_uuid(index))
-        self._guard = memory.AllocationGuard(self.free_bytes)
+        self._guard = AllocationGuard(self.free_bytes)
         self._support = self.load(SUPPORT)
         self._event_clock = EventClock(self._support, self.device.sm_count)
         self._full_grid = (8 * self.device.sm_count, 256)
@@ -107,7 +109,26 @@ class Gpu:
         return memory.managed(self._guard, count, dtype)
 
     def host_mapped(self, count: int, dtype: DTypeLike) -> memory.SharedArray:
+        self._guard.admit_host(count * np.dtype(dtype).itemsize)
         return memory.host_mapped(count, dtype)
+
+    def pageable(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
+        self._guard.admit_host(count * np.dtype(dtype).itemsize)
+        return memory.pageable(count, dtype)
+
+    registered = staticmethod(memory.registered)
+    page_nodes = staticmethod(host.page_nodes)
+
+    def system(self, count: int, dtype: DTypeLike) -> memory.SharedArray:
+        """An ordinary allocation, for kernels to use. Skips the point where they cannot."""
+        if not self.device.pageable_access:
+            mode = self.device.unified_mode
+            raise SkipError(f"kernels reach system allocations only under HMM or ATS, and the mode here is {mode}")
+        return memory.system(self._guard, count, dtype)
+
+    def allocation_seconds(self, kind: str, size: int) -> tuple[float, float]:
+        """To get, and to release, "device", "managed", "pinned" or "registered" memory."""
+        return memory.allocation_seconds(self._guard, kind, size)
 
     def prefetch(self, array: Any, *, to_host: bool = False) -> None:
         driver.prefetch(array.data.ptr, array.nbytes, None if to_host else self._index, self.stream.ptr)
@@ -117,9 +138,9 @@ class Gpu:
 
     def copy(self, target: Any, source: Any) -> None:
         """Queue the driver's own copy."""
-        if target.nbytes != source.nbytes:
-            raise ValueError(f"cannot copy {source.nbytes} bytes into {target.nbytes}")
-        driver.call("cuMemcpyAsync", target.data.ptr, source.data.ptr, source.nbytes, self.stream.ptr)
+        self.copier(target, source)()
+
+    copier = staticmethod(transfers.copier)
 
     def keep(self, key: Hashable, make: Callable[[], T]) -> T:
         """Set-up that a probe's points share: made once, and released when the probe ends."""
@@ -130,17 +151,26 @@ class Gpu:
 
     # Data
 
-    def random_words(self, count: int) -> data.RandomWords:
-        array, seed = self.empty(count, np.uint32), int(self.rng.integers(data.WORD_RANGE))
-        self._support.launch("fill_random", *self._full_grid, array, count, seed)
+    fill_on_host = staticmethod(data.fill)
+
+    def random_words(self, count: int, *, into: Any = None) -> data.RandomWords:
+        array = self.empty(count, np.uint32) if into is None else into[:count]
+        seed = int(self.rng.integers(data.WORD_RANGE))
+        self.fill_random(array, seed)
         return data.RandomWords(array, seed, *data.reference_sums(count, seed))
+
+    def fill_random(self, words: Any, seed: int) -> None:
+        """Queue a kernel that writes the words of a `RandomWords.seed`."""
+        self._support.launch("fill_random", *self._full_grid, words, words.size, seed)
 
     def normal(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Seeded N(0, 1) values, on the host."""
         return data.normal(self.rng, shape, dtype)
 
     def checksum(self, words: Any) -> int:
-        """A position-weighted sum of every word, to hold against a `RandomWords.checksum`."""
+        """A position-weighted sum of every word, to hold against a `RandomWords.checksum`. NumPy's by the CPU."""
+        if isinstance(words, np.ndarray):
+            return data.checksum(words)
         self.fill_bytes(self._checksum, 0)
         self._support.launch("checksum", *self._full_grid, words, words.size, self._checksum)
         return int(self._checksum.get()[0])
@@ -155,7 +185,7 @@ class Gpu:
     def displace_l2(self) -> None:
         """Fill L2 with other, written lines: the state in which a long streaming kernel finds it."""
         scratch = self.keep("displace_l2", lambda: self.empty(self.device.l2_bytes, np.uint32))
-        self._support.launch("fill_random", *self._full_grid, scratch, scratch.size, 0)
+        self.fill_random(scratch, 0)
 
     def flush_l2(self) -> None:
         """Read four times L2 of other words, so that L2 holds nothing of the probe's and nothing dirty."""
@@ -170,16 +200,39 @@ class Gpu:
     def synchronize(self) -> None:
         self.stream.synchronize()
 
-    def timer(self, work: Callable[[], object]) -> Callable[[], float]:
-        """Run `work` once, untimed, so that it compiles and loads. The returned function times it, in seconds."""
-        work()
-        self.synchronize()
+    def timer(self, work: Callable[[], object], *, warm: bool = True) -> Callable[[], float]:
+        """Run `work` once, untimed, so that it compiles and loads. The returned function times it, in seconds.
+
+        `warm=False` leaves that run out, where it would move pages. The kernels must then have run on other arrays.
+        """
+        if warm:
+            work()
+            self.synchronize()
 
         def seconds() -> float:
             elapsed, self._sample_clock_mhz = self._event_clock.time(work)
             return elapsed
 
         return seconds
+
+    def wall_seconds(self, work: Callable[[], object]) -> float:
+        """By the host's clock, from an idle stream until the work is done: for work that may block or use the CPU."""
+        self.synchronize()
+        began = time.perf_counter()
+        work()
+        self.synchronize()
+        return time.perf_counter() - began
+
+    def at_once(self, *works: Callable[[], object]) -> Callable[[], None]:
+        """A function that queues each work on a stream of its own, and joins them."""
+        return transfers.at_once(self.stream, works)
+
+    def hold(self, seconds: float) -> None:
+        """Queue a kernel that keeps the stream busy for so long."""
+        self._support.launch("spin", 1, 1, self._spin_spans, int(seconds * 1e9))
+
+    def link(self) -> dict[str, int]:
+        return self._telemetry.link()
 
     def sustain(self, work: Callable[[], object], seconds: float, *, rest_s: float = 0) -> Iterator[sustained.Slice]:
         """Repeat `work` without a pause for so long, after a rest. Yield a sample for each slice, while it goes on."""
@@ -234,7 +287,8 @@ class Gpu:
         clock_mhz, self._sample_clock_mhz = self._sample_clock_mhz, None
         return {**self._telemetry.read(), "clock_mhz": clock_mhz or self.spin(100e-6)}
 
-    def begin_probe(self, probe_id: str, seed: int) -> None:
+    def begin_probe(self, probe_id: str, seed: int, *, oversubscribe: bool = False) -> None:
+        self._guard.allow_oversubscription(self.device.memory_bytes if oversubscribe else None)
         self.rng = np.random.default_rng([seed, zlib.crc32(probe_id.encode())])
         self._sample_clock_mhz = None
 

@@ -1,15 +1,20 @@
 """Seeded, incompressible data, and the host's references for it. Plain NumPy."""
 
 import functools
+import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 WORD_RANGE = 2**32
 _ROW, _ROW_STEP = 2**20, 0xC2B2AE3E
+_PART_BYTES = 2**21
+_COLUMNS = 2**12
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,9 @@ class RandomWords:
     def at(self, indices: ArrayLike) -> NDArray[np.uint32]:
         """These words, worked out on the host."""
         return _words_at(np.atleast_1d(indices).astype(np.uint32), self.seed)
+
+    def first(self, count: int) -> "RandomWords":
+        return RandomWords(self.array[:count], self.seed, *reference_sums(count, self.seed))
 
     def total_before(self, stops: ArrayLike) -> NDArray[np.uint32]:
         """The sum of the first so many words, modulo 2^32, worked out on the host."""
@@ -44,7 +52,39 @@ def _words_at(indices: NDArray[np.uint32], seed: int) -> NDArray[np.uint32]:
 
 def checksum(words: NDArray[np.uint32], start: int = 0) -> int:
     """The host twin of the `checksum` kernel, for words that begin at index `start`."""
-    return int(((2 * _indices(start, start + len(words)) + 1) * words).sum(dtype=np.uint32))
+    return sum(_in_parts(words, lambda part: _checksum(words[part], start + part.start))) % WORD_RANGE
+
+
+def _checksum(words: NDArray[np.uint32], start: int) -> int:
+    """A word's weight is its row's plus its column's, so two plain sums spare multiplying every word."""
+    table, rest = np.split(words, [len(words) - len(words) % _COLUMNS])
+    rows, columns = (table.reshape(-1, _COLUMNS).sum(axis, np.uint32) for axis in (1, 0))
+    row_starts = np.arange(start, start + len(table), _COLUMNS).astype(np.uint32)
+    weighted = (
+        2 * row_starts * rows,
+        (2 * _indices(0, _COLUMNS) + 1) * columns,
+        (2 * _indices(start + len(table), start + len(words)) + 1) * rest,
+    )
+    return int(np.concatenate(weighted).sum(dtype=np.uint32))
+
+
+def fill(target: NDArray[Any], values: NDArray[Any] | int) -> None:
+    """`target[:] = values`, by several threads."""
+    source = np.broadcast_to(np.asarray(values, target.dtype), target.shape)
+    _in_parts(target, lambda part: np.copyto(target[part], source[part]))
+
+
+def _in_parts(array: NDArray[Any], work: Callable[[slice], T]) -> list[T]:
+    threads = min(8, len(os.sched_getaffinity(0)), -(-array.nbytes // _PART_BYTES))
+    if threads <= 1:
+        return [work(slice(0, len(array)))]
+    rows = -(-array.nbytes // (threads * _PART_BYTES)) * _PART_BYTES * len(array) // array.nbytes or 1
+    return list(_pool().map(work, (slice(first, first + rows) for first in range(0, len(array), rows))))
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(8)
 
 
 def reference_sums(count: int, seed: int) -> tuple[int, int]:
@@ -78,13 +118,12 @@ def normal(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike) -
     values = np.empty(shape, dtype).reshape(-1)
     seed = int(rng.integers(WORD_RANGE))
 
-    def fill(start: int) -> int:
+    def draw(start: int) -> int:
         stop = min(start + _ROW, values.size)
         values[start:stop] = np.random.default_rng([seed, start]).standard_normal(stop - start, np.float32)
         return int(np.count_nonzero(values[start:stop].astype(np.float32)))
 
-    with ThreadPoolExecutor(8) as pool:
-        nonzero = sum(pool.map(fill, range(0, values.size, _ROW)))
+    nonzero = sum(_pool().map(draw, range(0, values.size, _ROW)))
     if nonzero < 0.9 * values.size:
         raise ValueError(f"N(0, 1) data is largely zero as {np.dtype(dtype)}; scale it, or draw integers")
     return values.reshape(shape)

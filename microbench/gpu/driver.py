@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError, NoCardError, unknown
+from microbench.gpu import host
 from microbench.gpu.telemetry import Telemetry
 from microbench.toolchain.nvrtc import INSTALL_HINT
 
@@ -51,6 +52,11 @@ def card_uuid(index: int) -> str:
     return str(uuid.UUID(bytes=bytes(call(function, call("cuDeviceGet", index)).bytes)))
 
 
+def topology(index: int) -> host.Topology:
+    bus_id = call("cuDeviceGetPCIBusId", 32, call("cuDeviceGet", index))
+    return host.Topology.around(bus_id.partition(b"\0")[0].decode())
+
+
 def visible_devices() -> list[Device]:
     return [describe(index) for index in range(call("cuDeviceGetCount"))]
 
@@ -62,7 +68,7 @@ def describe(index: int) -> Device:
         key = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", key, handle))
 
-    identity = card_uuid(index)
+    identity, around = card_uuid(index), topology(index)
     return Device(
         name=call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode().strip(),
         arch=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
@@ -77,6 +83,12 @@ def describe(index: int) -> Device:
         coherent_host_link=bool(attribute("PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES") or attribute("INTEGRATED")),
         card_id=hashlib.sha256(f"microbench {identity}".encode()).hexdigest()[:6],
         threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        pageable_access=bool(attribute("PAGEABLE_MEMORY_ACCESS")),
+        copy_engines=attribute("ASYNC_ENGINE_COUNT"),
+        host_cpu=host.cpu_name(),
+        host_numa_nodes=len(around.cpus) or None,
+        numa_node=around.card_node,
+        cpu_binding=around.binding,
         **Telemetry(identity).description(),
     )
 

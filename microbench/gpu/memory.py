@@ -1,55 +1,23 @@
-"""Allocation, and the guard that stands before it."""
+"""The kinds of memory that the host can reach too, and what it costs to get them."""
 
+import contextlib
 import ctypes
-import gc
+import mmap
+import time
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from microbench.core.errors import MicrobenchError
-from microbench.core.units import GiB, format_bytes
+from microbench.core.errors import unknown
+from microbench.core.units import MiB
+from microbench.gpu import data, driver
+from microbench.gpu.guard import AllocationGuard
 
-MANAGED_LIMIT_BYTES = 1 * GiB
-_MANAGED_HEADROOM = 4
-
-
-class AllocationGuard:
-    """Refuses, before the driver is asked, anything that could fill or oversubscribe a shared card."""
-
-    def __init__(self, free_bytes: Callable[[], int]) -> None:
-        self._free_bytes = free_bytes
-        self._managed_bytes = 0
-
-    def admit_plain(self, size: int) -> None:
-        free = self._free_bytes()
-        # Managed pages may still have to move in, so their headroom stays reserved.
-        if size > 0.9 * free - _MANAGED_HEADROOM * self._managed_bytes:
-            raise MicrobenchError(
-                f"Allocating {format_bytes(size)} would fill the card, which has {format_bytes(free)} free. "
-                "Stop other work on it, or choose smaller sizes."
-            )
-
-    def admit_managed(self, size: int) -> None:
-        if self._managed_bytes:
-            gc.collect()  # some may be garbage already
-        total, free = self._managed_bytes + size, self._free_bytes()
-        if total > MANAGED_LIMIT_BYTES or _MANAGED_HEADROOM * total > free:
-            raise MicrobenchError(
-                f"{format_bytes(total)} of managed memory is refused: oversubscribing can hang a GPU, so the limit is "
-                f"{format_bytes(MANAGED_LIMIT_BYTES)} and a quarter of the {format_bytes(free)} free. "
-                "Stop other work on the card, or choose smaller sizes."
-            )
-
-    def track_managed(self, owner: object, size: int) -> None:
-        self._managed_bytes += size
-        weakref.finalize(owner, self._forget, size)
-
-    def _forget(self, size: int) -> None:
-        self._managed_bytes -= size
+_HUGE_PAGE_BYTES = 2 * MiB
+_MAPPED = 2  # the flag that maps pinned or registered pages into the GPU
 
 
 @dataclass(frozen=True)
@@ -74,21 +42,72 @@ def managed(guard: AllocationGuard, count: int, dtype: DTypeLike) -> SharedArray
     guard.admit_managed(size)
     owner = _Owner(cupy.cuda.malloc_managed(size))
     guard.track_managed(owner, size)
-    return _both_views(owner, count, dtype)
+    return _both_views(owner, owner.allocation.ptr, count, dtype)
 
 
 def host_mapped(count: int, dtype: DTypeLike) -> SharedArray:
     import cupy
 
-    mapped = cupy.cuda.runtime.hostAllocMapped
-    return _both_views(_Owner(cupy.cuda.PinnedMemory(count * np.dtype(dtype).itemsize, mapped)), count, dtype)
+    owner = _Owner(cupy.cuda.PinnedMemory(count * np.dtype(dtype).itemsize, _MAPPED))
+    return _both_views(owner, owner.allocation.ptr, count, dtype)
 
 
-def _both_views(owner: _Owner, count: int, dtype: DTypeLike) -> SharedArray:
+def pageable(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Untouched pages of their own. Like a large NumPy array, they are huge pages where the system allows it."""
+    size = count * np.dtype(dtype).itemsize
+    pages = mmap.mmap(-1, size + _HUGE_PAGE_BYTES, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    room = np.frombuffer(pages, np.uint8)
+    return room[-room.ctypes.data % _HUGE_PAGE_BYTES :][:size].view(dtype)
+
+
+def registered(array: NDArray[Any]) -> SharedArray:
+    """Pins an existing array and maps it into the GPU, until both views are gone."""
+    driver.call("cuMemHostRegister", array.ctypes.data, array.nbytes, _MAPPED)
+    owner = _Owner(array)
+    weakref.finalize(owner, lambda: driver.bindings().cuMemHostUnregister(array.ctypes.data)).atexit = False
+    on_device = int(driver.call("cuMemHostGetDevicePointer", array.ctypes.data, 0))
+    return _both_views(owner, array.ctypes.data, array.size, array.dtype, on_device)
+
+
+def system(guard: AllocationGuard, count: int, dtype: DTypeLike) -> SharedArray:
+    """Under HMM or ATS its pages can migrate to the card, so they count as managed."""
+    size = count * np.dtype(dtype).itemsize
+    guard.admit_managed(size)
+    owner = _Owner(pageable(count, dtype))
+    guard.track_managed(owner, size)
+    return _both_views(owner, owner.allocation.ctypes.data, count, dtype)
+
+
+def allocation_seconds(guard: AllocationGuard, kind: str, size: int) -> tuple[float, float]:
+    """How long the driver takes to hand out memory of a kind, and to take it back. The guard's own time is left out."""
+    kinds = {
+        "device": (guard.admit_plain, "cuMemAlloc", (), "cuMemFree"),
+        "managed": (guard.admit_managed, "cuMemAllocManaged", (1,), "cuMemFree"),  # 1: for any stream
+        "pinned": (guard.admit_host, "cuMemHostAlloc", (_MAPPED,), "cuMemFreeHost"),
+        "registered": (guard.admit_host, "cuMemHostRegister", (_MAPPED,), "cuMemHostUnregister"),
+    }
+    if kind not in kinds:
+        raise unknown("kind of memory", kind, kinds)
+    admit, allocate, flags, release = kinds[kind]
+    admit(size)
+    existing: list[int] = []
+    if kind == "registered":
+        data.fill(array := pageable(size, np.uint8), 0xFF)
+        existing.append(array.ctypes.data)
+    began = time.perf_counter()
+    address = driver.call(allocate, *existing, size, *flags)
+    allocated = time.perf_counter()
+    driver.call(release, *(existing or [address]))
+    return allocated - began, time.perf_counter() - allocated
+
+
+def _both_views(owner: _Owner, address: int, count: int, dtype: DTypeLike, on_device: int = 0) -> SharedArray:
     import cupy
 
-    address, size = owner.allocation.ptr, count * np.dtype(dtype).itemsize
+    size = count * np.dtype(dtype).itemsize
     buffer: Any = (ctypes.c_byte * size).from_address(address)
     buffer.owner = owner
-    memory = cupy.cuda.UnownedMemory(address, size, owner, cupy.cuda.Device().id)
+    memory = cupy.cuda.UnownedMemory(on_device or address, size, owner, cupy.cuda.Device().id)
     return SharedArray(cupy.ndarray(count, dtype, cupy.cuda.MemoryPointer(memory, 0)), np.frombuffer(buffer, dtype))

@@ -41,12 +41,19 @@ class Telemetry:
         self._handle = self._ask("nvmlDeviceGetHandleByUUID", f"GPU-{card_uuid}")
 
     def description(self) -> dict[str, Any]:
+        confidential = self._ask("nvmlSystemGetConfComputeState")
         return {
             "driver": self._ask("nvmlSystemGetDriverVersion"),
             "pcie_generation": self._card("MaxPcieLinkGeneration") or None,
             "pcie_lanes": self._card("MaxPcieLinkWidth") or None,
             "power_limit_w": _from_milli(self._card("EnforcedPowerLimit")),
+            "confidential_computing": None if confidential is None else bool(confidential.ccFeature),
         }
+
+    def link(self) -> dict[str, int]:
+        """The PCIe link as it is now, as far as it is reported. It slows down when idle."""
+        now = {"link_generation": "CurrPcieLinkGeneration", "link_lanes": "CurrPcieLinkWidth"}
+        return {name: value for name, what in now.items() if (value := self._card(what))}
 
     def read(self) -> dict[str, Any]:
         if time.monotonic() - self._read_at > _REFRESH_S:

@@ -90,6 +90,12 @@ def device_facts(device: Device) -> dict[str, str]:
         "Memory": format_bytes(device.memory_bytes),
         "Memory bus": known("{} bits at {:g} MHz", device.memory_bus_bits, device.memory_clock_mhz),
         "Host link": known("PCIe {} x{}", device.pcie_generation, device.pcie_lanes),
+        "Copy engines": known("{}", device.copy_engines),
+        "Unified memory mode": known("{}", device.unified_mode),
+        "Confidential computing": {True: "on", False: "off", None: "unavailable"}[device.confidential_computing],
+        "Host CPU": known("{}", device.host_cpu),
+        "Host NUMA nodes": known("{}", device.host_numa_nodes),
+        "The card's node": known("{}, with {} CPUs measuring", device.numa_node, device.cpu_binding),
         "Power limit": known("{:g} W", device.power_limit_w),
         "Driver": known("{}", device.driver),
     }

@@ -13,7 +13,8 @@ from microbench.core.result import RUNNER_COLUMNS
 from microbench.core.units import parse_count
 
 Resume = Literal["auto", "yes", "no"]
-_RESERVED_AXES = {*RUNNER_COLUMNS, *dir(dict), "gpu", "probe", "profile", "seed", "store", "probe_folders"}
+_RUN_KEYWORDS = ("gpu", "probe", "profile", "seed", "store", "probe_folders", "allow_oversubscription")
+_RESERVED_AXES = {*RUNNER_COLUMNS, *dir(dict), *_RUN_KEYWORDS}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Request:
     seed: int
     overrides: Grid
     resume: Resume
+    allow_oversubscription: bool = False
 
     @classmethod
     def checked(
@@ -36,12 +38,18 @@ class Request:
         seed: int = 0,
         axes: Mapping[str, Any] | None = None,
         resume: Resume = "auto",
+        allow_oversubscription: bool = False,
     ) -> "Request":
         entries = catalog.select(patterns)
         if str(profile).lower() not in PROFILES:
             raise unknown("profile", str(profile), PROFILES)
         if not isinstance(seed, int) or seed < 0:
             raise MicrobenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
+        if not isinstance(allow_oversubscription, bool):
+            raise MicrobenchError(f"allow_oversubscription must be True or False, not {allow_oversubscription!r}.")
+        if allow_oversubscription and not any(entry.probe.oversubscribed_axes for entry in entries):
+            able = ", ".join(entry.id for entry in catalog.select() if entry.probe.oversubscribed_axes)
+            raise MicrobenchError(f"None of these probes oversubscribes. Leave the option out, or add {able}.")
         overrides: dict[str, list[AxisValue]] = {}
         for entry in entries:
             standard = standard_axes(entry)
@@ -49,7 +57,8 @@ class Request:
                 if name not in standard:
                     raise unknown(f"{entry.id} parameter", name, standard)
                 overrides[name] = _axis_values(name, values, standard[name])
-        return cls(entries, None if gpu is None else parse_label(gpu), profile.lower(), seed, overrides, resume)
+        label = None if gpu is None else parse_label(gpu)
+        return cls(entries, label, profile.lower(), seed, overrides, resume, allow_oversubscription)
 
 
 def standard_axes(entry: Entry) -> dict[str, list[AxisValue]]:

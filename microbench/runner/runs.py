@@ -20,7 +20,9 @@ def now() -> str:
 def new_run(request: Request, device: Device) -> Run:
     name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     probes = [entry.id for entry in request.entries]
-    return Run(name, now(), device, probes, request.profile, request.seed, request.overrides)
+    return Run(
+        name, now(), device, probes, request.profile, request.seed, request.overrides, request.allow_oversubscription
+    )
 
 
 def resumable(
@@ -30,7 +32,7 @@ def resumable(
     wanted = new_run(request, device)
 
     def plan(run: Run) -> tuple[object, ...]:
-        return run.device, list(run.probes), run.profile, run.seed, run.overrides
+        return run.device, list(run.probes), run.profile, run.seed, run.overrides, run.allow_oversubscription
 
     like = [stored for stored in history if plan(stored.run) == plan(wanted) and not stored.shipped]
     if request.resume == "no" or not like:

@@ -14,6 +14,7 @@ from typing import Any
 from microbench.catalog.discovery import load_entry
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Point
+from microbench.core.result import Run
 from microbench.gpu.card import SUPPORT
 from microbench.runner.sweep import explain, sweep
 from microbench.toolchain.binary import build_ahead
@@ -43,8 +44,8 @@ class Server:
         gc.freeze()  # or each later collection would walk everything that was imported, for a quarter of a second
         return dict(self._gpu.software())
 
-    def measure(self, path: Path, points: list[Point], seed: int) -> None:
-        for measured in sweep(self._gpu, load_entry(path), points, seed, self._beat):
+    def measure(self, path: Path, points: list[Point], run: Run) -> None:
+        for measured in sweep(self._gpu, load_entry(path), points, run, self._beat):
             self._connection.send(("part", measured))
         self._gpu.end_probe()
 

@@ -22,6 +22,9 @@ from microbench.store.format import StoredResult
 
 _SET_UP_DEADLINE_S = 180
 _GUESSED_POINT_S = 0.15
+_OVERSUBSCRIPTION_WARNING = (
+    "WARNING: oversubscribing can hang the GPU until it is reset. Allow it only on a card that you own."
+)
 
 
 def first_card(*, opened: bool = False) -> Device:
@@ -44,10 +47,15 @@ def measure(request: Request, store: Store) -> list[Result]:
             run, finished = new_run(request, device), {}
             stack.enter_context(store.writing(run))
         entries = [entry for entry in request.entries if entry.id not in finished]
-        points = {entry.id: entry.probe.points(device, run.profile, run.overrides) for entry in entries}
+        points = {
+            entry.id: entry.probe.points(device, run.profile, run.overrides, oversubscribe=run.allow_oversubscription)
+            for entry in entries
+        }
         progress = stack.enter_context(Progress(_expected_seconds(points, run, history)))
         resumed = f", resumed with {len(finished)} probes done" if finished else ""
         progress.say(f"Measuring {device.name} as {device.label}: run {run.id}{resumed}")
+        if run.allow_oversubscription:
+            progress.say(_OVERSUBSCRIPTION_WARNING)
 
         session = _Session(worker, index, run, progress)
         session.compile({entry.path: points[entry.id] for entry in entries if not entry.probe.lacks(device)})
@@ -108,7 +116,7 @@ class _Session:
         if not rest[1]:
             try:
                 self._open_card()
-                arguments = entry.path, points, self._run.seed
+                arguments = entry.path, points, self._run
                 self._worker.ask("measure", *arguments, deadline_s=entry.probe.deadline_s, on_part=receive)
             except MicrobenchError as error:
                 rest = "failed", str(error)

@@ -15,7 +15,7 @@ from microbench.core.errors import MicrobenchError, ProofError, SkipError
 from microbench.core.finding import Proof, Status
 from microbench.core.output import OutputChecks
 from microbench.core.probe import Point, Sample
-from microbench.core.result import RUNNER_COLUMNS, PointRecord
+from microbench.core.result import RUNNER_COLUMNS, PointRecord, Run
 from microbench.gpu.card import Gpu
 from microbench.gpu.module import Module
 from microbench.runner import stopping
@@ -30,9 +30,10 @@ class Measured:
     rows: list[dict[str, Any]]
 
 
-def sweep(gpu: Gpu, entry: Entry, points: Sequence[Point], seed: int, beat: Callable[[], None]) -> Iterator[Measured]:
+def sweep(gpu: Gpu, entry: Entry, points: Sequence[Point], run: Run, beat: Callable[[], None]) -> Iterator[Measured]:
     """Yields each point as it ends, and calls `beat` after every sample."""
-    gpu.begin_probe(entry.id, seed)
+    oversubscribe = run.allow_oversubscription and entry.probe.oversubscribed_axes is not None
+    gpu.begin_probe(entry.id, run.seed, oversubscribe=oversubscribe)
     awake = stopping.wake(gpu.spin)
     began = time.monotonic()
     waiting = [_Sampler(gpu, entry, index, point, began, awake) for index, point in enumerate(points)]

@@ -21,7 +21,7 @@ from microbench.core.finding import Proof
 from microbench.core.probe import Point
 from microbench.core.result import Listing, PointRecord, Result, Run
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD = "record.json"
 POINTS = "points.json.gz"
 SAMPLES = "samples.parquet"

@@ -1,6 +1,6 @@
 // Reads the same few kilobytes again and again from L1, from shared memory, or from the next block's shared memory.
 #include "_load.cuh"
-#include "_sums.cuh"
+#include "sums.cuh"
 #include "block.cuh"
 
 #if CLUSTER_BLOCKS

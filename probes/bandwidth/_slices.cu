@@ -1,5 +1,5 @@
 #include "_load.cuh"
-#include "_sums.cuh"
+#include "sums.cuh"
 
 constexpr u32 WARP_BYTES = 32 * 4 * WORDS, STEPS_A_LOOK = 4;
 

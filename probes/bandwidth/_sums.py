@@ -1,4 +1,4 @@
-"""Kernels that read an array and add it up. See _sums.cuh."""
+"""Kernels that read an array and add it up. See sums.cuh."""
 
 import math
 from collections.abc import Callable, Iterator

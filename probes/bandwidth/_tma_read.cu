@@ -1,5 +1,5 @@
 // Streams an array into shared memory with TMA: as runs of bytes, as boxes of a tensor, or to a whole cluster at once.
-#include "_sums.cuh"
+#include "sums.cuh"
 #include "cluster.cuh"
 #include "tma.cuh"
 

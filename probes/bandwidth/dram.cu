@@ -1,4 +1,4 @@
-#include "_sums.cuh"
+#include "sums.cuh"
 
 // One access of WORDS words. A block covers one contiguous tile, UNROLL accesses a thread, and the grid covers
 // the array exactly: no loop and no bounds test, so the whole kernel is the region under contract.

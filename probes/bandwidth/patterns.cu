@@ -1,4 +1,4 @@
-#include "_sums.cuh"
+#include "sums.cuh"
 
 // Which of 2^bits words is the i-th to be read. Each pattern reads every word once, so that the host knows the sum.
 __device__ __forceinline__ u32 word_of(u32 i, u32 bits, u32 size) {

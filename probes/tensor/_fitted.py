@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from pandas import DataFrame
 
-from microbench import Finding, Interval, gemm_model, inferred
+from microbench import Finding, Interval, gemm_model, inferred, mean_error
 
 MEASURED_RATES = {
     "tensor.mma_forms": ["tensor.*_fma_per_cycle_per_sm"],
@@ -33,10 +32,5 @@ def cost_finding(samples: DataFrame, name: str, **about: Any) -> Finding:
     return inferred(name, cost, doubt_of(samples), method=method, **about)
 
 
-def mean_error(shapes: DataFrame, predicted: str, measured: str) -> Interval | None:
-    """In percent, with a bootstrap interval over the shapes."""
-    if len(shapes) < 6 or predicted not in shapes:
-        return None
-    errors = 100 * (shapes[predicted] / shapes[measured] - 1).abs().to_numpy()
-    low, high = np.percentile(np.random.default_rng(0).choice(errors, (1000, len(errors))).mean(1), [2.5, 97.5])
-    return Interval(errors.mean(), min(low, errors.mean()), max(high, errors.mean()))
+def shape_error(shapes: DataFrame, predicted: str, measured: str) -> Interval | None:
+    return mean_error(shapes[predicted], shapes[measured]) if predicted in shapes else None

@@ -36,7 +36,7 @@ from microbench import (
     select,
 )
 
-from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, mean_error
+from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, shape_error
 from ._gemm import SINGLE, SINGLE_GEMMS, gemm_load, gemm_samples, gemm_types, library, type_ceiling
 
 SHAPES_A_TYPE = 20
@@ -103,7 +103,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
     def error(dtype: str, title: str, shapes: DataFrame, *, headline: bool = False) -> Finding:
         method = f"mean absolute error over {len(shapes)} shapes that were not fitted; {SINGLE}"
-        outcome = mean_error(shapes, "predicted_us", "time_us")
+        outcome = shape_error(shapes, "predicted_us", "time_us")
         return inferred(
             gemm_model.error_name(dtype), outcome, doubt_of(samples), title=title, method=method, headline=headline
         )

@@ -38,7 +38,7 @@ from microbench import (
     select,
 )
 
-from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, mean_error
+from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, shape_error
 from ._gemm import gemm_load, library
 from ._power import IN_WINDOW, NO_ENERGY, TO_THE_END, WINDOW, sustained_samples, window_mean, window_watts
 
@@ -116,7 +116,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     errors = [
         inferred(
             f"tensor.gemm_power_{name}_percent",
-            mean_error(own, "predicted_watts", "power_watts"),
+            shape_error(own, "predicted_watts", "power_watts"),
             doubt_of(samples),
             only=IN_WINDOW,
             title=f"Error of the predicted GEMM power{title}",

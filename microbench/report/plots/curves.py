@@ -1,21 +1,23 @@
 """A metric along an axis."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
-from pandas import DataFrame
+from pandas import DataFrame, Series
 
 from microbench.analysis.intervals import median_interval
 from microbench.core.units import format_bytes, format_number
-from microbench.report.plots.frame import CEILING_LINE, Plot, add_legend, axis_label, gpu_colours, log_scale, size_axis
+from microbench.report.plots.frame import (
+    CEILING_LINE,
+    Plot,
+    add_legend,
+    axis_label,
+    gpu_colours,
+    log_scale,
+    looks,
+    size_axis,
+)
 from microbench.report.theme import INK, colours
-
-_DASHES = ((), (5, 1.5), (6, 1.5, 1.5, 1.5), (2.5, 2.5), (9, 2), (4, 4))  # none is dotted, as a ceiling is
-_LOOKS: list[dict[str, Any]] = [
-    {"marker": marker, "linestyle": (0, dashes)} for marker, dashes in zip("oX^sDv", _DASHES, strict=True)
-]
-_styled_values: WeakKeyDictionary[Any, dict[str | None, list[Any]]] = WeakKeyDictionary()  # by figure
 
 
 def curve(
@@ -39,15 +41,15 @@ def curve(
     if not ceiling:
         samples = samples.drop(columns=f"{y}_ceiling", errors="ignore")
     palette = gpu_colours(samples)
-    looks = _looks(ax, samples, style)
-    if style and unjoined in looks:
-        looks[unjoined] = {**looks[unjoined], "linestyle": ""}
+    styles = looks(ax, samples, style)
+    if style and unjoined in styles:
+        styles[unjoined] = {**styles[unjoined], "linestyle": ""}
     for layer, (gpu, colour) in enumerate(palette.items(), 1):
         own = samples[samples["gpu"] == gpu]
         # Cards of one architecture often lie on one curve, so each is drawn thinner than the one under it.
         weight = 1 + 0.9 * (len(palette) - layer) / max(1, len(palette) - 1)
         pen: dict[str, Any] = {"linewidth": 1.4 * weight, "markersize": 4.5 * np.sqrt(weight), "markeredgewidth": 0}
-        for value, look in looks.items():
+        for value, look in styles.items():
             groups = (own[own[style] == value] if style else own).groupby(x)[y]
             if sizes := list(groups.groups):
                 middle, low, high = np.transpose([median_interval(values) for _, values in groups])
@@ -56,13 +58,13 @@ def curve(
         ax.plot([], [], color=colour, linewidth=pen["linewidth"], label=gpu.upper())
         if f"{y}_ceiling" in own and len(limit := own.groupby(x)[f"{y}_ceiling"].max().dropna()):
             ax.plot(limit.index, limit, color=colour, marker="_" if len(limit) == 1 else "", **CEILING_LINE)
-    for value, look in looks.items() if style else ():
+    for value, look in styles.items() if style else ():
         label = format_bytes(value) if str(style).endswith("_bytes") else value
         label = label if isinstance(value, str) else f"{axis_label(str(style)).lower()}: {label}"
         ax.plot([], [], color=INK, markersize=5.5, markeredgewidth=0, linewidth=1.1, label=f"{label}", **look)
     size_axis(ax, x, sorted(samples[x].unique()), linear=linear_x)
     if log:
-        log_scale(ax, "y", (1, 2, 5))
+        log_scale(ax, "y", (1, 2, 5) if ax.dataLim.y1 < 2000 * ax.dataLim.y0 else (1,))
     else:
         ax.set_ylim(0, 1.1 * max(shared.dataLim.y1 for shared in ax.get_shared_y_axes().get_siblings(ax)) or 1)
     if y.endswith("_bytes") and not log:
@@ -76,15 +78,7 @@ def errors(
     ax: Plot, cases: DataFrame, measured: str, predicted: str, *, style: str | None = None, linear_x: bool = False
 ) -> None:
     """A prediction's error in each row, against what was measured."""
-    looks = _looks(ax, cases, style)
-    for gpu, colour in gpu_colours(cases).items():
-        ax.plot([], [], "s", color=colour, label=gpu.upper())
-        for value, look in looks.items():
-            own = cases[(cases["gpu"] == gpu) & (cases[style] == value if style else True)]
-            percent = 100 * (own[predicted] / own[measured] - 1)
-            ax.plot(own[measured], percent, look["marker"], color=colour, alpha=0.7, markeredgewidth=0)
-    for value, look in looks.items() if style else ():
-        ax.plot([], [], look["marker"], color=INK, markeredgewidth=0, label=value)
+    _scatter(ax, cases, cases[measured], 100 * (cases[predicted] / cases[measured] - 1), style)
     ax.axhline(0, color=INK, linewidth=0.8)
     if not linear_x:
         log_scale(ax, "x", (1, 3))
@@ -93,12 +87,26 @@ def errors(
     add_legend(ax, cases, measured)
 
 
-def _looks(ax: Plot, samples: DataFrame, style: str | None) -> dict[Any, dict[str, Any]]:
-    """A value keeps its look in all of a figure's panels, which share one legend."""
-    values = samples[style].unique() if style else [None]
-    known = _styled_values.setdefault(ax.figure, {}).setdefault(style, [])
-    known += [value for value in values if value not in known]
-    return {value: _LOOKS[known.index(value) % len(_LOOKS)] for value in values}
+def parity(ax: Plot, cases: DataFrame, measured: str, predicted: str, *, style: str | None = None) -> None:
+    """Each row's prediction against what was measured. A perfect one lies on the diagonal."""
+    _scatter(ax, cases, cases[measured], cases[predicted], style)
+    reach = 0.7 * cases[[measured, predicted]].min(axis=None), 1.4 * cases[[measured, predicted]].max(axis=None)
+    ax.plot(reach, reach, color=INK, linewidth=0.8)
+    for which in "xy":
+        log_scale(ax, which, (1, 3))
+    ax.set(xlabel=axis_label(measured), ylabel=axis_label(predicted), xlim=reach, ylim=reach)
+    add_legend(ax, cases, measured)
+
+
+def _scatter(ax: Plot, cases: DataFrame, x: Series, y: Series, style: str | None) -> None:
+    styles = looks(ax, cases, style)
+    for gpu, colour in gpu_colours(cases).items():
+        ax.plot([], [], "s", color=colour, label=gpu.upper())
+        for value, look in styles.items():
+            own = (cases["gpu"] == gpu) & (cases[style] == value if style else True)
+            ax.plot(x[own], y[own], look["marker"], color=colour, alpha=0.7, markeredgewidth=0)
+    for value, look in styles.items() if style else ():
+        ax.plot([], [], look["marker"], color=INK, markeredgewidth=0, label=value)
 
 
 def level(ax: Plot, first: float, last: float, value: float, *, gpu: str, row: int = 0) -> None:

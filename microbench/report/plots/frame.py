@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from pandas import DataFrame
@@ -21,6 +22,11 @@ else:
 
 
 CEILING_LINE: dict[str, Any] = {"linestyle": (0, (1, 1.5)), "linewidth": 1.3}
+_DASHES = ((), (5, 1.5), (6, 1.5, 1.5, 1.5), (2.5, 2.5), (9, 2), (4, 4))  # none is dotted, as a ceiling is
+_LOOKS: list[dict[str, Any]] = [
+    {"marker": marker, "linestyle": (0, dashes)} for marker, dashes in zip("oX^sDv", _DASHES, strict=True)
+]
+_styled_values: WeakKeyDictionary[Any, dict[str | None, list[Any]]] = WeakKeyDictionary()  # by figure
 
 
 def axis_label(column: str) -> str:
@@ -34,6 +40,14 @@ def axis_label(column: str) -> str:
 
 def gpu_colours(samples: DataFrame) -> dict[str, str]:
     return colours(list(samples["gpu"].unique()))
+
+
+def looks(ax: Plot, samples: DataFrame, style: str | None) -> dict[Any, dict[str, Any]]:
+    """A value keeps its look in all of a figure's panels, which share one legend."""
+    values = samples[style].unique() if style else [None]
+    known = _styled_values.setdefault(ax.figure, {}).setdefault(style, [])
+    known += [value for value in values if value not in known]
+    return {value: _LOOKS[known.index(value) % len(_LOOKS)] for value in values}
 
 
 def count_text(value: float) -> str:

@@ -9,7 +9,7 @@ from microbench.analysis.changes import upper_mode
 from microbench.analysis.intervals import Interval, median_interval
 from microbench.core.finding import Finding
 from microbench.core.units import format_number
-from microbench.report.plots.frame import CEILING_LINE, Plot, add_legend, axis_label, gpu_colours, log_scale
+from microbench.report.plots.frame import CEILING_LINE, Plot, add_legend, axis_label, gpu_colours, log_scale, looks
 from microbench.report.theme import INK
 
 
@@ -18,6 +18,35 @@ def bars(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, log: bool =
     for y, height, colour, own in _lanes(ax, samples, rows, metric):
         _bar(ax, median_interval(own[metric]), y, height, colour, as_dot=log)
     _finish_lanes(ax, samples, metric, log=log)
+
+
+def dots(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, style: str) -> None:
+    """Medians on a log scale, with a marker for each value of `style`. A label with no values keeps its row."""
+    styles = looks(ax, samples.dropna(subset=metric), style)
+    for y, _, colour, own in _lanes(ax, samples, rows, metric):
+        for value, median in own.groupby(style)[metric].median().dropna().items():
+            ax.plot(median, y, styles[value]["marker"], color=colour, alpha=0.75, markeredgewidth=0)
+    for value, look in styles.items():
+        ax.plot([], [], look["marker"], color=INK, markeredgewidth=0, label=value)
+    _finish_lanes(ax, samples, metric, log=True)
+    log_scale(ax, "x", (1,))
+
+
+def strips(ax: Plot, samples: DataFrame, rows: Series, x: str, kind: str, kinds: Sequence[str]) -> None:
+    """A cell for each whole `x`, shaded by its commonest `kind`: the first of three is solid, and the last empty."""
+    from matplotlib.colors import to_rgba
+
+    shades = dict(zip(kinds, (1, 0.4, 0), strict=True))
+    for y, height, colour, own in _lanes(ax, samples, rows, x):
+        if len(cells := own[[x, kind]].value_counts().reset_index().drop_duplicates(x)):
+            faces = [to_rgba(colour, shades[each]) for each in cells[kind]]
+            spans = [(at - 0.42, 0.84) for at in cells[x]]
+            ax.broken_barh(spans, (y - 0.42 * height, 0.84 * height), facecolors=faces, edgecolor=colour, linewidth=0.4)
+    for label, shade in shades.items():
+        ax.plot([], [], "s", markerfacecolor=to_rgba(INK, shade), markeredgecolor=INK, markeredgewidth=0.5, label=label)
+    _finish_lanes(ax, samples, x, log=False)
+    ax.set_xlim(-0.5, samples[x].max() + 0.5)
+    ax.grid(False)
 
 
 def candidates(ax: Plot, samples: DataFrame, rows: Series, metric: str) -> None:

@@ -1,0 +1,181 @@
+"""What a workload costs under each strategy. Every term is read off a measured curve, and nothing is fitted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from microbench.analysis.workload import PAGE_BYTES as PAGE_BYTES
+from microbench.analysis.workload import PATTERNS as PATTERNS
+from microbench.analysis.workload import STRATEGIES as STRATEGIES
+from microbench.analysis.workload import Workload as Workload
+from microbench.core.device import MOST_OVERSUBSCRIBED, Device
+from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.finding import Finding
+from microbench.core.units import KiB, MiB, format_bytes
+
+# Where the curves are measured.
+TURN_SIZES = (4 * KiB, 64 * KiB, 512 * KiB, 2 * MiB, 8 * MiB, 32 * MiB, 128 * MiB)
+_PASS_SIZES = (4 * KiB, 4 * MiB, 16 * MiB, 32 * MiB, 64 * MiB, 128 * MiB)
+PASS_SIZES = {"device": (*_PASS_SIZES, 512 * MiB), "host_mapped": _PASS_SIZES}
+PATTERN_BYTES = 32 * MiB
+ONE_PAGE_IN = (1, 4, 16, 64, 256)
+CROWDED_PERCENTS = (90, 100, 110, round(100 * MOST_OVERSUBSCRIBED))  # of the card's memory; up to the first, data fits
+
+WAIT = "unified.launch_and_wait_us"
+COMPUTE_RATE = "unified.compute_tflops"
+_OVERLAP = 4  # arithmetic and memory work at once, but not perfectly: their times are joined by this norm
+
+
+def turn_name(strategy: str, turn: str, size: int) -> str:
+    """`turn` is "first", the GPU's first; "gpu", a later one; or "cpu"."""
+    return f"unified.turn_{strategy}_{turn}_{_word(size)}_us"
+
+
+def pass_name(memory: str, writes: bool, size: int) -> str:
+    return f"unified.pass_{memory}_{'update' if writes else 'read'}_{_word(size)}_us"
+
+
+def pattern_name(strategy: str, turn: str, pattern: str, one_page_in: int) -> str:
+    return f"unified.touch_{strategy}_{turn}_{pattern}_1_in_{one_page_in}_us"
+
+
+def crowded_name(percent: int) -> str:
+    return f"unified.capacity_{percent}_percent_gbps"
+
+
+def _word(size: int) -> str:
+    return format_bytes(size).replace(" ", "").lower()
+
+
+class Curve(NamedTuple):
+    """A time over size: straight between the measured sizes, level below them, and in proportion above."""
+
+    sizes: tuple[int, ...]
+    times_us: tuple[float, ...]
+
+    def at(self, size: float) -> float:
+        return float(np.interp(size, self.sizes, self.times_us)) * max(1, size / self.sizes[-1])
+
+    def size_taking(self, time_us: float) -> float:
+        rising = np.maximum.accumulate(self.times_us)
+        return float(np.interp(time_us, rising, self.sizes) * max(1, time_us / rising[-1]))
+
+
+class Costs(NamedTuple):
+    """The parts of a predicted time."""
+
+    compute_us: float  # as far as access and migration do not hide it
+    access_us: float
+    migration_us: float  # to the GPU, by copy, prefetch or fault
+    synchronisation_us: float
+    handoff_us: float  # the CPU's turns, with getting the data back
+    eviction_us: float
+
+    @property
+    def time_us(self) -> float:
+        return sum(self)
+
+
+@dataclass(frozen=True)
+class CostModel:
+    findings: Mapping[str, Finding]
+    device: Device
+
+    def costs(self, work: Workload, strategy: str) -> Costs:
+        if strategy not in list(STRATEGIES):
+            raise unknown("strategy", str(strategy), STRATEGIES)
+        remote, on_demand = strategy == "host_mapped", strategy == "managed"
+        wait = self._value(WAIT)
+        touched = self._as_if_in_order(work, "host_mapped", "first") if remote else work.pages * PAGE_BYTES
+        access = self._passes("host_mapped" if remote else "device", work.writes).at(touched)
+        compute = work.flops_per_byte * work.pages * work.bytes_a_page / self._value(COMPUTE_RATE) / 1e6
+        exposed = (access**_OVERLAP + compute**_OVERLAP) ** (1 / _OVERLAP) - access
+
+        moved = self._as_if_in_order(work, strategy, "first") if on_demand else work.size_bytes
+        evictions = 0.0 if remote else self._evicting_pass_us(strategy, moved, access)
+        first, later = (0.0 if remote else self._migration_us(strategy, turn, moved) for turn in ("first", "gpu"))
+        passes = work.passes * work.gpu_turns
+        hidden = min(exposed, later) * work.gpu_turns * on_demand  # some warps compute while others wait for pages
+        return Costs(
+            compute_us=passes * exposed - hidden,
+            access_us=passes * access,
+            migration_us=first + (work.gpu_turns - 1) * later,
+            synchronisation_us=work.gpu_turns * wait,
+            handoff_us=work.cpu_turns and work.cpu_turns * self._cpu_turn_us(work, strategy),
+            eviction_us=passes * evictions,
+        )
+
+    def break_even_passes(self, work: Workload, strategy: str) -> int | None:
+        """The fewest passes a turn at which the strategy beats host-mapped memory. None if it never does."""
+
+        def lead_us(passes: int) -> float:
+            remote, local = (self.costs(replace(work, passes=passes), each) for each in ("host_mapped", strategy))
+            return remote.time_us - local.time_us
+
+        at_one, gain = lead_us(1), lead_us(2) - lead_us(1)  # both times are linear in the passes
+        if at_one > 0:
+            return 1
+        return 2 + int(-at_one / gain) if gain > 0 else None
+
+    @property
+    def eviction_calibrated(self) -> bool:
+        return all(getattr(self.findings.get(crowded_name(percent)), "value", None) for percent in CROWDED_PERCENTS)
+
+    def fits(self, size: float) -> bool:
+        return 100 * size <= CROWDED_PERCENTS[0] * self.device.memory_bytes
+
+    def _migration_us(self, strategy: str, turn: str, size: float) -> float:
+        own_work = self._value(WAIT) + self._passes("device", writes=True).at(size)
+        return max(0, self._turns(strategy, turn).at(size) - own_work)
+
+    def _cpu_turn_us(self, work: Workload, strategy: str) -> float:
+        if strategy == "managed":
+            return self._turns(strategy, "cpu").at(self._as_if_in_order(work, strategy, "cpu"))
+        writing = self._turns("host_mapped", "cpu")
+        own_work = writing.at(work.pages * PAGE_BYTES)
+        if strategy == "host_mapped" or (strategy.endswith("copy") and not work.writes):
+            return own_work
+        fetching = self._turns("managed_advised" if strategy == "managed_prefetch" else strategy, "cpu")
+        turn = own_work + max(0, fetching.at(work.size_bytes) - writing.at(work.size_bytes))
+        if strategy == "managed_prefetch":  # the pages are back, but the CPU still faults to map those that it touches
+            faulting = self._as_if_in_order(work, "managed", "cpu")
+            turn += max(0, self._turns(strategy, "cpu").at(faulting) - fetching.at(faulting))
+        return turn
+
+    def _evicting_pass_us(self, strategy: str, resident: float, access_us: float) -> float:
+        if self.fits(resident):
+            return 0
+        percent = 100 * resident / self.device.memory_bytes
+        crowded = f"{format_bytes(resident)} is {percent:.0f} % of the card's memory"
+        if strategy.endswith("copy"):
+            raise MicrobenchError(f"{crowded}, so it cannot be copied whole. Describe a part of it, or map it.")
+        if not self.eviction_calibrated:
+            raise MicrobenchError(
+                f"{crowded}, and the eviction term is uncalibrated, so no time is predicted. Ask for host_mapped "
+                "alone; or, on a card that you own, measure the unified family with --allow-oversubscription."
+            )
+        if percent > CROWDED_PERCENTS[-1]:
+            raise MicrobenchError(f"{crowded}. Eviction is calibrated up to {CROWDED_PERCENTS[-1]} %: describe less.")
+        us_a_byte = [2 / self._value(crowded_name(each)) / 1000 for each in CROWDED_PERCENTS]  # read and written
+        return max(0, resident * float(np.interp(percent, CROWDED_PERCENTS, us_a_byte)) - access_us)
+
+    def _as_if_in_order(self, work: Workload, strategy: str, turn: str) -> float:
+        """The bytes that would cost as much, touched in order, as the workload's scattered pages do."""
+        if work.pattern == "sequential":
+            return work.pages * PAGE_BYTES
+        curve = self._turns(strategy, turn)
+        sizes = [curve.size_taking(self._value(pattern_name(strategy, turn, work.pattern, n))) for n in ONE_PAGE_IN]
+        measured = float(np.exp(np.interp(-np.log(work.share), np.log(ONE_PAGE_IN), np.log(sizes))))
+        return measured * min(1, work.share * ONE_PAGE_IN[-1]) * work.size_bytes / PATTERN_BYTES
+
+    def _turns(self, strategy: str, turn: str) -> Curve:
+        return Curve(TURN_SIZES, tuple(self._value(turn_name(strategy, turn, size)) for size in TURN_SIZES))
+
+    def _passes(self, memory: str, writes: bool) -> Curve:
+        sizes = PASS_SIZES[memory]
+        return Curve(sizes, tuple(self._value(pass_name(memory, writes, size)) for size in sizes))
+
+    def _value(self, name: str) -> float:
+        return Finding.required(self.findings, name).value or 0

@@ -1,0 +1,89 @@
+"""The host around a card: which CPUs are near it, where pages lie, and how much memory is left. Linux only."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOVE_PAGES = {"x86_64": 279, "aarch64": 239}  # the system call's number; the C library has no wrapper
+_PAGES_ASKED = 256
+
+
+@dataclass(frozen=True)
+class Topology:
+    card_node: int | None  # None where the system does not say, as in most virtual machines
+    cpus: dict[int, set[int]]  # of each NUMA node that has any
+    allowed: set[int]
+
+    @classmethod
+    def around(cls, bus_id: str, sysfs: Path = Path("/sys")) -> Self:
+        lists = sysfs.glob("devices/system/node/node*/cpulist")
+        cpus = {int(path.parent.name.removeprefix("node")): cpu_set(_text(path)) for path in lists}
+        cpus = {node: own for node, own in cpus.items() if own}
+        named = _text(sysfs / "bus/pci/devices" / bus_id.lower() / "numa_node")
+        return cls(int(named) if named.isdecimal() else None, cpus, os.sched_getaffinity(0))
+
+    @property
+    def near(self) -> set[int]:
+        """The allowed CPUs on the card's node."""
+        return self.allowed & (set() if self.card_node is None else self.cpus.get(self.card_node, set()))
+
+    @property
+    def binding(self) -> str:
+        if self.card_node is None or not self.cpus:
+            return "unknown"
+        return "local" if self.near else "remote"
+
+    def bind(self) -> None:
+        """Move every thread near the card, so that pages are allocated there. With no such CPU, nothing changes."""
+        for thread in Path("/proc/self/task").glob("*") if self.near else ():
+            with contextlib.suppress(OSError):  # it may have ended
+                os.sched_setaffinity(int(thread.name), self.near)
+
+
+def cpu_set(listed: str) -> set[int]:
+    """From the kernel's notation: `0-3,8`."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", listed)
+    return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}
+
+
+def page_nodes(array: NDArray[Any]) -> NDArray[np.int32]:
+    """The NUMA node of pages spread evenly over an array. Empty if the kernel will not say."""
+    if platform.machine() not in _MOVE_PAGES:
+        return np.empty(0, np.int32)
+    offsets = np.linspace(0, array.nbytes - 1, _PAGES_ASKED).astype(np.uint64)
+    pages = (offsets + np.uint64(array.ctypes.data)) // mmap.PAGESIZE * mmap.PAGESIZE
+    nodes = np.full(len(pages), -1, np.int32)
+    # With no target nodes, the call moves nothing and only reports.
+    call, this_process, count = map(ctypes.c_long, (_MOVE_PAGES[platform.machine()], 0, len(pages)))
+    ctypes.CDLL(None).syscall(call, this_process, count, pages.ctypes, None, nodes.ctypes, 0)
+    return nodes[nodes >= 0]
+
+
+def available_bytes(root: Path = Path("/")) -> float:
+    """What the machine has left, or the lowest limit of this process's control groups if that is less."""
+    left = re.findall(r"^MemAvailable:\s*(\d+) kB", _text(root / "proc/meminfo"), re.MULTILINE)
+    groups = map(Path, re.findall(r"^0::/(.*)", _text(root / "proc/self/cgroup"), re.MULTILINE))
+    limits = [_text(root / "sys/fs/cgroup" / at / "memory.max") for own in groups for at in (own, *own.parents)]
+    known = [1024 * int(kib) for kib in left] + [int(limit) for limit in limits if limit.isdecimal()]
+    return min(known, default=float("inf"))
+
+
+def cpu_name() -> str:
+    named = re.search(r"^model name\s*: (.+)", _text(Path("/proc/cpuinfo")), re.MULTILINE)
+    return named[1] if named else platform.machine()
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,67 @@
+"""One checked pass of each kernel in _kernels.cu, over a whole array or a part of it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from microbench import Cuda, Gpu, Module, check, whole
+
+from ._chase import CONTRACT, HOPS, Chase
+from ._words import WORD_RANGE, host_words, source, zeroed_sums
+
+THREADS = 256
+KERNELS = {"read": "i", "write": "o", "triad": "oii", "chase": "i"}  # the array's equal parts: inputs and outputs
+_CONTRACTS = {
+    "read": whole({"LDG.128": 1}, others=40),
+    "write": whole({"STG.128": 1}, others=72),
+    "triad": whole({"LDG.128": 2, "STG.128": 1}, others=36),
+    "chase": CONTRACT,
+}
+
+
+def code_of(kernel: str) -> Cuda:
+    return Cuda("_kernels.cu", HOPS=HOPS).expect(**{kernel: _CONTRACTS[kernel]})
+
+
+def split(array: Any, count: int) -> list[Any]:
+    return [array[part * len(array) // count : (part + 1) * len(array) // count] for part in range(count)]
+
+
+class Pass:
+    """Over an array that holds the source's words of that size, or zeros. Two `turn`s leave different results."""
+
+    def __init__(self, gpu: Gpu, code: Module, kernel: str, size: int, turn: int = 0, *, zeros: bool = False) -> None:
+        self._gpu, self._code, self._kernel, self._size, self._zeros = gpu, code, kernel, size, zeros
+        self._factor = 3 + 2 * turn
+        self.written = gpu.keep(("written", size, turn), lambda: gpu.random_words(size // 4))
+        self._sums = zeroed_sums(gpu)
+        self._chase = Chase(gpu, size, None if zeros else host_words(gpu, size)) if kernel == "chase" else None
+
+    def operands(self, array: Any, chunk: int = 0, chunks: int = 1) -> list[Any]:
+        return [split(operand, chunks)[chunk] for operand in split(array, len(KERNELS[self._kernel]))]
+
+    def bound(self, array: Any, chunk: int = 0, chunks: int = 1) -> Callable[[], None]:
+        if self._chase:
+            return self._chase.bound(self._code, array)
+        operands = self.operands(array, chunk, chunks)
+        words = operands[0].size
+        rest = {"read": [self._sums], "write": [chunk * words, self.written.seed], "triad": [self._factor]}
+        return self._code.bind(self._kernel, words // (4 * THREADS), THREADS, *operands, *rest[self._kernel])
+
+    def check(self, array: Any) -> None:
+        """It reads no page that the pass did not touch."""
+        gpu, size = self._gpu, self._size
+        if self._chase:
+            self._chase.checked_ns()
+        elif self._kernel == "read":
+            total = size // 16 + (0 if self._zeros else source(gpu, size).total)
+            check(self._sums.get().sum(dtype=np.uint32) == total % WORD_RANGE, "the words read add up wrongly")
+        elif self._kernel == "write":
+            check(gpu.checksum(array) == self.written.checksum, "the kernel wrote wrong words")
+        else:
+            thirds = gpu.keep(("thirds", size), lambda: list(map(gpu.checksum, split(host_words(gpu, size), 3))))
+            _, b, c = (0, 0, 0) if self._zeros else thirds
+            ones = (size // 12) ** 2  # the checksum of that many ones
+            expected = (b + self._factor * (c + ones)) % WORD_RANGE
+            check(gpu.checksum(self.operands(array)[0]) == expected, "the triad left wrong words")

@@ -1,0 +1,114 @@
+"""Runs a described workload under a strategy: the CPU and the GPU take turns, each timed by the host's clock."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from microbench import Cuda, Gpu, MicrobenchError, Module, Point, check, whole
+from microbench import placement_model as model
+
+from ._states import require_migration
+from ._words import (
+    WORD_RANGE,
+    host_words,
+    in_order,
+    new_managed,
+    on_device,
+    pinned,
+    require_multiple,
+    source,
+    zeroed_sums,
+)
+
+Steps: TypeAlias = list[Callable[[], object]]
+
+PAGE_WORDS = model.PAGE_BYTES // 4
+FLOPS_A_LAP = 8  # for each byte: 16 FMAs on each word
+_MOST_FLOPS = 2**20  # the kernel's counters are exact up to four times that
+
+
+def build(point: Point) -> Cuda:
+    return Cuda("_turns.cu").expect(visit=whole({"LDG": 2, "LDG.128": 1, "STG.128": 1, "FFMA": 64}, others=80))
+
+
+def touched_pages(rng: np.random.Generator, work: model.Workload) -> NDArray[np.int64]:
+    everything = work.size_bytes // model.PAGE_BYTES
+    if work.pattern in ("random", "sparse"):
+        return rng.choice(everything, work.pages, replace=False)
+    return np.arange(work.pages) * (everything if work.pattern == "strided" else work.pages) // work.pages
+
+
+class Turns:
+    """Beside the model's strategies there is "device", in which the data is on the card from the start."""
+
+    def __init__(self, gpu: Gpu, code: Module, work: model.Workload, strategy: str) -> None:
+        require_multiple("size_bytes", work.size_bytes, model.PAGE_BYTES)
+        if work.flops_per_byte % FLOPS_A_LAP or work.flops_per_byte > _MOST_FLOPS:
+            raise MicrobenchError(f"flops_per_byte must be a multiple of {FLOPS_A_LAP}, up to {_MOST_FLOPS}.")
+        if strategy.startswith("managed"):
+            require_migration(gpu)
+        self._gpu, self._code, self._work, self._strategy = gpu, code, work, strategy
+        self._laps = int(work.flops_per_byte) // FLOPS_A_LAP
+        pages = gpu.keep(("pages", work.size_bytes, work.pattern, work.pages), lambda: touched_pages(gpu.rng, work))
+        self._pages, self._starts = gpu.upload(pages.astype(np.uint32)), pages * PAGE_WORDS
+        gpu.timer(self._pass(on_device(gpu, work.size_bytes), zeroed_sums(gpu)))
+
+    def run(self) -> NDArray[np.float64]:
+        """Microseconds of each turn, the GPU's first, on data that is set up afresh."""
+        gpu, work = self._gpu, self._work
+        array, host, sending, fetching = self._filled()
+        sums = zeroed_sums(gpu)
+        by_gpu: Steps = [*sending, *[self._pass(array, sums)] * work.passes]
+        by_cpu: Steps = [*fetching, functools.partial(np.add.at, host, self._starts, np.uint32(1))]
+        turns = (by_cpu if turn % 2 else by_gpu for turn in range(work.handoffs + 1))
+        seconds = [gpu.wall_seconds(in_order(steps)) for steps in turns]
+        self._check(host if work.handoffs % 2 else array, sums)
+        return np.array([1e6 * each for each in seconds])
+
+    def _pass(self, array: Any, sums: Any) -> Callable[[], None]:
+        lanes = self._work.bytes_a_page // 16
+        arguments = array, self._pages, lanes, self._laps, 1.0, int(self._work.writes), sums
+        return self._code.bind("visit", self._work.pages, max(32, lanes), *arguments)
+
+    def _filled(self) -> tuple[Any, Any, Steps, Steps]:
+        """The kernel's array and the CPU's, and the steps that begin the GPU's turn and the CPU's."""
+        gpu, size, strategy = self._gpu, self._work.size_bytes, self._strategy
+        sending: Steps = []
+        fetching: Steps = []
+        if strategy == "device":
+            gpu.copy(array := on_device(gpu, size), source(gpu, size).array)
+            return array, None, sending, fetching
+        if strategy.startswith("managed"):
+            array, host = new_managed(gpu, size)
+        elif strategy == "pageable_copy":
+            array, host = None, gpu.keep(("pageable", size), lambda: gpu.pageable(size // 4, np.uint32))
+        else:
+            array, host = pinned(gpu, size).device, pinned(gpu, size).host
+        if strategy == "managed_advised":
+            gpu.advise(array, "accessed_by", for_host=True)
+        gpu.fill_on_host(host, host_words(gpu, size))
+        if strategy.endswith("copy"):
+            gpu.poison(array := on_device(gpu, size))
+            sending = [gpu.copier(array, host)]
+            fetching = [gpu.copier(host, array), gpu.synchronize] if self._work.writes else []
+        elif strategy in ("managed_prefetch", "managed_advised"):
+            sending = [lambda: gpu.prefetch(array)]
+            fetching = [lambda: gpu.prefetch(array, to_host=True), gpu.synchronize]
+        return array, host, sending, fetching
+
+    def _check(self, latest: Any, sums: Any) -> None:
+        """Both sums are linear, so the host works out what every pass and every write of the CPU's adds."""
+        work, words, starts = self._work, source(self._gpu, self._work.size_bytes), self._starts
+        gain, width, passes = 1 + 16 * self._laps, work.bytes_a_page // 4, work.passes * work.gpu_turns
+        first_words = 2 * int(starts.sum()) + work.pages  # the checksum's weights on the words that the CPU writes
+        all_words = width * (first_words + work.pages * (width - 1))
+        expected = words.checksum + work.cpu_turns * first_words + work.writes * passes * gain * all_words
+        check(self._gpu.checksum(latest) == expected % WORD_RANGE, "the turns left wrong words")
+        if not work.writes:
+            touched = int((words.total_before(starts + width) - words.total_before(starts)).sum(dtype=np.uint32))
+            from_cpu = work.passes * work.pages * sum(range(work.gpu_turns))
+            expected = passes * (touched + gain * width * work.pages) + from_cpu
+            check(sums.get().sum(dtype=np.uint32) == expected % WORD_RANGE, "the words read add up wrongly")

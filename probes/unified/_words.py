@@ -1,0 +1,61 @@
+"""The seeded words that this family's probes move, and fresh managed memory to hold them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from microbench import Gpu, MiB, MicrobenchError, RandomWords, Sampling, format_bytes
+
+WORD_RANGE = 2**32
+BLOCK_BYTES = 2 * MiB  # the driver manages pages in blocks of this size, and moves none across a block's edge
+
+# A sample that sets a state up afresh is slow, and has nothing to warm up. Points take turns, since hosts drift.
+AFRESH = Sampling(min_samples=6, max_samples=6, warmup_limit_s=0, interleave=True)
+
+
+def source(gpu: Gpu, size: int) -> RandomWords:
+    return gpu.keep(("source", size), lambda: gpu.random_words(size // 4))
+
+
+def host_words(gpu: Gpu, size: int) -> NDArray[np.uint32]:
+    """The same words, on the host."""
+
+    def fetched() -> NDArray[np.uint32]:
+        gpu.copy(words := gpu.pageable(size // 4, np.uint32), source(gpu, size).array)
+        gpu.synchronize()
+        return words
+
+    return gpu.keep(("host words", size), fetched)
+
+
+def on_device(gpu: Gpu, size: int) -> Any:
+    """Device memory, which the probe's points share. So is the next one's pinned memory."""
+    return gpu.keep(("device", size), lambda: gpu.empty(size // 4, np.uint32))
+
+
+def pinned(gpu: Gpu, size: int) -> Any:
+    return gpu.keep(("pinned", size), lambda: gpu.host_mapped(size // 4, np.uint32))
+
+
+def new_managed(gpu: Gpu, size: int) -> tuple[Any, NDArray[np.uint32]]:
+    """Both views of pages with no history. The driver cuts smaller allocations from a block that may have one."""
+    shared = gpu.managed(max(size, BLOCK_BYTES) // 4, np.uint32)
+    return shared.device[: size // 4], shared.host[: size // 4]
+
+
+def require_multiple(axis: str, size: int, unit: int) -> None:
+    if size % unit:
+        raise MicrobenchError(f"{axis} must be a multiple of {format_bytes(unit)}, which {size} is not.")
+
+
+def zeroed_sums(gpu: Gpu) -> Any:
+    """For `deposit` in sums.cuh."""
+    gpu.fill_bytes(sums := gpu.keep("sums", lambda: gpu.empty(2**15, np.uint32)), 0)
+    return sums
+
+
+def in_order(steps: Sequence[Callable[[], object]]) -> Callable[[], object]:
+    """One piece of work that takes all the steps."""
+    return lambda: [step() for step in steps]

@@ -1,0 +1,94 @@
+"""How many faults can the driver serve at once?
+
+Warps share out 512 loads over a managed array that the CPU has just filled. The loads lie 256 KiB apart, too far for
+one's fault to bring in another's page, and each warp waits for one before it makes the next. The driver takes faults in
+batches, so more warps mean fewer, fuller batches.
+
+The rate is loads over the kernel's time. It counts as a rate of faults only if, with one warp, nine loads in ten took
+ten times as long as when they were repeated.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Device,
+    Finding,
+    Gpu,
+    KiB,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    medians,
+    migration_on_demand,
+    plots,
+    ratio,
+    typical,
+)
+
+from ._states import placed
+from ._touch import FAULT_OVER_LOAD, Touches, build
+from ._words import AFRESH, host_words
+
+LOADS, APART_BYTES = 512, 256 * KiB
+MANY = 512
+
+
+def axes(device: Device) -> Axes:
+    return {"warps": [1, 2, 4, 8, 32, 128, MANY]}
+
+
+def quick_axes(device: Device) -> Axes:
+    return {"warps": [1, MANY]}
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    size = LOADS * APART_BYTES
+    touches = Touches(gpu, code, gpu.rng.permutation(LOADS) * APART_BYTES // 4, min(point.warps, LOADS))
+    expected = host_words(gpu, size)[touches.indices]
+
+    def sample() -> Sample:
+        array = placed(gpu, "managed_cold", size)
+        seconds = gpu.timer(touches.bound(array), warm=False)()
+        first, repeated = touches.checked_cycles(expected), touches.cycles(array, expected)
+        faulted = np.mean(first > FAULT_OVER_LOAD * np.median(repeated))
+        return {"faults_per_ms": LOADS / seconds / 1000, "faulted_percent": 100 * faulted}
+
+    while True:
+        yield sample()
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    faulted = medians(samples, "faulted_percent", "warps").get(1, 0) >= 90
+
+    def rate(name: str, warps: int) -> Finding:
+        title, method = f"Faults served, with {warps} waiting", f"{LOADS} scattered loads over the kernel's time"
+        found = typical(name, samples, "faults_per_ms", where={"warps": warps}, title=title, method=method)
+        return found if faulted else found.withheld("inconclusive", "with one warp, too few of the loads faulted")
+
+    one, many = rate("unified.serial_faults_per_ms", 1), rate("unified.batched_faults_per_ms", MANY)
+    about = {"title": "Gain from faulting together", "method": f"{MANY} warps over one"}
+    return [one, many, ratio("unified.fault_batching_ratio", many, one, **about)]
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    plots.curve(ax, samples, "warps", "faults_per_ms")
+    ax.set_ylabel("Faults a millisecond")
+
+
+PROBE = Probe(
+    version=1,
+    needs=[migration_on_demand],
+    axes=axes,
+    quick_axes=quick_axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=AFRESH,
+)

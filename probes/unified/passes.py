@@ -1,0 +1,116 @@
+"""What does one more pass cost, once the data lies where it will stay?
+
+A turn of the GPU is timed with one pass and with several, and the difference is shared out. What is left of the short
+turn is the cost of launching and waiting. Passes read, or read and rewrite, device or host-mapped memory. Small arrays
+show the host's time for a launch from CuPy, and middling ones stay in L2. One point adds so much FP32 arithmetic that
+nothing else counts. These are the access, synchronisation and compute terms of the cost model.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Ceiling,
+    Device,
+    Finding,
+    Gpu,
+    Grid,
+    MiB,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    ceilings,
+    format_bytes,
+    plots,
+    typical,
+)
+from microbench import placement_model as model
+
+from ._states import STATES
+from ._turns import Turns, build
+from ._words import AFRESH
+
+ACCESSES = {"read": False, "update": True}
+COMPUTING: dict[str, int | str] = {
+    "memory": "device",
+    "access": "update",
+    "size_bytes": 32 * MiB,
+    "flops_per_byte": 1024,
+}
+
+
+def axes(device: Device) -> Axes:
+    plain: list[Grid] = [
+        {"memory": [memory], "access": list(ACCESSES), "size_bytes": sizes, "flops_per_byte": [0]}
+        for memory, sizes in model.PASS_SIZES.items()
+    ]
+    return [*plain, {axis: [value] for axis, value in COMPUTING.items()}]
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    work = model.Workload(point.size_bytes, writes=ACCESSES[point.access], flops_per_byte=point.flops_per_byte)
+    slow = point.flops_per_byte or (point.memory == "host_mapped" and point.size_bytes > 4 * MiB)
+    more = 4 if slow else 32
+    short, long = (Turns(gpu, code, replace(work, passes=count), point.memory) for count in (1, 1 + more))
+    while True:
+        (long_us,), (short_us,) = long.run(), short.run()
+        pass_us = (long_us - short_us) / more
+        yield {
+            "pass_us": pass_us,
+            "wait_us": short_us - pass_us,
+            # From the whole turn, which no stall of the host can shorten.
+            "bandwidth_gbps": (1 + more) * point.size_bytes / long_us / 1000,
+            "rate_tflops": (1 + more) * point.size_bytes * point.flops_per_byte / long_us / 1e6,
+        }
+
+
+def ceiling(samples: DataFrame, device: Device) -> Ceiling:
+    return (ceilings.l1_gbps if samples["memory"].iloc[0] == "device" else ceilings.host_link_one_way)(samples, device)
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    smallest = {**COMPUTING, "size_bytes": model.PAGE_BYTES, "flops_per_byte": 0}
+    passes = (
+        typical(
+            model.pass_name(memory, writes, size),
+            samples,
+            "pass_us",
+            where={"memory": memory, "access": access, "size_bytes": size, "flops_per_byte": 0},
+            title=f"{STATES[memory]}: one more pass to {access} {format_bytes(size)}",
+            method="the difference between a long turn and a short one, by the host's clock",
+        )
+        for memory, sizes in model.PASS_SIZES.items()
+        for access, writes in ACCESSES.items()
+        for size in sizes
+    )
+    waiting = {"title": "Launching and waiting", "method": "a turn of one small kernel, less one more pass"}
+    computing = {"title": "FP32 rate of the model's kernel", "method": "two FLOPs an FMA, on small whole numbers"}
+    return [
+        typical(model.WAIT, samples, "wait_us", where=smallest, **waiting),
+        typical(model.COMPUTE_RATE, samples, "rate_tflops", where=COMPUTING, **computing),
+        *passes,
+    ]
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    rows = samples[samples["flops_per_byte"] == samples["flops_per_byte"].min()]
+    rows = rows.assign(kind=rows["memory"].map(STATES) + ", " + rows["access"])
+    plots.curve(ax, rows, "size_bytes", "pass_us", style="kind", log=True)
+    ax.set_ylabel("One more pass (µs)")
+
+
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    ceilings={"bandwidth_gbps": ceiling, "rate_tflops": ceilings.fp32_tflops},
+    sampling=AFRESH,
+)

@@ -1,0 +1,2 @@
+#include "_kernels.cu"
+#include "_touch.cuh"

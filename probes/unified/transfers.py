@@ -1,0 +1,194 @@
+"""How fast do bytes cross the host link, and what does the smallest transfer cost?
+
+The host's side is pinned by the driver, ordinary pages that were then registered, or left pageable. Ordinary pages are
+huge ones where the system allows, as a large NumPy array's are. The driver's copy moves them, or a kernel does, 16
+bytes a thread, which needs them mapped. Both ways at once, half of the bytes go each way on two streams. Every target
+is overwritten first, and checked whole.
+
+Times are by the host's clock, from the call in Python until the wait returns. A line is fitted to each curve: a fixed
+toll, and a slope given as a rate. The table says how far a curve strays from its line, where the host's pages were, and
+the state of the link just after the transfers.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Code,
+    Cuda,
+    Device,
+    Finding,
+    GiB,
+    Gpu,
+    MiB,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    SkipError,
+    format_bytes,
+    inferred,
+    select,
+    toll_and_slope,
+    typical,
+    whole,
+)
+
+from ._link import DIRECTIONS, MEMORIES, Transfer, by_direction, driver_copy, link_ceiling
+from ._words import AFRESH, require_multiple
+
+ROUTES = {
+    "pinned": ("pinned", "copy"),
+    "registered": ("registered", "copy"),
+    "pageable": ("pageable", "copy"),
+    "pinned_kernel": ("pinned", "kernel"),
+    "registered_kernel": ("registered", "kernel"),
+}
+TITLES = {
+    route: MEMORIES[memory] + ", by a kernel" * (engine == "kernel") for route, (memory, engine) in ROUTES.items()
+}
+SIZES = [4, 64, 1024, 8192, 2**16, 2**18, MiB, 4 * MiB, 16 * MiB, 64 * MiB, GiB]
+THREADS = 256
+
+
+def least_bytes(route: str, direction: str) -> int:
+    return (16 if ROUTES[route][1] == "kernel" else 4) * (2 if direction == "both" else 1)
+
+
+def axes(device: Device) -> Axes:
+    return [
+        {
+            "route": [route],
+            "direction": [way],
+            "size_bytes": [size for size in SIZES if size >= least_bytes(route, way)],
+        }
+        for route in ROUTES
+        for way in DIRECTIONS
+    ]
+
+
+def quick_axes(device: Device) -> Axes:
+    return {"route": ["pinned"], "direction": ["h2d", "d2h"], "size_bytes": SIZES}
+
+
+def build(point: Point) -> Code:
+    if ROUTES[point.route][1] == "copy":
+        return driver_copy(point)
+    return Cuda().expect(move=whole({"LDG.128": 1, "STG.128": 1}, others=40))
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    (memory, engine), size = ROUTES[point.route], point.size_bytes
+    if size < (least := least_bytes(point.route, point.direction)):
+        raise SkipError(f"this route moves at least {least} bytes")
+    require_multiple("size_bytes", size, least)
+    transfer = Transfer(gpu, memory, point.direction, size)
+
+    def by_kernel(target: Any, source: Any) -> Callable[[], None]:
+        accesses = source.nbytes // 16
+        return code.bind(
+            "move", min(-(-accesses // THREADS), 2 * gpu.device.sm_count), THREADS, target, source, accesses
+        )
+
+    moves = [(gpu.copier if engine == "copy" else by_kernel)(*move) for move in transfer.moves]
+    work = gpu.at_once(*moves) if len(moves) > 1 else moves[0]
+    conditions: dict[str, float] = {}
+    if size <= 16 * MiB:  # a larger one hides what a first call costs
+        transfer.checked(lambda: gpu.wall_seconds(work))
+    while True:
+        seconds = transfer.checked(lambda: gpu.wall_seconds(work))
+        if size >= 64 * MiB and not conditions:
+            conditions = {**gpu.link(), **page_places(gpu.page_nodes(transfer.host), gpu.device)}
+        yield {"time_us": seconds * 1e6, "bandwidth_gbps": size / seconds / 1e9, **conditions}
+
+
+def page_places(nodes: Any, device: Device) -> dict[str, float]:
+    if not len(nodes):
+        return {}
+    local = {} if device.numa_node is None else {"local_percent": 100 * float(np.mean(nodes == device.numa_node))}
+    return {"pages_node": int(np.bincount(nodes).argmax()), **local}
+
+
+def pages_text(rows: DataFrame) -> str:
+    """Where the host's pages were."""
+    node, local = rows.reindex(columns=["pages_node", "local_percent"]).median()
+    if np.isnan(node):
+        return "on an unknown node"
+    return f"on node {node:.0f}" + ("" if np.isnan(local) else f", {'local' if local >= 90 else 'remote'}")
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    return [finding for route in ROUTES for way in DIRECTIONS for finding in curve_findings(samples, route, way)]
+
+
+def curve_findings(samples: DataFrame, route: str, direction: str) -> list[Finding]:
+    name, title = f"unified.{route}_{direction}", f"{TITLES[route]}, {DIRECTIONS[direction]}"
+    where = {"route": route, "direction": direction}
+    rows = select(samples, where)
+    line = toll_and_slope(rows, "size_bytes", "time_us")
+    doubt = "no line of a toll and a slope describes these times"
+    fitted = "fitted over all sizes" + (f"; the line strays by up to {line.worst_misfit:.0%}" if line else "")
+    about: dict[str, Any] = {"where": where, "method": fitted}
+    return [
+        typical(
+            f"{name}_gbps",
+            rows,
+            "bandwidth_gbps",
+            where={**where, "size_bytes": SIZES[-1]},
+            title=title,
+            method=f"{format_bytes(SIZES[-1])} in all, each byte counted once; host pages {pages_text(rows)}",
+            headline=route == "pinned" and direction != "both",
+        ),
+        inferred(f"{name}_toll_us", line and line.toll_us, doubt, title=f"{title}: toll", **about),
+        inferred(
+            f"{name}_slope_gbps",
+            line and line.rate_gbps,
+            doubt,
+            title=f"{title}: slope",
+            metric="bandwidth_gbps",
+            **about,
+        ),
+    ]
+
+
+def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
+    table = []
+    for (route, direction), rows in samples.groupby(["route", "direction"], sort=False):
+        line = toll_and_slope(rows, "size_bytes", "time_us")
+        generation, lanes = rows.reindex(columns=["link_generation", "link_lanes"]).min()
+        table.append(
+            {
+                "Route": f"{TITLES[route]}, {DIRECTIONS[direction]}",
+                "At 1 GiB (GB/s)": getattr(findings.get(f"unified.{route}_{direction}_gbps"), "value", None),
+                "Toll (µs)": line and line.toll_us.value,
+                "Slope (GB/s)": line and line.rate_gbps.value,
+                "Strays by": line and f"{100 * line.worst_misfit:.0f} %",
+                "Host pages": pages_text(rows),
+                "Link": "unavailable" if np.isnan(generation + lanes) else f"PCIe {generation:.0f} x{lanes:.0f}",
+            }
+        )
+    return DataFrame(table)
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    shown = samples.assign(route=samples["route"].map(TITLES))
+    by_direction(ax, shown, "size_bytes", "bandwidth_gbps", style="route")
+
+
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    quick_axes=quick_axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    tabulate=tabulate,
+    draw=draw,
+    ceilings={"bandwidth_gbps": link_ceiling},
+    sampling=AFRESH,
+)
