@@ -17,8 +17,10 @@ from microbench.core.units import KiB, MiB, format_bytes
 
 # Where the curves are measured.
 TURN_SIZES = (4 * KiB, 64 * KiB, 512 * KiB, 2 * MiB, 8 * MiB, 32 * MiB, 128 * MiB)
-_PASS_SIZES = (4 * KiB, 4 * MiB, 16 * MiB, 32 * MiB, 64 * MiB, 128 * MiB)
-PASS_SIZES = {"device": (*_PASS_SIZES, 512 * MiB), "host_mapped": _PASS_SIZES}
+PASS_SIZES = {
+    "device": (4 * KiB, 4 * MiB, 16 * MiB, 32 * MiB, 64 * MiB, 128 * MiB, 512 * MiB),
+    "host_mapped": (4 * KiB, 512 * KiB, 4 * MiB, 32 * MiB),
+}
 PATTERN_BYTES = 32 * MiB
 ONE_PAGE_IN = (1, 4, 16, 64, 256)
 CROWDED_PERCENTS = (90, 100, 110, round(100 * MOST_OVERSUBSCRIBED))  # of the card's memory; up to the first, data fits
@@ -137,12 +139,7 @@ class CostModel:
         own_work = writing.at(work.pages * PAGE_BYTES)
         if strategy == "host_mapped" or (strategy.endswith("copy") and not work.writes):
             return own_work
-        fetching = self._turns("managed_advised" if strategy == "managed_prefetch" else strategy, "cpu")
-        turn = own_work + max(0, fetching.at(work.size_bytes) - writing.at(work.size_bytes))
-        if strategy == "managed_prefetch":  # the pages are back, but the CPU still faults to map those that it touches
-            faulting = self._as_if_in_order(work, "managed", "cpu")
-            turn += max(0, self._turns(strategy, "cpu").at(faulting) - fetching.at(faulting))
-        return turn
+        return own_work + max(0, self._turns(strategy, "cpu").at(work.size_bytes) - writing.at(work.size_bytes))
 
     def _evicting_pass_us(self, strategy: str, resident: float, access_us: float) -> float:
         if self.fits(resident):

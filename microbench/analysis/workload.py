@@ -14,7 +14,6 @@ STRATEGIES = {
     "host_mapped": "Host-mapped",
     "managed": "Managed, on demand",
     "managed_prefetch": "Managed, prefetched",
-    "managed_advised": "Managed, prefetched, accessed by the CPU",
 }
 PATTERNS = ("sequential", "strided", "random", "sparse")
 

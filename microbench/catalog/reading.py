@@ -250,9 +250,11 @@ class Reading:
     def _physics_by_point(self) -> dict[int, Proof]:
         if not self.same_version or self._rows.empty:
             return {}
-        if missing := self.entry.probe.ceilings.keys() - set(self._rows):
-            raise unknown(f"metric in the ceilings of {self.entry.id}:", missing.pop(), self._rows.select_dtypes(float))
-        middles = self._rows.groupby("point")[list(self.entry.probe.ceilings)].median().to_dict("index")
+        named = list(self.entry.probe.ceilings)
+        limited = [metric for metric in named if metric in self._rows]
+        if named and not limited:  # a part of a sweep may lack some of them
+            raise unknown(f"metric in the ceilings of {self.entry.id}:", named[0], self._rows.select_dtypes(float))
+        middles = self._rows.groupby("point")[limited].median().to_dict("index")
         return {
             index: Proof.weakest(
                 [_under(self._ceilings_by_point[name][index], name, value) for name, value in middle.items()]

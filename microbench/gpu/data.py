@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 WORD_RANGE = 2**32
 _ROW, _ROW_STEP = 2**20, 0xC2B2AE3E
-_PART_BYTES = 2**21
+_THREADS, _PART_BYTES = 12, 2**21
 _COLUMNS = 2**12
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ def fill(target: NDArray[Any], values: NDArray[Any] | int) -> None:
 
 
 def _in_parts(array: NDArray[Any], work: Callable[[slice], T]) -> list[T]:
-    threads = min(8, len(os.sched_getaffinity(0)), -(-array.nbytes // _PART_BYTES))
+    threads = min(_THREADS, len(os.sched_getaffinity(0)), -(-array.nbytes // _PART_BYTES))
     if threads <= 1:
         return [work(slice(0, len(array)))]
     rows = -(-array.nbytes // (threads * _PART_BYTES)) * _PART_BYTES * len(array) // array.nbytes or 1
@@ -84,7 +84,7 @@ def _in_parts(array: NDArray[Any], work: Callable[[slice], T]) -> list[T]:
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(8)
+    return ThreadPoolExecutor(_THREADS)
 
 
 def reference_sums(count: int, seed: int) -> tuple[int, int]:

@@ -43,8 +43,11 @@ def at_once(main: Any, works: Sequence[Callable[[], object]]) -> Callable[[], No
         works[0]()
         for work, (stream, join) in zip(works[1:], sides, strict=True):
             stream.wait_event(fork)
-            with stream:
+            stream.use()  # not `with`, which on leaving would put CuPy on its default stream
+            try:
                 work()
+            finally:
+                main.use()
             join.record(stream)
             main.wait_event(join)
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from microbench import Cuda, Gpu, Module, check, whole
+from microbench import Cuda, Gpu, Module, RandomWords, check, whole
 
 from ._chase import CONTRACT, HOPS, Chase
 from ._words import WORD_RANGE, host_words, source, zeroed_sums
 
 THREADS = 256
+FACTOR = 3
 KERNELS = {"read": "i", "write": "o", "triad": "oii", "chase": "i"}  # the array's equal parts: inputs and outputs
 _CONTRACTS = {
     "read": whole({"LDG.128": 1}, others=40),
@@ -29,14 +30,17 @@ def split(array: Any, count: int) -> list[Any]:
 
 
 class Pass:
-    """Over an array that holds the source's words of that size, or zeros. Two `turn`s leave different results."""
+    """Over an array that holds the source's words of that size, or zeros."""
 
-    def __init__(self, gpu: Gpu, code: Module, kernel: str, size: int, turn: int = 0, *, zeros: bool = False) -> None:
+    def __init__(self, gpu: Gpu, code: Module, kernel: str, size: int, *, zeros: bool = False) -> None:
         self._gpu, self._code, self._kernel, self._size, self._zeros = gpu, code, kernel, size, zeros
-        self._factor = 3 + 2 * turn
-        self.written = gpu.keep(("written", size, turn), lambda: gpu.random_words(size // 4))
         self._sums = zeroed_sums(gpu)
         self._chase = Chase(gpu, size, None if zeros else host_words(gpu, size)) if kernel == "chase" else None
+
+    @property
+    def written(self) -> RandomWords:
+        """What the write kernel leaves."""
+        return self._gpu.keep(("written", self._size), lambda: self._gpu.random_words(self._size // 4))
 
     def operands(self, array: Any, chunk: int = 0, chunks: int = 1) -> list[Any]:
         return [split(operand, chunks)[chunk] for operand in split(array, len(KERNELS[self._kernel]))]
@@ -46,8 +50,13 @@ class Pass:
             return self._chase.bound(self._code, array)
         operands = self.operands(array, chunk, chunks)
         words = operands[0].size
-        rest = {"read": [self._sums], "write": [chunk * words, self.written.seed], "triad": [self._factor]}
-        return self._code.bind(self._kernel, words // (4 * THREADS), THREADS, *operands, *rest[self._kernel])
+        rest: list[Any] = [FACTOR]
+        if self._kernel == "read":
+            rest = [self._sums]
+            self._gpu.fill_bytes(self._sums, 0)
+        elif self._kernel == "write":
+            rest = [chunk * words, self.written.seed]
+        return self._code.bind(self._kernel, words // (4 * THREADS), THREADS, *operands, *rest)
 
     def check(self, array: Any) -> None:
         """It reads no page that the pass did not touch."""
@@ -63,5 +72,5 @@ class Pass:
             thirds = gpu.keep(("thirds", size), lambda: list(map(gpu.checksum, split(host_words(gpu, size), 3))))
             _, b, c = (0, 0, 0) if self._zeros else thirds
             ones = (size // 12) ** 2  # the checksum of that many ones
-            expected = (b + self._factor * (c + ones)) % WORD_RANGE
+            expected = (b + FACTOR * (c + ones)) % WORD_RANGE
             check(gpu.checksum(self.operands(array)[0]) == expected, "the triad left wrong words")

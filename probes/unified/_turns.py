@@ -87,17 +87,20 @@ class Turns:
             array, host = None, gpu.keep(("pageable", size), lambda: gpu.pageable(size // 4, np.uint32))
         else:
             array, host = pinned(gpu, size).device, pinned(gpu, size).host
-        if strategy == "managed_advised":
-            gpu.advise(array, "accessed_by", for_host=True)
         gpu.fill_on_host(host, host_words(gpu, size))
         if strategy.endswith("copy"):
             gpu.poison(array := on_device(gpu, size))
             sending = [gpu.copier(array, host)]
             fetching = [gpu.copier(host, array), gpu.synchronize] if self._work.writes else []
-        elif strategy in ("managed_prefetch", "managed_advised"):
+        elif strategy == "managed_prefetch":
             sending = [lambda: gpu.prefetch(array)]
             fetching = [lambda: gpu.prefetch(array, to_host=True), gpu.synchronize]
         return array, host, sending, fetching
+
+    @functools.cached_property
+    def _touched_total(self) -> int:
+        words, ends = source(self._gpu, self._work.size_bytes), self._starts + self._work.bytes_a_page // 4
+        return int((words.total_before(ends) - words.total_before(self._starts)).sum(dtype=np.uint32))
 
     def _check(self, latest: Any, sums: Any) -> None:
         """Both sums are linear, so the host works out what every pass and every write of the CPU's adds."""
@@ -108,7 +111,6 @@ class Turns:
         expected = words.checksum + work.cpu_turns * first_words + work.writes * passes * gain * all_words
         check(self._gpu.checksum(latest) == expected % WORD_RANGE, "the turns left wrong words")
         if not work.writes:
-            touched = int((words.total_before(starts + width) - words.total_before(starts)).sum(dtype=np.uint32))
             from_cpu = work.passes * work.pages * sum(range(work.gpu_turns))
-            expected = passes * (touched + gain * width * work.pages) + from_cpu
+            expected = passes * (self._touched_total + gain * width * work.pages) + from_cpu
             check(sums.get().sum(dtype=np.uint32) == expected % WORD_RANGE, "the words read add up wrongly")

@@ -1,8 +1,8 @@
 """What happens to managed memory as the working set grows toward the card's size, and past it?
 
-The GPU fills a new managed allocation, and the streaming kernel then makes one timed pass over it, either at once or
-after a prefetch, which is not timed. Once the set exceeds the card's memory, each pass evicts pages and brings them
-back, and the rate falls toward the host link's.
+The GPU fills a new managed allocation, and the streaming kernel then makes one timed pass over it, with no help, or
+with a prefetch before the fill and before the pass, which is not timed. Once the set exceeds the card's memory, each
+pass evicts pages and brings them back, and the rate falls toward the host link's.
 
 Oversubscribing can hang a GPU, so the sweep stops at 1 GiB and a quarter of the free memory, where nothing is evicted.
 On a card of your own, `--allow-oversubscription` takes it on to 125 % of the card's memory. **Those sizes have not been
@@ -36,7 +36,7 @@ from microbench import (
 from ._scale import COUNTED, build, prepare, timed_pass
 from ._words import AFRESH, BLOCK_BYTES, new_managed
 
-HISTORIES = {"filled": "filled by the GPU", "prefetched": "filled, then prefetched"}
+HISTORIES = {"filled": "filled by the GPU", "prefetched": "prefetched each time"}
 NOT_RUN = "not run; sizes past 1 GiB need --allow-oversubscription, on a card that you own"
 
 
@@ -63,6 +63,8 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
     def sample() -> Sample:
         array, _ = new_managed(gpu, point.working_set_bytes)
+        if point.history == "prefetched":
+            gpu.prefetch(array)
         words = gpu.random_words(array.size, into=array)
         if point.history == "prefetched":
             gpu.prefetch(array)

@@ -1,10 +1,11 @@
 """How far apart must the CPU's data and the GPU's lie, not to disturb each other?
 
 The GPU counts in one word of an array and the CPU in another, in turn, 32 times. Neither reads the other's word. In
-managed memory, words that share a granule drag it back and forth. Host-mapped memory, which never moves, is the
-control. A sample is the mean round, by the host's clock, after a first round that is not timed.
+managed memory, words that share a page drag it back and forth. Host-mapped memory, which never moves, is the control. A
+sample is the mean round by the host's clock, after eight that are not timed, in which the driver stops moving a page's
+neighbours with it.
 
-Sharing has ended from the distance at which a round stays under 1.5 times the round at the greatest distance.
+Sharing has ended from the distance at which rounds stay under three times those at the greatest distance.
 """
 
 from collections.abc import Iterator
@@ -40,12 +41,12 @@ from microbench import (
 from ._words import AFRESH, new_managed, pinned, require_multiple
 
 MEMORIES = {"managed": "Managed memory", "host_mapped": "Host-mapped memory"}
-ROUNDS = 32
+UNTIMED, ROUNDS = 8, 32
 NEAR, FAR = 128, 4 * MiB
 
 
 def axes(device: Device) -> Axes:
-    distances = [NEAR, 4 * KiB, 16 * KiB, 32 * KiB, 64 * KiB, 128 * KiB, MiB, FAR]
+    distances = [NEAR, 512, 2 * KiB, 4 * KiB, 16 * KiB, 64 * KiB, 512 * KiB, FAR]
     return {"memory": list(MEMORIES), "distance_bytes": distances}
 
 
@@ -69,9 +70,9 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
                 gpu.synchronize()
                 host[own] += np.uint32(1)
 
-        rounds(1)
+        rounds(UNTIMED)
         seconds = gpu.wall_seconds(lambda: rounds(ROUNDS))
-        check((host[[0, own]] == starts + 1 + ROUNDS).all(), "a count was lost")
+        check((host[[0, own]] == starts + UNTIMED + ROUNDS).all(), "a count was lost")
         return {"round_us": seconds / ROUNDS * 1e6}
 
     while True:
@@ -97,7 +98,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         ratio("unified.false_sharing_ratio", near, far, title="Cost of sharing a page", method="near over far apart"),
         inferred(
             "unified.false_sharing_reach_bytes",
-            switch(rounds.index, rounds < 1.5 * rounds.iloc[-1]) if len(rounds) else None,
+            switch(rounds.index, rounds < 3 * rounds.iloc[-1]) if len(rounds) else None,
             "the rounds do not turn fast once, and stay so",
             where={"memory": "managed"},
             title="Distance at which false sharing ends",

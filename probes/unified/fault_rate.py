@@ -40,7 +40,7 @@ MANY = 512
 
 
 def axes(device: Device) -> Axes:
-    return {"warps": [1, 2, 4, 8, 32, 128, MANY]}
+    return {"warps": [1, 2, 8, 32, 128, MANY]}
 
 
 def quick_axes(device: Device) -> Axes:
@@ -57,7 +57,8 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         seconds = gpu.timer(touches.bound(array), warm=False)()
         first, repeated = touches.checked_cycles(expected), touches.cycles(array, expected)
         faulted = np.mean(first > FAULT_OVER_LOAD * np.median(repeated))
-        return {"faults_per_ms": LOADS / seconds / 1000, "faulted_percent": 100 * faulted}
+        load_us = seconds * 1e6 * min(point.warps, LOADS) / LOADS
+        return {"faults_per_ms": LOADS / seconds / 1000, "load_us": load_us, "faulted_percent": 100 * faulted}
 
     while True:
         yield sample()
@@ -66,14 +67,16 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     faulted = medians(samples, "faulted_percent", "warps").get(1, 0) >= 90
 
-    def rate(name: str, warps: int) -> Finding:
-        title, method = f"Faults served, with {warps} waiting", f"{LOADS} scattered loads over the kernel's time"
-        found = typical(name, samples, "faults_per_ms", where={"warps": warps}, title=title, method=method)
+    def figure(name: str, metric: str, warps: int, title: str) -> Finding:
+        about = {"title": title, "method": f"from the time of {LOADS} scattered loads", "headline": metric == "load_us"}
+        found = typical(f"unified.{name}", samples, metric, where={"warps": warps}, **about)
         return found if faulted else found.withheld("inconclusive", "with one warp, too few of the loads faulted")
 
-    one, many = rate("unified.serial_faults_per_ms", 1), rate("unified.batched_faults_per_ms", MANY)
+    single = figure("fault_us", "load_us", 1, "One page fault of the GPU, in a long series")
+    one = figure("serial_faults_per_ms", "faults_per_ms", 1, "Faults served for one warp")
+    many = figure("batched_faults_per_ms", "faults_per_ms", MANY, f"Faults served for {MANY} warps")
     about = {"title": "Gain from faulting together", "method": f"{MANY} warps over one"}
-    return [one, many, ratio("unified.fault_batching_ratio", many, one, **about)]
+    return [single, one, many, ratio("unified.fault_batching_ratio", many, one, **about)]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

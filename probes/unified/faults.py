@@ -5,7 +5,8 @@ that the CPU has filled, or that nothing has touched; the CPU walks pages that w
 median is ten times the usual load's took a fault, and the distance to the next fault is how much that one brought in.
 
 The least distance is the granule. Longer ones are the driver's prefetch, which grows as a region fills, until the
-pattern starts again in the next block. The first fault of a walk stands apart, since it finds the driver idle.
+pattern starts again in the next block. A walk's first fault is the slowest, and those that follow still take longer
+than in the long series of the next section.
 """
 
 import time
@@ -70,11 +71,13 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         gpu.fill_on_host(host, host_words(gpu, ARRAY_BYTES))
         gpu.prefetch(array)
         gpu.synchronize()
-        seen, stamps = [], [time.perf_counter_ns()]
-        for index in range(0, len(host), model.PAGE_BYTES // 4):
-            seen.append(host.item(index))
-            stamps.append(time.perf_counter_ns())
-        check(seen == expected.tolist(), "the CPU read a wrong word")
+        seen, stamps = np.ones_like(expected), np.ones(1 + len(offsets), np.int64)  # written, so they take no fault
+        words = host[:: model.PAGE_BYTES // 4]
+        stamps[0] = time.perf_counter_ns()
+        for page in range(len(words)):
+            seen[page] = words[page]
+            stamps[page + 1] = time.perf_counter_ns()
+        check((seen == expected).all(), "the CPU read a wrong word")
         return {"load_ns": np.diff(stamps), "offset_bytes": offsets}
 
     while True:
@@ -115,13 +118,13 @@ def walk_findings(samples: DataFrame, walk: str) -> list[Finding]:
         if not offsets:
             return size(name, None, title, method)
         rows = select(samples, {"offset_bytes": offsets})
-        about = {"title": f"{WALKS[walk]}: {title}", "method": method, "headline": (walk, name) == ("gpu", "fault_us")}
-        return typical(f"unified.{walk}_{name}", rows, "load_us", where=where, **about)
+        title = f"{WALKS[walk]}: {title}"
+        return typical(f"unified.{walk}_{name}", rows, "load_us", where=where, title=title, method=method)
 
     single = steps and steps.offsets[1:][steps.sizes[1:] == steps.sizes.min()].tolist()
     growth = steps and float((steps.sizes[1:] / steps.sizes[:-1]).max())
     return [
-        wait("fault_us", single, "one fault", "a load that brings in one granule, soon after another"),
+        wait("fault_us", single, "a fault of one granule", "among the first twenty of a walk"),
         wait("first_fault_us", found and [0], "the first fault", "the walk's first load"),
         size("granule_bytes", steps and steps.sizes.min(), "granule", "the least distance between faults"),
         size("prefetch_bytes", steps and steps.sizes.max(), "largest prefetch", "the greatest distance between faults"),

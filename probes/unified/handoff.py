@@ -1,9 +1,8 @@
 """What does it cost to hand an array back and forth between the CPU and the GPU?
 
 The CPU fills an array. The GPU then rewrites all of it, the CPU writes one word of each page, and so on in turn. Each
-turn is timed by the host's clock, with whatever its strategy needs: a copy, a prefetch, or nothing but faults. The last
-strategy also advises the driver that the CPU accesses the array. A second sweep lengthens the GPU's turn with
-arithmetic.
+turn is timed by the host's clock, with whatever its strategy needs: a copy, a prefetch, or nothing but faults. A second
+sweep lengthens the GPU's turn with arithmetic.
 
 A round is a turn of each, after the GPU's first. Small arrays make twelve rounds, and a sample is their mean: when
 pages bounce quickly, the driver stalls one side now and then, and a median would hide that.

@@ -1,13 +1,15 @@
 """What do reading, writing, a triad and a pointer chase cost in each placement?
 
 The same four kernels run over one array, which the triad takes as three. Each sample sets its state up afresh, in a new
-allocation wherever pages can move, and times a first pass and then a second. Advice is given after the CPU has filled
-the array. The two explicit strategies send the inputs from pinned memory and fetch the outputs, inside the timed work:
-one after the other, or in eight chunks on three streams. A chase cannot be cut into chunks.
+allocation wherever pages can move, and times the first pass. A read or a chase is then made again. Advice is given
+after the CPU has filled the array. The two explicit strategies send the inputs from pinned memory and fetch the
+outputs, inside the timed work: one after the other, or in eight chunks on three streams. A chase cannot be cut into
+chunks.
 
-Rates count each byte of the array once. L2 is filled with other lines before each pass. At this size a launch's fixed
-cost still holds device memory a little under its best rate, so the triad also runs over 1 GB. The chase makes 256
-scattered hops. System allocations need HMM or ATS; that code has not run on hardware.
+Rates count each byte of the array once. L2 is filled with other lines before each pass: written ones, if the kernel
+writes. At this size a launch's fixed cost still holds device memory a little under its best rate, so the triad also
+runs over 1 GB. The chase makes 256 scattered hops. System allocations need HMM or ATS; that code has not run on
+hardware.
 """
 
 import math
@@ -45,6 +47,7 @@ from ._words import AFRESH, in_order, on_device, require_multiple
 COPIES = {"copy_serial": "Copied, serial", "copy_overlapped": "Copied, overlapped"}
 _PLACED = [(state, title) for state, title in STATES.items() if state != "managed_taken_back"]
 TITLES = dict([*_PLACED[:2], *COPIES.items(), *_PLACED[2:]])
+REPEATED = ("read", "chase")  # they leave the array as it was
 CHUNKS, STREAMS = 8, 3
 SIZE_STEP = 6 * MiB  # three arrays of whole blocks
 LARGE_BYTES = 954 * MiB  # the paper's 1 GB
@@ -52,7 +55,7 @@ LARGE_STATES = ["device", "host_mapped"]
 
 
 def usual_size(device: Device) -> int:
-    return math.ceil(1.5 * device.l2_bytes / SIZE_STEP) * SIZE_STEP
+    return math.ceil(1.2 * device.l2_bytes / SIZE_STEP) * SIZE_STEP
 
 
 def kernels_of(state: str) -> list[str]:
@@ -99,19 +102,22 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     gpu.timer(Pass(gpu, code, point.kernel, size).bound(on_device(gpu, size)))
     counted = 4 * HOPS if point.kernel == "chase" else size
 
-    def seconds(array: Any, turn: int) -> float:
-        work = Pass(gpu, code, point.kernel, size, turn, zeros=point.state == "managed_untouched")
+    def seconds(work: Pass, array: Any) -> float:
         queue = with_copies(gpu, work, point, array) if copied else work.bound(array)
-        gpu.displace_l2()
+        (gpu.flush_l2 if point.kernel in REPEATED else gpu.displace_l2)()
         took = gpu.timer(queue, warm=False)()
         work.check(array)
         return took
 
     def sample() -> Sample:
+        work = Pass(gpu, code, point.kernel, size, zeros=point.state == "managed_untouched")
         array = placed(gpu, "host_mapped" if copied else point.state, size)
-        first, second = seconds(array, 0), seconds(array, 1)
-        rates = {"bandwidth_gbps": counted / first / 1e9, "second_gbps": counted / second / 1e9}
-        return {**rates, "latency_ns": first / HOPS * 1e9, "second_ns": second / HOPS * 1e9}
+        first = seconds(work, array)
+        figures = {"bandwidth_gbps": counted / first / 1e9, "latency_ns": first / HOPS * 1e9}
+        if point.kernel not in REPEATED:
+            return figures
+        second = seconds(work, array)
+        return {**figures, "second_gbps": counted / second / 1e9, "second_ns": second / HOPS * 1e9}
 
     while True:
         yield sample()
@@ -154,10 +160,11 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
     for kernel in KERNELS:
         first, second = ("latency_ns", "second_ns") if kernel == "chase" else ("bandwidth_gbps", "second_gbps")
         columns[kernel.capitalize()] = medians(rows, first, "state", kernel=kernel)
-        columns[f"{kernel.capitalize()} again"] = medians(rows, second, "state", kernel=kernel)
+        if kernel in REPEATED:
+            columns[f"{kernel.capitalize()} again"] = medians(rows, second, "state", kernel=kernel)
     table = DataFrame(columns).reindex(rows["state"].unique()).rename(index=TITLES).reset_index(names="Placement")
     size = format_bytes(rows["array_bytes"].iloc[0])
-    return table.rename_axis(columns=f"The first and the second pass over {size}: GB/s, and for the chase ns a hop")
+    return table.rename_axis(columns=f"Passes over {size}: GB/s, and for the chase ns a hop")
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

@@ -4,9 +4,9 @@ The model adds up compute, access, migration, synchronisation and handoffs, each
 above. Nothing is fitted, and it sees none of these samples. Its eviction term needs an oversubscribed sweep, and no
 scenario here tests it.
 
-Twelve workloads are drawn from the run's seed, and each runs under all six strategies. They have 4 to 96 MiB, 1 to 32
+Twelve workloads are drawn from the run's seed, and each runs under all five strategies. They have 4 to 64 MiB, 1 to 32
 passes and up to three handoffs. Half only read, half touch from all down to one in 64 of the pages in some pattern, and
-a third compute. The error is the mean over scenarios. The six of one workload are not independent, so its interval is
+a third compute. The error is the mean over scenarios. The five of one workload are not independent, so its interval is
 on the narrow side.
 """
 
@@ -53,7 +53,7 @@ def quick_axes(device: Device) -> Axes:
 
 def drawn(rng: np.random.Generator, number: int) -> model.Workload:
     """The kinds take turns, so that any seed covers them all. The amounts are random, on a log scale."""
-    size, passes, one_in, laps = np.exp(rng.uniform(np.log([4, 1, 1, 2]), np.log([96, 32, 64, 64])))
+    size, passes, one_in, laps = np.exp(rng.uniform(np.log([4, 1, 1, 2]), np.log([64, 32, 64, 64])))
     partial = number % 2 == 0
     return model.Workload(
         size_bytes=round(size) * MiB,

@@ -1,8 +1,8 @@
 """What does it cost to touch only some pages, in order or not?
 
 A kernel rewrites a share of the 4 KiB pages of an array that the CPU has just filled: the first ones (sequential),
-evenly spaced ones (strided), random ones in random order, or only 32 bytes of each of those (sparse). The CPU then
-writes a word of the same pages. Managed pages move on demand; host-mapped ones never move.
+evenly spaced ones (strided), random ones in random order, or only 32 bytes of each of those (sparse). At 32 MiB the CPU
+then writes a word of the same pages. Managed pages move on demand; host-mapped ones never move.
 
 Times are by the host's clock, from the launch until the wait returns. With every page touched, strided is sequential.
 """
@@ -51,10 +51,11 @@ def quick_axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    work = model.Workload(point.size_bytes, handoffs=1, pattern=point.pattern, share=1 / point.one_page_in)
+    handoffs = int(point.size_bytes == model.PATTERN_BYTES)
+    work = model.Workload(point.size_bytes, handoffs=handoffs, pattern=point.pattern, share=1 / point.one_page_in)
     turns = Turns(gpu, code, work, point.strategy)
     while True:
-        yield dict(zip(("first_us", "cpu_us"), turns.run(), strict=True))
+        yield dict(zip(("first_us", "cpu_us"), turns.run(), strict=False))
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

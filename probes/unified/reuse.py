@@ -39,11 +39,11 @@ REMOTE, MOVING = "host_mapped", ["pinned_copy", "managed_prefetch", "managed"]
 
 
 def axes(device: Device) -> Axes:
-    return {"passes": [1, 2, 3, 4, 5, 6, 7, 8, 12, 24], "strategy": [REMOTE, *MOVING]}
+    return {"passes": [1, 2, 3, 4, 5, 6, 7, 8, 16], "strategy": [REMOTE, *MOVING]}
 
 
 def quick_axes(device: Device) -> Axes:
-    return {"passes": [1, 4, 24], "strategy": [REMOTE, *MOVING]}
+    return {"passes": [1, 4, 16], "strategy": [REMOTE, *MOVING]}
 
 
 def workload(passes: int) -> model.Workload:

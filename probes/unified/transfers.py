@@ -60,12 +60,21 @@ def least_bytes(route: str, direction: str) -> int:
     return (16 if ROUTES[route][1] == "kernel" else 4) * (2 if direction == "both" else 1)
 
 
+def most_bytes(route: str, direction: str) -> int:
+    """Two curves that would add seconds, and nothing new, stop early."""
+    return SIZES[-2] if route == "registered_kernel" or (route, direction) == ("pageable", "both") else SIZES[-1]
+
+
+def sizes_of(route: str, direction: str) -> list[int]:
+    return [size for size in SIZES if least_bytes(route, direction) <= size <= most_bytes(route, direction)]
+
+
 def axes(device: Device) -> Axes:
     return [
         {
             "route": [route],
             "direction": [way],
-            "size_bytes": [size for size in SIZES if size >= least_bytes(route, way)],
+            "size_bytes": sizes_of(route, way),
         }
         for route in ROUTES
         for way in DIRECTIONS
@@ -139,9 +148,9 @@ def curve_findings(samples: DataFrame, route: str, direction: str) -> list[Findi
             f"{name}_gbps",
             rows,
             "bandwidth_gbps",
-            where={**where, "size_bytes": SIZES[-1]},
+            where={**where, "size_bytes": most_bytes(route, direction)},
             title=title,
-            method=f"{format_bytes(SIZES[-1])} in all, each byte counted once; host pages {pages_text(rows)}",
+            method=f"{format_bytes(most_bytes(route, direction))} in all; host pages {pages_text(rows)}",
             headline=route == "pinned" and direction != "both",
         ),
         inferred(f"{name}_toll_us", line and line.toll_us, doubt, title=f"{title}: toll", **about),
@@ -164,7 +173,8 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
         table.append(
             {
                 "Route": f"{TITLES[route]}, {DIRECTIONS[direction]}",
-                "At 1 GiB (GB/s)": getattr(findings.get(f"unified.{route}_{direction}_gbps"), "value", None),
+                "Largest": format_bytes(most_bytes(route, direction)),
+                "Its rate (GB/s)": getattr(findings.get(f"unified.{route}_{direction}_gbps"), "value", None),
                 "Toll (µs)": line and line.toll_us.value,
                 "Slope (GB/s)": line and line.rate_gbps.value,
                 "Strays by": line and f"{100 * line.worst_misfit:.0f} %",
