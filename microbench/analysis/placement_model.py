@@ -1,5 +1,6 @@
 """What a workload costs under each strategy. Every term is read off a measured curve, and nothing is fitted."""
 
+import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -25,13 +26,22 @@ PATTERN_BYTES = 32 * MiB
 ONE_PAGE_IN = (1, 4, 16, 64, 256)
 CROWDED_PERCENTS = (90, 100, 110, round(100 * MOST_OVERSUBSCRIBED))  # of the card's memory; up to the first, data fits
 
+FETCHING = (
+    "pinned_copy",
+    "pageable_copy",
+    "managed_prefetch",
+)  # these bring the whole array back before the CPU's turn
+_BLOCKING = ("pageable_copy", "managed_prefetch")  # the call that sends the array returns only when it has gone
+
 WAIT = "unified.launch_and_wait_us"
+LAUNCH = "unified.one_more_launch_us"
 COMPUTE_RATE = "unified.compute_tflops"
+_MOST_PASSES = 2**20
 _OVERLAP = 4  # arithmetic and memory work at once, but not perfectly: their times are joined by this norm
 
 
 def turn_name(strategy: str, turn: str, size: int) -> str:
-    """`turn` is "first", the GPU's first; "gpu", a later one; or "cpu"."""
+    """`turn` is "first", the GPU's first; "gpu", a later one; or a part of the CPU's, "fetch" or "cpu"."""
     return f"unified.turn_{strategy}_{turn}_{_word(size)}_us"
 
 
@@ -71,7 +81,7 @@ class Costs(NamedTuple):
     compute_us: float  # as far as access and migration do not hide it
     access_us: float
     migration_us: float  # to the GPU, by copy, prefetch or fault
-    synchronisation_us: float
+    synchronisation_us: float  # waiting, and launches that the GPU has to wait for
     handoff_us: float  # the CPU's turns, with getting the data back
     eviction_us: float
 
@@ -89,37 +99,36 @@ class CostModel:
         if strategy not in list(STRATEGIES):
             raise unknown("strategy", str(strategy), STRATEGIES)
         remote, on_demand = strategy == "host_mapped", strategy == "managed"
-        wait = self._value(WAIT)
         touched = self._as_if_in_order(work, "host_mapped", "first") if remote else work.pages * PAGE_BYTES
         access = self._passes("host_mapped" if remote else "device", work.writes).at(touched)
         compute = work.flops_per_byte * work.pages * work.bytes_a_page / self._value(COMPUTE_RATE) / 1e6
         exposed = (access**_OVERLAP + compute**_OVERLAP) ** (1 / _OVERLAP) - access
-
         moved = self._as_if_in_order(work, strategy, "first") if on_demand else work.size_bytes
-        evictions = 0.0 if remote else self._evicting_pass_us(strategy, moved, access)
-        first, later = (0.0 if remote else self._migration_us(strategy, turn, moved) for turn in ("first", "gpu"))
-        passes = work.passes * work.gpu_turns
-        hidden = min(exposed, later) * work.gpu_turns * on_demand  # some warps compute while others wait for pages
-        return Costs(
-            compute_us=passes * exposed - hidden,
-            access_us=passes * access,
-            migration_us=first + (work.gpu_turns - 1) * later,
-            synchronisation_us=work.gpu_turns * wait,
-            handoff_us=work.cpu_turns and work.cpu_turns * self._cpu_turn_us(work, strategy),
-            eviction_us=passes * evictions,
-        )
+        eviction = 0.0 if remote else self._evicting_pass_us(strategy, moved, access)
+
+        def gpu_turn(turn: str) -> Costs:
+            migration = 0.0 if remote else self._migration_us(strategy, turn, moved)
+            hidden = min(exposed, migration) * on_demand  # some warps compute while others wait for pages
+            busy = (work.passes - 1) * (access + exposed + eviction) + migration * (strategy not in _BLOCKING)
+            starved = max(0.0, (work.passes - 1) * self._value(LAUNCH) - busy)
+            passes = work.passes
+            return Costs(
+                passes * exposed - hidden, passes * access, migration, self._wait_us + starved, 0, passes * eviction
+            )
+
+        first, later = gpu_turn("first"), gpu_turn("gpu")
+        by_gpu = Costs(*(once + (work.gpu_turns - 1) * again for once, again in zip(first, later, strict=True)))
+        return by_gpu._replace(handoff_us=work.cpu_turns * self._cpu_turn_us(work, strategy))
 
     def break_even_passes(self, work: Workload, strategy: str) -> int | None:
-        """The fewest passes a turn at which the strategy beats host-mapped memory. None if it never does."""
+        """The fewest passes a turn at which the strategy beats host-mapped memory. None if a million do not."""
 
-        def lead_us(passes: int) -> float:
+        def faster(passes: int) -> bool:
             remote, local = (self.costs(replace(work, passes=passes), each) for each in ("host_mapped", strategy))
-            return remote.time_us - local.time_us
+            return local.time_us < remote.time_us
 
-        at_one, gain = lead_us(1), lead_us(2) - lead_us(1)  # both times are linear in the passes
-        if at_one > 0:
-            return 1
-        return 2 + int(-at_one / gain) if gain > 0 else None
+        counts = range(1, _MOST_PASSES + 1)
+        return counts[bisect.bisect_left(counts, True, key=faster)] if faster(_MOST_PASSES) else None
 
     @property
     def eviction_calibrated(self) -> bool:
@@ -128,18 +137,18 @@ class CostModel:
     def fits(self, size: float) -> bool:
         return 100 * size <= CROWDED_PERCENTS[0] * self.device.memory_bytes
 
+    @property
+    def _wait_us(self) -> float:
+        return max(0, self._value(WAIT) - self._passes("device", writes=True).at(PAGE_BYTES))
+
     def _migration_us(self, strategy: str, turn: str, size: float) -> float:
-        own_work = self._value(WAIT) + self._passes("device", writes=True).at(size)
-        return max(0, self._turns(strategy, turn).at(size) - own_work)
+        return max(0, self._turns(strategy, turn).at(size) - self._wait_us - self._passes("device", True).at(size))
 
     def _cpu_turn_us(self, work: Workload, strategy: str) -> float:
-        if strategy == "managed":
-            return self._turns(strategy, "cpu").at(self._as_if_in_order(work, strategy, "cpu"))
-        writing = self._turns("host_mapped", "cpu")
-        own_work = writing.at(work.pages * PAGE_BYTES)
-        if strategy == "host_mapped" or (strategy.endswith("copy") and not work.writes):
-            return own_work
-        return own_work + max(0, self._turns(strategy, "cpu").at(work.size_bytes) - writing.at(work.size_bytes))
+        written = self._as_if_in_order(work, strategy, "cpu") if strategy == "managed" else work.pages * PAGE_BYTES
+        fetches = strategy in FETCHING and (work.writes or not strategy.endswith("copy"))
+        fetch = self._turns(strategy, "fetch").at(work.size_bytes) if fetches else 0
+        return fetch + self._turns(strategy, "cpu").at(written)
 
     def _evicting_pass_us(self, strategy: str, resident: float, access_us: float) -> float:
         if self.fits(resident):

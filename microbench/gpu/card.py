@@ -153,9 +153,10 @@ class Gpu:
 
     fill_on_host = staticmethod(data.fill)
 
-    def random_words(self, count: int, *, into: Any = None) -> data.RandomWords:
+    def random_words(self, count: int, *, seed: int | None = None, into: Any = None) -> data.RandomWords:
+        """From a new seed and in new device memory, unless either is given."""
         array = self.empty(count, np.uint32) if into is None else into[:count]
-        seed = int(self.rng.integers(data.WORD_RANGE))
+        seed = int(self.rng.integers(data.WORD_RANGE)) if seed is None else seed
         self.fill_random(array, seed)
         return data.RandomWords(array, seed, *data.reference_sums(count, seed))
 
@@ -176,7 +177,10 @@ class Gpu:
         return int(self._checksum.get()[0])
 
     def fill_bytes(self, array: Any, byte: int) -> None:
-        array.data.memset_async(byte, array.nbytes, self.stream)
+        if isinstance(array, np.ndarray):
+            data.fill(array.view(np.uint8), byte)
+        else:
+            array.data.memset_async(byte, array.nbytes, self.stream)
 
     def poison(self, array: Any) -> None:
         """Overwrite an output, so that a stale right answer cannot pass. Floats become NaN."""

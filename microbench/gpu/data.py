@@ -90,14 +90,17 @@ def _pool() -> ThreadPoolExecutor:
 def reference_sums(count: int, seed: int) -> tuple[int, int]:
     """The total and the checksum of the first `count` random words. Every whole row is a multiple of the first."""
     starts = range(0, count - count % _ROW, _ROW)
-    first, rest = random_words(0, _ROW, seed), random_words(starts.stop, count, seed)
-    row_total, row_checksum = int(first.sum()), checksum(first)
-    weighted = checksum(rest, starts.stop)
-    for start in starts:
-        weighted += (start % WORD_RANGE // _ROW * _ROW_STEP + 1) * (row_checksum + 2 * start * row_total)
+    first = _first_row(seed)
+    row_total, row_checksum = int(first.sum(dtype=np.uint32)), _checksum(first, 0)
+    weighted = _row_scale(starts.stop) * _checksum(first[: count % _ROW], starts.stop)
+    weighted += sum(_row_scale(start) * (row_checksum + 2 * start * row_total) for start in starts)
     turns, last = divmod(count, WORD_RANGE)  # the words repeat after 2^32
     whole, part = map(int, _total_before([WORD_RANGE, last], seed))
     return (turns * whole + part) % WORD_RANGE, weighted % WORD_RANGE
+
+
+def _row_scale(start: int) -> int:
+    return start % WORD_RANGE // _ROW * _ROW_STEP + 1
 
 
 def _total_before(stops: ArrayLike, seed: int) -> NDArray[np.uint32]:
@@ -109,8 +112,13 @@ def _total_before(stops: ArrayLike, seed: int) -> NDArray[np.uint32]:
 
 
 @functools.lru_cache(maxsize=4)
+def _first_row(seed: int) -> NDArray[np.uint32]:
+    return random_words(0, _ROW, seed)
+
+
+@functools.lru_cache(maxsize=4)
 def _running_total(seed: int) -> NDArray[np.uint32]:
-    return np.cumsum(np.insert(random_words(0, _ROW, seed), 0, 0), dtype=np.uint32)
+    return np.cumsum(np.insert(_first_row(seed), 0, 0), dtype=np.uint32)
 
 
 def normal(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

@@ -22,12 +22,12 @@ class Instruction:
     text: str
     label: str = ""
 
-    @property
+    @functools.cached_property
     def mnemonic(self) -> str:
         words = self.text.split()
         return words[1] if words[0].startswith("@") and len(words) > 1 else words[0]
 
-    @property
+    @functools.cached_property
     def opcode(self) -> str:
         return self.mnemonic.partition(".")[0]
 

@@ -69,8 +69,13 @@ class Pass:
         elif self._kernel == "write":
             check(gpu.checksum(array) == self.written.checksum, "the kernel wrote wrong words")
         else:
-            thirds = gpu.keep(("thirds", size), lambda: list(map(gpu.checksum, split(host_words(gpu, size), 3))))
-            _, b, c = (0, 0, 0) if self._zeros else thirds
+            b, c = (0 if self._zeros else _checksum_of_third(gpu, size, third) for third in (1, 2))
             ones = (size // 12) ** 2  # the checksum of that many ones
             expected = (b + FACTOR * (c + ones)) % WORD_RANGE
             check(gpu.checksum(self.operands(array)[0]) == expected, "the triad left wrong words")
+
+
+def _checksum_of_third(gpu: Gpu, size: int, third: int) -> int:
+    """As if it stood alone, which lowers each of its weights by twice the words before it."""
+    before, through = (source(gpu, thirds * size // 3) for thirds in (third, third + 1))
+    return through.checksum - before.checksum - 2 * (third * size // 12) * (through.total - before.total)

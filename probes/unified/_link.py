@@ -6,28 +6,25 @@ from typing import Any
 import numpy as np
 from pandas import DataFrame
 
-from microbench import Ceiling, Device, GiB, Gpu, Library, MiB, Plot, Point, ceilings, check, plots, select
+from microbench import Ceiling, Device, Gpu, Library, Plot, Point, ceilings, check, plots, select
 
-from ._words import on_device, pinned, source
+from ._states import placed
+from ._words import pinned, room_for, source
 
 MEMORIES = {"pinned": "Pinned", "registered": "Registered", "pageable": "Pageable"}
 DIRECTIONS = {"h2d": "host to device", "d2h": "device to host", "both": "both ways at once"}
-_ROOMS = (64 * MiB, GiB)  # points share the arrays, since pinning is slow
 
 
 class Transfer:
     """Both arrays hold the source's words, before and after. Both ways at once, half of the bytes go each way."""
 
     def __init__(self, gpu: Gpu, memory: str, direction: str, size: int) -> None:
-        room = next((room for room in _ROOMS if size <= room), size)
-        self._gpu, self._pageable = gpu, memory == "pageable"
+        room = room_for(size)
+        self._gpu, self._direction = gpu, direction
         self.host, mapped = gpu.keep(("host side", memory, room), lambda: _host_side(gpu, memory, room))
-        self._words = gpu.keep(("first words", room, size), lambda: source(gpu, room).first(size // 4))
-        self._here, self._there = (
-            (self.host if self._pageable else mapped)[: size // 4],
-            on_device(gpu, room)[: size // 4],
-        )
-        self._direction = direction
+        self._words = source(gpu, size)
+        self._here = (self.host if mapped is None else mapped)[: size // 4]
+        self._there = gpu.keep(("device side", room), lambda: placed(gpu, "device", room))[: size // 4]
         middle = {"h2d": size // 4, "d2h": 0, "both": size // 8}[direction]
         up, down = (self._there[:middle], self._here[:middle]), (self._here[middle:], self._there[middle:])
         self.moves: list[tuple[Any, Any]] = [move for move in (up, down) if move[0].size]  # targets and sources
@@ -35,9 +32,8 @@ class Transfer:
     def checked(self, timed: Callable[[], float]) -> float:
         """Runs what makes the moves, on overwritten targets."""
         gpu = self._gpu
-        gpu.copy(self._there, self._words.array)
         for target, _ in self.moves:
-            gpu.fill_on_host(target, 2**32 - 1) if isinstance(target, np.ndarray) else gpu.poison(target)
+            gpu.poison(target)
         outcome = timed()
         gpu.synchronize()
         for side in {"h2d": [self._there], "d2h": [self._here], "both": [self._there, self._here]}[self._direction]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,10 @@ from ._words import (
     zeroed_sums,
 )
 
-Steps: TypeAlias = list[Callable[[], object]]
+Step: TypeAlias = Callable[[], object]
 
 PAGE_WORDS = model.PAGE_BYTES // 4
+_PINNED = ("pinned_copy", "host_mapped")
 FLOPS_A_LAP = 8  # for each byte: 16 FMAs on each word
 _MOST_FLOPS = 2**20  # the kernel's counters are exact up to four times that
 
@@ -41,6 +42,22 @@ def touched_pages(rng: np.random.Generator, work: model.Workload) -> NDArray[np.
     return np.arange(work.pages) * (everything if work.pattern == "strided" else work.pages) // work.pages
 
 
+class Times(NamedTuple):
+    """Microseconds of each turn. The CPU's have two parts: getting the array back, and writing to it."""
+
+    gpu: list[float]
+    fetch: list[float]
+    cpu: list[float]
+
+    @property
+    def total(self) -> float:
+        return sum(map(sum, self))
+
+    def means(self) -> dict[str, float]:
+        kinds = {"first_us": self.gpu[:1], "gpu_us": self.gpu[1:], "fetch_us": self.fetch, "cpu_us": self.cpu}
+        return {kind: float(np.mean(times)) for kind, times in kinds.items() if times}
+
+
 class Turns:
     """Beside the model's strategies there is "device", in which the data is on the card from the start."""
 
@@ -54,33 +71,46 @@ class Turns:
         self._laps = int(work.flops_per_byte) // FLOPS_A_LAP
         pages = gpu.keep(("pages", work.size_bytes, work.pattern, work.pages), lambda: touched_pages(gpu.rng, work))
         self._pages, self._starts = gpu.upload(pages.astype(np.uint32)), pages * PAGE_WORDS
-        gpu.timer(self._pass(on_device(gpu, work.size_bytes), zeroed_sums(gpu)))
 
-    def run(self) -> NDArray[np.float64]:
-        """Microseconds of each turn, the GPU's first, on data that is set up afresh."""
+    def run(self, *, queued: bool = False) -> Times:
+        """On data that is set up afresh. `queued` times the GPU's turns on the device, with every launch made ahead."""
         gpu, work = self._gpu, self._work
         array, host, sending, fetching = self._filled()
         sums = zeroed_sums(gpu)
-        by_gpu: Steps = [*sending, *[self._pass(array, sums)] * work.passes]
-        by_cpu: Steps = [*fetching, functools.partial(np.add.at, host, self._starts, np.uint32(1))]
-        turns = (by_cpu if turn % 2 else by_gpu for turn in range(work.handoffs + 1))
-        seconds = [gpu.wall_seconds(in_order(steps)) for steps in turns]
-        self._check(host if work.handoffs % 2 else array, sums)
-        return np.array([1e6 * each for each in seconds])
+        by_gpu = in_order([*sending, *[self._pass(array, sums)] * work.passes])
+        by_cpu = functools.partial(np.add.at, host, self._starts, np.uint32(1))
+        self._warm_host()
+        times = Times([], [], [])
+        for turn in range(work.handoffs + 1):
+            if turn % 2:
+                times.fetch.append(1e6 * gpu.wall_seconds(fetching) if fetching else 0)
+                times.cpu.append(1e6 * gpu.wall_seconds(by_cpu))
+            else:
+                times.gpu.append(1e6 * (gpu.timer(by_gpu, warm=False)() if queued else gpu.wall_seconds(by_gpu)))
+        # Where the latest words are pinned, the GPU checks them sooner than the CPU would.
+        latest = pinned(gpu, work.size_bytes).device if self._strategy in _PINNED else host
+        self._check(latest if work.handoffs % 2 else array, sums)
+        return times
+
+    def _warm_host(self) -> None:
+        """Filling the array has pushed the code of a turn out of the CPU's caches. This runs it on other memory."""
+        spare = self._gpu.keep("spare page", lambda: self._gpu.zeros(PAGE_WORDS, np.uint32))
+        idle = self._code.bind("visit", 1, 32, spare, spare, 0, 0, 1.0, 1, spare)
+        for _ in range(2):
+            self._gpu.wall_seconds(in_order([idle]))
+            np.add.at(np.zeros(1, np.uint32), np.zeros(1, np.int64), np.uint32(1))
 
     def _pass(self, array: Any, sums: Any) -> Callable[[], None]:
         lanes = self._work.bytes_a_page // 16
         arguments = array, self._pages, lanes, self._laps, 1.0, int(self._work.writes), sums
         return self._code.bind("visit", self._work.pages, max(32, lanes), *arguments)
 
-    def _filled(self) -> tuple[Any, Any, Steps, Steps]:
-        """The kernel's array and the CPU's, and the steps that begin the GPU's turn and the CPU's."""
+    def _filled(self) -> tuple[Any, Any, list[Step], Step | None]:
+        """The kernel's array and the CPU's, what sends the data to the GPU, and what fetches it."""
         gpu, size, strategy = self._gpu, self._work.size_bytes, self._strategy
-        sending: Steps = []
-        fetching: Steps = []
         if strategy == "device":
             gpu.copy(array := on_device(gpu, size), source(gpu, size).array)
-            return array, None, sending, fetching
+            return array, None, [], None
         if strategy.startswith("managed"):
             array, host = new_managed(gpu, size)
         elif strategy == "pageable_copy":
@@ -90,12 +120,10 @@ class Turns:
         gpu.fill_on_host(host, host_words(gpu, size))
         if strategy.endswith("copy"):
             gpu.poison(array := on_device(gpu, size))
-            sending = [gpu.copier(array, host)]
-            fetching = [gpu.copier(host, array), gpu.synchronize] if self._work.writes else []
-        elif strategy == "managed_prefetch":
-            sending = [lambda: gpu.prefetch(array)]
-            fetching = [lambda: gpu.prefetch(array, to_host=True), gpu.synchronize]
-        return array, host, sending, fetching
+            return array, host, [gpu.copier(array, host)], gpu.copier(host, array) if self._work.writes else None
+        if strategy == "managed_prefetch":
+            return array, host, [lambda: gpu.prefetch(array)], lambda: gpu.prefetch(array, to_host=True)
+        return array, host, [], None
 
     @functools.cached_property
     def _touched_total(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench import Gpu, MiB, MicrobenchError, RandomWords, Sampling, format_bytes
+from microbench import GiB, Gpu, MiB, MicrobenchError, RandomWords, Sampling, format_bytes
 
 WORD_RANGE = 2**32
 BLOCK_BYTES = 2 * MiB  # the driver manages pages in blocks of this size, and moves none across a block's edge
@@ -15,19 +15,32 @@ BLOCK_BYTES = 2 * MiB  # the driver manages pages in blocks of this size, and mo
 AFRESH = Sampling(min_samples=6, max_samples=6, warmup_limit_s=0, interleave=True)
 
 
+def probe_seed(gpu: Gpu) -> int:
+    return gpu.keep("seed", lambda: int(gpu.rng.integers(WORD_RANGE)))
+
+
+def room_for(size: int) -> int:
+    """Points of many sizes share the start of one array, since pages are slow to fetch and to pin."""
+    return next((room for room in (64 * MiB, 128 * MiB, 256 * MiB, GiB) if size <= room), size)
+
+
 def source(gpu: Gpu, size: int) -> RandomWords:
-    return gpu.keep(("source", size), lambda: gpu.random_words(size // 4))
+    room = room_for(size)
+    words = gpu.keep(("source room", room), lambda: gpu.random_words(room // 4, seed=probe_seed(gpu)))
+    return gpu.keep(("source", size), lambda: words.first(size // 4))
 
 
 def host_words(gpu: Gpu, size: int) -> NDArray[np.uint32]:
     """The same words, on the host."""
+    room = room_for(size)
 
     def fetched() -> NDArray[np.uint32]:
-        gpu.copy(words := gpu.pageable(size // 4, np.uint32), source(gpu, size).array)
+        gpu.fill_on_host(words := gpu.pageable(room // 4, np.uint32), 0)  # many threads take the first faults
+        gpu.copy(words, source(gpu, room).array)
         gpu.synchronize()
         return words
 
-    return gpu.keep(("host words", size), fetched)
+    return gpu.keep(("host words", room), fetched)[: size // 4]
 
 
 def on_device(gpu: Gpu, size: int) -> Any:

@@ -34,7 +34,7 @@ from microbench import (
 )
 
 from ._scale import COUNTED, build, prepare, timed_pass
-from ._words import AFRESH, BLOCK_BYTES, new_managed
+from ._words import AFRESH, BLOCK_BYTES, new_managed, probe_seed
 
 HISTORIES = {"filled": "filled by the GPU", "prefetched": "prefetched each time"}
 NOT_RUN = "not run; sizes past 1 GiB need --allow-oversubscription, on a card that you own"
@@ -65,7 +65,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         array, _ = new_managed(gpu, point.working_set_bytes)
         if point.history == "prefetched":
             gpu.prefetch(array)
-        words = gpu.random_words(array.size, into=array)
+        words = gpu.random_words(array.size, seed=probe_seed(gpu), into=array)
         if point.history == "prefetched":
             gpu.prefetch(array)
         gpu.synchronize()

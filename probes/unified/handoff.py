@@ -4,7 +4,7 @@ The CPU fills an array. The GPU then rewrites all of it, the CPU writes one word
 turn is timed by the host's clock, with whatever its strategy needs: a copy, a prefetch, or nothing but faults. A second
 sweep lengthens the GPU's turn with arithmetic.
 
-A round is a turn of each, after the GPU's first. Small arrays make twelve rounds, and a sample is their mean: when
+A round is a turn of each, after the GPU's first. Small arrays make eight rounds, and a sample is their mean: when
 pages bounce quickly, the driver stalls one side now and then, and a median would hide that.
 """
 
@@ -32,7 +32,12 @@ from microbench import placement_model as model
 from ._turns import Turns, build
 from ._words import AFRESH
 
-TURNS = {"first": "the GPU's first turn", "gpu": "a later turn of the GPU", "cpu": "a turn of the CPU"}
+TURNS = {
+    "first": "the GPU's first turn",
+    "gpu": "a later turn of the GPU",
+    "fetch": "fetching it back",
+    "cpu": "the CPU's writes",
+}
 COMPUTING_BYTES = 2 * MiB
 FLOPS = [64, 1024, 8192, 65536]
 ROUNDS = {
@@ -55,13 +60,12 @@ def quick_axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    rounds = min(12, max(1, 24 * MiB // point.size_bytes)) if point.flops_per_byte < FLOPS[-1] else 4
+    rounds = min(8, max(1, 24 * MiB // point.size_bytes)) if point.flops_per_byte < FLOPS[-1] else 4
     work = model.Workload(point.size_bytes, handoffs=2 * rounds, flops_per_byte=point.flops_per_byte)
     turns = Turns(gpu, code, work, point.strategy)
     while True:
-        times = turns.run()
-        cpu_us, gpu_us = times[1::2].mean(), times[2::2].mean()
-        yield {"round_us": cpu_us + gpu_us, "first_us": times[0], "gpu_us": gpu_us, "cpu_us": cpu_us}
+        means = turns.run().means()
+        yield {"round_us": means["gpu_us"] + means["fetch_us"] + means["cpu_us"], **means}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -86,6 +90,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             for strategy in model.STRATEGIES
             for turn, what in TURNS.items()
             for size in model.TURN_SIZES
+            if turn != "fetch" or strategy in model.FETCHING
         ),
     ]
 

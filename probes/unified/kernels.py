@@ -7,12 +7,11 @@ outputs, inside the timed work: one after the other, or in eight chunks on three
 chunks.
 
 Rates count each byte of the array once. L2 is filled with other lines before each pass: written ones, if the kernel
-writes. At this size a launch's fixed cost still holds device memory a little under its best rate, so the triad also
+writes. At 48 MiB a launch's fixed cost holds device memory well under its best rate, so the triad also
 runs over 1 GB. The chase makes 256 scattered hops. System allocations need HMM or ATS; that code has not run on
 hardware.
 """
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -50,28 +49,24 @@ TITLES = dict([*_PLACED[:2], *COPIES.items(), *_PLACED[2:]])
 REPEATED = ("read", "chase")  # they leave the array as it was
 CHUNKS, STREAMS = 8, 3
 SIZE_STEP = 6 * MiB  # three arrays of whole blocks
-LARGE_BYTES = 954 * MiB  # the paper's 1 GB
+USUAL_BYTES, LARGE_BYTES = 48 * MiB, 954 * MiB  # the second is the paper's 1 GB
 LARGE_STATES = ["device", "host_mapped"]
-
-
-def usual_size(device: Device) -> int:
-    return math.ceil(1.2 * device.l2_bytes / SIZE_STEP) * SIZE_STEP
 
 
 def kernels_of(state: str) -> list[str]:
     return [kernel for kernel in KERNELS if (state, kernel) != ("copy_overlapped", "chase")]
 
 
-def grids(device: Device, states: list[str]) -> list[Mapping[str, Any]]:
-    return [{"state": [state], "kernel": kernels_of(state), "array_bytes": [usual_size(device)]} for state in states]
+def grids(states: list[str]) -> list[Mapping[str, Any]]:
+    return [{"state": [state], "kernel": kernels_of(state), "array_bytes": [USUAL_BYTES]} for state in states]
 
 
 def axes(device: Device) -> Axes:
-    return [*grids(device, list(TITLES)), {"state": LARGE_STATES, "kernel": ["triad"], "array_bytes": [LARGE_BYTES]}]
+    return [*grids(list(TITLES)), {"state": LARGE_STATES, "kernel": ["triad"], "array_bytes": [LARGE_BYTES]}]
 
 
 def quick_axes(device: Device) -> Axes:
-    return grids(device, ["device", "host_mapped", "managed_cold"])
+    return grids(["device", "host_mapped", "managed_cold"])
 
 
 def build(point: Point) -> Cuda:
@@ -142,7 +137,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             method=f"{'second' if second else 'first'} pass over {format_bytes(size)}; {counted}",
         )
 
-    size = usual_size(device)
+    size = USUAL_BYTES
     return [
         *(figure(state, kernel, size) for state in TITLES for kernel in kernels_of(state)),
         *(figure(state, "read", size, second=True) for state in TITLES),

@@ -38,7 +38,7 @@ from microbench import placement_model as model
 
 from ._predicted import CALIBRATION, doubt_of, with_predictions
 from ._turns import FLOPS_A_LAP, Turns, build
-from ._words import AFRESH
+from ._words import AFRESH, probe_seed
 
 WORKLOADS = 12
 
@@ -67,11 +67,10 @@ def drawn(rng: np.random.Generator, number: int) -> model.Workload:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    seed = gpu.keep("seed", lambda: int(gpu.rng.integers(2**32)))
-    work = drawn(np.random.default_rng([seed, point.workload]), point.workload)
+    work = drawn(np.random.default_rng([probe_seed(gpu), point.workload]), point.workload)
     turns = Turns(gpu, code, work, point.strategy)
     while True:
-        yield {"time_us": turns.run().sum(), **asdict(work), "pattern": model.PATTERNS.index(work.pattern)}
+        yield {"time_us": turns.run().total, **asdict(work), "pattern": model.PATTERNS.index(work.pattern)}
 
 
 def workload_of(row: Series) -> model.Workload:

@@ -1,9 +1,10 @@
 """What does one more pass cost, once the data lies where it will stay?
 
-A turn of the GPU is timed with one pass and with several, and the difference is shared out. What is left of the short
-turn is the cost of launching and waiting. Passes read, or read and rewrite, device or host-mapped memory. Small arrays
-show the host's time for a launch from CuPy, and middling ones stay in L2. One point adds so much FP32 arithmetic that
-nothing else counts. These are the access, synchronisation and compute terms of the cost model.
+Several passes are queued ahead and timed on the device. They read, or read and rewrite, device or host-mapped memory.
+Small arrays show the gap between kernels, and middling ones stay in L2. One point adds so much FP32 arithmetic that
+nothing else counts. On a single page, the host's clock also times a turn of one pass and a turn of many, which gives
+the costs of waiting and of a launch from CuPy. These are the access, compute and synchronisation terms of the cost
+model.
 """
 
 from collections.abc import Iterator
@@ -55,18 +56,20 @@ def axes(device: Device) -> Axes:
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     work = model.Workload(point.size_bytes, writes=ACCESSES[point.access], flops_per_byte=point.flops_per_byte)
     slow = point.flops_per_byte or (point.memory == "host_mapped" and point.size_bytes > 4 * MiB)
-    more = 4 if slow else 32
-    short, long = (Turns(gpu, code, replace(work, passes=count), point.memory) for count in (1, 1 + more))
+    count = 8 if slow else 64
+    short, long = (Turns(gpu, code, replace(work, passes=passes), point.memory) for passes in (1, count))
     while True:
-        (long_us,), (short_us,) = long.run(), short.run()
-        pass_us = (long_us - short_us) / more
-        yield {
+        pass_us = long.run(queued=True).total / count
+        rate_gbps = point.size_bytes / pass_us / 1000
+        sample = {
             "pass_us": pass_us,
-            "wait_us": short_us - pass_us,
-            # From the whole turn, which no stall of the host can shorten.
-            "bandwidth_gbps": (1 + more) * point.size_bytes / long_us / 1000,
-            "rate_tflops": (1 + more) * point.size_bytes * point.flops_per_byte / long_us / 1e6,
+            "bandwidth_gbps": rate_gbps,
+            "rate_tflops": rate_gbps * point.flops_per_byte / 1000,
         }
+        if point.size_bytes == model.PAGE_BYTES:
+            long_us, short_us = long.run().total, short.run().total
+            sample |= {"launch_us": (long_us - short_us) / (count - 1), "turn_us": short_us}
+        yield sample
 
 
 def ceiling(samples: DataFrame, device: Device) -> Ceiling:
@@ -82,16 +85,18 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "pass_us",
             where={"memory": memory, "access": access, "size_bytes": size, "flops_per_byte": 0},
             title=f"{STATES[memory]}: one more pass to {access} {format_bytes(size)}",
-            method="the difference between a long turn and a short one, by the host's clock",
+            method="one of several that were queued ahead",
         )
         for memory, sizes in model.PASS_SIZES.items()
         for access, writes in ACCESSES.items()
         for size in sizes
     )
-    waiting = {"title": "Launching and waiting", "method": "a turn of one small kernel, less one more pass"}
+    waiting = {"title": "Launching one small kernel and waiting for it", "method": "by the host's clock, from CuPy"}
+    launching = {"title": "Launching one more", "method": "the difference between a long turn and a short one"}
     computing = {"title": "FP32 rate of the model's kernel", "method": "two FLOPs an FMA, on small whole numbers"}
     return [
-        typical(model.WAIT, samples, "wait_us", where=smallest, **waiting),
+        typical(model.WAIT, samples, "turn_us", where=smallest, **waiting),
+        typical(model.LAUNCH, samples, "launch_us", where=smallest, **launching),
         typical(model.COMPUTE_RATE, samples, "rate_tflops", where=COMPUTING, **computing),
         *passes,
     ]

@@ -41,7 +41,7 @@ def axes(device: Device) -> Axes:
     shared = {"strategy": STRATEGIES, "pattern": model.PATTERNS}
     return [
         {"size_bytes": [model.PATTERN_BYTES], "one_page_in": model.ONE_PAGE_IN, **shared},
-        {"size_bytes": [2 * MiB, 8 * MiB, 128 * MiB], "one_page_in": [SIZED_ONE_IN], **shared},
+        {"size_bytes": [2 * MiB, 8 * MiB, 96 * MiB], "one_page_in": [SIZED_ONE_IN], **shared},
     ]
 
 
@@ -55,7 +55,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     work = model.Workload(point.size_bytes, handoffs=handoffs, pattern=point.pattern, share=1 / point.one_page_in)
     turns = Turns(gpu, code, work, point.strategy)
     while True:
-        yield dict(zip(("first_us", "cpu_us"), turns.run(), strict=False))
+        yield turns.run().means()
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

@@ -2,8 +2,8 @@
 
 The GPU reads an array that the CPU has just filled, once or many times. Host-mapped memory pays for the link on every
 pass; the other strategies pay once, and more. The break-even is the first count of passes that was tried from which a
-strategy stays faster than host-mapped memory, and its interval reaches down to just past the count before. The cost
-model's answer stands beside it, and was not fitted to these samples.
+strategy stays faster than host-mapped memory, by the medians. Its interval allows for those of the times, and for the
+counts in between. The cost model's answer stands beside it, and was not fitted to these samples.
 """
 
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ from microbench import (
     Sample,
     format_bytes,
     inferred,
-    medians,
+    median_interval,
     plots,
     switch,
 )
@@ -39,7 +39,7 @@ REMOTE, MOVING = "host_mapped", ["pinned_copy", "managed_prefetch", "managed"]
 
 
 def axes(device: Device) -> Axes:
-    return {"passes": [1, 2, 3, 4, 5, 6, 7, 8, 16], "strategy": [REMOTE, *MOVING]}
+    return {"passes": [1, 2, 3, 4, 6, 8, 10, 16], "strategy": [REMOTE, *MOVING]}
 
 
 def quick_axes(device: Device) -> Axes:
@@ -53,7 +53,7 @@ def workload(passes: int) -> model.Workload:
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     turns = Turns(gpu, code, workload(point.passes), point.strategy)
     while True:
-        yield {"time_us": turns.run()[0]}
+        yield {"time_us": turns.run().total}
 
 
 def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
@@ -63,10 +63,13 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
 def break_even(samples: DataFrame, metric: str, strategy: str) -> Interval | None:
     if metric not in samples:
         return None
-    remote, moving = (medians(samples, metric, "passes", strategy=each) for each in (REMOTE, strategy))
-    lead = (remote - moving).dropna()
-    found = switch([0, *lead.index], [False, *(lead > 0)])
-    return found and found._replace(low=found.low + 1)
+    times = {key: median_interval(own) for key, own in samples.groupby(["strategy", "passes"])[metric]}
+    counts = [passes for each, passes in times if each == strategy and (REMOTE, passes) in times]
+    pairs = [(times[strategy, passes], times[REMOTE, passes]) for passes in counts]
+    found = switch([0, *counts], [False, *(moving.value < remote.value for moving, remote in pairs)])
+    slower = [0, *(n for n, (moving, remote) in zip(counts, pairs, strict=True) if moving.low >= remote.high)]
+    faster = [n for n, (moving, remote) in zip(counts, pairs, strict=True) if moving.high < remote.low]
+    return Interval(found.value, max(slower) + 1, min(faster)) if found and faster else None
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

@@ -61,8 +61,8 @@ def least_bytes(route: str, direction: str) -> int:
 
 
 def most_bytes(route: str, direction: str) -> int:
-    """Two curves that would add seconds, and nothing new, stop early."""
-    return SIZES[-2] if route == "registered_kernel" or (route, direction) == ("pageable", "both") else SIZES[-1]
+    """The curves that would add seconds, and nothing new, stop early."""
+    return SIZES[-2] if route == "registered_kernel" or (direction == "both" and route != "pinned") else SIZES[-1]
 
 
 def sizes_of(route: str, direction: str) -> list[int]:
@@ -107,9 +107,9 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     moves = [(gpu.copier if engine == "copy" else by_kernel)(*move) for move in transfer.moves]
     work = gpu.at_once(*moves) if len(moves) > 1 else moves[0]
     conditions: dict[str, float] = {}
-    if size <= 16 * MiB:  # a larger one hides what a first call costs
-        transfer.checked(lambda: gpu.wall_seconds(work))
     while True:
+        if size <= 4 * MiB:  # other points have run since, and a larger size hides what that costs the next call
+            gpu.wall_seconds(work)
         seconds = transfer.checked(lambda: gpu.wall_seconds(work))
         if size >= 64 * MiB and not conditions:
             conditions = {**gpu.link(), **page_places(gpu.page_nodes(transfer.host), gpu.device)}
