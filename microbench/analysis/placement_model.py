@@ -1,11 +1,12 @@
 """What a workload costs under each strategy. Every term is read off a measured curve, and nothing is fitted."""
 
 import bisect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from pandas import DataFrame
 
 from microbench.analysis.workload import PAGE_BYTES as PAGE_BYTES
 from microbench.analysis.workload import PATTERNS as PATTERNS
@@ -23,7 +24,7 @@ PASS_SIZES = {
     "host_mapped": (4 * KiB, 512 * KiB, 4 * MiB, 32 * MiB),
 }
 PATTERN_BYTES = 32 * MiB
-ONE_PAGE_IN = (1, 4, 16, 64, 256)
+ONE_PAGE_IN = (1, 4, 16, 32, 64, 256)
 CROWDED_PERCENTS = (90, 100, 110, round(100 * MOST_OVERSUBSCRIBED))  # of the card's memory; up to the first, data fits
 
 FETCHING = (
@@ -33,6 +34,9 @@ FETCHING = (
 )  # these bring the whole array back before the CPU's turn
 _BLOCKING = ("pageable_copy", "managed_prefetch")  # the call that sends the array returns only when it has gone
 
+CALM_ROUNDS = 2  # after these, the driver starts to stall pages that keep bouncing on demand
+
+ERROR = "unified.model_mape_percent"
 WAIT = "unified.launch_and_wait_us"
 LAUNCH = "unified.one_more_launch_us"
 COMPUTE_RATE = "unified.compute_tflops"
@@ -41,7 +45,7 @@ _OVERLAP = 4  # arithmetic and memory work at once, but not perfectly: their tim
 
 
 def turn_name(strategy: str, turn: str, size: int) -> str:
-    """`turn` is "first", the GPU's first; "gpu", a later one; or a part of the CPU's, "fetch" or "cpu"."""
+    """`turn` is "first", the GPU's first; "gpu", a later one; a part of the CPU's, "fetch" or "cpu"; or "round"."""
     return f"unified.turn_{strategy}_{turn}_{_word(size)}_us"
 
 
@@ -104,21 +108,50 @@ class CostModel:
         compute = work.flops_per_byte * work.pages * work.bytes_a_page / self._value(COMPUTE_RATE) / 1e6
         exposed = (access**_OVERLAP + compute**_OVERLAP) ** (1 / _OVERLAP) - access
         moved = self._as_if_in_order(work, strategy, "first") if on_demand else work.size_bytes
-        eviction = 0.0 if remote else self._evicting_pass_us(strategy, moved, access)
+        # Scattered pages may take up a whole block each.
+        resident = moved if work.pattern == "sequential" else work.size_bytes
+        eviction = 0.0 if remote else max(0, moved * self._evicting_us_a_byte(strategy, resident) - access)
 
         def gpu_turn(turn: str) -> Costs:
             migration = 0.0 if remote else self._migration_us(strategy, turn, moved)
             hidden = min(exposed, migration) * on_demand  # some warps compute while others wait for pages
             busy = (work.passes - 1) * (access + exposed + eviction) + migration * (strategy not in _BLOCKING)
             starved = max(0.0, (work.passes - 1) * self._value(LAUNCH) - busy)
-            passes = work.passes
             return Costs(
-                passes * exposed - hidden, passes * access, migration, self._wait_us + starved, 0, passes * eviction
+                compute_us=work.passes * exposed - hidden,
+                access_us=work.passes * access,
+                migration_us=migration,
+                synchronisation_us=self._wait_us + starved,
+                handoff_us=0,
+                eviction_us=work.passes * eviction,
             )
 
         first, later = gpu_turn("first"), gpu_turn("gpu")
         by_gpu = Costs(*(once + (work.gpu_turns - 1) * again for once, again in zip(first, later, strict=True)))
-        return by_gpu._replace(handoff_us=work.cpu_turns * self._cpu_turn_us(work, strategy))
+        stalls = max(0, work.cpu_turns - CALM_ROUNDS) * self._stall_us(moved) * on_demand
+        return by_gpu._replace(handoff_us=work.cpu_turns * self._cpu_turn_us(work, strategy) + stalls)
+
+    def ranking(self, work: Workload, strategies: Iterable[str] | None = None) -> DataFrame:
+        able = (each for each in STRATEGIES if self.fits(work.size_bytes) or not each.endswith("copy"))
+        costs = {strategy: self.costs(work, strategy) for strategy in (able if strategies is None else strategies)}
+        rows = [(strategy, each.time_us, *each) for strategy, each in costs.items()]
+        table = DataFrame(rows, columns=["strategy", "time_us", *Costs._fields])
+        return table.sort_values("time_us", ignore_index=True)
+
+    def terms(self) -> DataFrame:
+        eviction = "passes over 90 to 125 % of the card's memory"
+        sources = {
+            "compute": "the FP32 rate of a kernel that only computes",
+            "access": "passes over device and host-mapped memory, by size",
+            "migration": "the GPU's turns by size; on demand, also by pattern and share",
+            "synchronisation": "launching, and waiting",
+            "handoff": "the CPU's turns by size, and the stalls of a long series",
+            "eviction": eviction if self.eviction_calibrated else f"needs {eviction}, which have not been run",
+        }
+        states = dict.fromkeys(sources, "calibrated") | (
+            {} if self.eviction_calibrated else {"eviction": "uncalibrated"}
+        )
+        return DataFrame([(term, states[term], sources[term]) for term in sources], columns=["term", "state", "source"])
 
     def break_even_passes(self, work: Workload, strategy: str) -> int | None:
         """The fewest passes a turn at which the strategy beats host-mapped memory. None if a million do not."""
@@ -150,7 +183,12 @@ class CostModel:
         fetch = self._turns(strategy, "fetch").at(work.size_bytes) if fetches else 0
         return fetch + self._turns(strategy, "cpu").at(written)
 
-    def _evicting_pass_us(self, strategy: str, resident: float, access_us: float) -> float:
+    def _stall_us(self, size: float) -> float:
+        """What a round in a long series takes beyond an early one. Large arrays move too slowly to be stalled."""
+        steady, gpu, cpu = (self._turns("managed", turn).at(size) for turn in ("round", "gpu", "cpu"))
+        return max(0, steady - gpu - cpu) if size < TURN_SIZES[-1] else 0
+
+    def _evicting_us_a_byte(self, strategy: str, resident: float) -> float:
         if self.fits(resident):
             return 0
         percent = 100 * resident / self.device.memory_bytes
@@ -165,7 +203,7 @@ class CostModel:
         if percent > CROWDED_PERCENTS[-1]:
             raise MicrobenchError(f"{crowded}. Eviction is calibrated up to {CROWDED_PERCENTS[-1]} %: describe less.")
         us_a_byte = [2 / self._value(crowded_name(each)) / 1000 for each in CROWDED_PERCENTS]  # read and written
-        return max(0, resident * float(np.interp(percent, CROWDED_PERCENTS, us_a_byte)) - access_us)
+        return float(np.interp(percent, CROWDED_PERCENTS, us_a_byte))
 
     def _as_if_in_order(self, work: Workload, strategy: str, turn: str) -> float:
         """The bytes that would cost as much, touched in order, as the workload's scattered pages do."""

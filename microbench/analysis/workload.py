@@ -20,7 +20,7 @@ PATTERNS = ("sequential", "strided", "random", "sparse")
 
 @dataclass(frozen=True)
 class Workload:
-    """The CPU has just filled an array. The GPU takes a turn at it, and each handoff gives the other side a turn.
+    """An array starts on the host. The GPU takes a turn at it, and each handoff gives the other side a turn.
 
     In its turn the GPU makes `passes` over the touched pages, a kernel each. The CPU writes one word of each of them.
     """

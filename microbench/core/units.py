@@ -25,7 +25,7 @@ _UNITS = {
     "results_per_cycle_per_sm": Unit("results/cycle/SM", "rate"),
     "gbps": Unit("GB/s", "rate"),
     "tflops": Unit("TFLOP/s", "rate"),
-    "per_ms": Unit("a ms", "frequency"),
+    "per_ms": Unit("per ms", "frequency"),
     "cycles": Unit("cycles", "latency"),
     "ns": Unit("ns", "latency"),
     "us": Unit("µs", "latency"),

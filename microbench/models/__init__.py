@@ -1,6 +1,9 @@
 """Predictors that are built from a GPU's findings, and run on the CPU."""
 
+from microbench.analysis.workload import Workload as Workload
 from microbench.models.gemm_cost import Gemm as Gemm
 from microbench.models.gemm_cost import gemm as gemm
+from microbench.models.placement_cost import Placement as Placement
+from microbench.models.placement_cost import placement as placement
 from microbench.models.tensor_cores import TensorCore as TensorCore
 from microbench.models.tensor_cores import tensor_core as tensor_core

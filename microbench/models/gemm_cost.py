@@ -12,7 +12,7 @@ from microbench.analysis.gemm_model import DRAM_RATE, TYPES, GemmPower, GemmTime
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
-from microbench.models.recorded import recording_of, source_of, stores
+from microbench.models.recorded import recorded_gpu, source_of
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,11 @@ class Gemm:
 
 
 def gemm(gpu: str, dtype: str, *, store: str | Path | None = None) -> Gemm:
-    recorded, label = stores(store), str(gpu).strip().lower()
-    if label not in recorded:
-        known = ", ".join(recorded) or "none"
-        raise MicrobenchError(f"{gpu!r} is not recorded. Choose from: {known}. Or name the results folder with store=.")
     if dtype not in list(TYPES):
         raise unknown("dtype", str(dtype), TYPES)
-    recording = recording_of(recorded[label], label)
+    recording = recorded_gpu(gpu, store)
     dram = recording.finding(DRAM_RATE)
     findings = recording.findings_of("tensor") | ({DRAM_RATE: dram} if dram else {})
     parameters = GemmTime.from_findings(findings, recording.device, dtype)
     error = Finding.required(findings, error_name(dtype))
-    return Gemm(label, source_of(recording, error), error.value or 0, parameters, recording.device, findings)
+    return Gemm(recording.gpu, source_of(recording, error), error.value or 0, parameters, recording.device, findings)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from microbench.catalog.discovery import Catalog, bundled
 from microbench.catalog.recording import Recording
+from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 from microbench.store.folder import DEFAULT_ROOT, Store
 
@@ -13,6 +14,14 @@ def stores(store: str | Path | None) -> dict[str, Store]:
     """Where each recorded GPU is. By default that is the working directory's results, or else a checkout's own."""
     roots: list[str | Path] = [bundled(DEFAULT_ROOT), DEFAULT_ROOT] if store is None else [store]
     return {gpu: folder for folder in map(Store, roots) for gpu in folder.gpus()}
+
+
+def recorded_gpu(gpu: str, store: str | Path | None) -> Recording:
+    recorded, label = stores(store), str(gpu).strip().lower()
+    if label not in recorded:
+        known = ", ".join(recorded) or "none"
+        raise MicrobenchError(f"{gpu!r} is not recorded. Choose from: {known}. Or name the results folder with store=.")
+    return recording_of(recorded[label], label)
 
 
 def recording_of(store: Store, gpu: str) -> Recording:

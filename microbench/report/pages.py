@@ -5,10 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from markupsafe import Markup
 from pandas import DataFrame
 
+from microbench.analysis.workload import Workload
 from microbench.catalog.discovery import Catalog, Entry, bundled
 from microbench.catalog.published import published_figures
 from microbench.catalog.recording import Recording
-from microbench.report import plots, sentences
+from microbench.core.errors import MicrobenchError
+from microbench.models.placement_cost import placement_of
+from microbench.report import advice, plots, sentences
 from microbench.report.comparison import Comparison
 from microbench.report.diagram import draw_tiers
 from microbench.report.markup import Html, fragment
@@ -99,6 +102,14 @@ class ReportPage:
         with Chart.drawing(description) as (drawn, ax):
             draw_tiers(ax, filled, colours([gpu])[gpu])
         return drawn
+
+    def placements(self, workloads: Mapping[str, Workload]) -> Html:
+        """What the cost model predicts for each described workload, and the state of its terms."""
+        try:
+            model = placement_of(self._recording)
+            return Html(Markup("").join(fragment("table", table).text for table in advice.tables(model, workloads)))
+        except MicrobenchError as error:
+            return fragment("notes", [str(error)])
 
     def findings(self) -> Html:
         families = dict.fromkeys(entry.family for entry in self._entries)

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from microbench import Cuda, Gpu, MicrobenchError, Module, Point, check, whole
 from microbench import placement_model as model
 
-from ._states import require_migration
+from ._states import placed, require_migration
 from ._words import (
     WORD_RANGE,
     host_words,
     in_order,
     new_managed,
     on_device,
+    pageable,
     pinned,
     require_multiple,
     source,
@@ -54,7 +55,11 @@ class Times(NamedTuple):
         return sum(map(sum, self))
 
     def means(self) -> dict[str, float]:
-        kinds = {"first_us": self.gpu[:1], "gpu_us": self.gpu[1:], "fetch_us": self.fetch, "cpu_us": self.cpu}
+        """The first turn, the parts of the early rounds, and a whole round once those are over."""
+        parts = {"gpu_us": self.gpu[1:], "fetch_us": self.fetch, "cpu_us": self.cpu}
+        rounds = [sum(each) for each in zip(*parts.values(), strict=False)]
+        early = {name: times[: model.CALM_ROUNDS] for name, times in parts.items()}
+        kinds = {"round_us": rounds[model.CALM_ROUNDS :] or rounds, "first_us": self.gpu[:1], **early}
         return {kind: float(np.mean(times)) for kind, times in kinds.items() if times}
 
 
@@ -109,15 +114,12 @@ class Turns:
         """The kernel's array and the CPU's, what sends the data to the GPU, and what fetches it."""
         gpu, size, strategy = self._gpu, self._work.size_bytes, self._strategy
         if strategy == "device":
-            gpu.copy(array := on_device(gpu, size), source(gpu, size).array)
-            return array, None, [], None
-        if strategy.startswith("managed"):
-            array, host = new_managed(gpu, size)
-        elif strategy == "pageable_copy":
-            array, host = None, gpu.keep(("pageable", size), lambda: gpu.pageable(size // 4, np.uint32))
+            return placed(gpu, "device", size), None, [], None
+        if strategy in _PINNED:  # filled by a copy: lines left dirty in some CPU core would slow the link by chance
+            array, host = placed(gpu, "host_mapped", size), pinned(gpu, size).host
         else:
-            array, host = pinned(gpu, size).device, pinned(gpu, size).host
-        gpu.fill_on_host(host, host_words(gpu, size))
+            array, host = new_managed(gpu, size) if strategy.startswith("managed") else (None, pageable(gpu, size))
+            gpu.fill_on_host(host, host_words(gpu, size))
         if strategy.endswith("copy"):
             gpu.poison(array := on_device(gpu, size))
             return array, host, [gpu.copier(array, host)], gpu.copier(host, array) if self._work.writes else None

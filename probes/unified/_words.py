@@ -44,12 +44,16 @@ def host_words(gpu: Gpu, size: int) -> NDArray[np.uint32]:
 
 
 def on_device(gpu: Gpu, size: int) -> Any:
-    """Device memory, which the probe's points share. So is the next one's pinned memory."""
+    """Shared by the probe's points of that size, as are the next two."""
     return gpu.keep(("device", size), lambda: gpu.empty(size // 4, np.uint32))
 
 
 def pinned(gpu: Gpu, size: int) -> Any:
     return gpu.keep(("pinned", size), lambda: gpu.host_mapped(size // 4, np.uint32))
+
+
+def pageable(gpu: Gpu, size: int) -> NDArray[np.uint32]:
+    return gpu.keep(("pageable", size), lambda: gpu.pageable(size // 4, np.uint32))
 
 
 def new_managed(gpu: Gpu, size: int) -> tuple[Any, NDArray[np.uint32]]:

@@ -42,11 +42,11 @@ ALIGNMENTS = {
     "off_4": ("4 bytes off", 4),
     "rotated": ("4 bytes off, rotated", 4),
 }
-QUOTED_BYTES = 1024
+QUOTED = {"short": LINE_BYTES, "long": 1024}
 
 
 def axes(device: Device) -> Axes:
-    return {"alignment": list(ALIGNMENTS), "row_bytes": [32, 64, 128, 256, QUOTED_BYTES, 4096]}
+    return {"alignment": list(ALIGNMENTS), "row_bytes": [32, 64, 128, 256, 1024, 4096]}
 
 
 def build(point: Point) -> Cuda:
@@ -81,10 +81,15 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             method="random rows; their own bytes, counted once",
         )
 
-    rates = {alignment: rate(alignment, alignment, QUOTED_BYTES) for alignment in ALIGNMENTS}
-    about = {"title": "What a gather keeps of its rate, 4 bytes off a line", "method": "over the aligned rate"}
-    kept = ratio("unified.gather_misaligned_ratio", rates["off_4"], rates["aligned"], **about)
-    return [*rates.values(), rate("sector", "aligned", 32), kept]
+    findings = [rate("sector", "aligned", 32)]
+    for word, size in QUOTED.items():
+        rates = {alignment: rate(f"{word}_{alignment}", alignment, size) for alignment in ALIGNMENTS}
+        about = {
+            "title": f"What rows of {format_bytes(size)} keep of their rate",
+            "method": "4 bytes off, over aligned",
+        }
+        findings += [*rates.values(), ratio(f"unified.gather_{word}_ratio", rates["off_4"], rates["aligned"], **about)]
+    return findings
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

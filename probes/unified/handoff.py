@@ -1,11 +1,12 @@
 """What does it cost to hand an array back and forth between the CPU and the GPU?
 
-The CPU fills an array. The GPU then rewrites all of it, the CPU writes one word of each page, and so on in turn. Each
+An array starts on the host. The GPU rewrites all of it, the CPU writes one word of each page, and so on in turn. Each
 turn is timed by the host's clock, with whatever its strategy needs: a copy, a prefetch, or nothing but faults. A second
 sweep lengthens the GPU's turn with arithmetic.
 
-A round is a turn of each, after the GPU's first. Small arrays make eight rounds, and a sample is their mean: when
-pages bounce quickly, the driver stalls one side now and then, and a median would hide that.
+A round is a turn of each. When pages bounce quickly, the driver stalls one side now and then, so small arrays make ten
+rounds. A sample is the mean of the last eight, since a median would hide the stalls. The first two give the single
+turns that the cost model uses.
 """
 
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from microbench import (
     Device,
     Finding,
     Gpu,
+    Grid,
     MiB,
     Module,
     Plot,
@@ -37,35 +39,26 @@ TURNS = {
     "gpu": "a later turn of the GPU",
     "fetch": "fetching it back",
     "cpu": "the CPU's writes",
+    "round": "a whole round",
 }
 COMPUTING_BYTES = 2 * MiB
 FLOPS = [64, 1024, 8192, 65536]
-ROUNDS = {
-    "2mib": ("a round", COMPUTING_BYTES, 0),
-    "2mib_computing": ("a round with much arithmetic", COMPUTING_BYTES, FLOPS[-1]),
-    "32mib": ("a round", 32 * MiB, 0),
-}
+
+
+def quick_axes(device: Device) -> Grid:
+    return {"size_bytes": model.TURN_SIZES, "flops_per_byte": [0], "strategy": list(model.STRATEGIES)}
 
 
 def axes(device: Device) -> Axes:
-    strategies = list(model.STRATEGIES)
-    return [
-        {"size_bytes": model.TURN_SIZES, "flops_per_byte": [0], "strategy": strategies},
-        {"size_bytes": [COMPUTING_BYTES], "flops_per_byte": FLOPS, "strategy": strategies},
-    ]
-
-
-def quick_axes(device: Device) -> Axes:
-    return {"size_bytes": [COMPUTING_BYTES], "flops_per_byte": [0], "strategy": list(model.STRATEGIES)}
+    return [quick_axes(device), {**quick_axes(device), "size_bytes": [COMPUTING_BYTES], "flops_per_byte": FLOPS}]
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    rounds = min(8, max(1, 24 * MiB // point.size_bytes)) if point.flops_per_byte < FLOPS[-1] else 4
+    rounds = min(10, max(1, 24 * MiB // point.size_bytes)) if point.flops_per_byte < FLOPS[-1] else 5
     work = model.Workload(point.size_bytes, handoffs=2 * rounds, flops_per_byte=point.flops_per_byte)
     turns = Turns(gpu, code, work, point.strategy)
     while True:
-        means = turns.run().means()
-        yield {"round_us": means["gpu_us"] + means["fetch_us"] + means["cpu_us"], **means}
+        yield turns.run().means()
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -81,9 +74,15 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
     return [
         *(
-            time(f"unified.round_{strategy}_{word}_us", strategy, "round", *about)
+            time(
+                f"unified.computing_{strategy}_round_us",
+                strategy,
+                "round",
+                "a round with much arithmetic",
+                COMPUTING_BYTES,
+                FLOPS[-1],
+            )
             for strategy in model.STRATEGIES
-            for word, about in ROUNDS.items()
         ),
         *(
             time(model.turn_name(strategy, turn, size), strategy, turn, what, size)

@@ -2,8 +2,8 @@
 
 One thread makes 256 dependent loads, each from a line of its own, scattered over pinned host memory that is mapped into
 the GPU. L2 is flushed first, so every load crosses the link. The same chase over device memory is the control. A hop
-includes a few instructions that work out the next address. Over a larger footprint, more hops also miss the GPU's TLBs.
-The figure depends on the host.
+includes a few instructions that work out the next address. Walks are repeated, so the GPU's TLBs are warm as far as
+they reach. The figure depends on the host.
 """
 
 from collections.abc import Iterator

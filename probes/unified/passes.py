@@ -104,7 +104,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     rows = samples[samples["flops_per_byte"] == samples["flops_per_byte"].min()]
-    rows = rows.assign(kind=rows["memory"].map(STATES) + ", " + rows["access"])
+    rows = rows.assign(kind=rows["memory"].map(STATES).str.removesuffix(" memory") + ", " + rows["access"])
     plots.curve(ax, rows, "size_bytes", "pass_us", style="kind", log=True)
     ax.set_ylabel("One more pass (µs)")
 

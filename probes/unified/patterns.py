@@ -1,6 +1,6 @@
 """What does it cost to touch only some pages, in order or not?
 
-A kernel rewrites a share of the 4 KiB pages of an array that the CPU has just filled: the first ones (sequential),
+A kernel rewrites a share of the 4 KiB pages of an array that starts on the host: the first ones (sequential),
 evenly spaced ones (strided), random ones in random order, or only 32 bytes of each of those (sparse). At 32 MiB the CPU
 then writes a word of the same pages. Managed pages move on demand; host-mapped ones never move.
 
@@ -16,6 +16,7 @@ from microbench import (
     Device,
     Finding,
     Gpu,
+    Grid,
     MiB,
     Module,
     Plot,
@@ -37,17 +38,14 @@ STRATEGIES = ["managed", "host_mapped"]
 SIZED_ONE_IN = 16
 
 
+def quick_axes(device: Device) -> Grid:
+    touched = {"size_bytes": [model.PATTERN_BYTES], "one_page_in": model.ONE_PAGE_IN}
+    return {**touched, "strategy": STRATEGIES, "pattern": model.PATTERNS}
+
+
 def axes(device: Device) -> Axes:
-    shared = {"strategy": STRATEGIES, "pattern": model.PATTERNS}
-    return [
-        {"size_bytes": [model.PATTERN_BYTES], "one_page_in": model.ONE_PAGE_IN, **shared},
-        {"size_bytes": [2 * MiB, 8 * MiB, 96 * MiB], "one_page_in": [SIZED_ONE_IN], **shared},
-    ]
-
-
-def quick_axes(device: Device) -> Axes:
-    chosen = {"size_bytes": [model.PATTERN_BYTES], "one_page_in": [SIZED_ONE_IN]}
-    return {**chosen, "strategy": STRATEGIES, "pattern": model.PATTERNS}
+    by_size = {"size_bytes": [2 * MiB, 8 * MiB, 96 * MiB], "one_page_in": [SIZED_ONE_IN]}
+    return [quick_axes(device), {**quick_axes(device), **by_size}]
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -1,6 +1,6 @@
 """After how many passes does moving the data beat reading it over the link?
 
-The GPU reads an array that the CPU has just filled, once or many times. Host-mapped memory pays for the link on every
+The GPU reads an array that starts on the host, once or many times. Host-mapped memory pays for the link on every
 pass; the other strategies pay once, and more. The break-even is the first count of passes that was tried from which a
 strategy stays faster than host-mapped memory, by the medians. Its interval allows for those of the times, and for the
 counts in between. The cost model's answer stands beside it, and was not fitted to these samples.

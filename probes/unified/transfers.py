@@ -33,13 +33,14 @@ from microbench import (
     SkipError,
     format_bytes,
     inferred,
+    plots,
     select,
     toll_and_slope,
     typical,
     whole,
 )
 
-from ._link import DIRECTIONS, MEMORIES, Transfer, by_direction, driver_copy, link_ceiling
+from ._link import DIRECTIONS, MEMORIES, Transfer, driver_copy, link_ceiling
 from ._words import AFRESH, require_multiple
 
 ROUTES = {
@@ -187,7 +188,13 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     shown = samples.assign(route=samples["route"].map(TITLES))
-    by_direction(ax, shown, "size_bytes", "bandwidth_gbps", style="route")
+    directions = samples["direction"].unique()
+    small, large = shown[shown["size_bytes"] <= MiB], shown[shown["size_bytes"] >= SIZES[4]]
+    with plots.panels(ax, len(directions), 2, share_y=True, row_inches=2.5) as panels:
+        for direction, rate, time in zip(directions, panels, panels[len(directions) :], strict=False):
+            plots.curve(rate, select(large, {"direction": direction}), "size_bytes", "bandwidth_gbps", style="route")
+            plots.curve(time, select(small, {"direction": direction}), "size_bytes", "time_us", style="route", log=True)
+            rate.set_title(DIRECTIONS[direction].capitalize(), fontsize=9.5)
 
 
 PROBE = Probe(

@@ -64,7 +64,7 @@ def curve(
         ax.plot([], [], color=INK, markersize=5.5, markeredgewidth=0, linewidth=1.1, label=f"{label}", **look)
     size_axis(ax, x, sorted(samples[x].unique()), linear=linear_x)
     if log:
-        log_scale(ax, "y", (1, 2, 5) if ax.dataLim.y1 < 2000 * ax.dataLim.y0 else (1,))
+        log_scale(ax, "y", (1, 2, 5))
     else:
         ax.set_ylim(0, 1.1 * max(shared.dataLim.y1 for shared in ax.get_shared_y_axes().get_siblings(ax)) or 1)
     if y.endswith("_bytes") and not log:

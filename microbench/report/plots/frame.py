@@ -64,7 +64,8 @@ def size_axis(ax: Plot, column: str, values: list[float], *, linear: bool) -> No
     if not linear:
         ax.set_xscale("log", base=2)
         powers = 2.0 ** np.arange(np.ceil(np.log2(values[0])), np.log2(values[-1]) + 1e-9)
-        evenly_spaced = len(values) <= most_ticks and np.diff(np.log2(values)).min(initial=1) > 0.9
+        gaps = np.diff(np.log2(values))
+        evenly_spaced = len(values) <= most_ticks and gaps.min(initial=np.inf) > max(0.9, 0.8 * gaps.sum() / most_ticks)
         ax.set_xticks(values if evenly_spaced or len(powers) < 2 else powers[:: math.ceil(len(powers) / most_ticks)])
     elif in_bytes and values[-1]:
         ax.xaxis.set_major_locator(ticker.MultipleLocator(2 ** np.ceil(np.log2(values[-1] / most_ticks))))
@@ -77,6 +78,10 @@ def log_scale(ax: Plot, which: str, ticks_a_decade: tuple[int, ...]) -> None:
 
     ax.set(**{f"{which}scale": "log"})
     axis = getattr(ax, f"{which}axis")
+    low, high = getattr(ax.dataLim, f"interval{which}")
+    narrow = which == "x" and ax.get_gridspec().ncols > 1  # type: ignore[union-attr]
+    if high > (30 if narrow else 10_000) * low:
+        ticks_a_decade = (1,)
     axis.set_major_locator(ticker.LogLocator(subs=ticks_a_decade))
     axis.set_major_formatter(lambda value, _: f"{value:g}")
     axis.set_minor_locator(ticker.NullLocator())

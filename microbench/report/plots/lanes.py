@@ -29,7 +29,7 @@ def dots(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, style: str)
     for value, look in styles.items():
         ax.plot([], [], look["marker"], color=INK, markeredgewidth=0, label=value)
     _finish_lanes(ax, samples, metric, log=True)
-    log_scale(ax, "x", (1,))
+    ax.grid(True, axis="y")
 
 
 def strips(ax: Plot, samples: DataFrame, rows: Series, x: str, kind: str, kinds: Sequence[str]) -> None:

@@ -1,0 +1,20 @@
+"""The cost model's answers, as tables for a page."""
+
+from collections.abc import Mapping
+
+from pandas import DataFrame
+
+from microbench.analysis.workload import STRATEGIES, Workload
+from microbench.models.placement_cost import Placement
+
+
+def tables(model: Placement, workloads: Mapping[str, Workload]) -> list[DataFrame]:
+    rows = []
+    for title, workload in workloads.items():
+        times = model.rank(workload).set_index("strategy")["time_us"] / 1000
+        predicted = {heading: times.get(strategy) for strategy, heading in STRATEGIES.items()}
+        rows.append({"Workload": title, "Fastest": STRATEGIES[times.index[0]], **predicted})
+    return [
+        DataFrame(rows).rename_axis(columns="Predicted times in ms, not measured"),
+        model.terms.rename(columns=str.capitalize).rename_axis(columns="The model's terms"),
+    ]
