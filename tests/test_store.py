@@ -12,6 +12,7 @@ import pytest
 
 import microbench
 from microbench import MicrobenchError
+from microbench.report import tables
 from microbench.store import archive
 from microbench.store.folder import Store
 from tests.conftest import ROOT, snapshot
@@ -153,3 +154,11 @@ def test_edited_points_are_refused_by_name(shipped, tmp_path):
     path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()).replace(b"passed", b"failed", 1)))
     with pytest.raises(MicrobenchError, match=r"points\.json\.gz is damaged \(it differs"):
         microbench.load("h100", store=store.root)
+
+
+def test_format_2_opens_whole_and_says_what_it_did_not_record():
+    results = microbench.load("h200", store=ROOT / "tests/fixtures/format2")
+    assert set(results.findings["status"]) == {"ok"}
+    assert results["unified.managed_cold_gbps"].value < results["unified.host_mapped_gbps"].value
+    assert tables.device_facts(results.device)["Unified memory mode"] == "unavailable"
+    assert "<svg" in results.figure("unified.placement").svg()

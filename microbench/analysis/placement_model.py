@@ -18,12 +18,12 @@ from microbench.core.finding import Finding
 from microbench.core.units import KiB, MiB, format_bytes
 
 # Where the curves are measured.
-TURN_SIZES = (4 * KiB, 64 * KiB, 512 * KiB, 2 * MiB, 8 * MiB, 32 * MiB, 128 * MiB)
+TURN_SIZES = (4 * KiB, 64 * KiB, MiB, 4 * MiB, 16 * MiB, 64 * MiB)
 PASS_SIZES = {
     "device": (4 * KiB, 4 * MiB, 16 * MiB, 32 * MiB, 64 * MiB, 128 * MiB, 512 * MiB),
     "host_mapped": (4 * KiB, 512 * KiB, 4 * MiB, 32 * MiB),
 }
-PATTERN_BYTES = 32 * MiB
+PATTERN_BYTES = 16 * MiB
 ONE_PAGE_IN = (1, 4, 16, 32, 64, 256)
 CROWDED_PERCENTS = (90, 100, 110, round(100 * MOST_OVERSUBSCRIBED))  # of the card's memory; up to the first, data fits
 

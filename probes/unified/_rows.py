@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from microbench import Cuda, Gpu, MiB, MicrobenchError, Module, format_bytes, whole
@@ -23,8 +24,8 @@ def count_rows(row_bytes: int) -> int:
 
 def packed_checksum(gpu: Gpu, table_bytes: int, starts: NDArray[np.int64]) -> int:
     """Worked out on the host. `starts` count words."""
-    columns = np.arange(PACKED_BYTES // 4 // len(starts))
-    return gpu.checksum(host_words(gpu, table_bytes)[starts[:, None] + columns].ravel())
+    rows = sliding_window_view(host_words(gpu, table_bytes), PACKED_BYTES // 4 // len(starts))
+    return gpu.checksum(rows[starts].ravel())
 
 
 def packer(

@@ -1,6 +1,6 @@
 """How many faults can the driver serve at once?
 
-Warps share out 512 loads over a managed array that the CPU has just filled. The loads lie 256 KiB apart, too far for
+Warps share out 256 loads over a managed array that the CPU has just filled. The loads lie 256 KiB apart, too far for
 one's fault to bring in another's page, and each warp waits for one before it makes the next. The driver takes faults in
 batches, so more warps mean fewer, fuller batches.
 
@@ -35,12 +35,12 @@ from ._states import placed
 from ._touch import FAULT_OVER_LOAD, Touches, build
 from ._words import AFRESH, host_words
 
-LOADS, APART_BYTES = 512, 256 * KiB
-MANY = 512
+LOADS, APART_BYTES = 256, 256 * KiB
+MANY = LOADS
 
 
 def axes(device: Device) -> Axes:
-    return {"warps": [1, 2, 8, 32, 128, MANY]}
+    return {"warps": [1, 2, 8, 32, MANY]}
 
 
 def quick_axes(device: Device) -> Axes:

@@ -41,7 +41,7 @@ TURNS = {
     "cpu": "the CPU's writes",
     "round": "a whole round",
 }
-COMPUTING_BYTES = 2 * MiB
+COMPUTING_BYTES = MiB
 FLOPS = [64, 1024, 8192, 65536]
 
 
@@ -54,7 +54,7 @@ def axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    rounds = min(10, max(1, 24 * MiB // point.size_bytes)) if point.flops_per_byte < FLOPS[-1] else 5
+    rounds = min(10, max(1, 16 * MiB // point.size_bytes)) if point.flops_per_byte < FLOPS[-1] else 5
     work = model.Workload(point.size_bytes, handoffs=2 * rounds, flops_per_byte=point.flops_per_byte)
     turns = Turns(gpu, code, work, point.strategy)
     while True:

@@ -7,7 +7,7 @@ outputs, inside the timed work: one after the other, or in eight chunks on three
 chunks.
 
 Rates count each byte of the array once. L2 is filled with other lines before each pass: written ones, if the kernel
-writes. At 48 MiB a launch's fixed cost holds device memory well under its best rate, so the triad also
+writes. At 36 MiB a launch's fixed cost holds device memory well under its best rate, so the triad also
 runs over 1 GB. The chase makes 256 scattered hops. System allocations need HMM or ATS; that code has not run on
 hardware.
 """
@@ -49,7 +49,7 @@ TITLES = dict([*_PLACED[:2], *COPIES.items(), *_PLACED[2:]])
 REPEATED = ("read", "chase")  # they leave the array as it was
 CHUNKS, STREAMS = 8, 3
 SIZE_STEP = 6 * MiB  # three arrays of whole blocks
-USUAL_BYTES, LARGE_BYTES = 48 * MiB, 954 * MiB  # the second is the paper's 1 GB
+USUAL_BYTES, LARGE_BYTES = 36 * MiB, 954 * MiB  # the second is the paper's 1 GB
 LARGE_STATES = ["device", "host_mapped"]
 
 

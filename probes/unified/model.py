@@ -1,12 +1,12 @@
 """Can the measured costs predict a workload that they have not seen?
 
 The model adds up compute, access, migration, synchronisation and handoffs, each read off the curves of the handoff,
-pattern and pass probes above. Nothing is fitted, and it sees none of these samples. Its eviction term needs an
+pattern and pass probes. Nothing is fitted, and it sees none of these samples. Its eviction term needs an
 oversubscribed sweep, and no scenario here tests it.
 
-Thirteen workloads are drawn from the run's seed, and each runs under all five strategies. Twelve have 4 to 64 MiB, 1 to
+Thirteen workloads are drawn from the run's seed, and each runs under all five strategies. Twelve have 4 to 48 MiB, 1 to
 32 passes and up to three handoffs, or in two cases eight. Half of them only read, half touch between all and one in 64
-of the pages in some pattern, and a third compute. The last has 256 MiB, beyond the sizes of the curves. The error is
+of the pages in some pattern, and a third compute. The last has 192 MiB, beyond the sizes of the curves. The error is
 the mean over scenarios. The five of one workload are not independent, so its interval is on the narrow side.
 """
 
@@ -53,9 +53,9 @@ def quick_axes(device: Device) -> Axes:
 
 def drawn(rng: np.random.Generator, number: int) -> model.Workload:
     """The kinds take turns, so that any seed covers them all. The amounts are random, on a log scale."""
-    size, passes, one_in, laps = np.exp(rng.uniform(np.log([4, 1, 1, 2]), np.log([64, 32, 64, 64])))
+    size, passes, one_in, laps = np.exp(rng.uniform(np.log([4, 1, 1, 2]), np.log([48, 32, 64, 64])))
     if number == WORKLOADS:
-        return model.Workload(256 * MiB, passes=int(rng.integers(1, 4)))
+        return model.Workload(192 * MiB, passes=int(rng.integers(1, 4)))
     partial, bouncing = number % 2 == 0, number % 6 == 5
     return model.Workload(
         size_bytes=round(4 + size / 4 if bouncing else size) * MiB,

@@ -1,7 +1,7 @@
 """What does it cost to touch only some pages, in order or not?
 
 A kernel rewrites a share of the 4 KiB pages of an array that starts on the host: the first ones (sequential),
-evenly spaced ones (strided), random ones in random order, or only 32 bytes of each of those (sparse). At 32 MiB the CPU
+evenly spaced ones (strided), random ones in random order, or only 32 bytes of each of those (sparse). At 16 MiB the CPU
 then writes a word of the same pages. Managed pages move on demand; host-mapped ones never move.
 
 Times are by the host's clock, from the launch until the wait returns. With every page touched, strided is sequential.
@@ -44,7 +44,7 @@ def quick_axes(device: Device) -> Grid:
 
 
 def axes(device: Device) -> Axes:
-    by_size = {"size_bytes": [2 * MiB, 8 * MiB, 96 * MiB], "one_page_in": [SIZED_ONE_IN]}
+    by_size = {"size_bytes": [MiB, 4 * MiB, 64 * MiB], "one_page_in": [SIZED_ONE_IN]}
     return [quick_axes(device), {**quick_axes(device), **by_size}]
 
 

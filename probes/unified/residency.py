@@ -41,7 +41,7 @@ from ._states import STATES, placed
 from ._touch import CONTRACT, FAULT_OVER_LOAD, Touches
 from ._words import AFRESH, BLOCK_BYTES, host_words
 
-ARRAY_BYTES = 24 * MiB
+ARRAY_BYTES = 16 * MiB
 BLOCKS = ARRAY_BYTES // BLOCK_BYTES
 LOADS = 4
 MOMENTS = {"before": "Before", "read": "After a read", "write": "After a write"}

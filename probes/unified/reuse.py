@@ -34,7 +34,7 @@ from ._predicted import CALIBRATION, doubt_of, with_predictions
 from ._turns import Turns, build
 from ._words import AFRESH
 
-SIZE_BYTES = 24 * MiB
+SIZE_BYTES = 16 * MiB
 REMOTE, MOVING = "host_mapped", ["pinned_copy", "managed_prefetch", "managed"]
 
 

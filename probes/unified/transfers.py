@@ -129,7 +129,8 @@ def pages_text(rows: DataFrame) -> str:
     node, local = rows.reindex(columns=["pages_node", "local_percent"]).median()
     if np.isnan(node):
         return "on an unknown node"
-    return f"on node {node:.0f}" + ("" if np.isnan(local) else f", {'local' if local >= 90 else 'remote'}")
+    label = ", local" if local >= 95 else ", partly remote" if local > 5 else ", remote" if local >= 0 else ""
+    return f"on node {node:.0f}{label}"
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
