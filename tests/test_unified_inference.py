@@ -147,7 +147,9 @@ def test_a_planted_break_even_lies_in_its_interval_and_equal_strategies_have_non
         samples = measured(
             reuse,
             lambda point: {
-                "time_us": jitter(100 * point.passes if point.strategy == "host_mapped" else moving_us(point.passes))
+                "time_us": jitter(
+                    100 * point.passes if point.strategy == "host_mapped" else moving_us(point.passes), 0.01
+                )
             },
         )
         return findings(reuse, samples)["managed_break_even_count"]
