@@ -1,9 +1,11 @@
 """The first call of each notebook."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 from microbench import api
+from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError, unknown
@@ -33,7 +35,14 @@ def open_report(
     label = gpu or next(iter(folder.gpus()), None)
     if label is None:
         raise MicrobenchError(f"Nothing is recorded in {store}. Set `store` to the results folder, or measure = True.")
-    return ReportPage(family, Recording.stored(folder, label, catalog), catalog)
+    # One kernel renders several pages, and neither results nor probes change meanwhile.
+    load = _loaded if shared_findings.rendering() and not measure else _loaded.__wrapped__
+    return ReportPage(family, load(folder.root, label, tuple(catalog.own_folders)), catalog)
+
+
+@functools.cache
+def _loaded(root: Path, gpu: str, probe_folders: tuple[Path, ...]) -> Recording:
+    return Recording.stored(Store(root), gpu, Catalog(probe_folders))
 
 
 def open_comparison(

@@ -24,8 +24,12 @@ def sharing() -> Iterator[None]:
             os.environ.pop(_FOLDER, None)
 
 
+def rendering() -> bool:
+    return _FOLDER in os.environ
+
+
 def remember(result: Result, analyse: Callable[[], list[Finding]]) -> list[Finding]:
-    if _FOLDER not in os.environ:
+    if not rendering():
         return analyse()
     path = Path(os.environ[_FOLDER], digest([result.run.id, result.run.gpu, result.probe, result.started]))
     # A file that is missing, or still being written, only costs an analysis.

@@ -1,10 +1,11 @@
-"""Runs a notebook with papermill, on this interpreter, with nothing shared between two runs."""
+"""Runs notebooks with papermill, on a private kernel of this interpreter."""
 
+import contextlib
 import logging
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import run_sync
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from microbench.core.environment import child_environment
@@ -38,11 +40,35 @@ def check_parameters(notebook: Path, parameters: Mapping[str, Any]) -> None:
             raise MicrobenchError(f"The parameter {name} of {notebook.name} takes a {kind.__name__}, not {value!r}.")
 
 
-def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
-    """Returns the executed notebook. It runs in the folder of `output`."""
-    check_parameters(notebook, parameters)
-    short_enough = len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER
-    with tempfile.TemporaryDirectory(dir=None if short_enough else "/tmp") as private:
+class Kernel(AsyncKernelManager):
+    """No installed kernel spec is consulted, and the sockets are files in `private`, so no port can clash."""
+
+    def __init__(self, private: Path, working_folder: Path) -> None:
+        sockets = {"transport": "ipc", "ip": os.fspath(private / "socket")}
+        super().__init__(**sockets, connection_file=os.fspath(private / "kernel.json"), log=_QUIET)
+        self._private, self._working_folder = private, working_folder
+        self._clients: list[Any] = []
+
+    @property
+    def kernel_spec(self) -> KernelSpec:
+        command = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        # The kernel lives for seconds, so it need not collect garbage often.
+        rarely_collect = "--IPKernelApp.exec_lines=__import__('gc').set_threshold(200_000)"
+        argv = [*command, "--HistoryManager.enabled=False", rarely_collect]
+        return KernelSpec(argv=argv, language="python", display_name="Python 3")
+
+    async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+        # Other kernels keep the remaining cores busy.
+        environment = {"OPENBLAS_NUM_THREADS": "1", **child_environment(), "IPYTHONDIR": os.fspath(self._private)}
+        await super().start_kernel(**{**options, "cwd": os.fspath(self._working_folder), "env": environment})
+
+    def client(self, **options: Any) -> Any:
+        self._clients.append(super().client(**options))
+        return self._clients[-1]
+
+    def execute(self, notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
+        """Returns the executed notebook. The kernel stays, so that the next one need not import everything again."""
+        check_parameters(notebook, parameters)
         try:
             return papermill.execute_notebook(
                 notebook,
@@ -55,7 +81,7 @@ def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
                 start_timeout=300,
                 iopub_timeout=120,  # the default of 4 s is too short on a busy machine
                 execution_timeout=_CELL_LIMIT_S,
-                kernel_manager_class=_private_manager(Path(private), output.parent),
+                km=self,
                 shutdown_kernel="immediate",
             )
         except papermill.PapermillExecutionError as error:
@@ -63,26 +89,25 @@ def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
             raise MicrobenchError(f"{notebook.name} failed. {cause} (The traceback is in {output}.)") from None
         except (DeadKernelError, CellTimeoutError) as error:
             raise MicrobenchError(f"The kernel of {notebook.name} died or hung ({error}). Try again.") from None
+        finally:
+            while self._clients:  # nbclient closes only those of a kernel that it owns
+                self._clients.pop().stop_channels()
 
 
-def _private_manager(private: Path, working_folder: Path) -> type[AsyncKernelManager]:
-    """No installed kernel spec is consulted, and the sockets are files in `private`, so no port can clash."""
-    command = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    # The kernel lives for seconds, so it need not collect garbage often. Others keep the remaining cores busy.
-    options = ["--HistoryManager.enabled=False", "--IPKernelApp.exec_lines=__import__('gc').set_threshold(200_000)"]
-    spec = KernelSpec(argv=[*command, *options], language="python", display_name="Python 3")
-    environment = {"OPENBLAS_NUM_THREADS": "1", **child_environment(), "IPYTHONDIR": os.fspath(private)}
+@contextlib.contextmanager
+def kernel_in(working_folder: Path) -> Iterator[Kernel]:
+    """It starts with its first notebook. Use it from one thread."""
+    short_enough = len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER
+    with tempfile.TemporaryDirectory(dir=None if short_enough else "/tmp") as private:
+        kernel = Kernel(Path(private), working_folder)
+        try:
+            yield kernel
+        finally:
+            if kernel.has_kernel:
+                run_sync(kernel.shutdown_kernel)(now=True)
 
-    class PrivateManager(AsyncKernelManager):
-        def __init__(self, **options: Any) -> None:
-            sockets = {"transport": "ipc", "ip": os.fspath(private / "socket")}
-            super().__init__(**options, **sockets, connection_file=os.fspath(private / "kernel.json"), log=_QUIET)
 
-        @property
-        def kernel_spec(self) -> KernelSpec:
-            return spec
-
-        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            await super().start_kernel(**{**options, "cwd": os.fspath(working_folder), "env": environment})
-
-    return PrivateManager
+def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
+    """On a kernel of its own, in the folder of `output`."""
+    with kernel_in(output.parent) as kernel:
+        return kernel.execute(notebook, output, parameters)

@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections import Counter
+from collections import ChainMap, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -18,7 +18,7 @@ from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, bundled
 from microbench.catalog.recording import Recording
 from microbench.report import markup
-from microbench.report.execute import execute
+from microbench.report.execute import execute, kernel_in
 from microbench.report.pages import OVERVIEW, families_with_notebooks
 from microbench.store.folder import Store
 
@@ -31,27 +31,35 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
     families = families_with_notebooks(recording.families)
     pages = {OVERVIEW: "index.html", **{family: f"{family}.html" for family in families}}
     parameters = {"gpu": recording.gpu, **_locations(catalog, folder)}
-    # The largest families start first. The overview comes last, when their findings are known.
-    sizes = Counter(reading.entry.family for reading in recording.readings.values())
-    order = [*sorted(families, key=lambda family: -sizes[family]), OVERVIEW]
-    with shared_findings.sharing(), ThreadPoolExecutor(min(len(pages), (os.cpu_count() or 1) + 1)) as pool:
-        jobs = {pool.submit(_execute, name, folder, parameters): name for name in order}
+    # The families that took longest to measure start first. The overview comes last, when their findings are known.
+    readings = recording.readings.values()
+    took = {family: sum(own.result.duration_s for own in readings if own.entry.family == family) for family in families}
+    waiting = deque([*sorted(families, key=lambda family: -took[family]), OVERVIEW])
+
+    def work_off() -> dict[str, str]:
+        """Takes notebooks until none waits, and returns their figures."""
+        figures: dict[str, str] = {}
+        with kernel_in(folder) as kernel:
+            while name := _next_of(waiting):
+                notebook = kernel.execute(*_paths(name, folder), parameters)
+                _write_page(_exporter(), notebook, folder / pages[name], recording.device.name, pages)
+                figures |= _figures(notebook)
+        return figures
+
+    kernels = min(len(pages), os.cpu_count() or 1)
+    with shared_findings.sharing(), ThreadPoolExecutor(kernels) as pool:
         try:
-            exporter = _exporter()
-            figures: dict[str, str] = {}
-            for job in as_completed(jobs):
-                _write_page(exporter, job.result(), folder / pages[jobs[job]], recording.device.name, pages)
-                figures |= _figures(job.result())
-            _write_readme(recording, folder, figures)
+            drawn = [job.result() for job in as_completed([pool.submit(work_off) for _ in range(kernels)])]
         finally:
-            pool.shutdown(cancel_futures=True)  # after an error or Ctrl-C, no further notebook starts
+            waiting.clear()  # after an error or Ctrl-C, no further notebook starts
+        _write_readme(recording, folder, ChainMap(*drawn))
     return folder / pages[OVERVIEW]
 
 
 def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog) -> Path:
     folder = store.root / "compare"
     folder.mkdir(exist_ok=True)
-    notebook = _execute("compare", folder, {"gpus": list(gpus), **_locations(catalog, folder)})
+    notebook = execute(*_paths("compare", folder), {"gpus": list(gpus), **_locations(catalog, folder)})
     reports = {gpu: f"../{gpu}/index.html" for gpu in gpus if (store.root / gpu / "index.html").exists()}
     title = " and ".join(gpus).upper()
     _write_page(_exporter(), notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
@@ -67,8 +75,16 @@ def _locations(catalog: Catalog, folder: Path) -> dict[str, Any]:
     }
 
 
-def _execute(name: str, folder: Path, parameters: Mapping[str, Any]) -> Any:
-    return execute(bundled("notebooks") / f"{name}.ipynb", folder / f"{name}.ipynb", parameters)
+def _paths(name: str, folder: Path) -> tuple[Path, Path]:
+    """Of a notebook, and of its executed copy."""
+    return bundled("notebooks") / f"{name}.ipynb", folder / f"{name}.ipynb"
+
+
+def _next_of(waiting: deque[str]) -> str | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
 
 
 def _exporter() -> Any:

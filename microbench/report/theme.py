@@ -72,9 +72,13 @@ class Chart:
 
     def svg(self) -> str:
         """The same bytes on every run."""
-        text = io.StringIO()
-        with _styled():
-            self.figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+        from matplotlib.backends.backend_svg import FigureCanvasSVG
+
+        text, dpi = io.StringIO(), self.figure.dpi
+        with _styled():  # savefig would draw everything twice
+            canvas: Any = FigureCanvasSVG(self.figure)
+            canvas.print_svg(text, metadata={"Date": None, "Creator": None})
+        self.figure.dpi = dpi
         return text.getvalue()
 
     def data_url(self) -> str:
