@@ -60,6 +60,9 @@ def test_a_jobs_memory_limit_counts_even_when_a_parent_group_sets_it(tmp_path):
     assert host.available_bytes(tree(tmp_path, files)) == 8 * GiB
     limits = {"sys/fs/cgroup/job/step/memory.max": "max", "sys/fs/cgroup/job/memory.max": str(2 * GiB)}
     assert host.available_bytes(tree(tmp_path, limits)) == 2 * GiB
+    use = {"memory.current": str(2 * GiB), "memory.stat": f"anon 5\ninactive_file {MiB}\nactive_file {MiB}"}
+    tree(tmp_path / "sys/fs/cgroup/job", use)
+    assert host.available_bytes(tmp_path) == 2 * MiB
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The cost model of placements, on a planted machine whose every cost is known."""
 
+import dataclasses
+import itertools
 import math
 
 import numpy as np
@@ -35,18 +37,20 @@ def turn_us(strategy, turn, size):
 
 
 def planted(**more):
-    """On demand, a scattered page costs as much as 16 in order."""
+    """On demand, a scattered page costs as much as 16 in order. In place, a sparse one costs a tenth of a whole one."""
     values = {model.WAIT: WAIT_US, model.LAUNCH: LAUNCH_US, model.COMPUTE_RATE: TFLOPS}
     for strategy in model.STRATEGIES:
         for turn in ("first", "gpu", "fetch", "cpu", "round"):
             values |= {
                 model.turn_name(strategy, turn, size): turn_us(strategy, turn, size) for size in model.TURN_SIZES
             }
-            for one_in in model.ONE_PAGE_IN:
-                size = model.PATTERN_BYTES * min(1, (16 if strategy == "managed" else 1) / one_in)
-                values[model.pattern_name(strategy, turn, "random", one_in)] = turn_us(strategy, turn, size)
-    for memory, sizes in model.PASS_SIZES.items():
-        values |= {model.pass_name(memory, writes, n): us(n, PASS_GBPS[memory]) for writes in (0, 1) for n in sizes}
+            for one_in, whole in itertools.product(model.ONE_PAGE_IN, model.PATTERN_SIZES):
+                name = model.pattern_name(strategy, turn, "random", one_in, whole)
+                values[name] = turn_us(strategy, turn, whole * min(1, 16 / one_in))
+    for memory, writes in itertools.product(model.PASS_SIZES, (False, True)):
+        values |= {model.pass_name(memory, writes, n): us(n, PASS_GBPS[memory]) for n in model.PASS_SIZES[memory]}
+        sparse = model.pass_name(memory, writes, model.SPARSE_BYTES, sparse=True)
+        values[sparse] = us(model.SPARSE_BYTES / 10, PASS_GBPS[memory])
     values |= more
     return model.CostModel({name: Finding(name, value, value, value) for name, value in values.items()}, CARD)
 
@@ -84,6 +88,31 @@ def test_a_copy_moves_everything_a_fault_moves_a_granule_and_read_only_data_is_n
     assert copied.handoff_us == pytest.approx(us(4 * MiB, CPU_GBPS))
     assert faulted.migration_us == pytest.approx(us(64 * MiB, 10), rel=0.01)
     assert MODEL.ranking(work)["strategy"][0] == "host_mapped"
+
+
+def test_a_sparse_pass_costs_so_much_a_page_however_few_are_touched():
+    for share in (1, 1 / 256):
+        costs = MODEL.costs(Workload(GiB, pattern="sparse", share=share), "host_mapped")
+        assert costs.access_us == pytest.approx(us(share * GiB / 10, 40))
+
+
+def test_scattered_faults_follow_their_own_curve_over_size():
+    name = model.pattern_name("managed", "first", "random", 16, 4 * MiB)
+    cheaper = planted(**{name: turn_us("managed", "first", 2 * MiB)})
+    works = (Workload(4 * MiB, pattern="random", share=share) for share in (1 / 16, 1))
+    assert [cheaper.costs(work, "managed").migration_us for work in works] == pytest.approx(
+        [us(2 * MiB, 10), us(4 * MiB, 10)], rel=0.01
+    )
+
+
+def test_a_platform_without_migration_still_ranks_the_other_strategies():
+    known = {name: finding for name, finding in MODEL.findings.items() if "managed" not in name}
+    limited = model.CostModel(known, dataclasses.replace(CARD, concurrent_managed_access=False))
+    assert set(limited.ranking(Workload(MiB, handoffs=9))["strategy"]) == {
+        "pinned_copy",
+        "pageable_copy",
+        "host_mapped",
+    }
 
 
 def test_stalls_are_charged_only_once_pages_have_bounced_for_a_while():

@@ -30,7 +30,8 @@ def toll_and_slope(samples: DataFrame, size: str, time_us: str) -> Line | None:
     if len(sizes) < _FEWEST_SIZES or len(times) < FEWEST_SAMPLES:
         return None
     terms = np.stack([np.ones_like(sizes), sizes / sizes[-1]], axis=1)
-    tolls, at_largest = np.transpose([np.linalg.lstsq(terms / row[:, None], np.ones_like(row))[0] for row in times])
+    weights = np.where(sizes == sizes[-1], np.sqrt(len(sizes)), 1)  # or a cache's help at middling sizes sets the slope
+    tolls, at_largest = np.transpose([np.linalg.lstsq(terms * (weights / row)[:, None], weights)[0] for row in times])
     if min(tolls.min(), at_largest.min()) <= 0:
         return None
     toll, slope = np.median(tolls), np.median(at_largest) / sizes[-1]

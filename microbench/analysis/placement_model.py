@@ -1,6 +1,7 @@
-"""What a workload costs under each strategy. Every term is read off a measured curve, and nothing is fitted."""
+"""What a workload costs under each strategy. Its terms come from measured curves, and nothing is fitted."""
 
 import bisect
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -23,8 +24,9 @@ PASS_SIZES = {
     "device": (4 * KiB, 4 * MiB, 16 * MiB, 32 * MiB, 64 * MiB, 128 * MiB, 512 * MiB),
     "host_mapped": (4 * KiB, 512 * KiB, 4 * MiB, 32 * MiB),
 }
-PATTERN_BYTES = 16 * MiB
-ONE_PAGE_IN = (1, 4, 16, 32, 64, 256)
+SPARSE_BYTES = 64 * MiB
+PATTERN_SIZES, PATTERN_BYTES = (4 * MiB, 16 * MiB, 64 * MiB), 16 * MiB  # the second is swept over shares
+ONE_PAGE_IN, SIZED_ONE_IN = (1, 4, 16, 32, 64, 256), 16  # and the second here over sizes
 CROWDED_PERCENTS = (90, 100, 110, round(100 * MOST_OVERSUBSCRIBED))  # of the card's memory; up to the first, data fits
 
 FETCHING = (
@@ -49,12 +51,12 @@ def turn_name(strategy: str, turn: str, size: int) -> str:
     return f"unified.turn_{strategy}_{turn}_{_word(size)}_us"
 
 
-def pass_name(memory: str, writes: bool, size: int) -> str:
-    return f"unified.pass_{memory}_{'update' if writes else 'read'}_{_word(size)}_us"
+def pass_name(memory: str, writes: bool, size: int, *, sparse: bool = False) -> str:
+    return f"unified.pass_{memory}_{'sparse_' * sparse}{'update' if writes else 'read'}_{_word(size)}_us"
 
 
-def pattern_name(strategy: str, turn: str, pattern: str, one_page_in: int) -> str:
-    return f"unified.touch_{strategy}_{turn}_{pattern}_1_in_{one_page_in}_us"
+def pattern_name(strategy: str, turn: str, pattern: str, one_page_in: int, size: int = PATTERN_BYTES) -> str:
+    return f"unified.touch_{strategy}_{turn}_{pattern}_1_in_{one_page_in}_of_{_word(size)}_us"
 
 
 def crowded_name(percent: int) -> str:
@@ -103,11 +105,10 @@ class CostModel:
         if strategy not in list(STRATEGIES):
             raise unknown("strategy", str(strategy), STRATEGIES)
         remote, on_demand = strategy == "host_mapped", strategy == "managed"
-        touched = self._as_if_in_order(work, "host_mapped", "first") if remote else work.pages * PAGE_BYTES
-        access = self._passes("host_mapped" if remote else "device", work.writes).at(touched)
+        access = self._pass_us(work, "host_mapped" if remote else "device")
         compute = work.flops_per_byte * work.pages * work.bytes_a_page / self._value(COMPUTE_RATE) / 1e6
         exposed = (access**_OVERLAP + compute**_OVERLAP) ** (1 / _OVERLAP) - access
-        moved = self._as_if_in_order(work, strategy, "first") if on_demand else work.size_bytes
+        moved = self._as_if_in_order(work, "first") if on_demand else work.size_bytes
         # Scattered pages may take up a whole block each.
         resident = moved if work.pattern == "sequential" else work.size_bytes
         eviction = 0.0 if remote else max(0, moved * self._evicting_us_a_byte(strategy, resident) - access)
@@ -128,11 +129,13 @@ class CostModel:
 
         first, later = gpu_turn("first"), gpu_turn("gpu")
         by_gpu = Costs(*(once + (work.gpu_turns - 1) * again for once, again in zip(first, later, strict=True)))
-        stalls = max(0, work.cpu_turns - CALM_ROUNDS) * self._stall_us(moved) * on_demand
+        stalls = max(0, work.cpu_turns - CALM_ROUNDS) * self._stall_us(moved) if on_demand else 0
         return by_gpu._replace(handoff_us=work.cpu_turns * self._cpu_turn_us(work, strategy) + stalls)
 
     def ranking(self, work: Workload, strategies: Iterable[str] | None = None) -> DataFrame:
-        able = (each for each in STRATEGIES if self.fits(work.size_bytes) or not each.endswith("copy"))
+        able = [each for each in STRATEGIES if self.fits(work.size_bytes) or not each.endswith("copy")]
+        if self.device.unified_mode == "limited":
+            able = [each for each in able if not each.startswith("managed")]
         costs = {strategy: self.costs(work, strategy) for strategy in (able if strategies is None else strategies)}
         rows = [(strategy, each.time_us, *each) for strategy, each in costs.items()]
         table = DataFrame(rows, columns=["strategy", "time_us", *Costs._fields])
@@ -174,17 +177,26 @@ class CostModel:
     def _wait_us(self) -> float:
         return max(0, self._value(WAIT) - self._passes("device", writes=True).at(PAGE_BYTES))
 
+    def _pass_us(self, work: Workload, memory: str) -> float:
+        """Whole pages cost the same in any order."""
+        curve, size = self._passes(memory, work.writes), float(work.pages * PAGE_BYTES)
+        if work.pattern == "sparse":
+            size *= (
+                curve.size_taking(self._value(pass_name(memory, work.writes, SPARSE_BYTES, sparse=True))) / SPARSE_BYTES
+            )
+        return curve.at(size)
+
     def _migration_us(self, strategy: str, turn: str, size: float) -> float:
         return max(0, self._turns(strategy, turn).at(size) - self._wait_us - self._passes("device", True).at(size))
 
     def _cpu_turn_us(self, work: Workload, strategy: str) -> float:
-        written = self._as_if_in_order(work, strategy, "cpu") if strategy == "managed" else work.pages * PAGE_BYTES
+        written = self._as_if_in_order(work, "cpu") if strategy == "managed" else work.pages * PAGE_BYTES
         fetches = strategy in FETCHING and (work.writes or not strategy.endswith("copy"))
         fetch = self._turns(strategy, "fetch").at(work.size_bytes) if fetches else 0
         return fetch + self._turns(strategy, "cpu").at(written)
 
     def _stall_us(self, size: float) -> float:
-        """What a round in a long series takes beyond an early one. Large arrays move too slowly to be stalled."""
+        """What a round in a long series takes beyond an early one. From the largest size on, it is not measured."""
         steady, gpu, cpu = (self._turns("managed", turn).at(size) for turn in ("round", "gpu", "cpu"))
         return max(0, steady - gpu - cpu) if size < TURN_SIZES[-1] else 0
 
@@ -205,14 +217,24 @@ class CostModel:
         us_a_byte = [2 / self._value(crowded_name(each)) / 1000 for each in CROWDED_PERCENTS]  # read and written
         return float(np.interp(percent, CROWDED_PERCENTS, us_a_byte))
 
-    def _as_if_in_order(self, work: Workload, strategy: str, turn: str) -> float:
-        """The bytes that would cost as much, touched in order, as the workload's scattered pages do."""
+    def _as_if_in_order(self, work: Workload, turn: str) -> float:
+        """The bytes that would cost as much to move on demand, in order, as the workload's scattered pages do."""
         if work.pattern == "sequential":
             return work.pages * PAGE_BYTES
-        curve = self._turns(strategy, turn)
-        sizes = [curve.size_taking(self._value(pattern_name(strategy, turn, work.pattern, n))) for n in ONE_PAGE_IN]
-        measured = float(np.exp(np.interp(-np.log(work.share), np.log(ONE_PAGE_IN), np.log(sizes))))
-        return measured * min(1, work.share * ONE_PAGE_IN[-1]) * work.size_bytes / PATTERN_BYTES
+        curve = self._turns("managed", turn)
+
+        def log_share(one_in: int, size: int = PATTERN_BYTES) -> float:
+            time_us = self._value(pattern_name("managed", turn, work.pattern, one_in, size))
+            return math.log(curve.size_taking(time_us) / size)
+
+        thinness = -math.log(work.share)
+        share = np.interp(thinness, np.log(ONE_PAGE_IN), list(map(log_share, ONE_PAGE_IN)))
+        share -= max(0, thinness - math.log(ONE_PAGE_IN[-1]))
+        if turn == "first":  # scattered faults of the GPU cost less in a small array, dense ones the same
+            by_size = [log_share(SIZED_ONE_IN, size) - log_share(SIZED_ONE_IN) for size in PATTERN_SIZES]
+            weight = min(1, thinness / math.log(SIZED_ONE_IN))
+            share += weight * np.interp(math.log(work.size_bytes), np.log(PATTERN_SIZES), by_size)
+        return work.size_bytes * math.exp(share)
 
     def _turns(self, strategy: str, turn: str) -> Curve:
         return Curve(TURN_SIZES, tuple(self._value(turn_name(strategy, turn, size)) for size in TURN_SIZES))

@@ -252,8 +252,10 @@ class Reading:
             return {}
         named = list(self.entry.probe.ceilings)
         limited = [metric for metric in named if metric in self._rows]
-        if named and not limited:  # a part of a sweep may lack some of them
-            raise unknown(f"metric in the ceilings of {self.entry.id}:", named[0], self._rows.select_dtypes(float))
+        # A part of a sweep may lack a metric. Another of its unit, with no ceiling, points to a misspelling.
+        for missing in (metric for metric in named if metric not in limited):
+            if any(name.endswith(missing.rpartition("_")[2]) for name in self._rows if name not in named):
+                raise unknown(f"metric in the ceilings of {self.entry.id}:", missing, self._rows.select_dtypes(float))
         middles = self._rows.groupby("point")[limited].median().to_dict("index")
         return {
             index: Proof.weakest(

@@ -69,12 +69,19 @@ def page_nodes(array: NDArray[Any]) -> NDArray[np.int32]:
 
 
 def available_bytes(root: Path = Path("/")) -> float:
-    """What the machine has left, or the lowest limit of this process's control groups if that is less."""
+    """What the machine has left, or what the limits of this process's control groups leave if that is less."""
     left = re.findall(r"^MemAvailable:\s*(\d+) kB", _text(root / "proc/meminfo"), re.MULTILINE)
     groups = map(Path, re.findall(r"^0::/(.*)", _text(root / "proc/self/cgroup"), re.MULTILINE))
-    limits = [_text(root / "sys/fs/cgroup" / at / "memory.max") for own in groups for at in (own, *own.parents)]
-    known = [1024 * int(kib) for kib in left] + [int(limit) for limit in limits if limit.isdecimal()]
-    return min(known, default=float("inf"))
+    limits = [_left_to_group(root / "sys/fs/cgroup" / at) for own in groups for at in (own, *own.parents)]
+    return min([float("inf"), *(1024 * int(kib) for kib in left), *limits])
+
+
+def _left_to_group(group: Path) -> float:
+    limit, used = _text(group / "memory.max"), _text(group / "memory.current")
+    if not limit.isdecimal():
+        return float("inf")
+    cached = re.findall(r"^(?:in)?active_file (\d+)", _text(group / "memory.stat"), re.MULTILINE)  # can be dropped
+    return max(0, int(limit) - int(used or 0) + sum(map(int, cached)))
 
 
 def cpu_name() -> str:

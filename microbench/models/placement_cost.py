@@ -32,7 +32,12 @@ class Placement:
 
     def rank(self, workload: Workload, strategies: str | Iterable[str] | None = None) -> DataFrame:
         """The strategies, fastest first, each with its time and the terms of that. By default, all that can run it."""
-        return self._model.ranking(_checked(workload), [strategies] if isinstance(strategies, str) else strategies)
+        if strategies is None:
+            return self._model.ranking(_checked(workload))
+        named = (
+            list(strategies) if isinstance(strategies, Iterable) and not isinstance(strategies, str) else [strategies]
+        )
+        return self._model.ranking(_checked(workload), named or [""])
 
     def break_even_passes(self, workload: Workload, strategy: str = "managed") -> int | None:
         """The fewest passes a turn at which the strategy beats host-mapped memory. None if a million do not."""

@@ -19,6 +19,7 @@ from microbench import (
     Finding,
     Gpu,
     KiB,
+    MicrobenchError,
     Module,
     Plot,
     Point,
@@ -48,8 +49,10 @@ def quick_axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    if point.warps > LOADS:
+        raise MicrobenchError(f"warps must be at most {LOADS}, one for each load.")
     size = LOADS * APART_BYTES
-    touches = Touches(gpu, code, gpu.rng.permutation(LOADS) * APART_BYTES // 4, min(point.warps, LOADS))
+    touches = Touches(gpu, code, gpu.rng.permutation(LOADS) * APART_BYTES // 4, point.warps)
     expected = host_words(gpu, size)[touches.indices]
 
     def sample() -> Sample:
@@ -57,7 +60,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         seconds = gpu.timer(touches.bound(array), warm=False)()
         first, repeated = touches.checked_cycles(expected), touches.cycles(array, expected)
         faulted = np.mean(first > FAULT_OVER_LOAD * np.median(repeated))
-        load_us = seconds * 1e6 * min(point.warps, LOADS) / LOADS
+        load_us = seconds * 1e6 * point.warps / LOADS
         return {"faults_per_ms": LOADS / seconds / 1000, "load_us": load_us, "faulted_percent": 100 * faulted}
 
     while True:
@@ -70,7 +73,11 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     def figure(name: str, metric: str, warps: int, title: str) -> Finding:
         about = {"title": title, "method": f"from the time of {LOADS} scattered loads", "headline": metric == "load_us"}
         found = typical(f"unified.{name}", samples, metric, where={"warps": warps}, **about)
-        return found if faulted else found.withheld("inconclusive", "with one warp, too few of the loads faulted")
+        return (
+            found
+            if faulted
+            else found.withheld("inconclusive", "a run with one warp has not shown that the loads fault")
+        )
 
     single = figure("fault_us", "load_us", 1, "One page fault of the GPU, in a long series")
     one = figure("serial_faults_per_ms", "faults_per_ms", 1, "Faults served for one warp")

@@ -5,8 +5,8 @@ that the CPU has filled, or that nothing has touched; the CPU walks pages that w
 median is ten times the usual load's took a fault, and the distance to the next fault is how much that one brought in.
 
 The least distance is the granule. Longer ones are the driver's prefetch, which grows as a region fills, until the
-pattern starts again in the next block. A walk's first fault is the slowest, and those that follow still take longer
-than in the long series of the next section.
+pattern starts again in the next block. The first block's faults are slower than later ones, as is the fault that opens
+a block. The time of one fault leaves those out.
 """
 
 import time
@@ -51,6 +51,13 @@ class Steps(NamedTuple):
     offsets: NDArray[np.int64]  # of the faults
     sizes: NDArray[np.int64]  # what each brought in
     block: int | None  # after which the sizes repeat
+
+    @property
+    def plain(self) -> list[int]:
+        """Offsets of the faults that bring in one granule, past the first block. If possible, none opens a block."""
+        block = self.block or ARRAY_BYTES
+        later = [int(at) for at in self.offsets[self.sizes == self.sizes.min()] if at >= block]
+        return [at for at in later if at % block] or later
 
 
 def axes(device: Device) -> Axes:
@@ -121,10 +128,11 @@ def walk_findings(samples: DataFrame, walk: str) -> list[Finding]:
         title = f"{WALKS[walk]}: {title}"
         return typical(f"unified.{walk}_{name}", rows, "load_us", where=where, title=title, method=method)
 
-    single = steps and steps.offsets[1:][steps.sizes[1:] == steps.sizes.min()].tolist()
     growth = steps and float((steps.sizes[1:] / steps.sizes[:-1]).max())
     return [
-        wait("fault_us", single, "a fault of one granule", "among the first twenty of a walk"),
+        wait(
+            "fault_us", steps and steps.plain, "a fault of one granule", "inside a block, after the walk's first block"
+        ),
         wait("first_fault_us", found and [0], "the first fault", "the walk's first load"),
         size("granule_bytes", steps and steps.sizes.min(), "granule", "the least distance between faults"),
         size("prefetch_bytes", steps and steps.sizes.max(), "largest prefetch", "the greatest distance between faults"),

@@ -4,9 +4,9 @@ An array starts on the host. The GPU rewrites all of it, the CPU writes one word
 turn is timed by the host's clock, with whatever its strategy needs: a copy, a prefetch, or nothing but faults. A second
 sweep lengthens the GPU's turn with arithmetic.
 
-A round is a turn of each. When pages bounce quickly, the driver stalls one side now and then, so small arrays make ten
-rounds. A sample is the mean of the last eight, since a median would hide the stalls. The first two give the single
-turns that the cost model uses.
+A round is a turn of each. When pages bounce quickly, the driver stalls one side now and then, so there are ten rounds,
+or four if they are long. The first two give the single turns that the cost model uses. A round is the mean of the rest,
+since a median would hide the stalls. Past 16 MiB only one round is made.
 """
 
 from collections.abc import Iterator
@@ -54,7 +54,8 @@ def axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    rounds = min(10, max(1, 16 * MiB // point.size_bytes)) if point.flops_per_byte < FLOPS[-1] else 5
+    brief = point.size_bytes <= MiB and point.flops_per_byte < FLOPS[-1]
+    rounds = 10 if brief else 4 if point.size_bytes <= 16 * MiB else 1
     work = model.Workload(point.size_bytes, handoffs=2 * rounds, flops_per_byte=point.flops_per_byte)
     turns = Turns(gpu, code, work, point.strategy)
     while True:

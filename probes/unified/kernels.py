@@ -57,6 +57,11 @@ def kernels_of(state: str) -> list[str]:
     return [kernel for kernel in KERNELS if (state, kernel) != ("copy_overlapped", "chase")]
 
 
+def metrics_of(kernel: str) -> tuple[str, str]:
+    """Of the first pass, and of the second."""
+    return ("latency_ns", "second_ns") if kernel == "chase" else ("bandwidth_gbps", "second_gbps")
+
+
 def grids(states: list[str]) -> list[Mapping[str, Any]]:
     return [{"state": [state], "kernel": kernels_of(state), "array_bytes": [USUAL_BYTES]} for state in states]
 
@@ -95,7 +100,6 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     if point.kernel not in kernels_of(point.state):
         raise SkipError("a chase needs the whole array, so its copy cannot overlap it")
     gpu.timer(Pass(gpu, code, point.kernel, size).bound(on_device(gpu, size)))
-    counted = 4 * HOPS if point.kernel == "chase" else size
 
     def seconds(work: Pass, array: Any) -> float:
         queue = with_copies(gpu, work, point, array) if copied else work.bound(array)
@@ -107,12 +111,9 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     def sample() -> Sample:
         work = Pass(gpu, code, point.kernel, size, zeros=point.state == "managed_untouched")
         array = placed(gpu, "host_mapped" if copied else point.state, size)
-        first = seconds(work, array)
-        figures = {"bandwidth_gbps": counted / first / 1e9, "latency_ns": first / HOPS * 1e9}
-        if point.kernel not in REPEATED:
-            return figures
-        second = seconds(work, array)
-        return {**figures, "second_gbps": counted / second / 1e9, "second_ns": second / HOPS * 1e9}
+        times = [seconds(work, array) for _ in range(2 if point.kernel in REPEATED else 1)]
+        figures = (each / HOPS * 1e9 if point.kernel == "chase" else size / each / 1e9 for each in times)
+        return dict(zip(metrics_of(point.kernel), figures, strict=False))
 
     while True:
         yield sample()
@@ -123,15 +124,20 @@ def ceiling(samples: DataFrame, device: Device) -> Ceiling:
     return first_pass_ceiling(state, samples, device, both_ways=kernel == "triad")
 
 
+def second_ceiling(samples: DataFrame, device: Device) -> Ceiling:
+    """Managed and system pages may have moved to the card by then."""
+    movable = samples["state"].iloc[0].startswith(("managed", "system"))
+    return (ceilings.dram_pin_rate if movable else ceiling)(samples, device)
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     def figure(state: str, kernel: str, size: int, *, second: bool = False) -> Finding:
         unit, counted = ("ns", f"a hop, of {HOPS}") if kernel == "chase" else ("gbps", "each byte counted once")
-        metric = f"second_{unit}" if second else {"ns": "latency_ns", "gbps": "bandwidth_gbps"}[unit]
         large = size == LARGE_BYTES
         return typical(
             f"unified.{state}_{kernel}{'_1gb' * large}{'_again' * second}_{unit}",
             samples,
-            metric,
+            metrics_of(kernel)[second],
             where={"state": state, "kernel": kernel, "array_bytes": size},
             title=f"{TITLES[state]}: {kernel}{' over 1 GB' * large}{', again' * second}",
             method=f"{'second' if second else 'first'} pass over {format_bytes(size)}; {counted}",
@@ -153,7 +159,7 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
     rows = of_one_size(samples)
     columns = {}
     for kernel in KERNELS:
-        first, second = ("latency_ns", "second_ns") if kernel == "chase" else ("bandwidth_gbps", "second_gbps")
+        first, second = metrics_of(kernel)
         columns[kernel.capitalize()] = medians(rows, first, "state", kernel=kernel)
         if kernel in REPEATED:
             columns[f"{kernel.capitalize()} again"] = medians(rows, second, "state", kernel=kernel)
@@ -163,9 +169,7 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    rows = of_one_size(samples).drop(columns="bandwidth_gbps_ceiling")
-    chases = rows["kernel"] == "chase"
-    rows = rows.assign(bandwidth_gbps=rows["bandwidth_gbps"].mask(chases), latency_ns=rows["latency_ns"].where(chases))
+    rows = of_one_size(samples).reindex(columns=["gpu", "state", "kernel", "bandwidth_gbps", "latency_ns"])
     with plots.panels(ax, 2, share_y=True) as panels:
         for panel, metric in zip(panels, ("bandwidth_gbps", "latency_ns"), strict=True):
             plots.dots(panel, rows, rows["state"].map(TITLES), metric, style="kernel")
@@ -182,6 +186,6 @@ PROBE = Probe(
     analyze=analyze,
     tabulate=tabulate,
     draw=draw,
-    ceilings={"bandwidth_gbps": ceiling, "second_gbps": ceilings.dram_pin_rate},
+    ceilings={"bandwidth_gbps": ceiling, "second_gbps": second_ceiling},
     sampling=AFRESH,
 )

@@ -5,9 +5,9 @@ pattern and pass probes. Nothing is fitted, and it sees none of these samples. I
 oversubscribed sweep, and no scenario here tests it.
 
 Thirteen workloads are drawn from the run's seed, and each runs under all five strategies. Twelve have 4 to 48 MiB, 1 to
-32 passes and up to three handoffs, or in two cases eight. Half of them only read, half touch between all and one in 64
-of the pages in some pattern, and a third compute. The last has 192 MiB, beyond the sizes of the curves. The error is
-the mean over scenarios. The five of one workload are not independent, so its interval is on the narrow side.
+32 passes and up to three handoffs, or in two cases eight. Half of them only read, eight touch as few as one in 64 of
+the pages, and about a third compute. The last has 192 MiB, beyond the sizes of the curves, and touches all of it. The
+error is the mean over scenarios. The five of one workload are not independent, so its interval is on the narrow side.
 """
 
 from collections.abc import Iterator, Mapping
@@ -52,19 +52,19 @@ def quick_axes(device: Device) -> Axes:
 
 
 def drawn(rng: np.random.Generator, number: int) -> model.Workload:
-    """The kinds take turns, so that any seed covers them all. The amounts are random, on a log scale."""
+    """With any seed, each pattern is both read and written. The amounts are random, on a log scale."""
     size, passes, one_in, laps = np.exp(rng.uniform(np.log([4, 1, 1, 2]), np.log([48, 32, 64, 64])))
     if number == WORKLOADS:
         return model.Workload(192 * MiB, passes=int(rng.integers(1, 4)))
-    partial, bouncing = number % 2 == 0, number % 6 == 5
+    scattered, bouncing = number % 2 == 0, number % 6 == 5
     return model.Workload(
         size_bytes=round(4 + size / 4 if bouncing else size) * MiB,
         passes=round(passes),
         handoffs=8 if bouncing else int(rng.integers(4)),
         writes=number % 4 < 2,
-        pattern=model.PATTERNS[number // 2 % 4] if partial else "sequential",
-        share=float(1 / one_in) if partial else 1.0,
-        flops_per_byte=FLOPS_A_LAP * round(laps) * (number % 3 == 0),
+        pattern=model.PATTERNS[1 + number // 2 % 3] if scattered else "sequential",
+        share=float(1 / one_in) if scattered or number % 6 == 1 else 1.0,
+        flops_per_byte=FLOPS_A_LAP * round(laps) * int(rng.random() < 1 / 3),
     )
 
 

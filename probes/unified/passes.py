@@ -1,10 +1,10 @@
 """What does one more pass cost, once the data lies where it will stay?
 
-Several passes are queued ahead and timed on the device. They read, or read and rewrite, device or host-mapped memory.
-Small arrays show the gap between kernels, and middling ones stay in L2. One point adds so much FP32 arithmetic that
-nothing else counts. On a single page, the host's clock also times a turn of one pass and a turn of many, which gives
-the costs of waiting and of a launch from CuPy. These are the access, compute and synchronisation terms of the cost
-model.
+Several passes are queued ahead and timed on the device. They read, or read and rewrite, device or host-mapped memory:
+all of it, as drawn, or 32 bytes of each page. Small arrays show the gap between kernels, and middling ones stay in L2.
+One point adds so much FP32 arithmetic that nothing else counts. On a single page, the host's clock also times a turn of
+one pass and a turn of many, which gives the costs of waiting and of a launch from CuPy. These are the access, compute
+and synchronisation terms of the cost model.
 """
 
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ from ._states import STATES
 from ._turns import Turns, build
 from ._words import AFRESH
 
-ACCESSES = {"read": False, "update": True}
+DENSE, SPARSE = ["read", "update"], ["sparse_read", "sparse_update"]
 COMPUTING: dict[str, int | str] = {
     "memory": "device",
     "access": "update",
@@ -47,20 +47,22 @@ COMPUTING: dict[str, int | str] = {
 
 def axes(device: Device) -> Axes:
     plain: list[Grid] = [
-        {"memory": [memory], "access": list(ACCESSES), "size_bytes": sizes, "flops_per_byte": [0]}
+        {"memory": [memory], "access": DENSE, "size_bytes": sizes, "flops_per_byte": [0]}
         for memory, sizes in model.PASS_SIZES.items()
     ]
-    return [*plain, {axis: [value] for axis, value in COMPUTING.items()}]
+    sparse: Grid = {**plain[0], "memory": list(model.PASS_SIZES), "access": SPARSE, "size_bytes": [model.SPARSE_BYTES]}
+    return [*plain, sparse, {axis: [value] for axis, value in COMPUTING.items()}]
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    work = model.Workload(point.size_bytes, writes=ACCESSES[point.access], flops_per_byte=point.flops_per_byte)
-    slow = point.flops_per_byte or (point.memory == "host_mapped" and point.size_bytes > 4 * MiB)
+    pattern, writes = "sparse" if point.access in SPARSE else "sequential", point.access.endswith("update")
+    work = model.Workload(point.size_bytes, writes=writes, pattern=pattern, flops_per_byte=point.flops_per_byte)
+    slow = point.flops_per_byte or (point.memory == "host_mapped" and work.pages * work.bytes_a_page > 4 * MiB)
     count = 8 if slow else 64
     short, long = (Turns(gpu, code, replace(work, passes=passes), point.memory) for passes in (1, count))
     while True:
         pass_us = long.run(queued=True).total / count
-        rate_gbps = point.size_bytes / pass_us / 1000
+        rate_gbps = work.pages * work.bytes_a_page / pass_us / 1000
         sample = {
             "pass_us": pass_us,
             "bandwidth_gbps": rate_gbps,
@@ -80,16 +82,16 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     smallest = {**COMPUTING, "size_bytes": model.PAGE_BYTES, "flops_per_byte": 0}
     passes = (
         typical(
-            model.pass_name(memory, writes, size),
+            model.pass_name(memory, access.endswith("update"), size, sparse=access in SPARSE),
             samples,
             "pass_us",
             where={"memory": memory, "access": access, "size_bytes": size, "flops_per_byte": 0},
-            title=f"{STATES[memory]}: one more pass to {access} {format_bytes(size)}",
+            title=f"{STATES[memory]}: one more {access.replace('_', ' ')} of {format_bytes(size)}",
             method="one of several that were queued ahead",
         )
         for memory, sizes in model.PASS_SIZES.items()
-        for access, writes in ACCESSES.items()
-        for size in sizes
+        for access in (*DENSE, *SPARSE)
+        for size in (sizes if access in DENSE else [model.SPARSE_BYTES])
     )
     waiting = {"title": "Launching one small kernel and waiting for it", "method": "by the host's clock, from CuPy"}
     launching = {"title": "Launching one more", "method": "the difference between a long turn and a short one"}
@@ -104,7 +106,10 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     rows = samples[samples["flops_per_byte"] == samples["flops_per_byte"].min()]
-    rows = rows.assign(kind=rows["memory"].map(STATES).str.removesuffix(" memory") + ", " + rows["access"])
+    rows = rows.assign(
+        kind=rows["memory"].map(STATES).str.removesuffix(" memory") + ", " + rows["access"].str.replace("_", " ")
+    )
+    rows = rows[rows["access"].isin(DENSE)] if rows["access"].isin(DENSE).any() else rows
     plots.curve(ax, rows, "size_bytes", "pass_us", style="kind", log=True)
     ax.set_ylabel("One more pass (µs)")
 

@@ -34,18 +34,18 @@ from ._turns import Turns, build
 from ._words import AFRESH
 
 TURNS = (("managed", "first"), ("managed", "cpu"), ("host_mapped", "first"))
+SIDES = {"first": "GPU", "cpu": "CPU"}
 STRATEGIES = ["managed", "host_mapped"]
-SIZED_ONE_IN = 16
 
 
-def quick_axes(device: Device) -> Grid:
+def by_share() -> Grid:
     touched = {"size_bytes": [model.PATTERN_BYTES], "one_page_in": model.ONE_PAGE_IN}
     return {**touched, "strategy": STRATEGIES, "pattern": model.PATTERNS}
 
 
 def axes(device: Device) -> Axes:
-    by_size = {"size_bytes": [MiB, 4 * MiB, 64 * MiB], "one_page_in": [SIZED_ONE_IN]}
-    return [quick_axes(device), {**quick_axes(device), **by_size}]
+    by_size = {"size_bytes": [MiB, *model.PATTERN_SIZES], "one_page_in": [model.SIZED_ONE_IN]}
+    return [by_share(), {**by_share(), **by_size}]
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -57,19 +57,19 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    size = model.PATTERN_BYTES
+    by_shares = [(*turn, one_in, model.PATTERN_BYTES) for turn in TURNS for one_in in model.ONE_PAGE_IN]
+    by_sizes = [(*TURNS[0], model.SIZED_ONE_IN, size) for size in model.PATTERN_SIZES if size != model.PATTERN_BYTES]
     return [
         typical(
-            model.pattern_name(strategy, turn, pattern, one_in),
+            model.pattern_name(strategy, turn, pattern, one_in, size),
             samples,
             f"{turn}_us",
             where={"strategy": strategy, "pattern": pattern, "one_page_in": one_in, "size_bytes": size},
-            title=f"{model.STRATEGIES[strategy]}, {pattern}, 1 page in {one_in}: {'CPU' if turn == 'cpu' else 'GPU'}",
-            method=f"its first turn at {format_bytes(size)}, by the host's clock",
+            title=f"{model.STRATEGIES[strategy]}, {pattern}, 1 page in {one_in} of {format_bytes(size)}: {SIDES[turn]}",
+            method="its first turn, by the host's clock",
         )
-        for strategy, turn in TURNS
         for pattern in model.PATTERNS
-        for one_in in model.ONE_PAGE_IN
+        for strategy, turn, one_in, size in (*by_shares, *by_sizes)
     ]
 
 
@@ -79,7 +79,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
             {"size_bytes": model.PATTERN_BYTES},
             f"One page in so many, of {format_bytes(model.PATTERN_BYTES)}",
         ),
-        "size_bytes": ({"one_page_in": SIZED_ONE_IN}, f"Size, with one page in {SIZED_ONE_IN} touched"),
+        "size_bytes": ({"one_page_in": model.SIZED_ONE_IN}, f"Size, with one page in {model.SIZED_ONE_IN} touched"),
     }
     with plots.panels(ax, 2, 2, share_y=True, row_inches=2.4) as panels:
         cells = ((x, strategy) for x in sweeps for strategy in STRATEGIES)
@@ -93,7 +93,6 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
-    quick_axes=quick_axes,
     build=build,
     measure=measure,
     analyze=analyze,

@@ -79,7 +79,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         rates["managed_prefetched"],
         rates["device"],
         title="Prefetched managed memory over device memory",
-        method="rates of one kernel at one size, queued ahead and taken in turn",
+        method="rates of one kernel at one size, queued ahead",
     )
     return [*rates.values(), prefetched]
 

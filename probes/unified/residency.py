@@ -76,9 +76,11 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         array, zeros = placed(gpu, point.state, ARRAY_BYTES), point.state == "managed_untouched"
         expected = original * (not zeros)
         if point.moment != "before":
-            work = Pass(gpu, code, point.moment, ARRAY_BYTES, zeros=zeros)
-            work.bound(array, 0, 2)()
-            if point.moment == "write":
+            work, used = Pass(gpu, code, point.moment, ARRAY_BYTES // 2, zeros=zeros), array[: array.size // 2]
+            work.bound(used)()
+            if point.moment == "read":
+                work.check(used)
+            else:  # the loads below check a write, since a checksum could move pages
                 half = len(expected) // 2
                 expected[:half] = work.written.at(touches.indices[:half])
         gpu.synchronize()

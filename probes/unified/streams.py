@@ -1,8 +1,8 @@
 """Do copies on different streams run at the same time?
 
 Thirty-two copies from or to pinned memory are dealt out over the streams, and all are queued before the timer starts,
-so the host's time does not count. They go from host to device, or half of them each way; with two streams or more, no
-stream then carries both ways.
+so the host's time does not count. They go from host to device, or half of them each way; with an even number of
+streams, none then carries both ways.
 """
 
 from collections.abc import Iterator

@@ -2,8 +2,8 @@
 
 The host's side is pinned by the driver, ordinary pages that were then registered, or left pageable. Ordinary pages are
 huge ones where the system allows, as a large NumPy array's are. The driver's copy moves them, or a kernel does, 16
-bytes a thread, which needs them mapped. Both ways at once, half of the bytes go each way on two streams. Every target
-is overwritten first, and checked whole.
+bytes a thread, which needs them mapped. Both ways at once, half of the bytes go each way on two streams; but calls with
+pageable memory block, so there the ways take turns. Every target is overwritten first, and checked whole.
 
 Times are by the host's clock, from the call in Python until the wait returns. A line is fitted to each curve: a fixed
 toll, and a slope given as a rate. The table says how far a curve strays from its line, where the host's pages were, and
@@ -33,6 +33,7 @@ from microbench import (
     SkipError,
     format_bytes,
     inferred,
+    medians,
     plots,
     select,
     toll_and_slope,
@@ -55,6 +56,11 @@ TITLES = {
 }
 SIZES = [4, 64, 1024, 8192, 2**16, 2**18, MiB, 4 * MiB, 16 * MiB, 64 * MiB, GiB]
 THREADS = 256
+
+
+def title_of(route: str, direction: str) -> str:
+    in_turn = (route, direction) == ("pageable", "both")
+    return f"{TITLES[route]}, {'one way and then the other' if in_turn else DIRECTIONS[direction]}"
 
 
 def least_bytes(route: str, direction: str) -> int:
@@ -138,7 +144,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def curve_findings(samples: DataFrame, route: str, direction: str) -> list[Finding]:
-    name, title = f"unified.{route}_{direction}", f"{TITLES[route]}, {DIRECTIONS[direction]}"
+    name, title = f"unified.{route}_{direction}", title_of(route, direction)
     where = {"route": route, "direction": direction}
     rows = select(samples, where)
     line = toll_and_slope(rows, "size_bytes", "time_us")
@@ -174,9 +180,9 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
         generation, lanes = rows.reindex(columns=["link_generation", "link_lanes"]).min()
         table.append(
             {
-                "Route": f"{TITLES[route]}, {DIRECTIONS[direction]}",
-                "Largest": format_bytes(most_bytes(route, direction)),
-                "Its rate (GB/s)": getattr(findings.get(f"unified.{route}_{direction}_gbps"), "value", None),
+                "Route": title_of(route, direction),
+                "Largest": format_bytes(rows["size_bytes"].max()),
+                "Its rate (GB/s)": medians(rows, "bandwidth_gbps", "size_bytes").iloc[-1],
                 "Toll (µs)": line and line.toll_us.value,
                 "Slope (GB/s)": line and line.rate_gbps.value,
                 "Strays by": line and f"{100 * line.worst_misfit:.0f} %",
