@@ -56,6 +56,14 @@ def test_the_datasheet_holds_every_headline_figure_and_each_family_its_figures_a
         assert any(re.search("LDG|MMA|EXIT", listing.text) for listing in own.select("details pre"))
 
 
+def test_the_unified_page_ranks_strategies_and_says_what_has_not_run(site):
+    own = page(site / "h100" / "unified.html")
+    assert own.find("th", string="Fastest")
+    assert own.find("td", string="eviction").find_next("td").text == "uncalibrated"
+    assert own.find("strong", string=re.compile("not been\\s+run on hardware"))
+    assert own.find("td", string="GB200")
+
+
 @pytest.mark.parametrize("gpu", RECORDED)
 def test_the_committed_readme_is_the_one_that_the_recording_gives(site, gpu):
     if len(list((ROOT / "reports" / gpu).glob("runs/*"))) > len(list((site / gpu).glob("runs/*"))):

@@ -107,7 +107,7 @@ class ReportPage:
         """What the cost model predicts for each described workload, and the state of its terms."""
         try:
             model = placement_of(self._recording)
-            return Html(Markup("").join(fragment("table", table).text for table in advice.tables(model, workloads)))
+            return Html("".join(fragment("table", table).text for table in advice.tables(model, workloads)))
         except MicrobenchError as error:
             return fragment("notes", [str(error)])
 

@@ -2,7 +2,7 @@
 
 The GPU fills a new managed allocation, and the streaming kernel then makes one timed pass over it, with no help, or
 with a prefetch before the fill and before the pass, which is not timed. Once the set exceeds the card's memory, each
-pass evicts pages and brings them back, and the rate falls toward the host link's.
+pass must evict pages and bring them back, so the rate should fall toward the host link's.
 
 Oversubscribing can hang a GPU, so the sweep stops at 1 GiB and a quarter of the free memory, where nothing is evicted.
 On a card of your own, `--allow-oversubscription` takes it on to 125 % of the card's memory. **Those sizes have not been

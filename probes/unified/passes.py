@@ -3,8 +3,8 @@
 Several passes are queued ahead and timed on the device. They read, or read and rewrite, device or host-mapped memory:
 all of it, as drawn, or 32 bytes of each page. Small arrays show the gap between kernels, and middling ones stay in L2.
 One point adds so much FP32 arithmetic that nothing else counts. On a single page, the host's clock also times a turn of
-one pass and a turn of many, which gives the costs of waiting and of a launch from CuPy. These are the access, compute
-and synchronisation terms of the cost model.
+one pass and a turn of many, which gives the costs of waiting and of a launch from CuPy with seven arguments. These are
+the access, compute and synchronisation terms of the cost model.
 """
 
 from collections.abc import Iterator

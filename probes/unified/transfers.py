@@ -201,6 +201,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
         for direction, rate, time in zip(directions, panels, panels[len(directions) :], strict=False):
             plots.curve(rate, select(large, {"direction": direction}), "size_bytes", "bandwidth_gbps", style="route")
             plots.curve(time, select(small, {"direction": direction}), "size_bytes", "time_us", style="route", log=True)
+            rate.set_xticks([SIZES[4], 8 * MiB, GiB])
             rate.set_title(DIRECTIONS[direction].capitalize(), fontsize=9.5)
 
 
