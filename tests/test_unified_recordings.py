@@ -63,7 +63,9 @@ def test_both_processors_fault_in_the_same_steps(results):
 
 def test_what_the_cards_could_not_run_has_a_reason_and_no_figure(results):
     assert "mode here is full" in results["unified.system_cold_read_gbps"].reason
-    assert "--allow-oversubscription" in results["unified.capacity_125_percent_gbps"].reason
+    not_run = results["unified.capacity_125_percent_gbps"]
+    assert "--allow-oversubscription" in not_run.reason
+    assert {proof.outcome for proof in not_run.proofs.values()} == {"not applicable"}
     assert not any(reading.result.run.allow_oversubscription for reading in results.recording.readings.values())
 
 

@@ -211,7 +211,9 @@ class Reading:
             conditions=tuple(flags),
         )
         weakest = Proof.weakest(proofs.values())
-        return finding.withheld("failed", weakest.reason) if weakest.outcome == "failed" else finding
+        if weakest.outcome == "failed":
+            return finding.withheld("failed", weakest.reason)
+        return replace(finding, proofs=untried) if finding.value is None else finding
 
     def _behind(self, points: Iterable[int], claim: Finding) -> _Behind:
         """Many findings rest on the same samples."""
