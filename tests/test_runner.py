@@ -235,6 +235,7 @@ def test_a_quick_run_says_so_and_any_run_can_be_read_by_its_id(lab):
         ("draw=lambda samples, ax: samples['oops']", r"draw\(\) of demo.slip failed \(KeyError"),
         ("analyze=lambda samples, device: None", r"analyze\(\) of demo.slip failed"),
         ("ceilings={'rat_gbps': ceilings.dram_pin_rate}", "Did you mean 'rate_gbps'"),
+        ("ceilings={'rate_gbs': ceilings.dram_pin_rate}", "Did you mean 'rate_gbps'"),
     ],
 )
 def test_a_slip_in_a_probe_is_named_and_its_samples_are_kept(lab, options, message):

@@ -17,7 +17,7 @@ from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import PROOF_NAMES, Ceiling, Finding, Proof
 from microbench.core.probe import Point
 from microbench.core.result import Listing, PointRecord, Result
-from microbench.core.units import format_number, unit_of
+from microbench.core.units import RATE_ENDINGS, format_number, unit_of
 from microbench.toolchain.source import source_hashes
 
 
@@ -254,9 +254,11 @@ class Reading:
             return {}
         named = list(self.entry.probe.ceilings)
         limited = [metric for metric in named if metric in self._rows]
-        # A part of a sweep may lack a metric. Another of its unit, with no ceiling, points to a misspelling.
+        # A part of a sweep may lack a metric. A rate or another of its unit, with no ceiling, points to a misspelling.
         for missing in (metric for metric in named if metric not in limited):
-            if any(name.endswith(missing.rpartition("_")[2]) for name in self._rows if name not in named):
+            if any(
+                name.endswith((*RATE_ENDINGS, missing.rpartition("_")[2])) for name in self._rows if name not in named
+            ):
                 raise unknown(f"metric in the ceilings of {self.entry.id}:", missing, self._rows.select_dtypes(float))
         middles = self._rows.groupby("point")[limited].median().to_dict("index")
         return {

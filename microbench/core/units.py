@@ -41,6 +41,7 @@ _UNITS = {
     "exponent": Unit("exponent", "power of two"),
     "choice": Unit("choice", "choice"),
 }
+RATE_ENDINGS = tuple(f"_{suffix}" for suffix, unit in _UNITS.items() if unit.quantity == "rate")
 
 
 def unit_of(name: str) -> Unit:
