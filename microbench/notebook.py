@@ -1,6 +1,5 @@
 """The first call of each notebook."""
 
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +10,9 @@ from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.report.pages import OVERVIEW, ComparisonPage, ReportPage
 from microbench.store.folder import DEFAULT_ROOT, Store
+
+# One kernel renders several pages, and neither results nor probes change meanwhile.
+_being_rendered: dict[tuple[object, ...], Recording] = {}
 
 
 def open_report(
@@ -35,14 +37,11 @@ def open_report(
     label = gpu or next(iter(folder.gpus()), None)
     if label is None:
         raise MicrobenchError(f"Nothing is recorded in {store}. Set `store` to the results folder, or measure = True.")
-    # One kernel renders several pages, and neither results nor probes change meanwhile.
-    load = _loaded if shared_findings.rendering() and not measure else _loaded.__wrapped__
-    return ReportPage(family, load(folder.root, label, tuple(catalog.own_folders)), catalog)
-
-
-@functools.cache
-def _loaded(root: Path, gpu: str, probe_folders: tuple[Path, ...]) -> Recording:
-    return Recording.stored(Store(root), gpu, Catalog(probe_folders))
+    if measure or not shared_findings.rendering():
+        return ReportPage(family, Recording.stored(folder, label, catalog), catalog)
+    if (key := (folder.root, label, *catalog.folders)) not in _being_rendered:
+        _being_rendered[key] = Recording.stored(folder, label, catalog)
+    return ReportPage(family, _being_rendered[key], catalog)
 
 
 def open_comparison(

@@ -55,14 +55,18 @@ def typical(
     return Finding(name, status="inconclusive", reason=reason, where=where, **about)
 
 
+def interval_of(finding: Finding | None) -> Interval | None:
+    if finding is None or finding.value is None or finding.low is None or finding.high is None:
+        return None
+    return Interval(finding.value, finding.low, finding.high)
+
+
 def ratio(name: str, top: Finding, bottom: Finding, **about: Any) -> Finding:
     """Of two findings of one probe. It rests on the points of both."""
     shared = (axis for axis in top.where if axis in bottom.where)
     where = {axis: [*allowed_values(top.where[axis]), *allowed_values(bottom.where[axis])] for axis in shared}
-    ends: list[Any] = [
-        Interval(each.value, each.low, each.high) for each in (top, bottom) if each.low and each.value and each.high
-    ]
-    outcome = ends[0].over(ends[1]) if len(ends) == 2 else None
+    above, below = interval_of(top), interval_of(bottom)
+    outcome = above.over(below) if above and below and all((*above, *below)) else None
     return inferred(name, outcome, top.reason or bottom.reason or "a figure may be zero", where=where, **about)
 
 

@@ -29,11 +29,8 @@ PATTERN_SIZES, PATTERN_BYTES = (4 * MiB, 16 * MiB, 64 * MiB), 16 * MiB  # the se
 ONE_PAGE_IN, SIZED_ONE_IN = (1, 4, 16, 32, 64, 256), 16  # and the second here over sizes
 CROWDED_PERCENTS = (90, 100, 110, round(100 * MOST_OVERSUBSCRIBED))  # of the card's memory; up to the first, data fits
 
-FETCHING = (
-    "pinned_copy",
-    "pageable_copy",
-    "managed_prefetch",
-)  # these bring the whole array back before the CPU's turn
+# These bring the whole array back before the CPU's turn.
+FETCHING = ("pinned_copy", "pageable_copy", "managed_prefetch")
 _BLOCKING = ("pageable_copy", "managed_prefetch")  # the call that sends the array returns only when it has gone
 
 CALM_ROUNDS = 2  # after these, the driver starts to stall pages that keep bouncing on demand
@@ -142,19 +139,18 @@ class CostModel:
         return table.sort_values("time_us", ignore_index=True)
 
     def terms(self) -> DataFrame:
-        eviction = "passes over 90 to 125 % of the card's memory"
-        sources = {
-            "compute": "the FP32 rate of a kernel that only computes",
-            "access": "passes over device and host-mapped memory, by size",
-            "migration": "the GPU's turns by size; on demand, also by pattern and share",
-            "synchronisation": "launching, and waiting",
-            "handoff": "the CPU's turns by size, and the stalls of a long series",
-            "eviction": eviction if self.eviction_calibrated else f"needs {eviction}, which have not been run",
-        }
-        states = dict.fromkeys(sources, "calibrated") | (
-            {} if self.eviction_calibrated else {"eviction": "uncalibrated"}
-        )
-        return DataFrame([(term, states[term], sources[term]) for term in sources], columns=["term", "state", "source"])
+        crowded = "passes over 90 to 125 % of the card's memory"
+        rows = [
+            ("compute", "calibrated", "the FP32 rate of a kernel that only computes"),
+            ("access", "calibrated", "passes over device and host-mapped memory, by size"),
+            ("migration", "calibrated", "the GPU's turns by size; on demand, also by pattern and share"),
+            ("synchronisation", "calibrated", "launching, and waiting"),
+            ("handoff", "calibrated", "the CPU's turns by size, and the stalls of a long series"),
+            ("eviction", "calibrated", crowded)
+            if self.eviction_calibrated
+            else ("eviction", "uncalibrated", f"needs {crowded}, which have not been run"),
+        ]
+        return DataFrame(rows, columns=["term", "state", "source"])
 
     def break_even_passes(self, work: Workload, strategy: str) -> int | None:
         """The fewest passes a turn at which the strategy beats host-mapped memory. None if a million do not."""

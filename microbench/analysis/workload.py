@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
 from microbench.core.errors import MicrobenchError, unknown
 
@@ -36,7 +36,7 @@ class Workload:
     def __post_init__(self) -> None:
         for name, least in (("size_bytes", 1), ("passes", 1), ("handoffs", 0)):
             value = getattr(self, name)
-            if not _finite(value) or value < least or not (isinstance(value, Integral) or float(value).is_integer()):
+            if not _finite(value) or value < least or value % 1:
                 raise MicrobenchError(f"{name} must be a whole number from {least} up, not {value!r}.")
         if not _finite(self.share) or not 0 < self.share <= 1:
             raise MicrobenchError(f"share must be above 0 and at most 1, such as 0.25, not {self.share!r}.")

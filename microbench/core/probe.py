@@ -93,7 +93,8 @@ def arch_at_least(arch: int, feature: str) -> Need:
 
 def migration_on_demand(device: Device) -> str | None:
     """A need. Windows, WSL and some embedded boards lack it."""
-    return "unified memory is limited here: pages do not migrate on demand" * (device.unified_mode == "limited") or None
+    limited = device.unified_mode == "limited"
+    return "unified memory is limited here: pages do not migrate on demand" if limited else None
 
 
 def arch_exactly(arch: int, feature: str) -> Need:

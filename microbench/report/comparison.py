@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from microbench.analysis.estimates import interval_of
 from microbench.analysis.intervals import Interval
 from microbench.catalog.discovery import report_order
 from microbench.catalog.recording import Recording
@@ -82,7 +83,7 @@ class Comparison:
 
     def _cell(self, recording: Recording, finding: Finding | None, base: Finding | None) -> Cell:
         first = self.recordings[0]
-        ours, theirs = _interval(finding), _interval(base)
+        ours, theirs = interval_of(finding), interval_of(base)
         if finding is None:
             reason = "not recorded"
         elif ours is None:
@@ -98,12 +99,6 @@ class Comparison:
         else:
             return Cell(recording.gpu, finding, Interval(1, 1, 1) if recording is first else ours.over(theirs), "")
         return Cell(recording.gpu, finding, None, reason)
-
-
-def _interval(finding: Finding | None) -> Interval | None:
-    if finding is None or finding.value is None or finding.low is None or finding.high is None:
-        return None
-    return Interval(finding.value, finding.low, finding.high)
 
 
 def _overrides(recording: Recording, finding: Finding) -> object:

@@ -38,11 +38,12 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
 
     def work_off() -> dict[str, str]:
         """Takes notebooks until none waits, and returns their figures."""
+        exporter = _exporter()
         figures: dict[str, str] = {}
         with kernel_in(folder) as kernel:
             while name := _next_of(waiting):
                 notebook = kernel.execute(*_paths(name, folder), parameters)
-                _write_page(_exporter(), notebook, folder / pages[name], recording.device.name, pages)
+                _write_page(exporter, notebook, folder / pages[name], recording.device.name, pages)
                 figures |= _figures(notebook)
         return figures
 

@@ -15,6 +15,7 @@ from microbench.report.plots.frame import (
     gpu_colours,
     log_scale,
     looks,
+    name_markers,
     size_axis,
 )
 from microbench.report.theme import INK, colours
@@ -105,8 +106,8 @@ def _scatter(ax: Plot, cases: DataFrame, x: Series, y: Series, style: str | None
         for value, look in styles.items():
             own = (cases["gpu"] == gpu) & (cases[style] == value if style else True)
             ax.plot(x[own], y[own], look["marker"], color=colour, alpha=0.7, markeredgewidth=0)
-    for value, look in styles.items() if style else ():
-        ax.plot([], [], look["marker"], color=INK, markeredgewidth=0, label=value)
+    if style:
+        name_markers(ax, styles)
 
 
 def level(ax: Plot, first: float, last: float, value: float, *, gpu: str, row: int = 0) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -11,7 +11,7 @@ from pandas import DataFrame
 
 from microbench.core.errors import MicrobenchError
 from microbench.core.units import format_bytes, split_name
-from microbench.report.theme import MUTED, colours
+from microbench.report.theme import INK, MUTED, colours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,6 +48,12 @@ def looks(ax: Plot, samples: DataFrame, style: str | None) -> dict[Any, dict[str
     known = _styled_values.setdefault(ax.figure, {}).setdefault(style, [])
     known += [value for value in values if value not in known]
     return {value: _LOOKS[known.index(value) % len(_LOOKS)] for value in values}
+
+
+def name_markers(ax: Plot, styles: Mapping[Any, Mapping[str, Any]]) -> None:
+    """A legend entry for each of `looks`."""
+    for value, look in styles.items():
+        ax.plot([], [], look["marker"], color=INK, markeredgewidth=0, label=value)
 
 
 def count_text(value: float) -> str:

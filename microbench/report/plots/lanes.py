@@ -9,7 +9,16 @@ from microbench.analysis.changes import upper_mode
 from microbench.analysis.intervals import Interval, median_interval
 from microbench.core.finding import Finding
 from microbench.core.units import format_number
-from microbench.report.plots.frame import CEILING_LINE, Plot, add_legend, axis_label, gpu_colours, log_scale, looks
+from microbench.report.plots.frame import (
+    CEILING_LINE,
+    Plot,
+    add_legend,
+    axis_label,
+    gpu_colours,
+    log_scale,
+    looks,
+    name_markers,
+)
 from microbench.report.theme import INK
 
 
@@ -26,8 +35,7 @@ def dots(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, style: str)
     for y, _, colour, own in _lanes(ax, samples, rows, metric):
         for value, median in own.groupby(style)[metric].median().dropna().items():
             ax.plot(median, y, styles[value]["marker"], color=colour, alpha=0.75, markeredgewidth=0)
-    for value, look in styles.items():
-        ax.plot([], [], look["marker"], color=INK, markeredgewidth=0, label=value)
+    name_markers(ax, styles)
     _finish_lanes(ax, samples, metric, log=True)
     ax.grid(True, axis="y")
 
