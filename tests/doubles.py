@@ -20,6 +20,10 @@ class IdleGpu:
     def visible_devices():
         return [device(name) for name in os.environ.get("TEST_CARDS", "NVIDIA Test Card").split(";") if name]
 
+    @staticmethod
+    def import_libraries():
+        pass
+
     def __init__(self, index=0):
         self.device = self.visible_devices()[index]
         self.clock_mhz, self.throttle = 1500.0, ""

@@ -39,7 +39,7 @@ def test_every_point_compiles_and_keeps_its_contract(catalog, arch):
     assert [(item.probe, item.point, item.proof.reason) for item in checked if item.proof.outcome == "failed"] == []
     passed = {item.probe for item in checked if item.proof.outcome == "passed"}
     only_cublas = {"tensor.cublas", "tensor.gemm", "tensor.gemm_model", "tensor.gemm_power"}
-    only_the_driver = {"unified.allocation", "unified.blocking", "unified.streams"}
+    only_the_driver = {"unified.allocation", "unified.blocking", "unified.streams", "launch.startup"}
     assert passed == {entry.id for entry in claimed(catalog, planning_device(arch))} - only_cublas - only_the_driver
     assert "gate" in build(SUPPORT, arch).symbols
 
@@ -94,7 +94,7 @@ def test_probes_import_only_public_names_and_their_familys_helpers():
 
 def test_the_library_never_names_a_probe(catalog):
     sources = "".join(path.read_text() for path in (ROOT / "microbench").rglob("*.py"))
-    assert [probe for probe in catalog.entries if re.search(rf"{probe}\b", sources)] == []
+    assert [probe for probe in catalog.entries if re.search(rf"{re.escape(probe)}\b", sources)] == []
 
 
 def test_no_public_name_and_no_probe_loads_a_cuda_library():

@@ -1,13 +1,15 @@
 """The usual ways from a table of samples to a finding."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from pandas import DataFrame, Series
 
-from microbench.analysis.intervals import FEWEST_SAMPLES, Interval, median_interval
+from microbench.analysis.intervals import FEWEST_SAMPLES, Interval, median_interval, quantile_interval
 from microbench.core.finding import Finding
+
+_NOT_POOLED = "several points of the sweep match, and they are not pooled; read them from the samples"
 
 
 def allowed_values(wanted: Any) -> list[Any]:
@@ -45,7 +47,7 @@ def typical(
     where = where or {}
     rows = select(samples, where)
     if rows["point"].nunique() > 1:
-        reason = "several points of the sweep match, and they are not pooled; read them from the samples"
+        reason = _NOT_POOLED
     elif (count := rows["sample"].nunique()) < FEWEST_SAMPLES:
         reason = f"{count} samples are too few for an interval"
     else:
@@ -63,11 +65,31 @@ def interval_of(finding: Finding | None) -> Interval | None:
 
 def ratio(name: str, top: Finding, bottom: Finding, **about: Any) -> Finding:
     """Of two findings of one probe. It rests on the points of both."""
-    shared = (axis for axis in top.where if axis in bottom.where)
-    where = {axis: [*allowed_values(top.where[axis]), *allowed_values(bottom.where[axis])] for axis in shared}
     above, below = interval_of(top), interval_of(bottom)
     outcome = above.over(below) if above and below and all((*above, *below)) else None
-    return inferred(name, outcome, top.reason or bottom.reason or "a figure may be zero", where=where, **about)
+    reason = top.reason or bottom.reason or "a figure may be zero"
+    return inferred(name, outcome, reason, where=_points_of(top, bottom), **about)
+
+
+def difference(name: str, more: Finding, less: Finding, *, per: float = 1, **about: Any) -> Finding:
+    """Of two findings of one probe, divided by `per`. It rests on the points of both, and may be negative."""
+    first, second = interval_of(more), interval_of(less)
+    outcome = first.less(second).times(1 / per) if first and second else None
+    return inferred(name, outcome, more.reason or less.reason, where=_points_of(more, less), **about)
+
+
+def _points_of(first: Finding, second: Finding) -> dict[str, list[Any]]:
+    shared = (axis for axis in first.where if axis in second.where)
+    return {axis: [*allowed_values(first.where[axis]), *allowed_values(second.where[axis])] for axis in shared}
+
+
+def tail(name: str, samples: DataFrame, metric: str, *, where: Mapping[str, Any], **about: Any) -> Finding:
+    """The 99th percentile of a metric that has many values in each sample, at the one point that `where` picks out."""
+    rows = select(samples, where)
+    if rows["point"].nunique() > 1:
+        return inferred(name, None, _NOT_POOLED, where=where, **about)
+    outcome = quantile_interval(rows[metric], rows["sample"], 0.99) if len(rows) else None
+    return inferred(name, outcome, f"{len(rows)} values are too few for a tail", where=where, **about)
 
 
 def best(
@@ -78,9 +100,27 @@ def best(
     The winner is chosen on the even-numbered samples and quoted from the odd ones, since the
     best of many noisy medians overstates its own candidate.
     """
-    rows = select(samples, where or {})
+    return _winner(name, samples, metric, where or {}, Series.idxmax, about)
+
+
+def least(
+    name: str, samples: DataFrame, metric: str, *, where: Mapping[str, Any] | None = None, **about: Any
+) -> Finding:
+    """The lowest median, chosen and quoted as in `best`."""
+    return _winner(name, samples, metric, where or {}, Series.idxmin, about)
+
+
+def _winner(
+    name: str,
+    samples: DataFrame,
+    metric: str,
+    where: Mapping[str, Any],
+    choose: Callable[[Series], Any],
+    about: dict[str, Any],
+) -> Finding:
+    rows = select(samples, where)
     choosing = rows[rows["sample"] % 2 == 0]
     if choosing.empty:
         return typical(name, choosing, metric, where=where, **about)
-    winner = int(choosing.groupby("point")[metric].median().idxmax())
-    return typical(name, rows[rows["sample"] % 2 == 1], metric, where={"point": winner}, among=where or {}, **about)
+    winner = int(choose(choosing.groupby("point")[metric].median()))
+    return typical(name, rows[rows["sample"] % 2 == 1], metric, where={"point": winner}, among=where, **about)

@@ -1,1 +1,4 @@
 """The only home of driver calls. CUDA libraries load when a card is opened, not on import."""
+
+from microbench.gpu import graphs as graphs
+from microbench.gpu import native as native

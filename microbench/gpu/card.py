@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 from microbench.core.errors import MicrobenchError, SkipError
 from microbench.core.version import __version__
 from microbench.gpu import cublas, data, driver, host, memory, sustained, transfers
+from microbench.gpu.clocks import BothClocks, ClockBridge
 from microbench.gpu.guard import AllocationGuard
 from microbench.gpu.module import Module
 from microbench.gpu.telemetry import Telemetry
@@ -25,7 +26,7 @@ from microbench.toolchain.nvrtc import INSTALL_HINT
 from microbench.toolchain.source import Code, Cuda
 
 SUPPORT = Cuda(Path(__file__).with_name("support.cu"))
-_PACKAGES = ("numpy", "numba", "numba-cuda", "cuda-bindings", "nvidia-cublas", "nvidia-cublas-cu12")
+_PACKAGES = ("numpy", "numba", "numba-cuda", "cuda-bindings", "cuda-core", "nvidia-cublas", "nvidia-cublas-cu12")
 T = TypeVar("T")
 
 
@@ -34,29 +35,48 @@ class Gpu:
 
     visible_devices = staticmethod(driver.visible_devices)
 
-    def __init__(self, index: int = 0) -> None:
-        self.device = driver.describe(index)
-        driver.topology(index).bind()  # before any host memory is allocated
+    @staticmethod
+    def import_libraries() -> Any:
+        """Returns CuPy. The card is not touched."""
         try:
             import cupy
+            from cuda.bindings import driver as _  # noqa: F401
         except ImportError as error:
-            raise MicrobenchError(f"CuPy cannot be imported ({error}). {INSTALL_HINT}") from None
-        self._cupy = cupy
+            raise MicrobenchError(f"CuPy or cuda-bindings cannot be imported ({error}). {INSTALL_HINT}") from None
+        return cupy
+
+    def __init__(self, index: int = 0) -> None:
+        self.opening_s: dict[str, float] = {}  # of the driver, the context and the first kernel; for a new process
+        with self._opening("driver"):
+            driver.bindings()
+        self.device = driver.describe(index)
+        driver.topology(index).bind()  # before any host memory is allocated
+        self._cupy = cupy = self.import_libraries()
         self._index = index
-        cupy.cuda.Device(index).use()
+        with self._opening("context"):
+            cupy.cuda.Device(index).use()
+            self.stream = cupy.cuda.Stream()
         cupy.cuda.set_allocator(None)  # no pool: what a probe frees goes straight back to the card
-        self.stream = cupy.cuda.Stream()
         self.stream.use()
         self.rng = np.random.default_rng(0)
         self._telemetry = Telemetry(driver.card_uuid(index))
         self._guard = AllocationGuard(self.free_bytes)
         self._support = self.load(SUPPORT)
+        self._spin_spans = self.empty(self.device.sm_count * SPAN_WORDS, np.uint64)
+        with self._opening("first_kernel"):
+            self.hold(0)
+            self.synchronize()
         self._event_clock = EventClock(self._support, self.device.sm_count)
         self._full_grid = (8 * self.device.sm_count, 256)
-        self._spin_spans = self.spans(self.device.sm_count)
         self._checksum = self.zeros(1, np.uint32)
         self._kept: dict[Hashable, Any] = {}
         self._sample_clock_mhz: float | None = None
+
+    @contextlib.contextmanager
+    def _opening(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.opening_s[stage] = time.perf_counter() - began
 
     # Memory
 
@@ -226,6 +246,10 @@ class Gpu:
         work()
         self.synchronize()
         return time.perf_counter() - began
+
+    def both_clocks(self) -> contextlib.AbstractContextManager[BothClocks]:
+        """After the block, `.on_host(ns)` turns a kernel's `nanoseconds()` within it into `time.monotonic_ns()`."""
+        return self.keep("clock bridge", lambda: ClockBridge(self._support)).around()
 
     def at_once(self, *works: Callable[[], object]) -> Callable[[], None]:
         """A function that queues each work on a stream of its own, and joins them."""

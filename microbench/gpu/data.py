@@ -33,6 +33,11 @@ class RandomWords:
     def first(self, count: int) -> "RandomWords":
         return RandomWords(self.array[:count], self.seed, *reference_sums(count, self.seed))
 
+    def square_times(self, index: int, vector: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """Read as one 1024 by 1024 matrix after another: that one times the vector, modulo 2^32, on the host."""
+        product: NDArray[np.uint32] = np.einsum("rc,c->r", _first_row(self.seed).reshape(1024, 1024), vector)
+        return product * np.uint32(_row_scale(index * _ROW) % WORD_RANGE)
+
     def total_before(self, stops: ArrayLike) -> NDArray[np.uint32]:
         """The sum of the first so many words, modulo 2^32, worked out on the host."""
         return _total_before(stops, self.seed)

@@ -1,23 +1,22 @@
 """Loaded code. The bytes whose contracts were checked are the bytes that are launched."""
 
 import dataclasses
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench.core.errors import MicrobenchError, SkipError
+from microbench.core.errors import MicrobenchError, SkipError, unknown
 from microbench.core.finding import Proof
 from microbench.core.result import Listing
 from microbench.gpu import driver
+from microbench.gpu.launchers import FROM_A_CUBIN, Launcher, Native, NumbaLauncher, Shape, cupy_module
+from microbench.gpu.native import Stream
 from microbench.toolchain import numba_backend, sass
 from microbench.toolchain.binary import Binary, build
 from microbench.toolchain.signature import bind
 from microbench.toolchain.source import Code, Library, Numba
-
-Shape = int | tuple[int, ...]
 
 
 class Module:
@@ -84,18 +83,33 @@ class Module:
         return self._raw_kernels[kernel]
 
     def numba_kernel(self, blocks: int, threads: int) -> Callable[..., None]:
-        """Numba's own launcher, to time Numba. The contract moves to the cubin that Numba links for it."""
-        import cupy
+        """Numba's own launcher, to call with the arguments. The contract moves to the cubin that Numba links."""
+        configure, cubin = numba_backend.dispatcher(self._numba_code())
+        self._adopt(cubin)
+        launcher: Callable[..., None] = configure(blocks, threads, Stream.main().handle, 0)
+        return launcher
 
-        if not isinstance(self._code, Numba):
-            raise MicrobenchError("numba_kernel() needs a point whose build() returns Numba(...).")
-        configure, cubin = numba_backend.dispatcher(self._code, cupy.cuda.get_current_stream().ptr)
-        name = self._code.kernel.__name__
-        symbol = next(symbol for symbol in sass.disassemble(cubin) if name in symbol)
-        self._binary = dataclasses.replace(self.binary, cubin=cubin, symbols={name: symbol}, log="")
-        self._verify()
-        self._used.add(name)
-        launcher: Callable[..., None] = configure(blocks, threads)
+    def through(self, layer: str, kernel: str, *, afresh: bool = False) -> Launcher:
+        """The kernel as loaded by "native", "bindings", "core", "cupy" or "numba", to time that layer.
+
+        Each call loads the cubin again. Numba needs a `Numba` kernel, and compiles it again only if `afresh`.
+        """
+        self.binary.symbol(kernel)
+        if layer == "numba":
+            launcher = NumbaLauncher(self.binary, self._numba_code(), afresh=afresh)
+            self._adopt(launcher.cubin)
+            return launcher
+        if layer not in FROM_A_CUBIN:
+            raise unknown("layer", layer, [*FROM_A_CUBIN, "numba"])
+        if isinstance(self._code, Numba):
+            raise MicrobenchError(f"A Numba kernel is timed only through Numba. Build Cuda(...) for {layer!r}.")
+        self._used.add(kernel)
+        return FROM_A_CUBIN[layer](self.binary, kernel)
+
+    def native(self, kernel: str) -> Native:
+        """The kernel for `native.script`."""
+        launcher = self.through("native", kernel)
+        assert isinstance(launcher, Native)
         return launcher
 
     def proof(self, *, after_measuring: bool) -> Proof:
@@ -116,13 +130,20 @@ class Module:
             raw.max_dynamic_shared_size_bytes = shared_bytes
         return raw
 
-    def _loaded(self) -> Any:
-        import cupy
+    def _numba_code(self) -> Numba:
+        if not isinstance(self._code, Numba):
+            raise MicrobenchError("Numba's launcher needs a point whose build() returns Numba(...).")
+        return self._code
 
+    def _adopt(self, cubin: bytes) -> None:
+        """Moves the contract to the cubin that Numba linked for itself."""
+        name = self._numba_code().kernel.__name__
+        symbol = next(symbol for symbol in sass.disassemble(cubin) if name in symbol)
+        self._binary = dataclasses.replace(self.binary, cubin=cubin, symbols={name: symbol}, log="")
+        self._verify()
+        self._used.add(name)
+
+    def _loaded(self) -> Any:
         if self._raw_module is None:
-            with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-                file.write(self.binary.cubin)
-                file.flush()
-                self._raw_module = cupy.RawModule(path=file.name)
-                self._raw_module.compile()  # loads it now, while the file exists
+            self._raw_module = cupy_module(self.binary.cubin)
         return self._raw_module

@@ -28,6 +28,19 @@ extern "C" __global__ void stamp(u64* readings, u32 slots) {
   if (sm < slots) reinterpret_cast<ulonglong2*>(readings)[sm] = {cycle, ns};
 }
 
+// Stamps each ring of the host's bell, and answers it. The first stamp is the length of the timer's tick.
+extern "C" __global__ void echo(volatile u32* lines, u64* stamps, u32 rounds, u64 limit_ns) {
+  const u64 begin = next_tick();
+  stamps[0] = next_tick() - begin;
+  for (u32 ring = 1; ring <= rounds; ++ring) {
+    while (lines[0] != ring)
+      if (nanoseconds() - begin > limit_ns) return;
+    const u64 now = nanoseconds();
+    lines[32 * ring] = ring;
+    stamps[ring] = now;
+  }
+}
+
 extern "C" __global__ void spin(Span* spans, u64 duration_ns) {
   const u64 begin_ns = next_tick();
   const u64 begin_cycle = cycles();

@@ -39,12 +39,17 @@ class Server:
                 codes += map(load_entry(path).code, points)
         build_ahead(codes, arch, self._beat)
 
+    def prepare(self, plan: dict[Path, list[Point]], arch: int) -> None:
+        """All of a start that does not touch the card, and that several workers can therefore do at once."""
+        self.compile(plan, arch)
+        self._gpu_class.import_libraries()
+
     def open(self, index: int) -> dict[str, str]:
         self._gpu = self._gpu_class(index)
         gc.freeze()  # or each later collection would walk everything that was imported, for a quarter of a second
         return dict(self._gpu.software())
 
-    def measure(self, path: Path, points: list[Point], run: Run) -> None:
+    def measure(self, path: Path, points: dict[int, Point], run: Run) -> None:
         for measured in sweep(self._gpu, load_entry(path), points, run, self._beat):
             self._connection.send(("part", measured))
         self._gpu.end_probe()

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from microbench.catalog.discovery import Entry
@@ -22,6 +23,7 @@ from microbench.store.format import StoredResult
 
 _SET_UP_DEADLINE_S = 180
 _GUESSED_POINT_S = 0.15
+_STARTED_TOGETHER = 6  # each holds about 300 MB
 _OVERSUBSCRIPTION_WARNING = (
     "WARNING: oversubscribing can hang the GPU until it is reset. Allow it only on a card that you own."
 )
@@ -60,7 +62,8 @@ def measure(request: Request, store: Store) -> list[Result]:
         session = _Session(worker, index, run, progress)
         session.compile({entry.path: points[entry.id] for entry in entries if not entry.probe.lacks(device)})
         results = dict(finished)
-        for entry in entries:
+        # Those that need new processes come last, so that the first worker need not start again.
+        for entry in sorted(entries, key=lambda entry: entry.probe.process_axis is not None):
             progress.begin(entry.id)
             results[entry.id] = held_to_physics(entry, session.measure(entry, points[entry.id]))
             store.save(results[entry.id])
@@ -105,26 +108,21 @@ class _Session:
 
     def measure(self, entry: Entry, points: Sequence[Point]) -> Result:
         measured: dict[int, Measured] = {}
-
-        def receive(part: Measured | None) -> None:
-            if part:
-                measured[part.index] = part
-            self._progress.tick()
-
         started, began = now(), time.monotonic()
         rest: tuple[Status, str] = "skipped", entry.probe.lacks(self._run.device) or ""
         if not rest[1]:
             try:
-                self._open_card()
-                arguments = entry.path, points, self._run
-                self._worker.ask("measure", *arguments, deadline_s=entry.probe.deadline_s, on_part=receive)
+                if entry.probe.process_axis is None:
+                    self._open_card()
+                    self._sweep(self._worker, entry, dict(enumerate(points)), measured)
+                else:
+                    self._in_new_processes(entry, points, entry.probe.process_axis, measured)
             except MicrobenchError as error:
                 rest = "failed", str(error)
         records = [measured[i].record if i in measured else PointRecord(axes, *rest) for i, axes in enumerate(points)]
         status, reason = overall_status(records, rest)
         if status == "failed":  # the CUDA context may be spoilt
-            self._worker.stop()
-            self._opened = False
+            self._close_card()
         return Result(
             probe=entry.id,
             probe_version=entry.probe.version,
@@ -137,6 +135,42 @@ class _Session:
             points=records,
             samples=sample_table(points, measured),
         )
+
+    def _sweep(self, worker: Worker, entry: Entry, points: dict[int, Point], measured: dict[int, Measured]) -> None:
+        def receive(part: Measured | None) -> None:
+            if part:
+                measured[part.index] = part
+            self._progress.tick()
+
+        worker.ask("measure", entry.path, points, self._run, deadline_s=entry.probe.deadline_s, on_part=receive)
+
+    def _in_new_processes(
+        self, entry: Entry, points: Sequence[Point], axis: str, measured: dict[int, Measured]
+    ) -> None:
+        """Several start together. Once all of those are idle, each in turn has the card to itself."""
+        self._close_card()  # a card in exclusive mode admits one process
+        groups: dict[object, dict[int, Point]] = {}
+        for index, point in enumerate(points):
+            groups.setdefault(point[axis], {})[index] = point
+        waiting = list(groups.values())
+
+        def prepare(worker: Worker, group: dict[int, Point]) -> None:
+            plan = {entry.path: list(group.values())}
+            worker.ask("prepare", plan, self._run.device.arch, deadline_s=_SET_UP_DEADLINE_S)
+
+        while waiting:
+            batch, waiting = waiting[:_STARTED_TOGETHER], waiting[_STARTED_TOGETHER:]
+            with ThreadPoolExecutor(len(batch)) as pool, contextlib.ExitStack() as stack:
+                workers = [stack.enter_context(Worker()) for _ in batch]
+                list(pool.map(prepare, workers, batch))
+                for worker, group in zip(workers, batch, strict=True):
+                    self._software = worker.ask("open", self._index, deadline_s=_SET_UP_DEADLINE_S)
+                    self._sweep(worker, entry, group, measured)
+                    worker.stop()
+
+    def _close_card(self) -> None:
+        self._worker.stop()
+        self._opened = False
 
     def _open_card(self) -> None:
         if not self._opened:

@@ -3,7 +3,7 @@
 import re
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,13 +30,15 @@ class Measured:
     rows: list[dict[str, Any]]
 
 
-def sweep(gpu: Gpu, entry: Entry, points: Sequence[Point], run: Run, beat: Callable[[], None]) -> Iterator[Measured]:
-    """Yields each point as it ends, and calls `beat` after every sample."""
+def sweep(
+    gpu: Gpu, entry: Entry, points: Mapping[int, Point], run: Run, beat: Callable[[], None]
+) -> Iterator[Measured]:
+    """`points` are by their place in the whole sweep. Yields each as it ends, and calls `beat` after every sample."""
     oversubscribe = run.allow_oversubscription and entry.probe.oversubscribed_axes is not None
     gpu.begin_probe(entry.id, run.seed, oversubscribe=oversubscribe)
     awake = stopping.wake(gpu.spin)
     began = time.monotonic()
-    waiting = [_Sampler(gpu, entry, index, point, began, awake) for index, point in enumerate(points)]
+    waiting = [_Sampler(gpu, entry, index, point, began, awake) for index, point in points.items()]
     while waiting:
         for sampler in waiting[: len(waiting) if entry.probe.sampling.interleave else 1]:
             if measured := sampler.step():

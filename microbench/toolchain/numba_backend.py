@@ -1,4 +1,4 @@
-"""Python to a cubin. The only module that imports Numba, so that its successor can replace it here."""
+"""Python to a cubin, or to the CPU's code. Only this module imports Numba, so that its successor can replace it."""
 
 import contextlib
 import functools
@@ -65,21 +65,75 @@ def compile_numba(code: Numba, target: str) -> dict[str, str]:
     return cache.remember(key, lambda: _compile(code, target))
 
 
-def dispatcher(code: Numba, stream: int) -> tuple[Callable[..., Any], bytes]:
-    """Numba's own launcher, as `configure(blocks, threads)(*arguments)`, and the cubin that it launches."""
+def dispatcher(code: Numba, *, afresh: bool = False) -> tuple[Callable[..., Any], bytes]:
+    """Numba's own launcher, as `configure(grid, block, stream, shared_bytes)(*arguments)`, and its cubin."""
     from numba import cuda
 
-    if (key := code.source_hash()) not in _dispatchers:
+    if (key := code.source_hash()) not in _dispatchers or afresh:
         _dispatchers[key] = cuda.jit(_signature(code))(_resolved(code, code.kernel))
     kernel = _dispatchers[key]
     cubin = next(iter(kernel.overloads.values())).library.get_cubin()
-    numba_stream = cuda.external_stream(stream)
 
-    def configure(blocks: int, threads: int) -> Any:
+    def configure(grid: Any, block: Any, handle: int, shared_bytes: int) -> Any:
         with warnings.catch_warnings(action="ignore"):  # Numba warns of small grids
-            return kernel[blocks, threads, numba_stream]
+            return kernel[grid, block, stream(handle), shared_bytes]
 
     return configure, bytes(getattr(cubin, "code", cubin))
+
+
+def stream(handle: int) -> Any:
+    from numba import cuda
+
+    return cuda.external_stream(handle)
+
+
+def device_array(array: Any) -> Any:
+    """Numba's own view. Given a foreign array, each launch would make one, and wait for that array's stream."""
+    from numba import cuda
+
+    layout = {**array.__cuda_array_interface__, "stream": None}
+    return cuda.from_cuda_array_interface(layout, owner=array, sync=False)
+
+
+@functools.cache
+def compile_host(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For the CPU, with the names of `_host_names`. It is compiled on its first call."""
+    try:
+        import numba
+    except ImportError as error:
+        raise SkipError(f"the native loop needs Numba, which cannot be imported: {error}") from None
+    scope = function.__globals__ | _host_names()
+    compiled: Callable[..., Any] = numba.njit(nogil=True)(types.FunctionType(function.__code__, scope))
+    return compiled
+
+
+def _host_names() -> dict[str, Any]:
+    """`invoke(address, whole_numbers)` calls C. `peek` and `poke` reach a 32-bit word that a device may share."""
+    from llvmlite import ir
+    from numba import types as host_types
+    from numba.extending import intrinsic
+
+    word, wide = ir.IntType(32), ir.IntType(64)
+
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # On x86-64 and AArch64 Linux each argument has a 64-bit slot, and a function ignores any extra ones.
+        operands = [builder.extract_value(arguments[1], at) for at in range(len(signature.args[1]))]
+        target = builder.inttoptr(arguments[0], ir.FunctionType(word, [wide] * len(operands)).as_pointer())
+        return builder.sext(builder.call(target, operands), wide)
+
+    def load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.load_atomic(builder.inttoptr(arguments[0], word.as_pointer()), "acquire", 4), wide)
+
+    def store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target = builder.inttoptr(arguments[0], word.as_pointer())
+        builder.store_atomic(builder.trunc(arguments[1], word), target, "release", 4)
+        return context.get_dummy_value()
+
+    return {
+        "invoke": intrinsic(lambda typing_context, address, operands: (host_types.int64(address, operands), call)),
+        "peek": intrinsic(lambda typing_context, address: (host_types.int64(address), load)),
+        "poke": intrinsic(lambda typing_context, address, value: (host_types.void(address, value), store)),
+    }
 
 
 def _compile(code: Numba, target: str) -> dict[str, str]:

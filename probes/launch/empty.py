@@ -1,15 +1,15 @@
-"""What does it cost to launch a kernel through CuPy, through Numba, and from a graph?
+"""What does it cost to launch a kernel from each software layer, and from a graph?
 
 The host launches a batch of empty kernels on one stream and waits for the last. Wall time over the batch is the cost
 of a launch. A batch of one is the round trip; in a long batch the wait is spread thin, and what remains is the slower
-of the host's launch rate and the device's. The graph holds the same batch as a chain of nodes.
+of the host's launch rate and the device's. The native loop is compiled, and calls the driver with no interpreter in
+between. The graph holds the same batch as a chain of nodes.
 
 These are host-side figures: they depend on the CPU, on virtualisation and on library versions. The kernel has no
-arguments, and each argument adds to the cost through CuPy and Numba.
+arguments.
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from pandas import DataFrame
 
@@ -27,13 +27,17 @@ from microbench import (
     Probe,
     Sample,
     Sampling,
+    native,
     no_output,
     plots,
+    ratio,
     typical,
     whole,
 )
 
-PATHS = {"cupy": "CuPy launch", "numba": "Numba launch", "graph": "Graph node"}
+from ._layers import LAYERS, took_us
+
+PATHS = {**{layer: f"{title} launch" for layer, title in LAYERS.items()}, "graph": "Graph node"}
 QUEUED = 1024
 
 
@@ -49,32 +53,19 @@ def build(point: Point) -> Code:
     return (Numba(empty) if point.path == "numba" else Cuda()).expect(empty=whole(EXIT=1, others=2))
 
 
-def batch_launcher(gpu: Gpu, code: Module, point: Point) -> Callable[[], None]:
-    kernel = code.numba_kernel(1, 1) if point.path == "numba" else code.cupy_kernel("empty")
-    arguments = () if point.path == "numba" else ((1,), (1,), ())
-    launches = range(point.batch)
-
-    def launch_all() -> None:
-        for _ in launches:
-            kernel(*arguments)
-
-    launch_all()
-    gpu.synchronize()
-    return gpu.graph(launch_all) if point.path == "graph" else launch_all
-
-
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     no_output("an empty kernel has no result")
-    launch_all = batch_launcher(gpu, code, point)
+    launcher = code.through("cupy" if point.path == "graph" else point.path, "empty")
+    calls = [launcher.call(1, 1)] * point.batch
+    if point.path == "graph":
+        calls[0]()
+        calls = [gpu.graph(native.script(calls))]
+    launch_and_wait = native.script([*calls, launcher.wait()])
     while True:
         # The runner's work between samples leaves the launch path cold, which a short batch would show.
         for _ in range(16 // point.batch):
-            launch_all()
-            gpu.synchronize()
-        began = time.perf_counter_ns()
-        launch_all()
-        gpu.synchronize()
-        yield {"time_us": (time.perf_counter_ns() - began) / 1000 / point.batch}
+            launch_and_wait()
+        yield {"time_us": took_us(launch_and_wait()) / point.batch}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -88,7 +79,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
                 where={"path": path, "batch": QUEUED},
                 title=f"{title}, queued",
                 method=f"wall time of {QUEUED} empty kernels and one wait, over {QUEUED}",
-                headline=True,
+                headline=path not in ("bindings", "core"),
             ),
             typical(
                 f"launch.{path}_round_trip_us",
@@ -99,11 +90,21 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
                 method="wall time of one empty kernel and the wait for it",
             ),
         ]
-    return findings
+    queued = {finding.name: finding for finding in findings}
+    about = {"title": "A native launch over one through CuPy", "method": "of the queued figures"}
+    share = ratio("launch.native_over_cupy_ratio", queued["launch.native_us"], queued["launch.cupy_us"], **about)
+    return [*findings, share]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    plots.curve(ax, samples, "batch", "time_us", style="path", log=True)
+    plots.curve(
+        ax,
+        samples.assign(path=samples["path"].map({**LAYERS, "graph": "Graph"})),
+        "batch",
+        "time_us",
+        style="path",
+        log=True,
+    )
     ax.set(xlabel="Kernels launched before the wait", ylabel="Wall time a kernel (µs)")
 
 
@@ -115,5 +116,5 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=Sampling(tolerance=0.01, min_samples=15, max_samples=60, time_limit_s=0.08),
+    sampling=Sampling(tolerance=0.01, min_samples=15, max_samples=60, time_limit_s=0.06, interleave=True),
 )

@@ -82,6 +82,22 @@ def distributions(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, lo
     ax.set_xlim(edges[0], edges[-1])
 
 
+def tails(ax: Plot, samples: DataFrame, rows: Series, metric: str) -> None:
+    """For each label in `rows`: a box over the middle half, a line to the 99th percentile, and the values beyond it.
+
+    The median and that percentile stand on the right.
+    """
+    for y, height, colour, own in _lanes(ax, samples, rows, metric):
+        first, lower, median, upper, last = np.percentile(own[metric], [1, 25, 50, 75, 99], method="inverted_cdf")
+        beyond = own[metric][own[metric] > last]
+        ax.hlines(y, first, last, colour, linewidth=1.1)
+        ax.barh(y, upper - lower, 0.7 * height, lower, color=colour, edgecolor=colour)
+        ax.plot(beyond, np.full(len(beyond), y), ".", color=colour, alpha=0.5, markeredgewidth=0)
+        _value_label(ax, median, y)
+        _value_label(ax, last, y, 1)
+    _finish_lanes(ax, samples, metric, log=True)
+
+
 def side_by_side(ax: Plot, findings: Sequence[Finding], gpu: str) -> None:
     """Findings of one unit as bars, each with its interval and its own ceiling."""
     table = DataFrame([vars(finding) for finding in findings])

@@ -1,0 +1,80 @@
+"""The software layers that can launch a kernel, and what a burst of launches costs the host and the device."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import DataFrame
+
+from microbench import Finding, Gpu, Plot, Sampling, native, plots, select, typical
+
+LAYERS = {"native": "Native", "bindings": "cuda-bindings", "core": "cuda-core", "cupy": "CuPy", "numba": "Numba"}
+BURST = 128
+COSTS = {"call": "Host time a launch", "period": "Device time a launch"}
+
+# Hosts drift, so points that are compared take turns.
+IN_TURN = Sampling(tolerance=0.02, min_samples=10, max_samples=10, warmup_limit_s=0.005, interleave=True)
+
+
+def took_us(stamps: NDArray[np.int64]) -> float:
+    return int(stamps[-1] - stamps[0]) / 1000
+
+
+def round_trips(launches: Sequence[native.Call], wait: native.Call) -> Callable[[], float]:
+    """The median time from a call to the end of the wait for it, in microseconds."""
+    one_by_one = native.script([call for launch in launches for call in (launch, wait)])
+    return lambda: float(np.median(np.diff(one_by_one()[::2]))) / 1000
+
+
+def burst_costs(gpu: Gpu, burst: native.Script, verify: Callable[[], None]) -> Callable[[], dict[str, float]]:
+    """Times `BURST` launches twice: queued behind the timer's gate for the device, and running freely for the host.
+
+    `verify` checks what one burst has done, and clears it.
+    """
+    timer = gpu.timer(burst)
+    verify()
+
+    def sample() -> dict[str, float]:
+        period_us = timer() * 1e6 / BURST
+        verify()
+        call_us = took_us(burst()) / BURST
+        verify()
+        return {"call_us": call_us, "period_us": period_us}
+
+    return sample
+
+
+def both_costs(name: str, title: str, samples: DataFrame, where: Mapping[str, Any]) -> dict[str, Finding]:
+    methods = {"call": "running freely, by the host's clock", "period": "queued ahead, from start to start"}
+    return {
+        cost: typical(
+            f"launch.{name}_{cost}_us",
+            samples,
+            f"{cost}_us",
+            where=where,
+            title=f"{title}: {label.lower()}",
+            method=f"mean of {BURST} launches, {methods[cost]}",
+        )
+        for cost, label in COSTS.items()
+    }
+
+
+def across_clocks(finding: Finding, samples: DataFrame) -> Finding:
+    """Widens the interval of a time that starts by one clock and ends by the other."""
+    if finding.low is None or finding.high is None:
+        return finding
+    doubt = float(select(samples, finding.where)["clock_doubt_us"].median())
+    method = f"{finding.method}; the interval includes {doubt:.2f} µs each way for the clocks' offset"
+    return replace(finding, low=finding.low - doubt, high=finding.high + doubt, method=method)
+
+
+def draw_sweeps(ax: Plot, sweeps: Mapping[str, DataFrame]) -> None:
+    """A column for each swept axis, with the host's time above the device's."""
+    with plots.panels(ax, len(sweeps), 2, share_y=True, row_inches=2.2) as made:
+        places = ((cost, axis) for cost in COSTS for axis in sweeps)
+        for panel, (cost, axis) in zip(made, places, strict=True):
+            rows = sweeps[axis].assign(layer=sweeps[axis]["layer"].map(LAYERS))
+            plots.curve(panel, rows, axis, f"{cost}_us", style="layer", log=True)
+            panel.set_ylabel(f"{COSTS[cost]} (µs)")

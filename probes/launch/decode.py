@@ -1,0 +1,106 @@
+"""How much does a graph speed up one decoding step, and how near does it come to the memory floor?
+
+A step has 16 layers and 128 kernels, and reads 384 MiB for one sequence. Half of the kernels multiply a matrix by a
+vector, and the others are small. The step is launched through CuPy, and replayed as a graph, in turn. The host's clock
+runs from the first call to the end of the wait. That is repeated in ten new processes, and the interval is a bootstrap
+over them. The floor is the time of those bytes at DRAM's pin rate.
+
+The arithmetic is in whole numbers, so that the host can check it exactly. The gain belongs to this small model: a
+larger one has longer kernels, which hide more of each launch.
+"""
+
+from collections.abc import Iterator
+
+from pandas import DataFrame, Series
+
+from microbench import (
+    FEWEST_SAMPLES,
+    Axes,
+    Device,
+    Finding,
+    Gpu,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    Sampling,
+    bootstrap_mean,
+    ceilings,
+    inferred,
+    medians,
+    native,
+    plots,
+)
+
+from ._decode import Step, build, bytes_read
+from ._layers import took_us
+
+MODES = {"eager": "Eager", "graph": "Graph"}
+PROCESSES = 10
+
+
+def axes(device: Device) -> Axes:
+    return {"process": list(range(1, PROCESSES + 1)), "mode": list(MODES)}
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    step = Step(gpu, code, 1)
+    (launches := native.script(step.calls))()
+    step.verify()
+    run = native.script([*([gpu.graph(launches)] if point.mode == "graph" else step.calls), step.wait])
+    while True:
+        step_us = took_us(run())
+        step.verify()
+        yield {"step_us": step_us, "read_gbps": bytes_read(1) / step_us / 1000}
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    def over_processes(name: str, values: Series, title: str, method: str = "", **about: object) -> Finding:
+        return inferred(
+            f"launch.decode_{name}",
+            bootstrap_mean(values.dropna()),
+            f"{values.count()} processes gave a figure, which is too few for an interval",
+            title=title,
+            method=f"{method}mean of each process's median, with a bootstrap over processes",
+            **about,
+        )
+
+    pin_rate = ceilings.dram_pin_rate(samples, device)
+    findings, times = [], {mode: medians(samples, "step_us", "process", mode=mode) for mode in MODES}
+    for mode, title in MODES.items():
+        rates, own = medians(samples, "read_gbps", "process", mode=mode), {"mode": mode}
+        share = over_processes(
+            f"{mode}_floor_percent",
+            100 * rates / (pin_rate.value or 1),
+            f"{title}: share of the memory floor",
+            where=own,
+        )
+        findings += [
+            over_processes(f"{mode}_us", times[mode], f"{title}: one decoding step", where=own),
+            over_processes(
+                f"{mode}_gbps", rates, f"{title}: its rate", "each matrix once; ", where=own, metric="read_gbps"
+            ),
+            share if pin_rate.value else share.withheld("inconclusive", pin_rate.basis),
+        ]
+    gain = times["eager"] / times["graph"]
+    return [over_processes("graph_speedup_ratio", gain, "Gain of a graph on a decoding step", headline=True), *findings]
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    plots.curve(ax, samples.assign(mode=samples["mode"].map(MODES)), "process", "step_us", style="mode", linear_x=True)
+    ax.set(ylabel="Time of a step (µs)", xticks=samples["process"].unique())
+
+
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    quick_axes=lambda device: {"process": list(range(1, FEWEST_SAMPLES + 1)), "mode": list(MODES)},
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    process_axis="process",
+    ceilings={"read_gbps": ceilings.dram_pin_rate},
+    sampling=Sampling(min_samples=20, max_samples=20, warmup_limit_s=0.02, interleave=True),
+)

@@ -1,0 +1,98 @@
+"""What do events cost, and what does a dependency between streams cost?
+
+The native loop launches a chain of small kernels, each of which needs the last one's result. After each it may record
+an event. Across streams, the chain zigzags between two of them, with a record and a wait at every step. The cost of an
+event is what it adds to the plain chain, for the host and for the device. Asking about a finished event needs only the
+host.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Device,
+    Finding,
+    Gpu,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    check,
+    difference,
+    native,
+    plots,
+    typical,
+)
+
+from ._layers import BURST, COSTS, IN_TURN, both_costs, burst_costs, took_us
+from ._nodes import Nodes, build
+from ._stir import new_words
+
+LINKS = {
+    "chain": "Nothing between",
+    "event": "An event",
+    "timing_event": "An event with timing",
+    "cross_stream": "A change of stream",
+}
+QUESTIONS = {"query": "Asking whether an event is done", "elapsed": "Reading the time between two events"}
+
+
+def axes(device: Device) -> Axes:
+    return {"link": list(LINKS)}
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    nodes = Nodes(gpu, "zigzag" if point.link == "cross_stream" else "chain", BURST)
+    salt, main = int(new_words(gpu)), native.Stream.main()
+    calls, expected = nodes.calls(code.native("node"), salt), nodes.expected(salt)
+    events = [native.Event(timing=point.link == "timing_event") for _ in calls] if "event" in point.link else []
+    if events:
+        calls = [call for launch, event in zip(calls, events, strict=True) for call in (launch, main.record(event))]
+    sample = burst_costs(gpu, native.script(calls), lambda: nodes.verify(expected))
+    if point.link != "timing_event":
+        while True:
+            yield sample()
+    since_first = np.zeros(BURST, np.float32)
+    query = native.script([event.poll() for event in events])
+    elapsed = native.script([event.since(events[0], since_first[place:]) for place, event in enumerate(events)])
+    while True:
+        since_first[:] = 0
+        costs = {**sample(), "query_us": took_us(query()) / BURST, "elapsed_us": took_us(elapsed()) / BURST}
+        check(np.all(np.diff(since_first) > 0), "the events' times do not rise")
+        yield costs
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    plain, *linked = (both_costs(link, title, samples, {"link": link}) for link, title in LINKS.items())
+    extras = [
+        difference(
+            f"launch.{link}_{cost}_extra_us",
+            costs[cost],
+            plain[cost],
+            title=f"{LINKS[link]}: extra time on the {side}",
+            method="for each kernel, over the plain chain",
+        )
+        for link, costs in zip(list(LINKS)[1:], linked, strict=True)
+        for cost, side in (("call", "host"), ("period", "device"))
+    ]
+    timing: dict[str, Any] = {"where": {"link": "timing_event"}, "method": f"mean of {BURST} calls on finished events"}
+    asked = [
+        typical(f"launch.event_{question}_us", samples, f"{question}_us", title=title, **timing)
+        for question, title in QUESTIONS.items()
+    ]
+    return [*plain.values(), *extras, *asked]
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    with plots.panels(ax, 2, share_y=True) as made:
+        for panel, (cost, label) in zip(made, COSTS.items(), strict=True):
+            plots.bars(panel, samples, samples["link"].map(LINKS), f"{cost}_us")
+            panel.set_xlabel(f"{label} (µs)")
+
+
+PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)

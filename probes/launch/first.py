@@ -1,0 +1,68 @@
+"""What does the first launch of a kernel cost?
+
+Each sample loads the kernel anew, launches it and waits, and then does so again. Numba's load is a compile. The driver
+may put part of a load off until the first launch. The layers have all been used before: importing one, and Numba's
+first compile in a process, cost far more, and are not counted.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pandas import DataFrame
+
+from microbench import Axes, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, Sampling, native, plots, typical
+
+from ._layers import LAYERS
+from ._mark import build, new_log, read_log
+
+STAGES = {"load": "load", "first": "first round trip", "second": "second round trip"}
+
+
+def axes(device: Device) -> Axes:
+    return {"layer": list(LAYERS)}
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    log = new_log(gpu)
+
+    def anew(*, afresh: bool) -> Sample:
+        launcher = code.through(point.layer, "mark", afresh=afresh)
+        first, second = np.diff(native.script([launcher.call(1, 1, log), launcher.wait()] * 2)()[::2]) / 1000
+        read_log(gpu, log, 2)
+        return {"first_us": first, "second_us": second, "load_us": launcher.load_s * 1e6}
+
+    anew(afresh=False)
+    while True:
+        yield anew(afresh=True)
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    return [
+        typical(
+            f"launch.{layer}_{stage}_us",
+            samples,
+            f"{stage}_us",
+            where={"layer": layer},
+            title=f"{title}: a new kernel's {label}",
+            method="by the host's clock",
+        )
+        for layer, title in LAYERS.items()
+        for stage, label in STAGES.items()
+    ]
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    stages = {f"{stage}_us": label for stage, label in STAGES.items()}
+    rows = samples.rename(columns=stages).melt(["gpu", "layer"], list(stages.values()), "stage", "time_us")
+    plots.dots(ax, rows, rows["layer"].map(LAYERS), "time_us", style="stage")
+
+
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=Sampling(min_samples=7, max_samples=7, warmup_limit_s=0),
+)

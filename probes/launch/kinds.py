@@ -1,0 +1,83 @@
+"""Do cooperative and cluster launches cost more than plain ones?
+
+The native loop launches one small kernel of 16 blocks in each way. All but the plain launch go through
+cuLaunchKernelEx. The kernel reports how it was launched, and uses no barrier, so only the launch differs.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    native,
+    plots,
+    typical,
+    whole,
+)
+
+from ._layers import BURST, COSTS, IN_TURN, both_costs, burst_costs, round_trips
+from ._tally import Tally
+
+KINDS: dict[str, tuple[str, dict[str, Any]]] = {
+    "plain": ("Plain", {}),
+    "extended": ("Extended, no attribute", {}),
+    "cooperative": ("Cooperative", {"cooperative": True}),
+    "cluster_of_2": ("Clusters of 2", {"cluster_blocks": 2}),
+    "cluster_of_8": ("Clusters of 8", {"cluster_blocks": 8}),
+}
+TITLES = {kind: title for kind, (title, _) in KINDS.items()}
+BLOCKS = 16
+
+
+def axes(device: Device) -> Axes:
+    return {"kind": [kind for kind in KINDS if device.arch >= 90 or "cluster" not in kind]}
+
+
+def build(point: Point) -> Cuda:
+    return Cuda().expect(report=whole(LDG=0, BAR=0, others=48))
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    kernel, attributes = code.native("report"), KINDS[point.kind][1]
+    tally = Tally(gpu, BURST, (attributes.get("cooperative", 0) << 32) + attributes.get("cluster_blocks", 1))
+    launch = (kernel.call if point.kind == "plain" else kernel.extended)(BLOCKS, 32, tally.total, **attributes)
+    costs = burst_costs(gpu, native.script([launch] * BURST), tally.verify)
+    round_trip = round_trips([launch] * BURST, kernel.wait())
+    while True:
+        sample = {**costs(), "trip_us": round_trip()}
+        tally.verify()
+        yield sample
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    findings: list[Finding] = []
+    for kind, title in TITLES.items():
+        about: dict[str, Any] = {
+            "where": {"kind": kind},
+            "title": f"{title}: round trip",
+            "method": f"median of {BURST}",
+        }
+        findings += both_costs(kind, title, samples, {"kind": kind}).values()
+        findings.append(typical(f"launch.{kind}_trip_us", samples, "trip_us", **about))
+    return findings
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    with plots.panels(ax, 3, share_y=True) as made:
+        for panel, (cost, label) in zip(made, {**COSTS, "trip": "Round trip"}.items(), strict=True):
+            plots.bars(panel, samples, samples["kind"].map(TITLES), f"{cost}_us")
+            panel.set_xlabel(f"{label.removesuffix(' a launch')} (µs)")
+
+
+PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)

@@ -1,0 +1,115 @@
+"""Do the grid, shared memory or the number of streams change what a launch costs?
+
+A kernel that does next to nothing is launched in bursts, in blocks of one warp. One thing changes at a time: the number
+of blocks, the dynamic shared memory, or the number of streams that the launches are dealt to in turn. A burst is timed
+by the host's clock, and again on the device with all of it queued ahead.
+
+With several streams, the device's time includes one fork and one join. Only three layers ask for over 48 KiB.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Code,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    Grid,
+    KiB,
+    Module,
+    Numba,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    cuda,
+    difference,
+    native,
+    select,
+    whole,
+)
+
+from ._layers import BURST, IN_TURN, LAYERS, both_costs, burst_costs, draw_sweeps
+from ._tally import Tally
+
+PLAIN = {"block_count": 1, "shared_bytes": 0, "stream_count": 1}
+SOME_BLOCKS, MANY_BLOCKS, SOME_STREAMS = 4096, 65536, 8
+
+
+def report(total: NDArray[np.uint64]) -> None:
+    shared_bytes = cuda.shared.array(0, np.uint8).size
+    if cuda.blockIdx.x + 1 == cuda.gridDim.x and cuda.threadIdx.x == 0:
+        cuda.atomic.add(total, 0, (shared_bytes << 32) + cuda.gridDim.x)
+
+
+def axes(device: Device) -> Axes:
+    plain: Grid = {"layer": list(LAYERS), **{axis: [value] for axis, value in PLAIN.items()}}
+    return [
+        {**plain, "block_count": [1, 16, 256, SOME_BLOCKS, MANY_BLOCKS]},
+        {**plain, "shared_bytes": [KiB, 8 * KiB, 48 * KiB]},
+        {**plain, "layer": ["native", "bindings", "cupy"], "shared_bytes": [device.shared_bytes_per_sm - KiB]},
+        {**plain, "stream_count": [2, 4, SOME_STREAMS, 16]},
+    ]
+
+
+def build(point: Point) -> Code:
+    return (Numba(report) if point.layer == "numba" else Cuda()).expect(report=whole(LDG=0, others=48))
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    launcher, main = code.through(point.layer, "report"), native.Stream.main()
+    sides = [gpu.keep(("stream", place), native.Stream) for place in range(1, point.stream_count)]
+    tally = Tally(gpu, BURST, (point.shared_bytes << 32) + point.block_count)
+    launches = [
+        launcher.call(point.block_count, 32, tally.total, shared_bytes=point.shared_bytes, stream=stream)
+        for stream in (main, *sides)
+    ]
+    dealt = native.script([launches[place % len(launches)] for place in range(BURST)])
+    fork = native.script([step for side in sides for step in side.after(main)])
+    join = native.script([step for side in sides for step in main.after(side)])
+
+    def burst() -> NDArray[np.int64]:
+        fork()
+        stamps = dealt()
+        join()
+        return stamps
+
+    sample = burst_costs(gpu, burst, tally.verify)
+    while True:
+        yield sample()
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    def costs(name: str, title: str, **change: int) -> dict[str, Finding]:
+        return both_costs(name, f"Native, {title}", samples, {"layer": "native", **PLAIN, **change})
+
+    many = costs("many_blocks", f"{MANY_BLOCKS} blocks", block_count=MANY_BLOCKS)
+    one_more_block = difference(
+        "launch.per_block_ns",
+        many["period"],
+        costs("some_blocks", "some blocks", block_count=SOME_BLOCKS)["period"],
+        per=(MANY_BLOCKS - SOME_BLOCKS) / 1000,
+        title="Device time for one more empty block",
+        method=f"from {SOME_BLOCKS} blocks of a warp to {MANY_BLOCKS}",
+    )
+    return [
+        *costs("one_block", "one block").values(),
+        *many.values(),
+        one_more_block,
+        *costs("most_shared", "all shared memory", shared_bytes=device.shared_bytes_per_sm - KiB).values(),
+        *costs("eight_streams", f"{SOME_STREAMS} streams", stream_count=SOME_STREAMS).values(),
+    ]
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    sweeps = {axis: select(samples, {other: PLAIN[other] for other in PLAIN if other != axis}) for axis in PLAIN}
+    draw_sweeps(ax, {axis: rows[rows[axis] > 0] for axis, rows in sweeps.items()})
+
+
+PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)
