@@ -39,7 +39,7 @@ def test_every_point_compiles_and_keeps_its_contract(catalog, arch):
     assert [(item.probe, item.point, item.proof.reason) for item in checked if item.proof.outcome == "failed"] == []
     passed = {item.probe for item in checked if item.proof.outcome == "passed"}
     only_cublas = {"tensor.cublas", "tensor.gemm", "tensor.gemm_model", "tensor.gemm_power"}
-    only_the_driver = {"unified.allocation", "unified.blocking", "unified.streams", "launch.startup"}
+    only_the_driver = {"unified.allocation", "unified.blocking", "unified.streams"}
     assert passed == {entry.id for entry in claimed(catalog, planning_device(arch))} - only_cublas - only_the_driver
     assert "gate" in build(SUPPORT, arch).symbols
 

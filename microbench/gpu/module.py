@@ -28,6 +28,8 @@ class Module:
         self._raw_kernels: dict[str, Any] = {}
         self._raw_module: Any = None
         self._used: set[str] = set()
+        self._launchers: list[Launcher] = []  # a graph may still hold a kernel whose launcher a probe has dropped
+        self._numba_cubin: bytes | None = None  # the last that Numba linked for its own launcher
         self.listings: list[Listing] = []
         self._verify()
 
@@ -84,8 +86,7 @@ class Module:
 
     def numba_kernel(self, blocks: int, threads: int) -> Callable[..., None]:
         """Numba's own launcher, to call with the arguments. The contract moves to the cubin that Numba links."""
-        configure, cubin = numba_backend.dispatcher(self._numba_code())
-        self._adopt(cubin)
+        configure, self._numba_cubin = numba_backend.dispatcher(self._numba_code())
         launcher: Callable[..., None] = configure(blocks, threads, Stream.main().handle, 0)
         return launcher
 
@@ -97,14 +98,15 @@ class Module:
         self.binary.symbol(kernel)
         if layer == "numba":
             launcher = NumbaLauncher(self.binary, self._numba_code(), afresh=afresh)
-            self._adopt(launcher.cubin)
+            self._numba_cubin = launcher.cubin
             return launcher
         if layer not in FROM_A_CUBIN:
             raise unknown("layer", layer, [*FROM_A_CUBIN, "numba"])
         if isinstance(self._code, Numba):
             raise MicrobenchError(f"A Numba kernel is timed only through Numba. Build Cuda(...) for {layer!r}.")
         self._used.add(kernel)
-        return FROM_A_CUBIN[layer](self.binary, kernel)
+        self._launchers.append(FROM_A_CUBIN[layer](self.binary, kernel))
+        return self._launchers[-1]
 
     def native(self, kernel: str) -> Native:
         """The kernel for `native.script`."""
@@ -115,6 +117,8 @@ class Module:
     def proof(self, *, after_measuring: bool) -> Proof:
         if isinstance(self._code, Library):
             return Proof("not applicable", self._code.reason)
+        if self._numba_cubin:
+            self._adopt(self._numba_cubin)
         if not self.listings:
             return Proof("failed", "no kernel is under a contract: add .expect(kernel=timed(...)) in build()")
         if after_measuring and (unused := sorted(self._code.contracts.keys() - self._used)):
@@ -142,6 +146,7 @@ class Module:
         self._binary = dataclasses.replace(self.binary, cubin=cubin, symbols={name: symbol}, log="")
         self._verify()
         self._used.add(name)
+        self._numba_cubin = None
 
     def _loaded(self) -> Any:
         if self._raw_module is None:

@@ -27,6 +27,17 @@ _NON_BLOCKING = 1
 _BLOCKING_WAIT, _NO_TIMING = 1, 2
 
 
+class StepError(MicrobenchError):
+    def __init__(self, step: str, status: int) -> None:
+        super().__init__(step, status)
+        self.status = status
+
+    def __str__(self) -> str:
+        if self.status == host_loop.TIMED_OUT:
+            return f"{self.args[0]} took over {WAIT_LIMIT_NS / 1e9:g} s. Check that the card is idle."
+        return f"{self.args[0]} gave CUDA error {self.status}. Check its arguments, and run `microbench doctor`."
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     name: str
@@ -55,8 +66,7 @@ def script(calls: Sequence[Call]) -> Script:
         stamps = np.empty(len(steps) + 1, np.int64)
         at, status = loop(table, stamps, clock, reading, WAIT_LIMIT_NS)
         if status:
-            fault = f"took over {WAIT_LIMIT_NS / 1e9:g} s" if status == host_loop.TIMED_OUT else f"gave error {status}"
-            raise MicrobenchError(f"Step {at + 1} of {len(steps)}, {steps[at].name}, {fault}. Run `microbench doctor`.")
+            raise StepError(f"Step {at + 1} of {len(steps)}, {steps[at].name},", status)
         return stamps
 
     return run

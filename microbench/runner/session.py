@@ -1,6 +1,7 @@
 """A run from start to end: pick the card, compile, measure probe by probe, and save each result as it comes."""
 
 import contextlib
+import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,7 @@ from microbench.store.format import StoredResult
 
 _SET_UP_DEADLINE_S = 180
 _GUESSED_POINT_S = 0.15
-_STARTED_TOGETHER = 6  # each holds about 300 MB
+_STARTED_TOGETHER = min(10, len(os.sched_getaffinity(0)))  # each holds about 300 MB
 _OVERSUBSCRIPTION_WARNING = (
     "WARNING: oversubscribing can hang the GPU until it is reset. Allow it only on a card that you own."
 )

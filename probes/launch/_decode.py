@@ -43,7 +43,7 @@ def bytes_read(batch: int) -> int:
     return 4 * SQUARE * (WEIGHT_SQUARES + DEPTH * batch)
 
 
-def build(point: Point) -> Cuda:
+def kernels(point: Point) -> Cuda:
     project = whole({"LDG.128": 16, "SHFL": 5, "STG": 2}, others=96)
     return Cuda("_decode.cu").expect(project=project, fold=whole(LDG=2, STG=2, others=56))
 

@@ -5,21 +5,33 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from pandas import DataFrame
 
-from microbench import Finding, Gpu, Plot, Sampling, native, plots, select, typical
+from microbench import Device, Finding, Gpu, Plot, Sampling, native, plots, select, typical
 
 LAYERS = {"native": "Native", "bindings": "cuda-bindings", "core": "cuda-core", "cupy": "CuPy", "numba": "Numba"}
 BURST = 128
-COSTS = {"call": "Host time a launch", "period": "Device time a launch"}
+SIDES = {"call": "host", "period": "device"}
+COSTS = {cost: f"{side.capitalize()} time a launch" for cost, side in SIDES.items()}
 
-# Hosts drift, so points that are compared take turns.
-IN_TURN = Sampling(tolerance=0.02, min_samples=10, max_samples=10, warmup_limit_s=0.005, interleave=True)
+# Hosts drift, so points that are compared take turns. Each warms its own path.
+IN_TURN = Sampling(tolerance=0.02, min_samples=10, max_samples=10, warmup_limit_s=0, interleave=True)
 
 
 def took_us(stamps: NDArray[np.int64]) -> float:
     return int(stamps[-1] - stamps[0]) / 1000
+
+
+def in_microseconds(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
+    """A `derive`. Single launches are stored as whole nanoseconds, which take a third of the room."""
+    return samples.assign(**{f"{name[:-3]}_us": samples[name] / 1000 for name in samples if name.endswith("_ns")})
+
+
+def cleared(gpu: Gpu, words: int, dtype: DTypeLike) -> Any:
+    """Zeros that points share, since an address near an SM or far from it changes a small kernel's time."""
+    gpu.fill_bytes(array := gpu.keep(("shared", words, np.dtype(dtype)), lambda: gpu.empty(words, dtype)), 0)
+    return array
 
 
 def round_trips(launches: Sequence[native.Call], wait: native.Call) -> Callable[[], float]:
@@ -70,11 +82,20 @@ def across_clocks(finding: Finding, samples: DataFrame) -> Finding:
     return replace(finding, low=finding.low - doubt, high=finding.high + doubt, method=method)
 
 
-def draw_sweeps(ax: Plot, sweeps: Mapping[str, DataFrame]) -> None:
+def draw_sweeps(ax: Plot, sweeps: Mapping[str, DataFrame], labels: Sequence[str]) -> None:
     """A column for each swept axis, with the host's time above the device's."""
     with plots.panels(ax, len(sweeps), 2, share_y=True, row_inches=2.2) as made:
-        places = ((cost, axis) for cost in COSTS for axis in sweeps)
-        for panel, (cost, axis) in zip(made, places, strict=True):
-            rows = sweeps[axis].assign(layer=sweeps[axis]["layer"].map(LAYERS))
-            plots.curve(panel, rows, axis, f"{cost}_us", style="layer", log=True)
-            panel.set_ylabel(f"{COSTS[cost]} (µs)")
+        panels = iter(made)
+        for cost, title in COSTS.items():
+            times = np.concatenate([rows.groupby("point")[f"{cost}_us"].median() for rows in sweeps.values()])
+            wide = len(times) and times.max() > 4 * times.min()
+            for (axis, rows), label, panel in zip(sweeps.items(), labels, panels, strict=False):
+                plots.curve(
+                    panel,
+                    rows.assign(layer=rows["layer"].map(LAYERS)),
+                    axis,
+                    f"{cost}_us",
+                    style="layer",
+                    log=bool(wide),
+                )
+                panel.set(xlabel=label, ylabel=f"{title} (µs)")

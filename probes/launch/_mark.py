@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from microbench import Code, Cuda, Gpu, Numba, Point, check, cuda, nanoseconds, whole
 
+from ._layers import cleared
+
 PLACES = 128
 
 
@@ -24,7 +26,7 @@ def build(point: Point) -> Code:
 
 
 def new_log(gpu: Gpu) -> Any:
-    return gpu.zeros(1 + 2 * PLACES, np.uint64)
+    return cleared(gpu, 1 + 2 * PLACES, np.uint64)
 
 
 def read_log(gpu: Gpu, log: Any, launches: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from microbench import Cuda, Gpu, Launcher, Point, check, native, whole
 
+from ._layers import cleared
 from ._stir import WORD, stir
 
 
@@ -16,8 +17,11 @@ class Node(NamedTuple):
 
 
 def node_of(shape: str, own: int) -> Node:
-    if shape == "branches":  # four chains side by side
-        return Node(max(own - 4, 0), max(own - 4, 0), (own - 1) % 4)
+    if chains := {"pair": 2, "branches": 4}.get(shape):  # side by side
+        return Node(max(own - chains, 0), max(own - chains, 0), (own - 1) % chains)
+    if shape == "ladder":  # a pair, each of which needs both of the pair before
+        side = (own - 1) % 2
+        return Node(max(own - side - 2, 0), own - side - 1, side)
     if shape == "diamonds":  # one, then two side by side, then one again
         side = (own - 1) % 3
         return Node(own - side, own - side, side - 1) if side else Node(max(own - 2, 0), own - 1, 0)
@@ -32,7 +36,7 @@ class Nodes:
     def __init__(self, gpu: Gpu, shape: str, count: int) -> None:
         self._gpu = gpu
         self._nodes = {own: node_of(shape, own) for own in range(1, count + 1)}
-        self._values = gpu.zeros(1 + count, np.uint32)
+        self._values = cleared(gpu, 1 + count, np.uint32)
 
     def calls(self, launcher: Launcher, salt: int) -> list[native.Call]:
         """The launches, with an event wherever a node needs one on another stream. All join the main one."""

@@ -6,15 +6,17 @@ import numpy as np
 
 from microbench import Cuda, Gpu, MicrobenchError, check, whole
 
+from ._layers import cleared
+
 
 class Tally:
-    def __init__(self, gpu: Gpu, launches: int, each: int = 0) -> None:
-        self._gpu, self._launches, self.each = gpu, launches, each
-        self.total = gpu.zeros(1, np.uint64)
+    def __init__(self, gpu: Gpu, launches: int, each: int) -> None:
+        self._gpu, self._launches, self._each = gpu, launches, each
+        self.total = cleared(gpu, 1, np.uint64)
 
     def verify(self) -> None:
         """Also clears the total."""
-        found, expected = int(self.total.get()[0]), self._launches * self.each % 2**64
+        found, expected = int(self.total.get()[0]), self._launches * self._each % 2**64
         check(found == expected, f"{self._launches} launches added up to {found}, not {expected}")
         self._gpu.fill_bytes(self.total, 0)
         self._gpu.synchronize()

@@ -35,7 +35,7 @@ from microbench import (
     whole,
 )
 
-from ._layers import BURST, IN_TURN, LAYERS, both_costs, burst_costs, draw_sweeps
+from ._layers import BURST, IN_TURN, LAYERS, SIDES, both_costs, burst_costs, draw_sweeps
 from ._tally import Tally, cargo, carrier
 
 Total = NDArray[np.uint64]
@@ -125,12 +125,16 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             title=f"4 KiB of arguments: extra time on the {side}",
             method=f"native, over {SMALL} bytes",
         )
-        for cost, side in (("call", "host"), ("period", "device"))
+        for cost, side in SIDES.items()
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    draw_sweeps(ax, {axis: samples[samples[axis] > 0] for axis in ("argument_count", "argument_bytes")})
+    draw_sweeps(
+        ax,
+        {axis: samples[samples[axis] > 0] for axis in ("argument_count", "argument_bytes")},
+        ["Arrays", "Size of all arguments"],
+    )
 
 
 PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)

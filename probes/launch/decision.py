@@ -36,7 +36,7 @@ from microbench import (
     whole,
 )
 
-from ._layers import took_us
+from ._layers import cleared, took_us
 from ._stir import new_words, stir
 
 WAYS = {
@@ -103,7 +103,7 @@ def epochs(code: Module, way: str, state: Any, routes: Any, lines: Any) -> list[
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    state, routes = gpu.empty(THREADS, np.uint32), gpu.empty(EPOCHS, np.uint32)
+    state, routes = cleared(gpu, THREADS, np.uint32), cleared(gpu, EPOCHS, np.uint32)
     lines = gpu.host_mapped(LINE * EPOCHS, np.uint32)
     run = native.script([*epochs(code, point.way, state, routes, lines), native.Stream.main().synchronize()])
     while True:
@@ -154,5 +154,5 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=Sampling(min_samples=30, max_samples=30, warmup_limit_s=0.02, interleave=True),
+    sampling=Sampling(min_samples=30, max_samples=30, warmup_limit_s=0.1, interleave=True),
 )

@@ -6,7 +6,8 @@ runs from the first call to the end of the wait. That is repeated in ten new pro
 over them. The floor is the time of those bytes at DRAM's pin rate.
 
 The arithmetic is in whole numbers, so that the host can check it exactly. The gain belongs to this small model: a
-larger one has longer kernels, which hide more of each launch.
+larger one has longer kernels, which hide more of each launch. Each process also notes how long it took to open the
+card.
 """
 
 from collections.abc import Iterator
@@ -16,9 +17,11 @@ from pandas import DataFrame, Series
 from microbench import (
     FEWEST_SAMPLES,
     Axes,
+    Code,
     Device,
     Finding,
     Gpu,
+    Library,
     Module,
     Plot,
     Point,
@@ -33,22 +36,34 @@ from microbench import (
     plots,
 )
 
-from ._decode import Step, build, bytes_read
+from ._decode import Step, bytes_read, kernels
 from ._layers import took_us
+from ._opening import opening_findings, opening_sample
 
 MODES = {"eager": "Eager", "graph": "Graph"}
+OPENING = "opening"
 PROCESSES = 10
 
 
 def axes(device: Device) -> Axes:
-    return {"process": list(range(1, PROCESSES + 1)), "mode": list(MODES)}
+    return {"process": list(range(1, PROCESSES + 1)), "mode": [*MODES, OPENING]}
+
+
+def build(point: Point) -> Code:
+    return Library("the time is the driver's") if point.mode == OPENING else kernels(point)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    if point.mode == OPENING:
+        yield opening_sample(gpu)
+        return
     step = Step(gpu, code, 1)
     (launches := native.script(step.calls))()
     step.verify()
     run = native.script([*([gpu.graph(launches)] if point.mode == "graph" else step.calls), step.wait])
+    for _ in range(3):  # the runner's warm-up would use up the opening's only sample
+        run()
+    step.verify()
     while True:
         step_us = took_us(run())
         step.verify()
@@ -84,23 +99,26 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             share if pin_rate.value else share.withheld("inconclusive", pin_rate.basis),
         ]
     gain = times["eager"] / times["graph"]
-    return [over_processes("graph_speedup_ratio", gain, "Gain of a graph on a decoding step", headline=True), *findings]
+    about = {"where": {"mode": list(MODES)}, "headline": True}
+    speedup = over_processes("graph_speedup_ratio", gain, "Gain of a graph on a decoding step", "", **about)
+    return [speedup, *findings, *opening_findings(samples, {"mode": OPENING})]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    plots.curve(ax, samples.assign(mode=samples["mode"].map(MODES)), "process", "step_us", style="mode", linear_x=True)
+    steps = samples.assign(mode=samples["mode"].map(MODES)).dropna(subset="mode")
+    plots.curve(ax, steps, "process", "step_us", style="mode", linear_x=True)
     ax.set(ylabel="Time of a step (µs)", xticks=samples["process"].unique())
 
 
 PROBE = Probe(
     version=1,
     axes=axes,
-    quick_axes=lambda device: {"process": list(range(1, FEWEST_SAMPLES + 1)), "mode": list(MODES)},
+    quick_axes=lambda device: {"process": list(range(1, FEWEST_SAMPLES + 1)), "mode": [*MODES, OPENING]},
     build=build,
     measure=measure,
     analyze=analyze,
     draw=draw,
     process_axis="process",
     ceilings={"read_gbps": ceilings.dram_pin_rate},
-    sampling=Sampling(min_samples=20, max_samples=20, warmup_limit_s=0.02, interleave=True),
+    sampling=Sampling(min_samples=20, max_samples=20, warmup_limit_s=0, interleave=True),
 )

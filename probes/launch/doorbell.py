@@ -33,6 +33,7 @@ from microbench import (
     whole,
 )
 
+from ._layers import cleared, in_microseconds
 from ._stir import WORD, stir
 
 WAYS = {"doorbell": "Doorbell", "launched": "Launched"}
@@ -52,8 +53,8 @@ def build(point: Point) -> Cuda:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     blocks, rounds = gpu.device.sm_count if point.spread == "all_sms" else 1, 1 + EACH
-    lines, relay = gpu.host_mapped(LINE * (1 + rounds), np.uint32), gpu.empty(1, np.uint32)
-    tallies = gpu.empty(rounds, np.uint64)
+    lines = gpu.keep("lines", lambda: gpu.host_mapped(LINE * (1 + rounds), np.uint32))
+    relay, tallies = cleared(gpu, 1, np.uint32), cleared(gpu, rounds, np.uint64)
     bell, *answers = lines.host.reshape(-1, LINE)
     requests = (1 + gpu.rng.choice(WORD, rounds, replace=False)).astype(np.uint32)
     expected = stir(requests[:, None] + np.arange(blocks, dtype=np.uint32)).sum(axis=1, dtype=np.uint32) | 1
@@ -75,7 +76,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         gpu.fill_bytes(tallies, 0)
         answered = exchange()[len(opening) + 2 : -1 : 2]  # the first round waits for the kernel's start
         check(np.array_equal(lines.host[LINE::LINE], expected), "an answer differs from the host's")
-        yield {"trip_us": np.diff(answered) / 1000}
+        yield {"trip_ns": np.diff(answered)}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -110,5 +111,6 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=Sampling(min_samples=16, max_samples=16, warmup_limit_s=0.005, interleave=True),
+    derive=in_microseconds,
+    sampling=Sampling(min_samples=16, max_samples=16, warmup_limit_s=0.1, interleave=True),
 )

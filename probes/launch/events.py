@@ -1,9 +1,9 @@
 """What do events cost, and what does a dependency between streams cost?
 
 The native loop launches a chain of small kernels, each of which needs the last one's result. After each it may record
-an event. Across streams, the chain zigzags between two of them, with a record and a wait at every step. The cost of an
-event is what it adds to the plain chain, for the host and for the device. Asking about a finished event needs only the
-host.
+an event. Across streams, the chain zigzags between two of them, with a record and a wait at every step. Or two chains
+run side by side, and each step of either waits for both. The cost is what that adds to the same chains without it, for
+the host and for the device. Asking about a finished event needs only the host.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ from microbench import (
     typical,
 )
 
-from ._layers import BURST, COSTS, IN_TURN, both_costs, burst_costs, took_us
+from ._layers import BURST, COSTS, IN_TURN, SIDES, both_costs, burst_costs, took_us
 from ._nodes import Nodes, build
 from ._stir import new_words
 
@@ -37,7 +37,15 @@ LINKS = {
     "chain": "Nothing between",
     "event": "An event",
     "timing_event": "An event with timing",
-    "cross_stream": "A change of stream",
+    "zigzag": "A change of stream",
+    "pair": "Two streams, apart",
+    "ladder": "Two streams, joined",
+}
+EXTRAS = {  # what is added, the two cases that differ by it, and how many kernels share one
+    "event": ("An event", "event", "chain", 1),
+    "timing_event": ("An event with timing", "timing_event", "chain", 1),
+    "cross_stream": ("A change to an idle stream", "zigzag", "chain", 1),
+    "joined_streams": ("Two busy streams waiting for each other", "ladder", "pair", 2),
 }
 QUESTIONS = {"query": "Asking whether an event is done", "elapsed": "Reading the time between two events"}
 
@@ -47,7 +55,7 @@ def axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    nodes = Nodes(gpu, "zigzag" if point.link == "cross_stream" else "chain", BURST)
+    nodes = Nodes(gpu, "chain" if "event" in point.link else point.link, BURST)
     salt, main = int(new_words(gpu)), native.Stream.main()
     calls, expected = nodes.calls(code.native("node"), salt), nodes.expected(salt)
     events = [native.Event(timing=point.link == "timing_event") for _ in calls] if "event" in point.link else []
@@ -68,24 +76,25 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    plain, *linked = (both_costs(link, title, samples, {"link": link}) for link, title in LINKS.items())
+    costs = {link: both_costs(link, title, samples, {"link": link}) for link, title in LINKS.items()}
     extras = [
         difference(
-            f"launch.{link}_{cost}_extra_us",
-            costs[cost],
-            plain[cost],
-            title=f"{LINKS[link]}: extra time on the {side}",
-            method="for each kernel, over the plain chain",
+            f"launch.{name}_{cost}_extra_us",
+            costs[linked][cost],
+            costs[plain][cost],
+            per=1 / kernels,
+            title=f"{title}: extra time on the {side}",
+            method="for each step of the chain",
         )
-        for link, costs in zip(list(LINKS)[1:], linked, strict=True)
-        for cost, side in (("call", "host"), ("period", "device"))
+        for name, (title, linked, plain, kernels) in EXTRAS.items()
+        for cost, side in SIDES.items()
     ]
     timing: dict[str, Any] = {"where": {"link": "timing_event"}, "method": f"mean of {BURST} calls on finished events"}
     asked = [
         typical(f"launch.event_{question}_us", samples, f"{question}_us", title=title, **timing)
         for question, title in QUESTIONS.items()
     ]
-    return [*plain.values(), *extras, *asked]
+    return [*costs["chain"].values(), *extras, *asked]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

@@ -1,8 +1,8 @@
 """What does the first launch of a kernel cost?
 
-Each sample loads the kernel anew, launches it and waits, and then does so again. Numba's load is a compile. The driver
-may put part of a load off until the first launch. The layers have all been used before: importing one, and Numba's
-first compile in a process, cost far more, and are not counted.
+Each sample loads the kernel anew, launches it and waits, and then does so again. Numba's load is a compile, and its
+last cubin is the one that is checked. The driver may put part of a load off until the first launch. The layers have all
+been used before: importing one, and Numba's first compile in a process, cost far more, and are not counted.
 """
 
 from collections.abc import Iterator

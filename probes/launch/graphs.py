@@ -3,7 +3,8 @@
 Small dependent kernels form a chain, four chains side by side, or a row of diamonds. Eagerly, the last two use streams
 and events. Each sample captures the same calls into a new graph, instantiates it, and replays it. It then updates every
 node from a second capture, whose own time is not counted, and after that one node alone. Each replay is checked against
-the host. All times are the host's, and a run's time includes the wait for it.
+the host. All times are the host's, and a run's time includes the wait for it. The phases are called from Python, which
+adds a few microseconds to each.
 
 The set-up is the capture, the instantiation and what the first replay takes longer. The break-even count is that, over
 what a replay saves. The kernels do almost nothing: longer ones hide the eager launches, and the count grows.

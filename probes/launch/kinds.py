@@ -1,7 +1,8 @@
 """Do cooperative and cluster launches cost more than plain ones?
 
 The native loop launches one small kernel of 16 blocks in each way. All but the plain launch go through
-cuLaunchKernelEx. The kernel reports how it was launched, and uses no barrier, so only the launch differs.
+cuLaunchKernelEx. The kernel uses no barrier, so only the launch differs. It reports the size of its cluster, and the
+driver must refuse a cooperative grid that does not fit on the card.
 """
 
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from microbench import (
     Point,
     Probe,
     Sample,
+    check,
     native,
     plots,
     typical,
@@ -38,6 +40,7 @@ KINDS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 TITLES = {kind: title for kind, (title, _) in KINDS.items()}
 BLOCKS = 16
+TOO_LARGE = 720  # CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
 
 
 def axes(device: Device) -> Axes:
@@ -48,10 +51,20 @@ def build(point: Point) -> Cuda:
     return Cuda().expect(report=whole(LDG=0, BAR=0, others=48))
 
 
+def refused(launch: native.Step) -> bool:
+    try:
+        launch()
+    except native.StepError as error:
+        return error.status == TOO_LARGE
+    return False
+
+
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     kernel, attributes = code.native("report"), KINDS[point.kind][1]
-    tally = Tally(gpu, BURST, (attributes.get("cooperative", 0) << 32) + attributes.get("cluster_blocks", 1))
+    tally = Tally(gpu, BURST, attributes.get("cluster_blocks", 1))
     launch = (kernel.call if point.kind == "plain" else kernel.extended)(BLOCKS, 32, tally.total, **attributes)
+    if point.kind == "cooperative":
+        check(refused(kernel.extended(2**20, 32, tally.total, **attributes)), "the launch is not cooperative")
     costs = burst_costs(gpu, native.script([launch] * BURST), tally.verify)
     round_trip = round_trips([launch] * BURST, kernel.wait())
     while True:

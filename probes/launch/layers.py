@@ -37,7 +37,7 @@ from microbench import (
     typical,
 )
 
-from ._layers import LAYERS, across_clocks
+from ._layers import LAYERS, across_clocks, in_microseconds
 from ._mark import build, new_log, read_log
 
 CASES = {**LAYERS, "graph": "Graph of one node", "delayed": "CuPy, held up"}
@@ -84,10 +84,10 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         inside = min((began - called).min(), (returned - ended).min()) / 1000
         check(inside > -clocks.doubt_us, "a kernel ran outside the time between its call and the end of its wait")
         yield {
-            "call_us": calls / 1000,
-            "gap_us": gaps / 1000,
-            "start_us": (began - called) / 1000,
-            "trip_us": (returned - called) / 1000,
+            "call_ns": calls,
+            "gap_ns": gaps,
+            "start_ns": began - called,
+            "trip_ns": returned - called,
             "mean_gap_us": gaps.mean() / 1000,  # a median would show the steps of a coarse timer
             "kernel_us": (ended - began).mean() / 1000,
             "return_us": np.median(returned - ended) / 1000,
@@ -137,7 +137,10 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     with plots.panels(ax, 2, 2, share_y=True) as made:
         for panel, (stage, label) in zip(made, STAGES.items(), strict=True):
             plots.tails(panel, samples, samples["layer"].map(CASES), f"{stage}_us")
-            panel.set_xlabel(f"{label} (µs)")
+            panel.set(
+                xlabel=f"{label} (µs)", xlim=(0.8 * samples["gap_us"].clip(0.1).min(), 1.2 * samples["trip_us"].max())
+            )
+            panel.set_xticks([1, 10, 100])
         made[0].figure.set_figheight(3.2 + 2 * samples["gpu"].nunique())  # type: ignore[union-attr]
 
 
@@ -148,6 +151,7 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
+    derive=in_microseconds,
     tabulate=tabulate,
-    sampling=Sampling(min_samples=24, max_samples=24, warmup_limit_s=0.005, interleave=True),
+    sampling=Sampling(min_samples=24, max_samples=24, warmup_limit_s=0.1, interleave=True),
 )

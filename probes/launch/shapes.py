@@ -109,7 +109,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     sweeps = {axis: select(samples, {other: PLAIN[other] for other in PLAIN if other != axis}) for axis in PLAIN}
-    draw_sweeps(ax, {axis: rows[rows[axis] > 0] for axis, rows in sweeps.items()})
+    draw_sweeps(
+        ax, {axis: rows[rows[axis] > 0] for axis, rows in sweeps.items()}, ["Blocks", "Shared memory", "Streams"]
+    )
 
 
 PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)

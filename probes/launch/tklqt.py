@@ -1,12 +1,12 @@
 """From which batch size does the GPU, and no longer the CPU, hold a decoding step up?
 
-The step of the last section runs eagerly through CuPy, for more and more sequences. They share the weights, and each
+The decoding step runs eagerly through CuPy, for more and more sequences. They share the weights, and each
 has its own cache. TKLQT is the sum, over the step's 128 kernels, of the time from the start of the launch call to the
 start of the kernel. While the CPU sets the pace it stays level, since no kernel queues. A batch counts as GPU-bound
 when the last quarter of the kernels wait longer than the first quarter, by over 5 % of the host's time for the step.
 
-No profiler is involved: the kernels note their own starts, and the two clocks are tied as for the layers. A faster
-host, or a larger model, moves the change to a smaller batch.
+No profiler is involved: the kernels note their own starts, and the two clocks are tied by ringing a polling kernel. A
+faster host, or a larger model, moves the change to a smaller batch.
 """
 
 from collections.abc import Iterator
@@ -36,10 +36,10 @@ from microbench import (
     typical,
 )
 
-from ._decode import KERNELS, Step, build, bytes_read
+from ._decode import KERNELS, Step, bytes_read, kernels
 from ._layers import across_clocks, took_us
 
-BATCHES = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32]
+BATCHES = [1, 2, 3, 4, 6, 8, 10, 12, 16, 24, 32]
 BACKLOG_SHARE = 0.05
 
 
@@ -112,10 +112,10 @@ PROBE = Probe(
     version=1,
     axes=axes,
     quick_axes=lambda device: {"batch": [1, 2, 4, 8, 16, 32]},
-    build=build,
+    build=kernels,
     measure=measure,
     analyze=analyze,
     draw=draw,
     ceilings={"read_gbps": ceilings.dram_pin_rate},
-    sampling=Sampling(min_samples=15, max_samples=15, warmup_limit_s=0.005, interleave=True),
+    sampling=Sampling(min_samples=15, max_samples=15, warmup_limit_s=0.1, interleave=True),
 )

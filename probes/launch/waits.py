@@ -37,11 +37,12 @@ from microbench import (
     whole,
 )
 
+from ._layers import in_microseconds
 from ._stir import new_words
 
 WAYS = {
     "mapped_poll": "Polling the word",
-    "graph_mapped_poll": "The same, from a graph",
+    "graph_mapped_poll": "Polling the word, after a graph",
     "stream_sync": "Synchronising the stream",
     "stream_poll": "Polling the stream",
     "context_sync": "Synchronising the context",
@@ -85,7 +86,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         lines.host[:] = seen[:] = 0
         stamps = one_by_one()[:-1].reshape(EACH, -1)
         check(seen.all(), "a wait returned before the kernel's word had arrived")
-        yield {"trip_us": (stamps[:, 1 + len(wait)] - stamps[:, 0]) / 1000}
+        yield {"trip_ns": stamps[:, 1 + len(wait)] - stamps[:, 0]}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -125,5 +126,6 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=Sampling(min_samples=20, max_samples=20, warmup_limit_s=0.005, interleave=True),
+    derive=in_microseconds,
+    sampling=Sampling(min_samples=20, max_samples=20, warmup_limit_s=0.1, interleave=True),
 )

@@ -1,6 +1,7 @@
 """A row for each label, and in it a lane for each GPU."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from pandas import DataFrame, Series
@@ -19,7 +20,7 @@ from microbench.report.plots.frame import (
     looks,
     name_markers,
 )
-from microbench.report.theme import INK
+from microbench.report.theme import INK, MUTED
 
 
 def bars(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, log: bool = False) -> None:
@@ -95,6 +96,8 @@ def tails(ax: Plot, samples: DataFrame, rows: Series, metric: str) -> None:
         ax.plot(beyond, np.full(len(beyond), y), ".", color=colour, alpha=0.5, markeredgewidth=0)
         _value_label(ax, median, y)
         _value_label(ax, last, y, 1)
+    for column, heading in enumerate(("median", "99 %")):
+        _in_column(ax, heading, -0.5, column, va="bottom", color=MUTED)
     _finish_lanes(ax, samples, metric, log=True)
 
 
@@ -137,17 +140,13 @@ def _lanes(ax: Plot, samples: DataFrame, rows: Series, metric: str) -> Iterator[
 
 
 def _value_label(ax: Plot, value: float, y: float, column: int = 0) -> None:
+    _in_column(ax, format_number(value), y, column, va="center")
+
+
+def _in_column(ax: Plot, text: str, y: float, column: int, **style: Any) -> None:
     """Values stand in a column right of the plot, where they cannot cover a mark."""
-    edge = ax.get_yaxis_transform()
-    ax.annotate(
-        format_number(value),
-        (1, y),
-        (38 * (1 + column), 0),
-        xycoords=edge,
-        textcoords="offset points",
-        ha="right",
-        va="center",
-    )
+    edge, offset = ax.get_yaxis_transform(), (38 * (1 + column), 0)
+    ax.annotate(text, (1, y), offset, xycoords=edge, textcoords="offset points", ha="right", **style)
 
 
 def _finish_lanes(ax: Plot, samples: DataFrame, metric: str, *, log: bool) -> None:

@@ -1,0 +1,27 @@
+"""What a new process pays before its first kernel has run. It rides on the processes that another probe starts."""
+
+from pandas import DataFrame
+
+from microbench import FEWEST_SAMPLES, Finding, Gpu, Sample, inferred, median_interval, no_output, select
+
+STAGES = {"driver": "Starting the driver", "context": "Making the context", "first_kernel": "The first kernel"}
+
+
+def opening_sample(gpu: Gpu) -> Sample:
+    no_output("opening a card has no result")
+    return {f"{stage}_ms": 1000 * gpu.opening_s[stage] for stage in STAGES}
+
+
+def opening_findings(samples: DataFrame, where: dict[str, str]) -> list[Finding]:
+    rows = select(samples, where)
+    return [
+        inferred(
+            f"launch.startup_{stage}_ms",
+            median_interval(rows[f"{stage}_ms"]) if len(rows) >= FEWEST_SAMPLES else None,
+            f"{len(rows)} processes are too few for an interval",
+            where=where,
+            title=f"{title}, in a new process",
+            method="median over processes; imports and compiling are not counted",
+        )
+        for stage, title in STAGES.items()
+    ]
