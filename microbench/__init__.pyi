@@ -26,6 +26,7 @@ from .analysis.plateaus import find_plateaus as find_plateaus
 from .api import compare as compare
 from .api import load as load
 from .api import run as run
+from .api import trace as trace
 from .core.device import MANAGED_LIMIT_BYTES as MANAGED_LIMIT_BYTES
 from .core.device import Device as Device
 from .core.errors import MicrobenchError as MicrobenchError
