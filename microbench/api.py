@@ -1,17 +1,23 @@
-"""The lab from Python: measure, load, compare."""
+"""The lab from Python: measure, load, compare, and read a trace."""
 
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from microbench.catalog.discovery import Catalog, Folders
+from microbench.catalog.discovery import Catalog, Folders, bundled
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError
+from microbench.models import launch_cost
 from microbench.report.comparison import Comparison
 from microbench.report.results import Results
+from microbench.report.trace import Trace
 from microbench.runner import session
 from microbench.runner.request import Request
 from microbench.store.folder import DEFAULT_ROOT, Store
+from microbench.traces.analysis import analyze
+
+EXAMPLE_TRACE = bundled("notebooks") / "traces" / "decode-h100.json.gz"
 
 
 def run(
@@ -51,3 +57,15 @@ def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_
         recorded = ", ".join(folder.gpus()) or "none"
         raise MicrobenchError(f"A comparison needs two different GPUs. Name them from those recorded: {recorded}.")
     return Comparison([Recording.stored(folder, label, catalog) for label in labels])
+
+
+def trace(path: str | Path = EXAMPLE_TRACE, *, gpu: str | None = None, store: str | Path | None = None) -> Trace:
+    """Analyse a PyTorch profiler trace, `.json` or `.json.gz`; by default, the example. Needs no PyTorch and no GPU.
+
+    Savings are estimated from the launch cost of `gpu`. By default that is the trace's own card, if it is recorded.
+    """
+    if not isinstance(path, str | PathLike):
+        raise MicrobenchError(f"A {type(path).__name__} is no path. Name the file that export_chrome_trace wrote.")
+    chosen = None if gpu is None else launch_cost.chosen_cost(gpu, store)  # a misspelt card fails before a long read
+    analysis = analyze(Path(path).expanduser())
+    return Trace(analysis, chosen or launch_cost.nearest_cost(analysis.busiest_card, store))

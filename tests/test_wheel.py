@@ -22,4 +22,7 @@ def test_the_wheel_carries_its_probes_and_notebooks_and_works_away_from_the_chec
     )
     assert printed.startswith(str(tmp_path / "site"))
     assert printed.count(": passed") == 3
+    program = "from microbench import api; api.trace(); print(api.EXAMPLE_TRACE)"
+    example = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "site", text=True)
+    assert example.startswith(str(tmp_path / "site" / "microbench" / "notebooks"))
     assert {f"microbench/probes/{probe.replace('.', '/')}.py" for probe in catalog.entries} <= names

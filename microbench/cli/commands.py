@@ -65,6 +65,11 @@ class Format(StrEnum):
     json = "json"
 
 
+class TraceFormat(StrEnum):
+    table = "table"
+    json = "json"
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(__version__)
@@ -172,6 +177,23 @@ def findings(
     else:
         print(tables.as_csv(recording.findings), end="")
     terminal.show_notes(recording)
+
+
+@app.command()
+def trace(
+    file: Annotated[Path, typer.Argument(help="A PyTorch profiler trace, .json or .json.gz.")],
+    form: Annotated[TraceFormat, typer.Option("--format", case_sensitive=False)] = TraceFormat.table,
+    gpu: Annotated[
+        str | None, typer.Option(help="The recorded card whose launch cost to use. Default: the trace's own.")
+    ] = None,
+    store: Annotated[Path | None, typer.Option(help="The results folder that holds that card.")] = None,
+) -> None:
+    """Find launch overhead, idle time and chains worth fusing in a trace. Needs no PyTorch and no GPU."""
+    summary = api.trace(file, gpu=gpu, store=store).summary
+    if form is TraceFormat.json:
+        print(json.dumps(summary, indent=2, allow_nan=False))
+    else:
+        terminal.show_trace(summary)
 
 
 @app.command("list")

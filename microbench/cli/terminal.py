@@ -1,6 +1,7 @@
 """Tables for the terminal."""
 
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from pandas import DataFrame
@@ -12,8 +13,13 @@ from microbench.catalog.contracts import Checked
 from microbench.catalog.discovery import Entry
 from microbench.catalog.recording import Recording
 from microbench.cli.doctor import Check
-from microbench.report import tables
+from microbench.report import tables, trace_tables
 from microbench.runner.request import standard_axes
+
+
+def _console() -> Console:
+    # Into a pipe, rows are not wrapped, so that grep finds them whole.
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000)
 
 
 def _show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -22,8 +28,7 @@ def _show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(heading, overflow="fold", no_wrap=index == 0)
     for row in rows:
         table.add_row(*row)
-    # Into a pipe, rows are not wrapped, so that grep finds them whole.
-    Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000).print(table)
+    _console().print(table)
 
 
 def show_notes(recording: Recording) -> None:
@@ -78,6 +83,38 @@ def show_contracts(outcomes: Iterable[Checked], *, with_sass: bool) -> bool:
 def show_forms(rows: DataFrame) -> None:
     cells = ((f"sm_{row.arch}", row.ptx, row.support, row.sass) for row in rows.itertuples())
     _show_table(("Target", "PTX", "Support", "SASS"), cells)
+
+
+def show_trace(summary: trace_tables.Summary) -> None:
+    console, facts = _console(), Table.grid(padding=(0, 2))
+    facts.add_column(style="bold", no_wrap=True)
+    facts.add_column(overflow="fold")
+    for fact in trace_tables.headline(summary):
+        facts.add_row(*fact)
+    console.print(facts)
+    for title, headings, rows, remark in trace_tables.tables(summary):
+        console.print(f"\n{title}", style="bold")
+        if rows:
+            console.print(_names_and_figures(headings, rows, console.width))
+        if remark:
+            console.print(remark)
+    console.print()
+    for note in summary["notes"]:
+        console.print(f"Note: {note}")
+
+
+def _names_and_figures(headings: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> Table:
+    """In a narrow terminal the names are shortened, never the figures."""
+    widths = [
+        max(map(len, [*heading.split(), *cells])) for heading, *cells in list(zip(headings, *rows, strict=True))[1:]
+    ]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
+    table.add_column(headings[0], no_wrap=True, max_width=max(4, width - sum(widths) - 2 * len(widths) - 1))
+    for heading, least in zip(headings[1:], widths, strict=True):
+        table.add_column(textwrap.fill(heading, least), justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*row, end_section="\n" in row[0])
+    return table
 
 
 def show_checks(checks: Sequence[Check]) -> bool:

@@ -1,0 +1,98 @@
+"""The JSON of a trace, decoded down to the fields that are used. The only module that needs msgspec."""
+
+import re
+from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from microbench.core.errors import MicrobenchError
+from microbench.traces.source import cut_off, read_json
+
+Scalar: TypeAlias = int | float | str | None
+_NULL = Raw(b"null")
+# Some profiler versions write these bare, as for the bandwidth of a copy that took no time.
+_BARE_WORD = re.compile(rb'":(?<!\\":) *(N/A|NaN|-?nan|-?inf|-?Infinity)(?= *[,}])')
+_LAST_WORD = re.compile(rb"[-+.\w/]* *")
+
+
+class Args(Struct, frozen=True, gc=False):
+    correlation: Scalar = None
+    external_id: Scalar = field(name="External id", default=None)
+    old_external_id: Scalar = field(name="external id", default=None)
+    device: Scalar = None
+    stream: Scalar = None
+
+
+class Event(Struct, gc=False):
+    ph: str | None = None
+    cat: str | None = None
+    name: Raw = _NULL  # a view of the file: names are long, and few differ
+    ts: Raw = _NULL  # its digits: a float holds an epoch time only to a quarter of a microsecond
+    dur: Scalar = None
+    pid: Scalar = None
+    tid: Scalar = None
+    args: Args | None = None
+
+
+class Card(Struct):
+    id: int | None = None
+    name: str | None = None
+
+
+class Document(Struct, rename="camel"):
+    trace_events: list[Event]
+    device_properties: list[Card] | None = None
+
+
+def read_document(path: Path) -> Document:
+    data = read_json(path)
+    opening = re.search(rb"\S", data)
+    if opening is None:
+        raise MicrobenchError(f"{path} is empty, or cut off at its start. Copy or export it again.")
+    if opening[0] not in b"{[":
+        raise _no_trace(path, "it is not a JSON object or list")
+    try:
+        decoded = _decode(data)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise _no_trace(path, str(error)) from None
+    except msgspec.DecodeError as error:
+        raise _malformed(path, data, str(error)) from None
+    if isinstance(decoded, Document):
+        return decoded
+    if not any(event.ph for event in decoded):
+        raise _no_trace(path, "it is a list, but not of trace events")
+    return Document(decoded)
+
+
+def _decode(data: bytearray) -> Document | list[Event]:
+    decoder: msgspec.json.Decoder[Document | list[Event]] = msgspec.json.Decoder(Document | list[Event])
+    try:
+        return decoder.decode(data)
+    except msgspec.DecodeError as error:
+        if "invalid character" not in str(error):
+            raise
+    for word in _BARE_WORD.finditer(data):
+        data[word.start(1) : word.end(1)] = b'""'.ljust(len(word[1]))
+    return decoder.decode(data)
+
+
+def _malformed(path: Path, data: bytearray, fault: str) -> MicrobenchError:
+    place = re.search(r"\(byte (\d+)\)", fault)
+    # A cut in the middle of a number is reported as a bad number, at the very end.
+    if "truncated" in fault or (place and "trailing" not in fault and _LAST_WORD.fullmatch(data, int(place[1]))):
+        return cut_off(path)
+    if b'"traceEvents"' not in data and b'"ph"' not in data:
+        return _no_trace(path, fault)
+    return MicrobenchError(
+        f"{path} is damaged: {fault}. Export it again. If it was recorded with with_stack, leave that off: "
+        "some PyTorch versions do not escape the names of Python frames."
+    )
+
+
+def _no_trace(path: Path, cause: str) -> MicrobenchError:
+    return MicrobenchError(
+        f"{path} is not a PyTorch profiler trace ({cause}). "
+        "Give the .json or .json.gz file that torch.profiler's export_chrome_trace writes."
+    )

@@ -1,0 +1,155 @@
+"""A trace's events as three tables: operators, CUDA calls, and the GPU's work."""
+
+import decimal
+import json
+import re
+import zlib
+from array import array
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pandas import Categorical, DataFrame
+
+from microbench.core.errors import MicrobenchError
+
+if TYPE_CHECKING:
+    from microbench.traces.document import Document, Event, Scalar
+
+
+class Kind(IntEnum):
+    OPERATOR = 0
+    CALL = 1
+    KERNEL = 2
+    COPY = 3  # or a memset
+
+
+ABSENT = -1  # an id that an event lacks
+# In lower case. Other categories, such as gpu_user_annotation and cuda_sync, lie on the GPU's rows but are not work.
+_KINDS = {
+    **dict.fromkeys(("cpu_op", "operator"), Kind.OPERATOR),
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "runtime", "driver"), Kind.CALL),
+    "kernel": Kind.KERNEL,
+    **dict.fromkeys(("gpu_memcpy", "gpu_memset", "memcpy", "memset"), Kind.COPY),
+}
+_COLUMNS = ("kind", "name", "start", "end", "process", "thread", "correlation", "external")
+_LATEST_NS, _LONGEST_NS = 4 * 10**18, 10**18  # within these, any two times can be subtracted in 64 bits
+_EXACT = decimal.Context(prec=30, Emax=30)
+
+
+@dataclass(frozen=True)
+class Events:
+    """Times count from the first event. Each table is sorted, so the file's order leaves no mark."""
+
+    operators: DataFrame
+    calls: DataFrame
+    work: DataFrame  # has `device` and `stream` in place of `process` and `thread`
+    cards: dict[int, str]  # each device's name
+    damaged: int  # events without a valid start, which are left out, or without a valid duration, taken as 0
+
+    @property
+    def span_ns(self) -> int:
+        return max(int(table["end"].max()) for table in (self.operators, self.calls, self.work) if len(table))
+
+
+def read_events(path: Path) -> Events:
+    document = _read_document(path)
+    rows, damaged = _tabulate(document.trace_events)
+    listed = enumerate(document.device_properties or ())
+    cards = {place if card.id is None else card.id: card.name for place, card in listed if card.name}
+    del document  # it holds the whole file
+    if not (rows["kind"] == Kind.KERNEL).any():
+        raise _no_kernels(path, has_calls=bool((rows["kind"] == Kind.CALL).any()), damaged=damaged)
+    rows[["start", "end"]] -= rows["start"].min()
+    order = ["process", "start", "end", "thread", "correlation", "external", "name", "kind"]
+    rows = rows.sort_values(order)
+    # Older traces file the profiler's own steps as operators.
+    operators = rows[(rows["kind"] == Kind.OPERATOR) & ~named(rows, "^ProfilerStep#")].reset_index(drop=True)
+    calls = rows[rows["kind"] == Kind.CALL].reset_index(drop=True)
+    work = rows[rows["kind"] >= Kind.KERNEL].rename(columns={"process": "device", "thread": "stream"})
+    return Events(operators, calls, work.reset_index(drop=True), cards, damaged)
+
+
+def named(table: DataFrame, pattern: str) -> np.ndarray:
+    """Which rows' names hold the pattern. Each distinct name is searched once."""
+    names, search = table["name"].cat, re.compile(pattern).search
+    matching = np.array([bool(search(name)) for name in names.categories.tolist()])
+    return matching.take(np.asarray(names.codes))
+
+
+def _read_document(path: Path) -> "Document":
+    try:
+        from microbench.traces.document import read_document  # an offline node may lack msgspec, and still measures
+    except ModuleNotFoundError as error:
+        raise MicrobenchError(f"Reading a trace needs {error.name}. Install it: pip install {error.name}") from None
+    return read_document(path)
+
+
+def _tabulate(events: list["Event"]) -> tuple[DataFrame, int]:
+    cells, damaged = array("q"), 0
+    names: dict[bytes, int] = {}
+    for event in events:
+        kind = _KINDS.get(event.cat.lower()) if event.ph == "X" and event.cat else None
+        if kind is None:
+            continue
+        start, duration = _start_ns(bytes(event.ts)), _duration_ns(event.dur)
+        damaged += start is None or duration is None
+        if start is None:
+            continue
+        process, thread, correlation, external = event.pid, event.tid, None, None
+        if args := event.args:
+            correlation, external = args.correlation, args.external_id or args.old_external_id or None
+            if kind >= Kind.KERNEL:
+                process = process if args.device is None else args.device
+                thread = thread if args.stream is None else args.stream
+        name = names.setdefault(bytes(event.name), len(names))
+        end = start + (duration or 0)
+        cells.extend((kind, name, start, end, _id(process), _id(thread), _id(correlation), _id(external)))
+    rows = DataFrame(np.frombuffer(cells, dtype=np.int64).reshape(-1, len(_COLUMNS)), columns=_COLUMNS)
+    rows["name"] = Categorical([_text(name) for name in names]).take(rows["name"].to_numpy())
+    return rows, damaged
+
+
+def _start_ns(digits: bytes) -> int | None:
+    try:
+        start = round(_EXACT.create_decimal(digits.strip(b'" ').decode()).scaleb(3, _EXACT))
+    except (ArithmeticError, ValueError):
+        return None
+    return start if abs(start) < _LATEST_NS else None
+
+
+def _duration_ns(microseconds: "Scalar") -> int | None:
+    try:
+        duration = round(float("" if microseconds is None else microseconds) * 1000)
+    except (ArithmeticError, ValueError):
+        return None
+    return duration if 0 <= duration < _LONGEST_NS else None
+
+
+def _id(value: "Scalar") -> int:
+    """7, "7" and "stream 7" are one id. Any other text gets a number of its own."""
+    if type(value) is int and value.bit_length() < 64:
+        return value
+    if value is None or value == "":
+        return ABSENT
+    number = re.fullmatch(r"\D*?(-?\d{1,18})(?:\.0)?", str(value))
+    return int(number[1]) if number else ABSENT - 1 - zlib.crc32(str(value).encode())
+
+
+def _text(name: bytes) -> str:
+    return (json.loads(name) if name.startswith(b'"') else "") or "(unnamed)"
+
+
+def _no_kernels(path: Path, *, has_calls: bool, damaged: int) -> MicrobenchError:
+    if damaged:
+        remedy = f"{damaged:,} of its events have no valid time. Export it again."
+    elif has_calls:
+        remedy = (
+            "It has CUDA calls but nothing that ran. Record with ProfilerActivity.CUDA, around code that uses the "
+            "GPU; if you did, look for a CUPTI warning in PyTorch's log."
+        )
+    else:
+        remedy = "Record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], around code that uses the GPU."
+    return MicrobenchError(f"{path} holds no GPU kernels. {remedy}")

@@ -1,0 +1,72 @@
+"""When each device had nothing running, and what it was waiting for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pandas import DataFrame
+
+from microbench.traces.events import Kind
+
+_NEVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One device, from the start of its first work to the end of its last. The four kinds of idle time add up."""
+
+    device: int
+    window_ns: int
+    before_launch_ns: int  # no call for further work had begun
+    during_launch_ns: int  # one had begun, and none had returned
+    after_launch_ns: int
+    unexplained_ns: int  # the next work's call is not in the trace
+    kernels: int
+    linked_kernels: int
+    queued_kernels: int
+    early_kernels: int
+
+    @property
+    def host_ns(self) -> int:
+        return self.before_launch_ns + self.during_launch_ns
+
+    @property
+    def idle_ns(self) -> int:
+        return self.host_ns + self.after_launch_ns + self.unexplained_ns
+
+
+def queued(work: DataFrame) -> np.ndarray:
+    """Which rows were launched while earlier work on their stream had yet to finish."""
+    streams = [work["device"], work["stream"]]
+    free_at = work["end"].groupby(streams).cummax().groupby(streams).shift(fill_value=0)
+    return np.asarray((work["call_start"] < free_at).fillna(False), dtype=bool)
+
+
+def gaps(work: DataFrame) -> DataFrame:
+    """One device's idle spans, over all of its streams, with the moments at which a launch was begun and was made."""
+    start, end = work["end"].cummax().to_numpy()[:-1], work["start"].to_numpy()[1:]
+
+    def first_of_the_rest(column: str) -> np.ndarray:
+        # The host is not behind while anything at all is waiting, on any stream.
+        times = work[column].to_numpy(np.int64, na_value=_NEVER)
+        return np.asarray(np.clip(np.minimum.accumulate(times[::-1])[::-1][1:], start, end))
+
+    spans = {"start": start, "called": first_of_the_rest("call_start"), "returned": first_of_the_rest("call_end")}
+    return DataFrame({**spans, "end": end, "linked": work["linked"].to_numpy()[1:]})[end > start]
+
+
+def usage(work: DataFrame) -> Usage:
+    """Of one device's linked work, which has a `queued` column."""
+    idle, kernels = gaps(work), work[work["kind"] == Kind.KERNEL]
+    known = idle[idle["linked"]]
+    return Usage(
+        device=int(work["device"].iloc[0]),
+        window_ns=int(work["end"].max() - work["start"].min()),
+        before_launch_ns=int((known["called"] - known["start"]).sum()),
+        during_launch_ns=int((known["returned"] - known["called"]).sum()),
+        after_launch_ns=int((known["end"] - known["returned"]).sum()),
+        unexplained_ns=int((idle["end"] - idle["start"])[~idle["linked"]].sum()),
+        kernels=len(kernels),
+        linked_kernels=int(kernels["linked"].sum()),
+        queued_kernels=int(kernels["queued"].sum()),
+        early_kernels=int((kernels["delay"] < 0).sum()),
+    )

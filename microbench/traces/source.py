@@ -1,0 +1,72 @@
+"""A trace file's bytes: unpacked, within the limits, and in UTF-8."""
+
+import gzip
+import io
+import json
+import stat
+import zlib
+from pathlib import Path
+
+from microbench.core.errors import MicrobenchError
+from microbench.core.units import GiB, MiB, format_bytes
+
+LIMIT_BYTES = 1 * GiB
+LIMIT_OBJECTS = 20_000_000  # a real trace meets the other limit first; this one stops a flood of empty events
+_CHUNK = 1 * MiB
+_GZIP_MAGIC = b"\x1f\x8b"
+# Some PyTorch versions leave control characters unescaped in names. A space is valid both in a string and outside.
+_CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
+
+
+def cut_off(path: Path) -> MicrobenchError:
+    return MicrobenchError(f"{path} is cut off. Copy it again, or export it again and let the profiler finish writing.")
+
+
+def read_json(path: Path) -> bytearray:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise MicrobenchError(f"{path} is a folder or a pipe. Name one trace file, .json or .json.gz.")
+        with path.open("rb") as file:
+            packed = file.read(2) in (_GZIP_MAGIC, _GZIP_MAGIC[:1])
+            file.seek(0)
+            if not packed:
+                _require_size(path, path.stat().st_size, objects=0)
+            elif path.stat().st_size < len(_GZIP_MAGIC):
+                raise cut_off(path)
+            stream = gzip.GzipFile(fileobj=file) if packed else file
+            _measure(path, stream)
+            return _as_utf8(stream)
+    except EOFError:
+        raise cut_off(path) from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise MicrobenchError(f"{path} is a damaged gzip file ({error}). Copy or export it again.") from None
+    except OSError as error:
+        raise MicrobenchError(f"{path}: {error.strerror or error}. Check the path and its permissions.") from None
+
+
+def _measure(path: Path, stream: gzip.GzipFile | io.BufferedReader) -> None:
+    """A first pass that keeps nothing, since a gzip file's own record of its size cannot be trusted."""
+    size = objects = 0
+    while chunk := stream.read(_CHUNK):
+        size, objects = size + len(chunk), objects + chunk.count(b"{")
+        _require_size(path, size, objects)
+    stream.seek(0)
+
+
+def _require_size(path: Path, size: int, objects: int) -> None:
+    if size > LIMIT_BYTES or objects > LIMIT_OBJECTS:
+        limit = f"{format_bytes(LIMIT_BYTES)} of JSON" if size > LIMIT_BYTES else f"{LIMIT_OBJECTS:,} JSON objects"
+        raise MicrobenchError(
+            f"{path} is too large: the limit is {limit}, after decompression. "
+            "Record fewer steps with torch.profiler.schedule, and leave with_stack and record_shapes off."
+        )
+
+
+def _as_utf8(stream: gzip.GzipFile | io.BufferedReader) -> bytearray:
+    encoding = json.detect_encoding(stream.read(4))
+    stream.seek(0)
+    data = bytearray()
+    with io.TextIOWrapper(stream, encoding, errors="replace", newline="") as text:
+        while chunk := text.read(_CHUNK):
+            data += chunk.encode().translate(_CONTROLS_TO_SPACES)
+    return data

@@ -1,0 +1,161 @@
+"""An analysis as plain data in microseconds: the JSON output, and the source of every table."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any, TypedDict
+
+from pandas import DataFrame, Series
+
+from microbench.traces import saving, verdict
+from microbench.traces.analysis import Analysis
+from microbench.traces.chains import Chain
+from microbench.traces.idle import Usage
+from microbench.traces.saving import LaunchCost, NoCost
+
+
+class OperatorRow(TypedDict):
+    operator: str | None
+    kernels: int
+    launch_calls: int
+    kernel_us: float
+    tklqt_us: float
+
+
+class ChainRow(TypedDict):
+    kernels: list[str]
+    operators: list[str | None]
+    repeats: int
+    launches_saved: int
+    kernel_us: float
+    gaps_us: float
+    estimated_host_saving_us: float | None
+    estimated_gpu_saving_us: float | None
+
+
+def summarize(analysis: Analysis, cost: LaunchCost | NoCost) -> dict[str, Any]:
+    kernels, verdicts = analysis.kernels, analysis.verdicts
+    delays, overall = kernels["delay"].dropna(), verdict.overall(verdicts)
+    return {
+        "file": analysis.file,
+        "kernels": len(kernels),
+        "tklqt_us": _total_us(delays),
+        "tklqt_reason": None if len(delays) else "No kernel can be linked to its launch call.",
+        "median_delay_us": float(delays.median()) / 1000 if len(delays) else None,
+        "kernels_without_launch": len(kernels) - len(delays),
+        "kernels_before_launch": int((delays < 0).sum()),
+        "graph_kernels": int(kernels["graph"].sum()),
+        "launch_calls": int(kernels.loc[kernels["linked"], "correlation"].nunique()),
+        "launches_without_work": analysis.launches_without_work,
+        "copies": len(analysis.work) - len(kernels),
+        "damaged_events": analysis.damaged_events,
+        "idle_us": sum(usage.idle_ns for usage in analysis.usages) / 1000,
+        "verdict": overall.bound,
+        "verdict_reason": overall.reason,
+        "devices": [_device(own, analysis.cards.get(own.device), verdicts[own.device]) for own in analysis.usages],
+        "operators": _operators(kernels[kernels["linked"]]),
+        "chains": [_chain(chain, cost) for chain in analysis.chains],
+        "launch_cost": asdict(cost) if isinstance(cost, LaunchCost) else None,
+        "saving_note": _saving_note(cost),
+        "notes": list(_notes(analysis, kernels)),
+    }
+
+
+def _total_us(nanoseconds: Series) -> float | None:
+    return sum(nanoseconds.tolist()) / 1000 if len(nanoseconds) else None  # Python's integers cannot overflow
+
+
+def _device(usage: Usage, name: str | None, judged: verdict.Verdict) -> dict[str, Any]:
+    return {
+        "device": usage.device,
+        "name": name,
+        "kernels": usage.kernels,
+        "queued_kernels": usage.queued_kernels if usage.linked_kernels else None,
+        "window_us": usage.window_ns / 1000,
+        "busy_us": (usage.window_ns - usage.idle_ns) / 1000,
+        "idle_us": usage.idle_ns / 1000,
+        "idle_before_launch_us": usage.before_launch_ns / 1000,
+        "idle_during_launch_us": usage.during_launch_ns / 1000,
+        "idle_after_launch_us": usage.after_launch_ns / 1000,
+        "idle_unexplained_us": usage.unexplained_ns / 1000,
+        "verdict": judged.bound,
+        "verdict_reason": judged.reason,
+    }
+
+
+def _operators(linked: DataFrame) -> list[OperatorRow]:
+    times = linked.assign(duration=linked["end"] - linked["start"]).astype({"duration": float, "delay": float})
+    totals = times.groupby("operator", observed=True, dropna=False).agg(
+        kernels=("kind", "size"),
+        calls=("correlation", "nunique"),
+        duration=("duration", "sum"),
+        delay=("delay", "sum"),
+    )
+    return [
+        {
+            "operator": row.Index if isinstance(row.Index, str) else None,
+            "kernels": row.kernels,
+            "launch_calls": row.calls,
+            "kernel_us": row.duration / 1000,
+            "tklqt_us": row.delay / 1000,
+        }
+        for row in totals.sort_values(["kernels", "duration"], ascending=False).itertuples()
+    ]
+
+
+def _chain(chain: Chain, cost: LaunchCost | NoCost) -> ChainRow:
+    return {
+        "kernels": list(chain.kernels),
+        "operators": list(chain.operators),
+        "repeats": chain.repeats,
+        "launches_saved": chain.launches_saved,
+        "kernel_us": chain.kernel_ns / 1000,
+        "gaps_us": chain.gaps_ns / 1000,
+        "estimated_host_saving_us": cost.host_saving_us(chain) if isinstance(cost, LaunchCost) else None,
+        "estimated_gpu_saving_us": cost.gpu_saving_us(chain) if isinstance(cost, LaunchCost) else None,
+    }
+
+
+def _saving_note(cost: LaunchCost | NoCost) -> str:
+    if isinstance(cost, NoCost):
+        return f"No saving is estimated. {cost.reason}"
+    figures = f"A launch costs the host {cost.call_us:.2f} µs and the GPU {cost.gap_us:.2f} µs on {cost.gpu}"
+    return f"{figures} ({cost.source}). {saving.ASSUMPTIONS}"
+
+
+def _notes(analysis: Analysis, kernels: DataFrame) -> Iterator[str]:
+    def share(rows: Series) -> str:
+        return f"{rows.sum():,} of {len(kernels):,} kernels"
+
+    if (missing := ~kernels["linked"] & ~kernels["contested"]).any():
+        yield (
+            f"The launch call is missing for {share(missing)}, as when recording begins after it. "
+            "They count as GPU work, but not in TKLQT, the operators or the chains."
+        )
+    if kernels["contested"].any():
+        yield (
+            f"Several unrelated calls have the correlation id of {share(kernels['contested'])}, which therefore count "
+            "as without a launch. If this trace was merged from several processes, read each one's own."
+        )
+    if (early := kernels["delay"] < 0).any():
+        yield (
+            f"{share(early)} appear to start before their launch, by up to {-kernels['delay'].min() / 1000:,.3f} µs: "
+            "the host's and the GPU's clocks disagree. TKLQT includes these negative delays, and the others may be "
+            "as far out."
+        )
+    if kernels["graph"].any():
+        yield (
+            f"Graph launches account for {share(kernels['graph'])}. Each counts in TKLQT from the start of its graph's "
+            "one call, so a graph can raise TKLQT while it saves time. They are in no chain: they have no launch "
+            "of their own to save."
+        )
+    if analysis.launches_without_work:
+        yield (
+            f"Launch calls with no work on the GPU: {analysis.launches_without_work:,}. They were captured into a "
+            "graph, or their kernels were not recorded, in which case the idle time may be too high."
+        )
+    if analysis.damaged_events:
+        yield (
+            f"Events with no valid time: {analysis.damaged_events:,}. "
+            "Those with no start are left out, and those with no duration count as instants."
+        )
+    yield "The profiler slows the host, so a trace looks more CPU-bound than the same run without it."
