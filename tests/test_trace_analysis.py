@@ -144,6 +144,11 @@ def gapped(dur, gap):
         (launched("a" * 40)[1::2], "inconclusive", "missing"),
         (launched("a" * 40, dur=100)[1::2], "GPU-bound", "idle for 0% of its window."),
         ([*launched("a" * 9), kernel(99, 170)], "CPU-bound", "at least 82%. 0 of 9 kernels with a launch queued"),
+        (
+            [*launched("a" * 9, dur=99), kernel(98, 0, device=1), kernel(99, 800, device=1)],
+            "inconclusive",
+            "GPU 0: GPU-bound",
+        ),
         ([operator("load", -9000, 8000), *launched("ab", dur=100)], "inconclusive", "only 2% of the trace"),
         (launched("a", dur=0), "inconclusive", "No kernel took any time"),
         ([*launched("a" * 9), *launched("b" * 9, first=9, dur=900, device=1)], "mixed", "GPU 1: GPU-bound"),

@@ -141,7 +141,7 @@ def test_a_path_that_is_no_file_gets_a_message(tmp_path):
             microbench.trace(path)
 
 
-@pytest.mark.parametrize("bad", [None, "soon", float("nan"), float("inf"), 1e300, -1e300])
+@pytest.mark.parametrize("bad", [None, "", "soon", float("nan"), float("inf"), 1e300, -1e300])
 def test_an_event_with_no_valid_time_is_counted_and_reported(folder, bad):
     trace = read(folder, [*launched("ab"), kernel(8, bad), call(9, 60), kernel(9, 65, bad)])
     assert [trace.summary[key] for key in ("kernels", "damaged_events", "tklqt_us")] == [3, 2, 15]

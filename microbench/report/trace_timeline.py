@@ -17,6 +17,7 @@ _COLOURS = {
     "idle, waiting for the host": "#e69f00",
     "other idle": "#cc79a7",
 }
+_EMPTY = "#eef1f4"
 _MOST_DEVICES, _MOST_LANES = 8, 3  # lanes for the host's threads, and for each device's streams
 _MOST_BARS = 3000  # past this many, a lane shows how full each slice of time is
 _SLICES = 300
@@ -37,7 +38,7 @@ def timeline(work: DataFrame, start_ns: float, end_ns: float) -> Chart:
     sliced = sum(len(spans) for lane in lanes for spans in lane.spans.values()) > _MOST_BARS
     unit, scale = ("ms", 1e6) if end_ns - start_ns > 2e6 else ("µs", 1e3)
     edges = np.linspace(start_ns, end_ns, _SLICES + 1)
-    caption = f"Time ({unit})" + ". A lane's height is the share of that moment that it fills" * sliced
+    caption = f"Time ({unit})" + ". Each lane is filled by the share of the time taken" * sliced
     if (devices := work["device"].nunique()) > len(shown):
         caption += f"\nThe lanes show the {len(shown)} busiest of {devices} GPUs"
     with Chart.drawing("Launch calls, GPU work and idle time, and each kernel's wait from its launch") as (chart, ax):
@@ -57,7 +58,7 @@ def timeline(work: DataFrame, start_ns: float, end_ns: float) -> Chart:
         chart.figure.legend([entries[label] for label in labels], labels, loc="outside upper center", **layout)
         _draw_delays(below, work, edges, scale)
         below.set_xlabel(caption)
-        below.ticklabel_format(axis="x", useOffset=False)
+        below.ticklabel_format(axis="x", style="plain", useOffset=False)
     return chart
 
 
@@ -96,6 +97,8 @@ def _merged(spans: np.ndarray, start_ns: float, end_ns: float) -> np.ndarray:
 
 def _draw_lane(ax: Any, lane: _Lane, floor: float, edges: np.ndarray | None, scale: float) -> None:
     filled = np.zeros(_SLICES)
+    if edges is not None:
+        ax.fill_between(edges[[0, -1]] / scale, floor, floor + _HEIGHT, color=_EMPTY, linewidth=0)
     for what, spans in lane.spans.items():
         if not len(spans):
             continue

@@ -1,6 +1,7 @@
 """A trace's events as three tables: operators, CUDA calls, and the GPU's work."""
 
 import decimal
+import functools
 import json
 import re
 import zlib
@@ -56,10 +57,11 @@ class Events:
 
 def read_events(path: Path) -> Events:
     document = _read_document(path)
-    rows, damaged = _tabulate(document.trace_events)
+    rows, names, damaged = _tabulate(document.trace_events)
     listed = enumerate(document.device_properties or ())
     cards = {place if card.id is None else card.id: card.name for place, card in listed if card.name}
     del document  # it holds the whole file
+    rows["name"] = Categorical([_text(name) for name in names]).take(rows["name"].to_numpy())
     if not (rows["kind"] == Kind.KERNEL).any():
         raise _no_kernels(path, has_calls=bool((rows["kind"] == Kind.CALL).any()), damaged=damaged)
     rows[["start", "end"]] -= rows["start"].min()
@@ -87,8 +89,9 @@ def _read_document(path: Path) -> "Document":
     return read_document(path)
 
 
-def _tabulate(events: list["Event"]) -> tuple[DataFrame, int]:
-    cells, damaged = array("q"), 0
+def _tabulate(events: list["Event"]) -> tuple[DataFrame, list[bytes], int]:
+    """The rows, the names that they index, and the count of damaged events."""
+    cells, damaged, on_gpu = array("q"), 0, (Kind.KERNEL, Kind.COPY)
     names: dict[bytes, int] = {}
     for event in events:
         kind = _KINDS.get(event.cat.lower()) if event.ph == "X" and event.cat else None
@@ -101,20 +104,23 @@ def _tabulate(events: list["Event"]) -> tuple[DataFrame, int]:
         process, thread, correlation, external = event.pid, event.tid, None, None
         if args := event.args:
             correlation, external = args.correlation, args.external_id or args.old_external_id or None
-            if kind >= Kind.KERNEL:
+            if kind in on_gpu:
                 process = process if args.device is None else args.device
                 thread = thread if args.stream is None else args.stream
         name = names.setdefault(bytes(event.name), len(names))
         end = start + (duration or 0)
         cells.extend((kind, name, start, end, _id(process), _id(thread), _id(correlation), _id(external)))
     rows = DataFrame(np.frombuffer(cells, dtype=np.int64).reshape(-1, len(_COLUMNS)), columns=_COLUMNS)
-    rows["name"] = Categorical([_text(name) for name in names]).take(rows["name"].to_numpy())
-    return rows, damaged
+    return rows, list(names), damaged
 
 
 def _start_ns(digits: bytes) -> int | None:
     try:
-        start = round(_EXACT.create_decimal(digits.strip(b'" ').decode()).scaleb(3, _EXACT))
+        whole, _, fraction = digits.strip(b'"').partition(b".")
+        if len(fraction) <= 3 and (nanoseconds := whole + fraction.ljust(3, b"0")).isdigit() and whole:
+            start = int(nanoseconds)  # the usual form, several times faster than the general one
+        else:
+            start = round(_EXACT.create_decimal(digits.strip(b'" ').decode()).scaleb(3, _EXACT))
     except (ArithmeticError, ValueError):
         return None
     return start if abs(start) < _LATEST_NS else None
@@ -129,13 +135,16 @@ def _duration_ns(microseconds: "Scalar") -> int | None:
 
 
 def _id(value: "Scalar") -> int:
-    """7, "7" and "stream 7" are one id. Any other text gets a number of its own."""
     if type(value) is int and value.bit_length() < 64:
         return value
-    if value is None or value == "":
-        return ABSENT
-    number = re.fullmatch(r"\D*?(-?\d{1,18})(?:\.0)?", str(value))
-    return int(number[1]) if number else ABSENT - 1 - zlib.crc32(str(value).encode())
+    return ABSENT if value is None or value == "" else _id_in(str(value))
+
+
+@functools.lru_cache(maxsize=1024)
+def _id_in(text: str) -> int:
+    """Both "7" and "stream 7" are 7. Any other text gets a number of its own."""
+    number = re.fullmatch(r"\D*?(-?\d{1,18})(?:\.0)?", text)
+    return int(number[1]) if number else ABSENT - 1 - zlib.crc32(text.encode())
 
 
 def _text(name: bytes) -> str:

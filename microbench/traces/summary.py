@@ -34,7 +34,7 @@ class ChainRow(TypedDict):
 
 def summarize(analysis: Analysis, cost: LaunchCost | NoCost) -> dict[str, Any]:
     kernels, verdicts = analysis.kernels, analysis.verdicts
-    delays, overall = kernels["delay"].dropna(), verdict.overall(verdicts)
+    delays, overall = kernels["delay"].dropna(), verdict.overall(verdicts, analysis.usages)
     return {
         "file": analysis.file,
         "kernels": len(kernels),

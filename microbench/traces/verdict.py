@@ -1,6 +1,6 @@
 """Whether the host or the GPU set the pace."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +11,7 @@ _LITTLE_IDLE = 0.2
 _MUCH_IDLE = 0.5
 _LITTLE_HOST = 0.1
 _FEW_EARLY = 0.05  # of the kernels
+_STRAY = 0.01  # of the busiest device's kernels
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,13 @@ def _evidence(usage: Usage) -> str:
     )
 
 
-def overall(verdicts: Mapping[int, Verdict]) -> Verdict:
-    """Of all devices. One that is inconclusive does not outvote the others."""
+def overall(verdicts: Mapping[int, Verdict], usages: Sequence[Usage]) -> Verdict:
+    """Of all devices that ran more than a few stray kernels."""
     if len(verdicts) == 1:
         return next(iter(verdicts.values()))
-    decided = {verdict.bound for verdict in verdicts.values()} - {"inconclusive"}
+    most = max(usage.kernels for usage in usages)
+    votes = {verdicts[usage.device].bound for usage in usages if usage.kernels >= _STRAY * most}
     reason = " ".join(f"GPU {device}: {verdict.bound}." for device, verdict in verdicts.items())
-    return Verdict("mixed" if len(decided) > 1 else next(iter(decided), "inconclusive"), reason)
+    if len(votes - {"inconclusive"}) > 1:
+        return Verdict("mixed", reason)
+    return Verdict(votes.pop() if len(votes) == 1 else "inconclusive", reason)
