@@ -7,6 +7,8 @@ import numpy as np
 from pandas import DataFrame
 
 _DIP = 0.03
+HOST_SLOWDOWN = "host_slowdown_ratio"  # a column of the probes that ask for a quiet host
+SLOW_HOST = 1.2
 
 
 def summarize(samples: DataFrame) -> dict[str, Any]:
@@ -32,6 +34,8 @@ def flags(samples: DataFrame, max_clock_mhz: float | None, mean_clock_mhz: float
             found.append(f"ran at {usual:.0f} MHz of the card's {max_clock_mhz:.0f}")
     if throttled := [joined for joined in samples["throttle"].dropna().tolist() if joined]:
         found.append(f"throttled ({', '.join(_reasons(throttled))}) in {len(throttled)} of {len(samples)} samples")
+    if HOST_SLOWDOWN in samples and (slow := int((samples[HOST_SLOWDOWN] > SLOW_HOST).sum())) > len(samples) / 4:
+        found.append(f"the host's core ran slowly in {slow} of {len(samples)} samples")
     return found
 
 

@@ -41,6 +41,7 @@ class Sampling:
     time_limit_s: float = 0.5
     warmup_limit_s: float = 0.25
     interleave: bool = False  # take the points in turn, so that drift falls on all alike
+    quiet_host: bool = False  # for times of the CPU: before each sample, leave a core that runs slowly
 
 
 @dataclass(frozen=True, kw_only=True)

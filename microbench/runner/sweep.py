@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from microbench.analysis.conditions import HOST_SLOWDOWN
 from microbench.catalog.discovery import Entry
 from microbench.core.errors import MicrobenchError, ProofError, SkipError
 from microbench.core.finding import Proof, Status
@@ -19,6 +20,7 @@ from microbench.core.result import RUNNER_COLUMNS, PointRecord, Run
 from microbench.gpu.card import Gpu
 from microbench.gpu.module import Module
 from microbench.runner import stopping
+from microbench.runner.quiet import QuietCore
 
 _FOLDERS = re.compile(r"(?<![\w/])/(?:[^\s/'\"]+/)+")
 
@@ -38,7 +40,8 @@ def sweep(
     gpu.begin_probe(entry.id, run.seed, oversubscribe=oversubscribe)
     awake = stopping.wake(gpu.spin)
     began = time.monotonic()
-    waiting = [_Sampler(gpu, entry, index, point, began, awake) for index, point in points.items()]
+    core = QuietCore() if entry.probe.sampling.quiet_host else None
+    waiting = [_Sampler(gpu, entry, index, point, began, awake, core) for index, point in points.items()]
     while waiting:
         for sampler in waiting[: len(waiting) if entry.probe.sampling.interleave else 1]:
             if measured := sampler.step():
@@ -61,7 +64,10 @@ def explain(error: BaseException, probe_file: Path | None = None) -> str:
 class _Sampler:
     """One point: its proofs, its warm-up, then samples until there are enough."""
 
-    def __init__(self, gpu: Gpu, entry: Entry, index: int, point: Point, began: float, awake: bool) -> None:
+    def __init__(
+        self, gpu: Gpu, entry: Entry, index: int, point: Point, began: float, awake: bool, core: QuietCore | None
+    ) -> None:
+        self._core = core
         self._gpu, self._entry, self._index, self._point, self._began = gpu, entry, index, point, began
         self._sampling = entry.probe.sampling
         self._module: Module | None = None
@@ -100,8 +106,11 @@ class _Sampler:
             self._module = self._gpu.load(self._entry.code(self._point))
             self._prove(after_measuring=False)
             self._samples = iter(self._entry.probe.measure(self._gpu, self._module, self._point))
+        if self._core:
+            self._core.settle()
         started = time.monotonic()
         sample = next(self._samples, None)
+        host = {HOST_SLOWDOWN: self._core.slowdown()} if self._core else {}
         if sample is None:
             return "no more samples"
         if self._rows:  # the first sample's time is mostly set-up
@@ -109,7 +118,7 @@ class _Sampler:
         metrics = self._validated(sample)
         place = {"point": self._index, "sample": len(self._rows), "warmup": self._warming}
         conditions = {**self._gpu.conditions(), "elapsed_s": round(time.monotonic() - self._began, 6)}
-        self._rows.append({**place, **metrics, **conditions})
+        self._rows.append({**place, **metrics, **conditions, **host})
         self._values.append(float(np.median(next(iter(metrics.values())))))
         if not self._warming:
             return stopping.stop_reason(self._values, self._spent_s, self._sampling)
@@ -126,7 +135,7 @@ class _Sampler:
         shapes = {array.shape for array in arrays.values()} - {()}
         if len(shapes) > 1 or any(len(shape) > 1 or shape == (0,) for shape in shapes):
             raise MicrobenchError(f"A sample's arrays must be flat, not empty and of one length, not {sorted(shapes)}.")
-        if taken := metrics.keys() & {*RUNNER_COLUMNS, *self._point}:
+        if taken := metrics.keys() & {*RUNNER_COLUMNS, *self._point, *([HOST_SLOWDOWN] if self._core else [])}:
             raise MicrobenchError(f"The metric {taken.pop()!r} is also an axis or a runner's column. Rename it.")
         return metrics
 

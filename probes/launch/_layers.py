@@ -15,8 +15,14 @@ BURST = 128
 SIDES = {"call": "host", "period": "device"}
 COSTS = {cost: f"{side.capitalize()} time a launch" for cost, side in SIDES.items()}
 
-# Hosts drift, so points that are compared take turns. Each warms its own path.
-IN_TURN = Sampling(tolerance=0.02, min_samples=10, max_samples=10, warmup_limit_s=0, interleave=True)
+
+def rounds(count: int, *, warm_up: bool = True) -> Sampling:
+    """Hosts drift, so the points take turns. Those whose every sample warms its own path need no warm-up."""
+    limit_s = 0.1 if warm_up else 0
+    return Sampling(min_samples=count, max_samples=count, warmup_limit_s=limit_s, interleave=True, quiet_host=True)
+
+
+IN_TURN = rounds(10, warm_up=False)
 
 
 def took_us(stamps: NDArray[np.int64]) -> float:

@@ -26,7 +26,6 @@ from microbench import (
     Point,
     Probe,
     Sample,
-    Sampling,
     check,
     graphs,
     native,
@@ -36,7 +35,7 @@ from microbench import (
     whole,
 )
 
-from ._layers import cleared, took_us
+from ._layers import cleared, rounds, took_us
 from ._stir import new_words, stir
 
 WAYS = {
@@ -154,5 +153,5 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=Sampling(min_samples=30, max_samples=30, warmup_limit_s=0.1, interleave=True),
+    sampling=rounds(30),
 )

@@ -27,7 +27,6 @@ from microbench import (
     Point,
     Probe,
     Sample,
-    Sampling,
     bootstrap_mean,
     ceilings,
     inferred,
@@ -37,7 +36,7 @@ from microbench import (
 )
 
 from ._decode import Step, bytes_read, kernels
-from ._layers import took_us
+from ._layers import rounds, took_us
 from ._opening import opening_findings, opening_sample
 
 MODES = {"eager": "Eager", "graph": "Graph"}
@@ -120,5 +119,5 @@ PROBE = Probe(
     draw=draw,
     process_axis="process",
     ceilings={"read_gbps": ceilings.dram_pin_rate},
-    sampling=Sampling(min_samples=20, max_samples=20, warmup_limit_s=0, interleave=True),
+    sampling=rounds(20, warm_up=False),
 )

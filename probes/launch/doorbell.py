@@ -23,7 +23,6 @@ from microbench import (
     Point,
     Probe,
     Sample,
-    Sampling,
     check,
     native,
     plots,
@@ -33,7 +32,7 @@ from microbench import (
     whole,
 )
 
-from ._layers import cleared, in_microseconds
+from ._layers import cleared, in_microseconds, rounds
 from ._stir import WORD, stir
 
 WAYS = {"doorbell": "Doorbell", "launched": "Launched"}
@@ -52,15 +51,15 @@ def build(point: Point) -> Cuda:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    blocks, rounds = gpu.device.sm_count if point.spread == "all_sms" else 1, 1 + EACH
-    lines = gpu.keep("lines", lambda: gpu.host_mapped(LINE * (1 + rounds), np.uint32))
-    relay, tallies = cleared(gpu, 1, np.uint32), cleared(gpu, rounds, np.uint64)
+    blocks, rings = gpu.device.sm_count if point.spread == "all_sms" else 1, 1 + EACH
+    lines = gpu.keep("lines", lambda: gpu.host_mapped(LINE * (1 + rings), np.uint32))
+    relay, tallies = cleared(gpu, 1, np.uint32), cleared(gpu, rings, np.uint64)
     bell, *answers = lines.host.reshape(-1, LINE)
-    requests = (1 + gpu.rng.choice(WORD, rounds, replace=False)).astype(np.uint32)
+    requests = (1 + gpu.rng.choice(WORD, rings, replace=False)).astype(np.uint32)
     expected = stir(requests[:, None] + np.arange(blocks, dtype=np.uint32)).sum(axis=1, dtype=np.uint32) | 1
     kernel = code.native("serve" if point.way == "doorbell" else "once")
     if point.way == "doorbell":
-        opening = [kernel.call(blocks, 1, lines.device, relay, tallies, rounds, native.WAIT_LIMIT_NS)]
+        opening = [kernel.call(blocks, 1, lines.device, relay, tallies, rings, native.WAIT_LIMIT_NS)]
         asks = [native.store(bell, request) for request in requests.tolist()]
     else:
         opening = []
@@ -112,5 +111,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     derive=in_microseconds,
-    sampling=Sampling(min_samples=16, max_samples=16, warmup_limit_s=0.1, interleave=True),
+    sampling=rounds(16),
 )

@@ -116,5 +116,7 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=Sampling(tolerance=0.01, min_samples=15, max_samples=60, time_limit_s=0.06, interleave=True),
+    sampling=Sampling(
+        tolerance=0.01, min_samples=15, max_samples=60, time_limit_s=0.06, interleave=True, quiet_host=True
+    ),
 )

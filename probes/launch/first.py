@@ -6,13 +6,14 @@ been used before: importing one, and Numba's first compile in a process, cost fa
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from pandas import DataFrame
 
-from microbench import Axes, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, Sampling, native, plots, typical
+from microbench import Axes, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, native, plots, typical
 
-from ._layers import LAYERS
+from ._layers import LAYERS, rounds
 from ._mark import build, new_log, read_log
 
 STAGES = {"load": "load", "first": "first round trip", "second": "second round trip"}
@@ -64,5 +65,5 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=Sampling(min_samples=7, max_samples=7, warmup_limit_s=0),
+    sampling=replace(rounds(7, warm_up=False), interleave=False),
 )

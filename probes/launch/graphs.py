@@ -29,7 +29,6 @@ from microbench import (
     Point,
     Probe,
     Sample,
-    Sampling,
     graphs,
     inferred,
     median_interval,
@@ -39,7 +38,7 @@ from microbench import (
     typical,
 )
 
-from ._layers import took_us
+from ._layers import rounds, took_us
 from ._nodes import Nodes, build
 from ._stir import new_words
 
@@ -84,6 +83,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         return took_us(stamps), took_us(stamps[:2])
 
     def sample() -> Sample:
+        graphs.Graph(main, queue).instantiate()  # the other points have left this path cold
         graph, capture_us = clocked(lambda: graphs.Graph(main, queue))
         executable, instantiate_us = clocked(graph.instantiate)
         replay = native.script([executable.replay(main), main.synchronize()])
@@ -99,7 +99,6 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         times = capture_us, instantiate_us, first_us, update_us, eager_us, replay_us, call_us, node_update_us
         return {f"{phase}_us": took for phase, took in zip(PHASES, times, strict=True)}
 
-    sample()
     while True:
         yield sample()
 
@@ -167,5 +166,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     tabulate=tabulate,
-    sampling=Sampling(min_samples=9, max_samples=9, warmup_limit_s=0),
+    sampling=rounds(9, warm_up=False),
 )

@@ -27,7 +27,6 @@ from microbench import (
     Point,
     Probe,
     Sample,
-    Sampling,
     check,
     difference,
     graphs,
@@ -37,7 +36,7 @@ from microbench import (
     typical,
 )
 
-from ._layers import LAYERS, across_clocks, in_microseconds
+from ._layers import LAYERS, across_clocks, in_microseconds, rounds
 from ._mark import build, new_log, read_log
 
 CASES = {**LAYERS, "graph": "Graph of one node", "delayed": "CuPy, held up"}
@@ -153,5 +152,5 @@ PROBE = Probe(
     draw=draw,
     derive=in_microseconds,
     tabulate=tabulate,
-    sampling=Sampling(min_samples=24, max_samples=24, warmup_limit_s=0.1, interleave=True),
+    sampling=rounds(24),
 )

@@ -25,7 +25,6 @@ from microbench import (
     Point,
     Probe,
     Sample,
-    Sampling,
     ceilings,
     check,
     inferred,
@@ -37,7 +36,7 @@ from microbench import (
 )
 
 from ._decode import KERNELS, Step, bytes_read, kernels
-from ._layers import across_clocks, took_us
+from ._layers import across_clocks, rounds, took_us
 
 BATCHES = [1, 2, 3, 4, 6, 8, 10, 12, 16, 24, 32]
 BACKLOG_SHARE = 0.05
@@ -117,5 +116,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     ceilings={"read_gbps": ceilings.dram_pin_rate},
-    sampling=Sampling(min_samples=15, max_samples=15, warmup_limit_s=0.1, interleave=True),
+    sampling=rounds(15),
 )

@@ -24,7 +24,6 @@ from microbench import (
     Point,
     Probe,
     Sample,
-    Sampling,
     check,
     graphs,
     inferred,
@@ -37,7 +36,7 @@ from microbench import (
     whole,
 )
 
-from ._layers import in_microseconds
+from ._layers import cleared, in_microseconds, rounds
 from ._stir import new_words
 
 WAYS = {
@@ -51,7 +50,7 @@ WAYS = {
     "event_sleep": "Sleeping on an event",
     "copy_back": "Copying the word back",
 }
-EACH, LINE = 48, 32
+EACH = 48
 
 
 def axes(device: Device) -> Axes:
@@ -64,29 +63,30 @@ def build(point: Point) -> Cuda:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     kernel, main, event = code.native("answer"), native.Stream.main(), native.Event(blocking="sleep" in point.way)
-    lines, on_device = gpu.host_mapped(EACH * LINE, np.uint32), gpu.empty(1, np.uint32)
-    seen, steps = np.zeros(EACH, np.uint32), []
-    for place, value in enumerate(new_words(gpu, EACH).tolist()):
-        word = lines.host[place * LINE :][:1]
-        launch = kernel.call(1, 1, on_device if point.way == "copy_back" else lines.device[place * LINE :], value)
-        if point.way == "graph_mapped_poll":
-            launch = graphs.Graph(main, launch).instantiate().replay(main)
-        wait = {
-            "stream_sync": [main.synchronize()],
-            "stream_poll": [main.poll()],
-            "context_sync": [native.synchronize_context()],
-            "event_sync": [main.record(event), event.synchronize()],
-            "event_poll": [main.record(event), event.poll()],
-            "event_sleep": [main.record(event), event.synchronize()],
-            "copy_back": [main.fetch(word, on_device), main.synchronize()],
-        }.get(point.way, [native.until_set(word)])
-        steps += [launch, *wait, *native.only_if(word, value, native.store(seen[place:], 1)), main.synchronize()]
+    word = gpu.keep("word", lambda: gpu.host_mapped(1, np.uint32))
+    value, on_device, seen = int(new_words(gpu)), cleared(gpu, 1, np.uint32), np.zeros(EACH, np.uint32)
+    launch = kernel.call(1, 1, on_device if point.way == "copy_back" else word.device, value)
+    if point.way == "graph_mapped_poll":
+        launch = graphs.Graph(main, launch).instantiate().replay(main)
+    wait = {
+        "stream_sync": [main.synchronize()],
+        "stream_poll": [main.poll()],
+        "context_sync": [native.synchronize_context()],
+        "event_sync": [main.record(event), event.synchronize()],
+        "event_poll": [main.record(event), event.poll()],
+        "event_sleep": [main.record(event), event.synchronize()],
+        "copy_back": [main.fetch(word.host, on_device), main.synchronize()],
+    }.get(point.way, [native.until_set(word.host)])
+    steps = []
+    for place in range(EACH):
+        look = native.only_if(word.host, value, native.store(seen[place:], 1))
+        steps += [native.store(word.host, 0), launch, *wait, *look, main.synchronize()]
     one_by_one = native.script(steps)
     while True:
-        lines.host[:] = seen[:] = 0
+        seen[:] = 0
         stamps = one_by_one()[:-1].reshape(EACH, -1)
         check(seen.all(), "a wait returned before the kernel's word had arrived")
-        yield {"trip_ns": stamps[:, 1 + len(wait)] - stamps[:, 0]}
+        yield {"trip_ns": stamps[:, 2 + len(wait)] - stamps[:, 1]}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -127,5 +127,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     derive=in_microseconds,
-    sampling=Sampling(min_samples=20, max_samples=20, warmup_limit_s=0.1, interleave=True),
+    sampling=rounds(20),
 )
