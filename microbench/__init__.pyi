@@ -71,9 +71,11 @@ from .report import plots as plots
 from .report.comparison import Comparison as Comparison
 from .report.plots import Plot as Plot
 from .report.results import Results as Results
+from .report.trace import Trace as Trace
 from .toolchain import tensor_forms as tensor_forms
 from .toolchain.contract import timed as timed
 from .toolchain.contract import whole as whole
+from .toolchain.source import SUM_WORDS as SUM_WORDS
 from .toolchain.source import Code as Code
 from .toolchain.source import Cuda as Cuda
 from .toolchain.source import Library as Library

@@ -14,6 +14,7 @@ from microbench.core.errors import MicrobenchError
 from microbench.toolchain.cache import digest
 from microbench.toolchain.contract import Contract
 
+SUM_WORDS = 2**15  # the length of the array that `deposit` in sums.cuh adds to
 _LIBRARY_HEADERS = Path(__file__).with_name("include")
 _QUOTED_INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from microbench import GiB, Gpu, MicrobenchError, RandomWords, check
+from microbench import SUM_WORDS, GiB, Gpu, MicrobenchError, RandomWords, check
 
-SUM_WORDS = 2**15
 WIDTH_SUFFIXES = {4: "", 8: ".64", 16: ".128"}
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from pandas import DataFrame
 
 from microbench import Ceiling, Device, Gpu, Library, Plot, Point, ceilings, check, plots, select
 
 from ._states import placed
-from ._words import pinned, room_for, source
+from ._words import fetched, pinned, room_for, source, touched_pages
 
 MEMORIES = {"pinned": "Pinned", "registered": "Registered", "pageable": "Pageable"}
 DIRECTIONS = {"h2d": "host to device", "d2h": "device to host", "both": "both ways at once"}
@@ -46,11 +45,9 @@ def _host_side(gpu: Gpu, memory: str, size: int) -> tuple[Any, Any]:
     if memory == "pinned":
         host, mapped = pinned(gpu, size).host, pinned(gpu, size).device
     else:
-        gpu.fill_on_host(host := gpu.pageable(size // 4, np.uint32), 0)
+        host = touched_pages(gpu, size)
         mapped = gpu.registered(host).device if memory == "registered" else None
-    gpu.copy(host, source(gpu, size).array)
-    gpu.synchronize()
-    return host, mapped
+    return fetched(gpu, host), mapped
 
 
 def link_ceiling(samples: DataFrame, device: Device) -> Ceiling:

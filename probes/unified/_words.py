@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench import GiB, Gpu, MiB, MicrobenchError, RandomWords, Sampling, format_bytes
+from microbench import SUM_WORDS, GiB, Gpu, MiB, MicrobenchError, RandomWords, Sampling, format_bytes
 
 WORD_RANGE = 2**32
 BLOCK_BYTES = 2 * MiB  # the driver manages pages in blocks of this size, and moves none across a block's edge
@@ -30,17 +30,21 @@ def source(gpu: Gpu, size: int) -> RandomWords:
     return gpu.keep(("source", size), lambda: words.first(size // 4))
 
 
+def fetched(gpu: Gpu, host: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Fills a host array with the same words."""
+    gpu.copy(host, source(gpu, host.nbytes).array)
+    gpu.synchronize()
+    return host
+
+
+def touched_pages(gpu: Gpu, size: int) -> NDArray[np.uint32]:
+    gpu.fill_on_host(words := gpu.pageable(size // 4, np.uint32), 0)  # many threads take the first faults
+    return words
+
+
 def host_words(gpu: Gpu, size: int) -> NDArray[np.uint32]:
-    """The same words, on the host."""
     room = room_for(size)
-
-    def fetched() -> NDArray[np.uint32]:
-        gpu.fill_on_host(words := gpu.pageable(room // 4, np.uint32), 0)  # many threads take the first faults
-        gpu.copy(words, source(gpu, room).array)
-        gpu.synchronize()
-        return words
-
-    return gpu.keep(("host words", room), fetched)[: size // 4]
+    return gpu.keep(("host words", room), lambda: fetched(gpu, touched_pages(gpu, room)))[: size // 4]
 
 
 def on_device(gpu: Gpu, size: int) -> Any:
@@ -69,7 +73,7 @@ def require_multiple(axis: str, size: int, unit: int) -> None:
 
 def zeroed_sums(gpu: Gpu) -> Any:
     """For `deposit` in sums.cuh."""
-    gpu.fill_bytes(sums := gpu.keep("sums", lambda: gpu.empty(2**15, np.uint32)), 0)
+    gpu.fill_bytes(sums := gpu.keep("sums", lambda: gpu.empty(SUM_WORDS, np.uint32)), 0)
     return sums
 
 
