@@ -1,6 +1,6 @@
 """A lab that measures and reverse-engineers NVIDIA GPUs.
 
-`run`, `load`, `compare` and `trace` are for using it. The other names, listed in `__init__.pyi`, are for writing probes.
+`run`, `load`, `compare` and `trace` are for using it. The other names in `__init__.pyi` are for writing probes.
 Each loads on first use, and none loads a CUDA library.
 """
 

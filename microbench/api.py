@@ -59,11 +59,12 @@ def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_
     return Comparison([Recording.stored(folder, label, catalog) for label in labels])
 
 
-def trace(path: str | Path = EXAMPLE_TRACE, *, gpu: str | None = None, store: str | Path | None = None) -> Trace:
+def trace(path: str | Path | None = None, *, gpu: str | None = None, store: str | Path | None = None) -> Trace:
     """Analyse a PyTorch profiler trace, `.json` or `.json.gz`; by default, the example. Needs no PyTorch and no GPU.
 
     Savings are estimated from the launch cost of `gpu`. By default that is the trace's own card, if it is recorded.
     """
+    path = EXAMPLE_TRACE if path is None else path
     if not isinstance(path, str | PathLike):
         raise MicrobenchError(f"A {type(path).__name__} is no path. Name the file that export_chrome_trace wrote.")
     chosen = None if gpu is None else launch_cost.chosen_cost(gpu, store)  # a misspelt card fails before a long read

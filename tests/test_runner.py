@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -243,3 +244,36 @@ def test_a_slip_in_a_probe_is_named_and_its_samples_are_kept(lab, options, messa
     with pytest.raises(microbench.MicrobenchError, match=message):
         microbench.run("demo", **lab.places)._repr_html_()
     assert len(lab.store.results("test-card")[0].load().samples) > 0
+
+
+def test_each_value_of_a_process_axis_gets_a_new_process_of_its_own(lab):
+    body = 'check(True, "")\nyield {"rate_gbps": 1.0, "pid": os.getpid(), "at": time.monotonic()}'
+    apart = 'axes=lambda device: dict(way=["a", "b"], size_bytes=[1, 2, 3]), process_axis="size_bytes"'
+    lab.add("apart", body, options=apart)
+    lab.add("together", body)
+    samples = microbench.run("demo", **lab.places).samples
+    processes = samples.groupby(["probe", "size_bytes"])["pid"].unique().map(list)
+    assert [len(pids) for pids in processes] == [1] * 5
+    assert samples["pid"].nunique() == 4
+    assert samples.sort_values("at")["pid"].diff().ne(0).sum() == 4  # none ran while another did
+    assert samples.query("probe == 'demo.apart'").groupby(["way", "size_bytes"])["point"].first().tolist() == [
+        *range(6)
+    ]
+    assert not any(Path(f"/proc/{pid:.0f}").exists() for pid in samples["pid"].unique())
+
+
+def test_a_crash_in_one_new_process_fails_its_probe_alone(lab):
+    crash = f"if point.size_bytes == 2: os.kill(os.getpid(), signal.SIGKILL)\n{STEADY}"
+    lab.add("crash", crash, options='process_axis="size_bytes"')
+    lab.add("next", options='process_axis="size_bytes"')
+    results = microbench.run("demo", **lab.places)
+    assert lab.tries() == [("demo.crash", "failed"), ("demo.next", "ok")]
+    assert "crashed (Killed)" in results.notes[0]
+
+
+def test_a_probe_that_asks_for_a_quiet_host_stores_its_pace_and_is_not_pinned(lab):
+    body = 'check(True, "")\nyield {"rate_gbps": 1.0, "cores": len(os.sched_getaffinity(0))}'
+    lab.add("quiet", body, options="sampling=Sampling(quiet_host=True)")
+    samples = microbench.run("demo", **lab.places).samples
+    assert samples["host_slowdown_ratio"].between(0.2, 50).all()
+    assert set(samples["cores"]) == {len(os.sched_getaffinity(0))}

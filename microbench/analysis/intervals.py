@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr, stdtrit
+from scipy.special import bdtr, betaincinv, stdtrit
 
 FEWEST_SAMPLES = 6  # with five, even the whole range covers the median only 94 % of the time
-_RESAMPLES = 1000
 
 
 class Interval(NamedTuple):
@@ -59,7 +58,8 @@ def bootstrap_mean(values: ArrayLike) -> Interval | None:
     cases = np.asarray(values, dtype=float)
     if len(cases) < FEWEST_SAMPLES:
         return None
-    return _around(cases.mean(), np.random.default_rng(0).choice(cases, (_RESAMPLES, len(cases))).mean(1))
+    low, high = np.percentile(np.random.default_rng(0).choice(cases, (1000, len(cases))).mean(1), [2.5, 97.5])
+    return Interval(cases.mean(), min(low, cases.mean()), max(high, cases.mean()))
 
 
 def mean_error(predicted: ArrayLike, measured: ArrayLike) -> Interval | None:
@@ -68,17 +68,18 @@ def mean_error(predicted: ArrayLike, measured: ArrayLike) -> Interval | None:
 
 
 def quantile_interval(values: ArrayLike, groups: ArrayLike, share: float) -> Interval | None:
-    """A high quantile. The bootstrap draws whole groups, since slow values come in runs. None on too few values."""
-    order = np.argsort(given := np.asarray(values, dtype=float))
-    names, group_of = np.unique(np.asarray(groups)[order], return_inverse=True)
-    if len(names) < FEWEST_SAMPLES or len(given) * (1 - share) < FEWEST_SAMPLES:
+    """A high quantile between two order statistics. None on too few values.
+
+    Slow values come in runs, so the values count as fewer: by as much as the slowest of them cluster in groups.
+    """
+    given = np.asarray(values, dtype=float)
+    _, group_of, sizes = np.unique(np.asarray(groups), return_inverse=True, return_counts=True)
+    if len(sizes) < FEWEST_SAMPLES or len(given) * (1 - share) < FEWEST_SAMPLES:
         return None
-    draws = np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), _RESAMPLES // 2)
-    counted = np.vstack([np.ones(len(names), int), draws])[:, group_of].cumsum(axis=1)
-    value, *resampled = given[order][(counted < share * counted[:, -1:]).sum(axis=1)]
-    return _around(value, resampled)
-
-
-def _around(value: float, resampled: ArrayLike) -> Interval:
-    low, high = np.percentile(np.asarray(resampled), [2.5, 97.5])
-    return Interval(value, min(low, value), max(high, value))
+    slow = given > np.quantile(given, 1 - 5 * (1 - share))
+    strays = np.bincount(group_of, slow) - slow.mean() * sizes
+    clustering = len(sizes) * strays.var(ddof=1) / (len(given) * slow.var()) if slow.any() else 1
+    count = len(given) / max(1, clustering)
+    under, over = share * count, (1 - share) * count
+    shares = share, betaincinv(under, over + 1, 0.025), betaincinv(under + 1, over, 0.975)
+    return Interval(*np.quantile(given, shares, method="inverted_cdf").tolist())

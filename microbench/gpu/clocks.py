@@ -27,7 +27,8 @@ class Offset(NamedTuple):
         cls, rang: NDArray[np.int64], stamped: NDArray[np.int64], heard: NDArray[np.int64], tick_ns: int
     ) -> Self:
         """The device stamped each ring after the host made it, and before the host heard the answer."""
-        return cls(int(stamped[len(stamped) // 2]), int((stamped - heard).max()), int((stamped - rang).min()) + tick_ns)
+        least, most = int((stamped - heard).max()), int((stamped - rang).min())
+        return cls(int(stamped[len(stamped) // 2]), least - tick_ns, most + tick_ns)  # any stamp may be a tick old
 
 
 @dataclass

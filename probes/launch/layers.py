@@ -103,7 +103,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             metric, each = ("mean_gap_us", "mean") if stage == "gap" else (f"{stage}_us", "median")
             made = [typical(f"{name}_us", samples, metric, where=where, title=about, method=f"{each} of {EACH}")]
             if stage in STAGES and case != "delayed":
-                slow = {"title": f"{about}, 99th percentile", "method": "of single launches; bootstrap over samples"}
+                slow = {"title": f"{about}, 99th percentile", "method": "of single launches"}
                 made.append(tail(f"{name}_p99_us", samples, f"{stage}_us", where=where, **slow))
             found |= {
                 each.name: across_clocks(each, samples) if stage in ("start", "return") else each for each in made

@@ -12,6 +12,7 @@ faster host, or a larger model, moves the change to a smaller batch.
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 from pandas import DataFrame
 
 from microbench import (
@@ -46,6 +47,11 @@ def axes(device: Device) -> Axes:
     return {"batch": BATCHES}
 
 
+def queueing(waits_us: NDArray[np.float64]) -> dict[str, float]:
+    first, *_, last = waits_us.reshape(4, -1).mean(axis=1)
+    return {"tklqt_us": waits_us.sum(), "backlog_us": last - first}
+
+
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     step = Step(gpu, code, point.batch, room=BATCHES[-1])
     run = native.script([*step.calls, step.wait])
@@ -57,8 +63,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         waits_us = (starts - stamps[:KERNELS]) / 1000
         check(waits_us.min() > -clocks.doubt_us and starts[-1] < stamps[-1], "a kernel started outside its step")
         yield {
-            "tklqt_us": waits_us.sum(),
-            "backlog_us": waits_us[-KERNELS // 4 :].mean() - waits_us[: KERNELS // 4].mean(),
+            **queueing(waits_us),
             "host_us": took_us(stamps[:-1]),
             "step_us": took_us(stamps),
             "read_gbps": bytes_read(point.batch) / took_us(stamps) / 1000,

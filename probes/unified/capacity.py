@@ -26,7 +26,6 @@ from microbench import (
     Sample,
     ceilings,
     format_bytes,
-    inferred,
     migration_on_demand,
     placement_model,
     plots,
@@ -79,7 +78,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     def rate(name: str, size: int, title: str) -> Finding:
         method = f"one in-place pass over {format_bytes(size)} that the GPU has just filled; {COUNTED}"
         if size > MANAGED_LIMIT_BYTES and size not in set(samples["working_set_bytes"]):
-            return inferred(name, None, NOT_RUN, title=title, method=method)
+            return Finding(name, status="skipped", reason=NOT_RUN, title=title, method=method)
         where = {"working_set_bytes": size, "history": "filled"}
         return typical(name, samples, "bandwidth_gbps", where=where, title=title, method=method)
 
