@@ -106,7 +106,7 @@ def test_the_decode_interval_holds_the_spread_between_processes_not_within_them(
 
     found = speedup(gains := rng.normal(1.3, 0.1, 10))
     assert found.value == pytest.approx(gains.mean())
-    assert found.high - found.low == pytest.approx(2 * 1.96 * gains.std() / math.sqrt(10), rel=0.15)
+    assert found.high - found.low == pytest.approx(2 * 2.26 * gains.std(ddof=1) / math.sqrt(10), rel=0.15)
     assert speedup(gains[:5]).status == "inconclusive"
 
 
@@ -132,6 +132,12 @@ def test_a_tails_interval_covers_the_truth_when_slow_values_come_in_runs(rng):
     assert quantile_interval(np.ones(500), np.arange(500), 0.99) is None
 
 
+@pytest.mark.parametrize("cases", [6, 10])
+def test_the_bootstrap_covers_the_mean_of_few_cases(rng, cases):
+    found = [bootstrap_mean(rng.normal(size=cases)) for _ in range(400)]
+    assert 0.91 < np.mean([each.low <= 0 <= each.high for each in found]) < 0.98
+
+
 @given(st.integers(0, 2**32))
 def test_a_tail_is_the_pooled_percentile_and_a_mean_lies_in_its_interval(seed):
     values = np.random.default_rng(seed).exponential(size=(12, 64))
@@ -152,14 +158,15 @@ def test_a_difference_may_be_negative_and_the_least_is_quoted_from_other_samples
 
 def test_a_slow_core_is_left_and_a_host_with_no_quiet_one_is_flagged(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
-    laps, moves = dict.fromkeys(range(8), 100) | {3: 95}, []
+    laps, moves = dict.fromkeys(range(8), 110) | {3: 100}, []
     core = QuietCore(lambda: laps[moves[-1]], moves.append)
     surveyed = len(moves)
     core.settle()
-    assert (moves[-1], len(moves)) == (3, surveyed)
-    laps |= {0: 160, 3: 160}
+    assert len(moves) == surveyed
+    laps |= dict.fromkeys(set(laps) - {moves[-2]}, 200)
     core.settle()
-    assert (moves[-1], core.slowdown()) == (1, 1)
+    assert len(moves) == surveyed + 7
+    assert core.slowdown() <= 1.1
     laps |= dict.fromkeys(laps, 160)
     core.settle()
     samples = pd.DataFrame({"clock_mhz": 1e3, "throttle": "", conditions.HOST_SLOWDOWN: [core.slowdown(), 1, 1]})

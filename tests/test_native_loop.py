@@ -21,10 +21,13 @@ def c_call(function, *arguments, operation=host_loop.CALL):
 
 def test_each_step_is_stamped_by_the_clock_that_python_reads():
     word = np.zeros(1, np.uint32)
-    run = native.script([native.store(word, 2**32 - 1), c_call("usleep", 20_000), native.until_set(word)])
+    run = native.script(
+        [native.store(word, 2**32 - 1), c_call("usleep", 20_000), native.until_set(word), native.pause(10**6)]
+    )
     before, stamps, after = time.monotonic_ns(), run(), time.monotonic_ns()
     assert np.all(np.diff([before, *stamps, after]) >= 0)
     assert stamps[2] - stamps[1] >= 20e6
+    assert stamps[4] - stamps[3] >= 10**6
     assert word[0] == 2**32 - 1
 
 

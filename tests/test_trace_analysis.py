@@ -241,3 +241,17 @@ def test_chains_never_claim_more_than_the_stream_holds(tmp_path_factory, names):
     assert all(3 <= repeats <= names.count(chain) for chain, repeats in chains)
     assert not any(later in 2 * chain for n, (chain, _) in enumerate(chains) for later, _ in chains[n + 1 :])
     assert all(repeats == names.count(chain) for chain, repeats in chains[:1])
+
+
+def test_a_gpu_kept_busy_by_copies_says_so_and_kernels_without_durations_give_no_verdict(tmp_path):
+    copies = [kernel(100 + number, 20 * number + 6, 19, "Memcpy HtoD", cat="gpu_memcpy") for number in range(9)]
+    busy = read(tmp_path, launched("k" * 9) + copies)
+    assert busy.verdict == "GPU-bound"
+    assert "copies and memsets: kernels ran for 5%" in busy.summary["verdict_reason"]
+    assert read(tmp_path, launched("k" * 9, dur=0)).verdict == "inconclusive"
+
+
+def test_a_start_of_zero_among_epoch_times_is_a_lost_time(tmp_path):
+    events = launched("kkk", first=10**14)
+    trace = read(tmp_path, [*events, call(1, events[0]["ts"] - 50), kernel(1, 0)])
+    assert figures(trace, "kernels", "tklqt_us", "damaged_events") == (3, 15, 1)

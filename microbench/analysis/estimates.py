@@ -89,6 +89,9 @@ def tail(name: str, samples: DataFrame, metric: str, *, where: Mapping[str, Any]
     if rows["point"].nunique() > 1:
         return inferred(name, None, _NOT_POOLED, where=where, **about)
     outcome = quantile_interval(rows[metric], rows["sample"], 0.99) if len(rows) else None
+    if outcome and outcome.high == rows[metric].max():
+        open_ended = "the upper bound is the slowest value seen, and may be too low"
+        about["method"] = "; ".join(filter(None, [about.get("method"), open_ended]))
     return inferred(name, outcome, f"{len(rows)} values are too few for a tail", where=where, **about)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr, betaincinv, stdtrit
+from scipy.special import bdtr, betaincinv, ndtr, stdtrit
 
 FEWEST_SAMPLES = 6  # with five, even the whole range covers the median only 94 % of the time
 
@@ -54,11 +54,14 @@ def mean_interval(values: ArrayLike, weights: ArrayLike) -> Interval:
 
 
 def bootstrap_mean(values: ArrayLike) -> Interval | None:
-    """The mean of independent cases, with a percentile bootstrap interval. None if they are too few."""
+    """The mean of independent cases, with a bootstrap interval. None if they are too few."""
     cases = np.asarray(values, dtype=float)
     if len(cases) < FEWEST_SAMPLES:
         return None
-    low, high = np.percentile(np.random.default_rng(0).choice(cases, (1000, len(cases))).mean(1), [2.5, 97.5])
+    # Plain percentiles are too narrow for few cases. These reach as far as Student's interval would.
+    outside = ndtr(-np.sqrt(len(cases) / (len(cases) - 1)) * stdtrit(len(cases) - 1, 0.975))
+    means = np.random.default_rng(0).choice(cases, (2000, len(cases))).mean(1)
+    low, high = np.quantile(means, [outside, 1 - outside])
     return Interval(cases.mean(), min(low, cases.mean()), max(high, cases.mean()))
 
 

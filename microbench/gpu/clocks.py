@@ -21,6 +21,7 @@ class Offset(NamedTuple):
     at_ns: int
     least_ns: int
     most_ns: int
+    tick_ns: int
 
     @classmethod
     def between(
@@ -28,7 +29,8 @@ class Offset(NamedTuple):
     ) -> Self:
         """The device stamped each ring after the host made it, and before the host heard the answer."""
         least, most = int((stamped - heard).max()), int((stamped - rang).min())
-        return cls(int(stamped[len(stamped) // 2]), least - tick_ns, most + tick_ns)  # any stamp may be a tick old
+        # Any stamp may be a tick old.
+        return cls(int(stamped[len(stamped) // 2]), least - tick_ns, most + tick_ns, tick_ns)
 
 
 @dataclass
@@ -42,8 +44,12 @@ class BothClocks:
         """A converted time is off by at most this much."""
         return max(offset.most_ns - offset.least_ns for offset in self.offsets) / 2000
 
+    @property
+    def tick_us(self) -> float:
+        return min(offset.tick_ns for offset in self.offsets) / 1000
+
     def on_host(self, device_ns: NDArray[np.int64]) -> NDArray[np.int64]:
-        at, least, most = np.array(self.offsets).T
+        at, least, most, _ = np.array(self.offsets).T
         middle = least + (most - least) // 2
         drift = np.interp(device_ns - at[0], at - at[0], middle - middle[0])  # the epoch would cost floats their digits
         converted: NDArray[np.int64] = device_ns - middle[0] - drift.round().astype(np.int64)

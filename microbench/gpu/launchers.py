@@ -1,11 +1,12 @@
 """One kernel, loaded and launched the way that a user of each software layer would. They are for timing the layers."""
 
+import contextlib
 import ctypes
 import functools
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,19 @@ Shape = int | tuple[int, ...]
 _SHARED_WITHOUT_ASKING = 48 * 1024
 
 
-def cupy_module(cubin: bytes) -> Any:
-    import cupy
-
+@contextlib.contextmanager
+def as_file(cubin: bytes) -> Iterator[str]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        module = cupy.RawModule(path=file.name)
-        module.compile()  # loads it now, while the file exists
+        yield file.name
+
+
+def cupy_module(path: str) -> Any:
+    import cupy
+
+    module = cupy.RawModule(path=path)
+    module.compile()  # loads it now, while the file exists
     return module
 
 
@@ -199,6 +205,10 @@ class _Core(Launcher):
 
 
 class _Cupy(Launcher):
+    def __init__(self, binary: Binary, kernel: str) -> None:
+        with as_file(binary.cubin) as self._path:  # writing it is no part of the load
+            super().__init__(binary, kernel)
+
     def wait(self) -> Call:
         import cupy
 
@@ -206,7 +216,7 @@ class _Cupy(Launcher):
         return wait
 
     def _load(self, cubin: bytes, symbol: str) -> None:
-        self._function = cupy_module(cubin).get_function(symbol)
+        self._function = cupy_module(self._path).get_function(symbol)
 
     def _allow_shared(self, size: int) -> None:
         self._function.max_dynamic_shared_size_bytes = size

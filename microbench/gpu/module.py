@@ -11,7 +11,7 @@ from microbench.core.errors import MicrobenchError, SkipError, unknown
 from microbench.core.finding import Proof
 from microbench.core.result import Listing
 from microbench.gpu import driver
-from microbench.gpu.launchers import FROM_A_CUBIN, Launcher, Native, NumbaLauncher, Shape, cupy_module
+from microbench.gpu.launchers import FROM_A_CUBIN, Launcher, Native, NumbaLauncher, Shape, as_file, cupy_module
 from microbench.gpu.native import Stream
 from microbench.toolchain import numba_backend, sass
 from microbench.toolchain.binary import Binary, build
@@ -150,5 +150,6 @@ class Module:
 
     def _loaded(self) -> Any:
         if self._raw_module is None:
-            self._raw_module = cupy_module(self.binary.cubin)
+            with as_file(self.binary.cubin) as path:
+                self._raw_module = cupy_module(path)
         return self._raw_module

@@ -123,6 +123,11 @@ def only_if(word: NDArray[np.uint32], value: int, step: Step) -> list[Step]:
     return [Step("a comparison", (host_loop.ONLY_IF, word.ctypes.data, value), word), step]
 
 
+def pause(nanoseconds: int) -> Step:
+    """Spins for so long."""
+    return Step("a pause", (host_loop.PAUSE, 0, nanoseconds))
+
+
 def synchronize_context() -> Step:
     return driver_step("cuCtxSynchronize")
 

@@ -1,14 +1,16 @@
 """Finds a CPU core that runs at full speed. On a shared host, a core slows by half while its twin thread is busy."""
 
+import functools
+import itertools
+import math
 import os
+import random
 import time
 from collections.abc import Callable
 
-import numpy as np
-
 from microbench.analysis.conditions import SLOW_HOST
 
-_MOST_CORES = 16
+_MOST_MOVES = 24
 _WORDS = list(range(256))
 
 
@@ -33,24 +35,27 @@ class QuietCore:
     def __init__(self, lap_ns: Callable[[], int] = _lap_ns, move_to: Callable[[int], None] = _move_to) -> None:
         self._lap_ns, self._move_to = lap_ns, move_to
         allowed = sorted(os.sched_getaffinity(0))
-        self._cores = allowed[:: -(-len(allowed) // _MOST_CORES)]
-        self._full_speed_ns = np.inf
-        self._survey()
+        self._cores = itertools.cycle(random.Random(0).sample(allowed, len(allowed)))  # neighbours may be twins
+        self._full_speed_ns = math.inf
+        for _ in range(_MOST_MOVES):
+            self._move_to(next(self._cores))
+            self.slowdown()
 
     def slowdown(self) -> float:
-        """How much longer the fixed work takes here and now than at full speed."""
-        return round(self._lap_ns() / self._full_speed_ns, 2)
+        """How much longer the fixed work takes here and now than the least that it has taken."""
+        lap_ns = self._lap_ns()
+        self._full_speed_ns = min(self._full_speed_ns, lap_ns)
+        return round(lap_ns / self._full_speed_ns, 2)
 
     def settle(self) -> None:
-        """Moves this thread to the fastest core, if it is on a slow one."""
-        if self.slowdown() > SLOW_HOST:
-            self._survey()
+        """Moves this thread on until it is on a core that is not slow, or has tried long enough."""
+        for _ in range(_MOST_MOVES):
+            if self.slowdown() <= SLOW_HOST:
+                return
+            self._move_to(next(self._cores))
 
-    def _survey(self) -> None:
-        laps = {}
-        for core in self._cores:
-            self._move_to(core)
-            laps[core] = self._lap_ns()
-        self._move_to(min(laps, key=laps.__getitem__))
-        # One core's boost clock must not make all the others count as slow.
-        self._full_speed_ns = min(self._full_speed_ns, float(np.percentile(list(laps.values()), 25)))
+
+@functools.cache
+def quiet_core() -> QuietCore:
+    """One for the process, so that a probe in a slow spell still knows what full speed is."""
+    return QuietCore()

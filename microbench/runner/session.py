@@ -24,7 +24,7 @@ from microbench.store.format import StoredResult
 
 _SET_UP_DEADLINE_S = 180
 _GUESSED_POINT_S = 0.15
-_STARTED_TOGETHER = min(10, len(os.sched_getaffinity(0)))  # each holds about 300 MB
+_STARTED_TOGETHER = 10  # each holds about 300 MB
 _OVERSUBSCRIPTION_WARNING = (
     "WARNING: oversubscribing can hang the GPU until it is reset. Allow it only on a card that you own."
 )
@@ -153,14 +153,14 @@ class _Session:
         groups: dict[object, dict[int, Point]] = {}
         for index, point in enumerate(points):
             groups.setdefault(point[axis], {})[index] = point
-        waiting = list(groups.values())
+        waiting, together = list(groups.values()), min(_STARTED_TOGETHER, len(os.sched_getaffinity(0)))
 
         def prepare(worker: Worker, group: dict[int, Point]) -> None:
             plan = {entry.path: list(group.values())}
             worker.ask("prepare", plan, self._run.device.arch, deadline_s=_SET_UP_DEADLINE_S)
 
         while waiting:
-            batch, waiting = waiting[:_STARTED_TOGETHER], waiting[_STARTED_TOGETHER:]
+            batch, waiting = waiting[:together], waiting[together:]
             with ThreadPoolExecutor(len(batch)) as pool, contextlib.ExitStack() as stack:
                 workers = [stack.enter_context(Worker()) for _ in batch]
                 list(pool.map(prepare, workers, batch))

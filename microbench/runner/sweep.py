@@ -20,7 +20,7 @@ from microbench.core.result import RUNNER_COLUMNS, PointRecord, Run
 from microbench.gpu.card import Gpu
 from microbench.gpu.module import Module
 from microbench.runner import stopping
-from microbench.runner.quiet import QuietCore
+from microbench.runner.quiet import QuietCore, quiet_core
 
 _FOLDERS = re.compile(r"(?<![\w/])/(?:[^\s/'\"]+/)+")
 
@@ -40,7 +40,7 @@ def sweep(
     gpu.begin_probe(entry.id, run.seed, oversubscribe=oversubscribe)
     awake = stopping.wake(gpu.spin)
     began = time.monotonic()
-    core = QuietCore() if entry.probe.sampling.quiet_host else None
+    core = quiet_core() if entry.probe.sampling.quiet_host else None
     waiting = [_Sampler(gpu, entry, index, point, began, awake, core) for index, point in points.items()]
     while waiting:
         for sampler in waiting[: len(waiting) if entry.probe.sampling.interleave else 1]:

@@ -6,7 +6,7 @@ from microbench.toolchain.source import OnDevice
 
 MOST_ARGUMENTS = 11  # those of cuLaunchKernel
 WIDTH = 2 + MOST_ARGUMENTS  # a row is an operation, the address of a function or of a word, and the operands
-CALL, POLL, AWAIT, STORE, ONLY_IF = range(5)
+CALL, POLL, AWAIT, STORE, ONLY_IF, PAUSE = range(6)
 NOT_READY = 600  # CUDA_ERROR_NOT_READY
 TIMED_OUT = -1
 _CLOCK_MONOTONIC = 1
@@ -37,6 +37,9 @@ def run(table: Any, stamps: Any, clock: int, reading: Any, limit_ns: int) -> tup
             poke(address, row[2])
         elif operation == ONLY_IF:
             skip = peek(address) != row[2]
+        elif operation == PAUSE:
+            while now() - stamps[at] < min(row[2], limit_ns):
+                pass
         else:
             operands = row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9], row[10], row[11], row[12]
             while True:

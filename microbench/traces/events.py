@@ -36,6 +36,7 @@ _KINDS = {
     **dict.fromkeys(("gpu_memcpy", "gpu_memset", "memcpy", "memset"), Kind.COPY),
 }
 _COLUMNS = ("kind", "name", "start", "end", "process", "thread", "correlation", "external")
+_EPOCH_NS = 10**17  # later starts count from 1970, so none is 0
 _LATEST_NS, _LONGEST_NS = 4 * 10**18, 10**18  # within these, any two times can be subtracted in 64 bits
 _EXACT = decimal.Context(prec=30, Emax=30)
 
@@ -111,6 +112,8 @@ def _tabulate(events: list["Event"]) -> tuple[DataFrame, list[bytes], int]:
         end = start + (duration or 0)
         cells.extend((kind, name, start, end, _id(process), _id(thread), _id(correlation), _id(external)))
     rows = DataFrame(np.frombuffer(cells, dtype=np.int64).reshape(-1, len(_COLUMNS)), columns=_COLUMNS)
+    if len(rows) and rows["start"].median() > _EPOCH_NS and (unset := rows["start"] == 0).any():
+        rows, damaged = rows[~unset].reset_index(drop=True), damaged + int(unset.sum())  # the profiler lost the time
     return rows, list(names), damaged
 
 

@@ -20,6 +20,7 @@ class Usage:
     during_launch_ns: int  # one had begun, and none had returned
     after_launch_ns: int
     unexplained_ns: int  # the next work's call is not in the trace
+    kernel_ns: int  # summed, so overlapping kernels count twice
     kernels: int
     linked_kernels: int
     queued_kernels: int
@@ -65,6 +66,7 @@ def usage(work: DataFrame) -> Usage:
         during_launch_ns=int((known["returned"] - known["called"]).sum()),
         after_launch_ns=int((known["end"] - known["returned"]).sum()),
         unexplained_ns=int((idle["end"] - idle["start"])[~idle["linked"]].sum()),
+        kernel_ns=int((kernels["end"] - kernels["start"]).sum()),
         kernels=len(kernels),
         linked_kernels=int(kernels["linked"].sum()),
         queued_kernels=int(kernels["queued"].sum()),

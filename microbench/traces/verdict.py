@@ -22,7 +22,7 @@ class Verdict:
 
 def judge(usage: Usage, trace_ns: int) -> Verdict:
     """Of one device, in a trace of that length."""
-    if not usage.kernels or not usage.window_ns:
+    if not usage.kernel_ns:
         return Verdict("inconclusive", "No kernel took any time on this GPU.")
     idle, host = usage.idle_ns / usage.window_ns, usage.host_ns / usage.window_ns
     evidence = _evidence(usage)
@@ -42,6 +42,11 @@ def judge(usage: Usage, trace_ns: int) -> Verdict:
     if 2 * usage.window_ns < trace_ns:
         covered = f"{usage.window_ns / trace_ns:.0%}"
         return Verdict("inconclusive", f"The GPU was kept busy, but its window is only {covered} of the trace.")
+    if 2 * usage.kernel_ns < usage.window_ns - usage.idle_ns:
+        ran = f"{usage.kernel_ns / usage.window_ns:.0%}"
+        return Verdict(
+            "GPU-bound", f"{evidence} Most of the work was copies and memsets: kernels ran for {ran} of the window."
+        )
     return Verdict("GPU-bound", evidence)
 
 

@@ -79,12 +79,13 @@ def both_costs(name: str, title: str, samples: DataFrame, where: Mapping[str, An
     }
 
 
-def across_clocks(finding: Finding, samples: DataFrame) -> Finding:
-    """Widens the interval of a time that starts by one clock and ends by the other."""
+def widened(finding: Finding, samples: DataFrame, by: str) -> Finding:
+    """Adds an error to the interval that more samples would not reduce. `by` is its column."""
     if finding.low is None or finding.high is None:
         return finding
-    doubt = float(select(samples, finding.where)["clock_doubt_us"].median())
-    method = f"{finding.method}; the interval includes {doubt:.2f} µs each way for the clocks' offset"
+    doubt = float(select(samples, finding.where)[by].median())
+    cause = {"clock_doubt_us": "the clocks' offset", "tick_us": "the timer's tick"}[by]
+    method = f"{finding.method}; the interval includes {doubt:.2f} µs each way for {cause}"
     return replace(finding, low=finding.low - doubt, high=finding.high + doubt, method=method)
 
 

@@ -40,7 +40,8 @@ from ._tally import Tally, cargo, carrier
 
 Total = NDArray[np.uint64]
 Array = NDArray[np.uint32]
-MANY, SMALL, LARGE = 8, 16, 4 * KiB
+COUNTS = [1, 4, 8, 16, 64]
+SMALL, LARGE, LARGEST = 16, 4 * KiB, 16 * KiB
 BY_VALUE = ["native", "bindings", "cupy"]
 
 
@@ -63,16 +64,18 @@ IN_PYTHON: dict[int, Callable[..., None]] = {1: take_1, 4: take_4, 8: take_8}
 def axes(device: Device) -> Axes:
     compiled = [layer for layer in LAYERS if layer != "numba"]
     return [  # 0 stands for the sweep that a point is not part of
-        {"layer": compiled, "argument_count": [1, 4, MANY, 16, 64], "argument_bytes": [0]},
+        {"layer": compiled, "argument_count": COUNTS, "argument_bytes": [0]},
         {"layer": ["numba"], "argument_count": list(IN_PYTHON), "argument_bytes": [0]},
-        {"layer": BY_VALUE, "argument_count": [0], "argument_bytes": [SMALL, 256, KiB, LARGE, 16 * KiB]},
+        {"layer": BY_VALUE, "argument_count": [0], "argument_bytes": [SMALL, 256, KiB, LARGE, LARGEST]},
     ]
 
 
 def build(point: Point) -> Code:
+    if bool(point.argument_count) == bool(point.argument_bytes):
+        raise SkipError("a point sweeps either argument_count or argument_bytes, and the other must be 0")
     if point.argument_bytes:
-        if point.layer not in BY_VALUE:
-            raise SkipError(f"{LAYERS[point.layer]} is not given structs")
+        if point.layer not in BY_VALUE or point.argument_bytes > LARGEST:
+            raise SkipError(f"only {', '.join(BY_VALUE)} take a struct, and over 16 KiB a burst would fill the queue")
         return carrier(point.argument_bytes)
     count = point.argument_count
     contract = {f"take_{count}": whole(LDG=0, others=40 + 3 * count)}
@@ -105,14 +108,15 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         where = {"layer": layer, "argument_count": count, "argument_bytes": size}
         return both_costs(layer, LAYERS[layer], samples, where)
 
+    most = dict.fromkeys(LAYERS, max(COUNTS)) | {"numba": max(IN_PYTHON)}
     findings = [
         difference(
             f"launch.{layer}_per_argument_us",
-            costs(layer, MANY, 0)["call"],
+            costs(layer, most[layer], 0)["call"],
             costs(layer, 1, 0)["call"],
-            per=MANY - 1,
+            per=most[layer] - 1,
             title=f"{title}: host time for one more array",
-            method=f"from 1 argument to {MANY}",
+            method=f"from 1 argument to {most[layer]}",
         )
         for layer, title in LAYERS.items()
     ]

@@ -132,7 +132,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     )
     gains = {
         "device_decision_speedup": (host, on_device, "Gain from deciding on the device"),
-        "device_decision_over_polling": (polling, on_device, "The same, against a host that polls"),
+        "device_decision_speedup_on_polling": (polling, on_device, "The same, against a host that polls"),
         "nested_graph_speedup": (host, nested, "Gain from a nested graph that removes no host decision"),
     }
     return [host, polling, on_device, nested] + [

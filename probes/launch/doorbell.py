@@ -2,7 +2,8 @@
 
 The host hands over a word, every block does a little with it, and the last block writes the answer into mapped memory,
 which the native loop polls. Either each request is a launch, or one kernel stays on the card and polls a doorbell in
-mapped memory. Its own launch is not counted. Both sides give up waiting after 2 s.
+mapped memory. Its own launch is not counted. Requests come after random pauses, or they would fall in step with the
+polls. Both sides give up waiting after 2 s.
 
 The price is that the kernel holds its SMs and the link is polled, even when there is no work.
 """
@@ -38,6 +39,7 @@ from ._stir import WORD, stir
 WAYS = {"doorbell": "Doorbell", "launched": "Launched"}
 SPREADS = {"one_sm": "one block", "all_sms": "a block on every SM"}
 EACH, LINE = 64, 32
+PAUSE_NS = 5000, 15000
 
 
 def axes(device: Device) -> Axes:
@@ -67,15 +69,17 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
             kernel.call(blocks, 1, request, tallies[place:], lines.device[LINE * (1 + place) :])
             for place, request in enumerate(requests)
         ]
-    steps = [step for ask, answer in zip(asks, answers, strict=True) for step in (ask, native.until_set(answer))]
+    steps = []
+    for ask, answer, pause_ns in zip(asks, answers, gpu.rng.integers(*PAUSE_NS, rings).tolist(), strict=True):
+        steps += [native.pause(pause_ns), ask, native.until_set(answer)]
     exchange = native.script([*opening, *steps, kernel.wait()])
     while True:
         lines.host[:] = 0
         gpu.fill_bytes(relay, 0)
         gpu.fill_bytes(tallies, 0)
-        answered = exchange()[len(opening) + 2 : -1 : 2]  # the first round waits for the kernel's start
+        asked, _, answered = exchange()[len(opening) + 1 : -1].reshape(rings, 3).T
         check(np.array_equal(lines.host[LINE::LINE], expected), "an answer differs from the host's")
-        yield {"trip_ns": np.diff(answered)}
+        yield {"trip_ns": (answered - asked)[1:]}  # the first round waits for the kernel's start
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

@@ -27,6 +27,7 @@ from microbench import (
     Probe,
     Sample,
     Sampling,
+    check,
     native,
     no_output,
     plots,
@@ -57,8 +58,9 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     no_output("an empty kernel has no result")
     launcher = code.through("cupy" if point.path == "graph" else point.path, "empty")
     calls = [launcher.call(1, 1)] * point.batch
+    status = calls[0]()  # cuda-bindings returns its error, where the others raise it
+    check(not (isinstance(status, tuple) and any(status)), f"the launch was refused: {status}")
     if point.path == "graph":
-        calls[0]()
         calls = [gpu.graph(native.script(calls))]
     launch_and_wait = native.script([*calls, launcher.wait()])
     while True:
@@ -117,6 +119,6 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(
-        tolerance=0.01, min_samples=15, max_samples=60, time_limit_s=0.06, interleave=True, quiet_host=True
+        tolerance=0.01, min_samples=15, max_samples=30, time_limit_s=0.05, interleave=True, quiet_host=True
     ),
 )

@@ -82,7 +82,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         for way, title in WAYS.items()
     )
     gains = (
-        ratio(f"launch.fusion_over_{way}_ratio", slower, fused, title=f"{slower.title}, over fused")
+        ratio(f"launch.fusion_speedup_on_{way}_ratio", slower, fused, title=f"{slower.title}, over fused")
         for way, slower in zip(WAYS, apart, strict=False)
     )
     return [*apart, fused, *gains]

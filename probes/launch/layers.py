@@ -36,7 +36,7 @@ from microbench import (
     typical,
 )
 
-from ._layers import LAYERS, across_clocks, in_microseconds, rounds
+from ._layers import LAYERS, in_microseconds, rounds, widened
 from ._mark import build, new_log, read_log
 
 CASES = {**LAYERS, "graph": "Graph of one node", "delayed": "CuPy, held up"}
@@ -91,23 +91,29 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
             "kernel_us": (ended - began).mean() / 1000,
             "return_us": np.median(returned - ended) / 1000,
             "clock_doubt_us": clocks.doubt_us,
+            "tick_us": clocks.tick_us,
         }
 
 
+def stage_findings(samples: DataFrame, case: str, stage: str, label: str) -> Iterator[Finding]:
+    name, title, where = f"launch.{case}_{stage}", f"{CASES[case]}: {label.lower()}", {"layer": case}
+    metric, each = ("mean_gap_us", "mean") if stage == "gap" else (f"{stage}_us", "median")
+    usual = typical(f"{name}_us", samples, metric, where=where, title=title, method=f"{each} of {EACH}")
+    yield widened(usual, samples, "clock_doubt_us") if stage in ("start", "return") else usual
+    if stage in STAGES:
+        about = {"title": f"{title}, 99th percentile", "method": "of single launches"}
+        slow = tail(f"{name}_p99_us", samples, f"{stage}_us", where=where, **about)
+        error = {"start": "clock_doubt_us", "gap": "tick_us"}.get(stage)
+        yield widened(slow, samples, error) if error else slow
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    found: dict[str, Finding] = {}
-    for case, title in CASES.items():
-        where = {"layer": case}
-        for stage, label in (STAGES | {"return": "From the end to the wait's return"}).items():
-            name, about = f"launch.{case}_{stage}", f"{title}: {label.lower()}"
-            metric, each = ("mean_gap_us", "mean") if stage == "gap" else (f"{stage}_us", "median")
-            made = [typical(f"{name}_us", samples, metric, where=where, title=about, method=f"{each} of {EACH}")]
-            if stage in STAGES and case != "delayed":
-                slow = {"title": f"{about}, 99th percentile", "method": "of single launches"}
-                made.append(tail(f"{name}_p99_us", samples, f"{stage}_us", where=where, **slow))
-            found |= {
-                each.name: across_clocks(each, samples) if stage in ("start", "return") else each for each in made
-            }
+    found = {
+        finding.name: finding
+        for case in CASES
+        for stage, label in (STAGES | {"return": "From the end to the wait's return"}).items()
+        for finding in stage_findings(samples, case, stage, label)
+    }
     control = [
         difference(
             f"launch.delay_in_{stage}_us",

@@ -37,14 +37,18 @@ from microbench import (
 )
 
 from ._decode import KERNELS, Step, bytes_read, kernels
-from ._layers import across_clocks, rounds, took_us
+from ._layers import rounds, took_us, widened
 
 BATCHES = [1, 2, 3, 4, 6, 8, 10, 12, 16, 24, 32]
 BACKLOG_SHARE = 0.05
 
 
+def batches_that_fit(device: Device) -> list[int]:
+    return [batch for batch in BATCHES if batch == 1 or bytes_read(batch) < device.memory_bytes / 4]
+
+
 def axes(device: Device) -> Axes:
-    return {"batch": BATCHES}
+    return {"batch": batches_that_fit(device)}
 
 
 def queueing(waits_us: NDArray[np.float64]) -> dict[str, float]:
@@ -53,9 +57,11 @@ def queueing(waits_us: NDArray[np.float64]) -> dict[str, float]:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    step = Step(gpu, code, point.batch, room=BATCHES[-1])
+    step = Step(gpu, code, point.batch, room=max(batches_that_fit(gpu.device)))
     run = native.script([*step.calls, step.wait])
     while True:
+        run()  # the other points have left this path cold
+        step.verify()
         with gpu.both_clocks() as clocks:
             stamps = run()
         starts = clocks.on_host(step.starts.get().view(np.int64))
@@ -90,14 +96,15 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         )
         for batch in (BATCHES[0], BATCHES[-1])
     )
+    pace = f", with the host at {samples['host_us'].median() / KERNELS:.1f} µs a launch" if len(samples) else ""
     change = inferred(
         "launch.gpu_bound_batch_count",
         first_gpu_bound(samples),
         "the batches do not change once from CPU-bound to GPU-bound",
         title="Smallest batch that is GPU-bound",
-        method="kernels queue up during the step; the interval starts at the last batch where they do not",
+        method=f"kernels queue up during the step{pace}; the interval starts at the last batch where they do not",
     )
-    return [change, *(across_clocks(total, samples) for total in totals)]
+    return [change, *(widened(total, samples, "clock_doubt_us") for total in totals)]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
@@ -115,7 +122,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
-    quick_axes=lambda device: {"batch": [1, 2, 4, 8, 16, 32]},
+    quick_axes=lambda device: {"batch": [batch for batch in batches_that_fit(device) if batch.bit_count() == 1]},
     build=kernels,
     measure=measure,
     analyze=analyze,

@@ -43,6 +43,7 @@ WAYS = {
     "mapped_poll": "Polling the word",
     "graph_mapped_poll": "Polling the word, after a graph",
     "stream_sync": "Synchronising the stream",
+    "graph_stream_sync": "Synchronising it, after a graph",
     "stream_poll": "Polling the stream",
     "context_sync": "Synchronising the context",
     "event_sync": "Synchronising an event",
@@ -66,7 +67,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     word = gpu.keep("word", lambda: gpu.host_mapped(1, np.uint32))
     value, on_device, seen = int(new_words(gpu)), cleared(gpu, 1, np.uint32), np.zeros(EACH, np.uint32)
     launch = kernel.call(1, 1, on_device if point.way == "copy_back" else word.device, value)
-    if point.way == "graph_mapped_poll":
+    if point.way.startswith("graph"):
         launch = graphs.Graph(main, launch).instantiate().replay(main)
     wait = {
         "stream_sync": [main.synchronize()],
@@ -76,7 +77,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         "event_poll": [main.record(event), event.poll()],
         "event_sleep": [main.record(event), event.synchronize()],
         "copy_back": [main.fetch(word.host, on_device), main.synchronize()],
-    }.get(point.way, [native.until_set(word.host)])
+    }.get(point.way.removeprefix("graph_"), [native.until_set(word.host)])
     steps = []
     for place in range(EACH):
         look = native.only_if(word.host, value, native.store(seen[place:], 1))
