@@ -1,23 +1,21 @@
 """The lab from Python: measure, load, compare, and read a trace."""
 
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from microbench.catalog.discovery import Catalog, Folders, bundled
+from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError
 from microbench.models import launch_cost
 from microbench.report.comparison import Comparison
 from microbench.report.results import Results
-from microbench.report.trace import Trace
+from microbench.report.trace import EXAMPLE_TRACE as EXAMPLE_TRACE
+from microbench.report.trace import Trace, trace_path
 from microbench.runner import session
 from microbench.runner.request import Request
 from microbench.store.folder import DEFAULT_ROOT, Store
 from microbench.traces.analysis import analyze
-
-EXAMPLE_TRACE = bundled("notebooks") / "traces" / "decode-h100.json.gz"
 
 
 def run(
@@ -64,9 +62,7 @@ def trace(path: str | Path | None = None, *, gpu: str | None = None, store: str 
 
     Savings are estimated from the launch cost of `gpu`. By default that is the trace's own card, if it is recorded.
     """
-    path = EXAMPLE_TRACE if path is None else path
-    if not isinstance(path, str | PathLike):
-        raise MicrobenchError(f"A {type(path).__name__} is no path. Name the file that export_chrome_trace wrote.")
+    file = trace_path(path)
     chosen = None if gpu is None else launch_cost.chosen_cost(gpu, store)  # a misspelt card fails before a long read
-    analysis = analyze(Path(path).expanduser())
+    analysis = analyze(file)
     return Trace(analysis, chosen or launch_cost.nearest_cost(analysis.busiest_card, store))

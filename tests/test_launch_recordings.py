@@ -57,6 +57,12 @@ def test_tklqt_is_level_before_the_inferred_change_and_rises_after_it(results):
     assert totals[totals.index < change.low].max() < 2 * totals.iloc[0] < totals[totals.index >= change.value].min()
 
 
+def test_the_page_stays_whole_if_its_trace_cannot_be_read(store, tmp_path):
+    page = microbench.open_report("launch", "h200", store=store)
+    assert page.trace().summary["launch_cost"]["gpu"] == "h200"
+    assert "No such file" in page.trace(tmp_path / "absent.json").text
+
+
 def test_a_traces_savings_come_from_the_recorded_costs(store, results, value):
     trace = microbench.trace(gpu=results.gpu, store=store)
     assert len(trace.chains) > 0

@@ -136,7 +136,7 @@ def test_a_file_that_cannot_be_analysed_gets_its_cause_and_remedy(folder, conten
 
 
 def test_a_path_that_is_no_file_gets_a_message(tmp_path):
-    for path, message in ((tmp_path / "absent.json", "No such file"), (tmp_path, "a folder"), (None, "no path")):
+    for path, message in ((tmp_path / "absent.json", "No such file"), (tmp_path, "a folder"), (7, "no path")):
         with pytest.raises(MicrobenchError, match=message):
             microbench.trace(path)
 

@@ -75,7 +75,9 @@ def format_value(value: float, symbol: str, *, with_unit: bool = True) -> str:
         return format_bytes(value)
     if symbol in ("count", "exponent", "choice", "bits"):
         return f"{value:g}{' bits' * (with_unit and symbol == 'bits')}"
-    return f"{format_number(value)} {symbol}" if with_unit and symbol != "ratio" else format_number(value)
+    # A difference of two times may be next to nothing, and no timer here resolves less than a nanosecond.
+    number = f"{value:z.3f}" if symbol == "µs" and abs(value) < 1 else format_number(value)
+    return f"{number} {symbol}" if with_unit and symbol != "ratio" else number
 
 
 def parse_count(text: str) -> int:

@@ -12,7 +12,7 @@ _REMEDY = "Measure with `microbench run launch`, or name a results folder with -
 
 
 def chosen_cost(gpu: str, store: str | Path | None) -> LaunchCost | NoCost:
-    cost = _cost_of(recorded_gpu(gpu, store), "the card that you chose")
+    cost = cost_of(recorded_gpu(gpu, store), "the card that you chose")
     return NoCost(f"{cost.reason} {_REMEDY}") if isinstance(cost, NoCost) else cost
 
 
@@ -29,7 +29,7 @@ def nearest_cost(card: str | None, store: str | Path | None) -> LaunchCost | NoC
     for gpu in dict.fromkeys([*same, *recorded]):
         why = "the same model as in the trace" if gpu in same else f"a stand-in, since {stand_in}"
         try:
-            cost = _cost_of(recording_of(recorded[gpu], gpu), why)
+            cost = cost_of(recording_of(recorded[gpu], gpu), why)
         except MicrobenchError as error:  # a damaged recording is no reason to refuse a trace
             cost = NoCost(str(error))
         if isinstance(cost, LaunchCost):
@@ -38,7 +38,7 @@ def nearest_cost(card: str | None, store: str | Path | None) -> LaunchCost | NoC
     return NoCost(" ".join([*(reasons or ["No GPU is recorded."]), _REMEDY]))
 
 
-def _cost_of(recording: Recording, why: str) -> LaunchCost | NoCost:
+def cost_of(recording: Recording, why: str) -> LaunchCost | NoCost:
     findings, values = recording.findings_of("launch"), []
     for name in (CALL, GAP):
         if (found := findings.get(name)) is None:

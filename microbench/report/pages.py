@@ -1,6 +1,7 @@
 """The objects that notebook cells call. Each method gives one block of a page."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from markupsafe import Markup
 from pandas import DataFrame
@@ -10,6 +11,7 @@ from microbench.catalog.discovery import Catalog, Entry, bundled
 from microbench.catalog.published import published_figures
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError
+from microbench.models.launch_cost import cost_of
 from microbench.models.placement_cost import placement_of
 from microbench.report import advice, plots, sentences
 from microbench.report.comparison import Comparison
@@ -17,6 +19,8 @@ from microbench.report.diagram import draw_tiers
 from microbench.report.markup import Html, fragment
 from microbench.report.results import Results, chart
 from microbench.report.theme import Chart, colours
+from microbench.report.trace import Trace, trace_path
+from microbench.traces.analysis import analyze
 
 OVERVIEW = "overview"
 
@@ -108,6 +112,13 @@ class ReportPage:
         try:
             model = placement_of(self._recording)
             return Html("".join(fragment("table", table).text for table in advice.tables(model, workloads)))
+        except MicrobenchError as error:
+            return fragment("notes", [str(error)])
+
+    def trace(self, path: str | Path | None = None) -> Trace | Html:
+        """A PyTorch trace, or the example, with this GPU's launch cost. One that cannot be read leaves the page whole."""
+        try:
+            return Trace(analyze(trace_path(path)), cost_of(self._recording, "the card of this page"))
         except MicrobenchError as error:
             return fragment("notes", [str(error)])
 

@@ -2,10 +2,13 @@
 
 import copy
 import math
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from pandas import DataFrame
 
+from microbench.catalog.discovery import bundled
 from microbench.core.errors import MicrobenchError
 from microbench.report import trace_tables, trace_timeline
 from microbench.report.markup import fragment
@@ -13,6 +16,15 @@ from microbench.report.theme import Chart
 from microbench.traces.analysis import Analysis
 from microbench.traces.saving import LaunchCost, NoCost
 from microbench.traces.summary import ChainRow, OperatorRow, summarize
+
+EXAMPLE_TRACE = bundled("notebooks") / "traces" / "decode-h100.json.gz"
+
+
+def trace_path(path: str | Path | None) -> Path:
+    """None is the example."""
+    if not isinstance(path, str | PathLike | None):
+        raise MicrobenchError(f"A {type(path).__name__} is no path. Name the file that export_chrome_trace wrote.")
+    return EXAMPLE_TRACE if path is None else Path(path).expanduser()
 
 
 class Trace:

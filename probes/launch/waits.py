@@ -41,9 +41,9 @@ from ._stir import new_words
 
 WAYS = {
     "mapped_poll": "Polling the word",
-    "graph_mapped_poll": "Polling the word, after a graph",
+    "graph_mapped_poll": "Polling, after a graph",
     "stream_sync": "Synchronising the stream",
-    "graph_stream_sync": "Synchronising it, after a graph",
+    "graph_stream_sync": "Synchronising, after a graph",
     "stream_poll": "Polling the stream",
     "context_sync": "Synchronising the context",
     "event_sync": "Synchronising an event",
