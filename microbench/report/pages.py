@@ -116,7 +116,7 @@ class ReportPage:
             return fragment("notes", [str(error)])
 
     def trace(self, path: str | Path | None = None) -> Trace | Html:
-        """A PyTorch trace, or the example, with this GPU's launch cost. One that cannot be read leaves the page whole."""
+        """A PyTorch trace, or the example, with this GPU's launch cost. A bad file leaves the page whole."""
         try:
             return Trace(analyze(trace_path(path)), cost_of(self._recording, "the card of this page"))
         except MicrobenchError as error:
