@@ -277,3 +277,12 @@ def test_a_probe_that_asks_for_a_quiet_host_stores_its_pace_and_is_not_pinned(la
     samples = microbench.run("demo", **lab.places).samples
     assert samples["host_slowdown_ratio"].between(0.2, 50).all()
     assert set(samples["cores"]) == {len(os.sched_getaffinity(0))}
+
+
+def test_a_family_shares_one_process_and_leaves_none_of_its_state_to_the_next(lab):
+    for name in ("one", "two"):
+        lab.add(name, 'check(True, "")\nyield {"rate_gbps": 1.0, "pid": os.getpid()}')
+    (other := lab.probes / "other").mkdir()
+    (other / "one.py").write_text((lab.probes / "demo" / "one.py").read_text().replace("demo.", "other."))
+    pids = microbench.run(["demo", "other"], **lab.places).samples.groupby("probe")["pid"].first()
+    assert pids["demo.one"] == pids["demo.two"] != pids["other.one"]

@@ -62,9 +62,12 @@ def measure(request: Request, store: Store) -> list[Result]:
 
         session = _Session(worker, index, run, progress)
         session.compile({entry.path: points[entry.id] for entry in entries if not entry.probe.lacks(device)})
-        results = dict(finished)
+        results, family = dict(finished), None
         # Those that need new processes come last, so that the first worker need not start again.
         for entry in sorted(entries, key=lambda entry: entry.probe.process_axis is not None):
+            if family not in (None, entry.family):
+                session.close_card()  # the driver keeps state, and one family's use of it would change the next's times
+            family = entry.family
             progress.begin(entry.id)
             results[entry.id] = held_to_physics(entry, session.measure(entry, points[entry.id]))
             store.save(results[entry.id])
@@ -123,7 +126,7 @@ class _Session:
         records = [measured[i].record if i in measured else PointRecord(axes, *rest) for i, axes in enumerate(points)]
         status, reason = overall_status(records, rest)
         if status == "failed":  # the CUDA context may be spoilt
-            self._close_card()
+            self.close_card()
         return Result(
             probe=entry.id,
             probe_version=entry.probe.version,
@@ -149,7 +152,7 @@ class _Session:
         self, entry: Entry, points: Sequence[Point], axis: str, measured: dict[int, Measured]
     ) -> None:
         """Several start together. Once all of those are idle, each in turn has the card to itself."""
-        self._close_card()  # a card in exclusive mode admits one process
+        self.close_card()  # a card in exclusive mode admits one process
         groups: dict[object, dict[int, Point]] = {}
         for index, point in enumerate(points):
             groups.setdefault(point[axis], {})[index] = point
@@ -169,7 +172,7 @@ class _Session:
                     self._sweep(worker, entry, group, measured)
                     worker.stop()
 
-    def _close_card(self) -> None:
+    def close_card(self) -> None:
         self._worker.stop()
         self._opened = False
 

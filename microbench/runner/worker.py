@@ -1,4 +1,4 @@
-"""The parent's handle on a worker. One worker serves probe after probe, and is replaced only after a fault."""
+"""The parent's handle on a worker. It serves probe after probe. Once stopped, the next request starts another."""
 
 import contextlib
 import os
