@@ -2,7 +2,8 @@
 
 L1 and shared memory are one array, split by the driver in steps. For each request, the kernel asks for the largest L1
 that goes with it, and the cache is filled with whole sectors. The size is what stays at the first footprint that
-misses, and lies between that footprint and the one before.
+misses, which is a low estimate, since one set may overflow before the others are full. The interval therefore runs from
+the last footprint that fitted to the first at which a fifth of the loads miss.
 
 The driver adds shared memory of its own to each block, so the steps lie a little under round numbers.
 """
@@ -34,7 +35,7 @@ from microbench import (
     switch,
 )
 
-from ._fill import fill, held
+from ._fill import FULL_PERCENT, fill, held
 from ._trace import Access, Trace, most_shared_bytes, tracer
 
 SECTOR_BYTES = 32
@@ -67,7 +68,8 @@ def size_beside(samples: DataFrame, shared_bytes: int) -> Interval | None:
     if counts is None:
         return None
     stayed = max(counts.low, counts.high * hits[counts.high] / 100)
-    return counts._replace(value=stayed).times(SECTOR_BYTES)
+    overfull = hits.index[hits <= FULL_PERCENT].min()
+    return Interval(stayed, counts.low, float(overfull)).times(SECTOR_BYTES)
 
 
 def sizes(samples: DataFrame) -> dict[int, Interval]:
