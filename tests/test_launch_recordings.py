@@ -3,6 +3,7 @@
 import pytest
 
 import microbench
+from microbench.analysis.conditions import SLOW_HOST
 from probes.launch import decode, layers
 from probes.launch._layers import LAYERS
 from tests.conftest import RECORDED, copy_shipped
@@ -25,6 +26,11 @@ def value(results):
 
 def test_every_launch_finding_has_a_figure(results):
     assert {finding.status for finding in results.recording.findings_of("launch").values()} == {"ok"}
+
+
+def test_a_busy_host_is_named_above_the_figures_if_and_only_if_it_was_seen(results):
+    slow_share = (results.samples["host_slowdown_ratio"].dropna() > SLOW_HOST).mean()
+    assert any("host was busy" in note for note in results.notes) == (slow_share > 0.25)
 
 
 def test_a_planted_delay_shows_on_the_host_and_not_on_the_device(value):

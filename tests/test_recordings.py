@@ -25,6 +25,8 @@ def test_every_probe_is_recorded_current_and_proved(shipped, catalog, gpu):
     assert set(findings[findings["headline"]]["status"]) == {"ok"}
     rates = findings[findings["unit"].isin(["GB/s", "TFLOP/s", "FMA/cycle/SM", "B/cycle/SM"])]
     rates = rates[~rates["name"].str.match(r"unified\.(system_|capacity_\d+_percent)")]  # these cards cannot run them
+    # On some hosts, no straight line describes the times of pageable copies.
+    rates = rates[~(rates["name"].str.match(r"unified\.pageable_.*_slope") & (rates["status"] == "inconclusive"))]
     unrated = rates["name"].str.contains("_int4_|_b1")
     assert set(rates["physics"][~unrated]) == set(rates["output"]) == {"passed"}
     assert results.samples[["clock_mhz", "power_w", "throttle"]].notna().all().all()

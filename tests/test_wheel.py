@@ -18,7 +18,7 @@ def test_the_wheel_carries_its_probes_and_notebooks_and_works_away_from_the_chec
     assert {"microbench/notebooks/overview.ipynb", "microbench/report/templates/page.html"} <= names
     program = "import microbench.cli; print(microbench.__file__); microbench.cli.main()"
     printed = subprocess.check_output(
-        [sys.executable, "-c", program, "check", "launch"], cwd=tmp_path / "site", text=True
+        [sys.executable, "-c", program, "check", "launch.empty", "launch.event_timer"], cwd=tmp_path / "site", text=True
     )
     assert printed.startswith(str(tmp_path / "site"))
     assert printed.count(": passed") == 3

@@ -34,9 +34,15 @@ def flags(samples: DataFrame, max_clock_mhz: float | None, mean_clock_mhz: float
             found.append(f"ran at {usual:.0f} MHz of the card's {max_clock_mhz:.0f}")
     if throttled := [joined for joined in samples["throttle"].dropna().tolist() if joined]:
         found.append(f"throttled ({', '.join(_reasons(throttled))}) in {len(throttled)} of {len(samples)} samples")
-    if HOST_SLOWDOWN in samples and (slow := int((samples[HOST_SLOWDOWN] > SLOW_HOST).sum())) > len(samples) / 4:
+    if slow := slow_host_samples(samples):
         found.append(f"the host's core ran slowly in {slow} of {len(samples)} samples")
     return found
+
+
+def slow_host_samples(samples: DataFrame) -> int:
+    """How many ended on a slow core; 0 unless they are over a quarter, since fewer hardly move a median."""
+    slow = int((samples[HOST_SLOWDOWN] > SLOW_HOST).sum()) if HOST_SLOWDOWN in samples else 0
+    return slow if slow > len(samples) / 4 else 0
 
 
 def _reasons(readings: Iterable[str]) -> list[str]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from microbench.analysis.conditions import slow_host_samples
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.catalog.reading import Reading
 from microbench.core.device import Device
@@ -53,7 +54,8 @@ class Recording:
         return self.notes_without(())
 
     def notes_without(self, probes: Collection[str]) -> list[str]:
-        own = (note for probe, reading in self.readings.items() if probe not in probes for note in _about(reading))
+        shown = [reading for probe, reading in self.readings.items() if probe not in probes]
+        own = [*(note for reading in shown for note in _about(reading)), *_busy_host(shown)]
         return [note for note in (*self._remarks[0], *own, *self._remarks[1]) if not note.startswith(tuple(probes))]
 
     @property
@@ -93,6 +95,12 @@ def _about(reading: Reading) -> Iterable[str]:
         yield f"{result.probe} skipped {len(skipped)} of {len(result.points)} points: {skipped[0].reason}"
     if result.run.overrides:
         yield f"{result.probe} was run with other values of {', '.join(result.run.overrides)} than the standard ones."
+
+
+def _busy_host(readings: Sequence[Reading]) -> Iterable[str]:
+    slowed = [reading.entry.family for reading in readings if slow_host_samples(reading.result.samples)]
+    for family, count in Counter(slowed).items():
+        yield f"The host was busy during {count} of the {family} probes, so their host times are high."
 
 
 def _mixtures(results: Sequence[Result]) -> Iterable[str]:
