@@ -2,7 +2,9 @@
 
 import dataclasses
 import gzip
+import io
 import json
+import lzma
 import re
 import shutil
 import zipfile
@@ -13,7 +15,7 @@ import pytest
 import microbench
 from microbench import MicrobenchError
 from microbench.report import tables
-from microbench.store import archive
+from microbench.store import archive, parquet
 from microbench.store.folder import Store
 from tests.conftest import ROOT, snapshot
 
@@ -28,7 +30,7 @@ def test_a_result_reads_back_whole(shipped, tmp_path):
         folder = Store(tmp_path / "copy").save(result)
         copy = Store(tmp_path / "copy").current("h100")[result.probe].stored.load()
         assert (copy.run, copy.points, copy.software) == (result.run, result.points, result.software)
-        pd.testing.assert_frame_equal(pd.read_parquet(folder / "samples.parquet"), result.samples)
+        pd.testing.assert_frame_equal(pd.read_parquet(folder / "samples.parquet"), result.samples, check_exact=True)
 
 
 def test_a_second_try_never_overwrites_the_first(shipped):
@@ -134,6 +136,7 @@ def test_recordings_are_small_and_name_no_machine(shipped):
         assert sum(path.stat().st_size for path in files) < 4e6
         text = "".join(path.read_text() for path in files if path.suffix == ".json")
         text += "".join(gzip.decompress(path.read_bytes()).decode() for path in files if path.suffix == ".gz")
+        text += "".join(lzma.decompress(path.read_bytes()).decode() for path in files if path.suffix == ".xz")
         assert not re.search(rf'GPU-[0-9a-f]{{8}}|["\s]/(home|root|tmp|opt|usr)/|{re.escape(str(ROOT))}', text)
 
 
@@ -150,9 +153,9 @@ def test_format_1_opens_whole_and_travels_in_an_archive(tmp_path):
 
 def test_edited_points_are_refused_by_name(shipped, tmp_path):
     store = Store(tmp_path / "copy")
-    path = store.save(chase(shipped).load()) / "points.json.gz"
-    path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()).replace(b"passed", b"failed", 1)))
-    with pytest.raises(MicrobenchError, match=r"points\.json\.gz is damaged \(it differs"):
+    path = store.save(chase(shipped).load()) / "points.json.xz"
+    path.write_bytes(lzma.compress(lzma.decompress(path.read_bytes()).replace(b"passed", b"failed", 1)))
+    with pytest.raises(MicrobenchError, match=r"points\.json\.xz is damaged \(it differs"):
         microbench.load("h100", store=store.root)
 
 
@@ -162,3 +165,37 @@ def test_format_2_opens_whole_and_says_what_it_did_not_record():
     assert results["unified.managed_cold_gbps"].value < results["unified.host_mapped_gbps"].value
     assert tables.device_facts(results.device)["Unified memory mode"] == "unavailable"
     assert "<svg" in results.figure("unified.placement").svg()
+
+
+def test_format_3_opens_whole_travels_in_an_archive_and_is_smaller_when_saved_again(tmp_path):
+    old, laptop = Store(ROOT / "tests/fixtures/format3"), Store(tmp_path / "laptop")
+    archive.export(old, "h200", tmp_path / "old.zip")
+    assert archive.import_(laptop, tmp_path / "old.zip") == (1, 1)
+    results = microbench.load("h200", store=laptop.root)
+    assert set(results.findings["status"]) == {"ok"}
+    assert "EXIT" in " ".join(results.recording.readings["launch.kinds"].kernels[0][0].sass)
+    assert "<svg" in results.figure("launch.kinds").svg()
+
+    (stored,) = laptop.results("h200")
+    new, other = Store(tmp_path / "new"), Store(tmp_path / "other")
+    before, after = (sum(map(len, snapshot(folder).values())) for folder in (stored.folder, new.save(stored.load())))
+    assert after < 0.7 * before
+    archive.export(new, "h200", tmp_path / "new.zip")
+    assert archive.import_(other, tmp_path / "new.zip") == (1, 1)
+    assert microbench.load("h200", store=other.root).findings.equals(results.findings)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 3000])
+def test_pandas_alone_reads_every_kind_of_column_as_it_was(rows):
+    columns = {
+        "way": ["a", "b", "c"],
+        "size_bytes": [2**62, -(2**62), 0],
+        "point": pd.array([0, 1, 2], "int32").to_numpy(),
+        "warmup": [True, False, True],
+        "rate_gbps": [0.1, float("nan"), 1e300],
+        "throttle": pd.array([None, "", "power_cap"], "string"),
+        "unread": pd.array([None] * 3, "string"),
+        "unset": [None] * 3,
+    }
+    samples = pd.concat([pd.DataFrame(columns)] * 1000, ignore_index=True).head(rows)
+    pd.testing.assert_frame_equal(pd.read_parquet(io.BytesIO(parquet.pack(samples))), samples, check_exact=True)

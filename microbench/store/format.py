@@ -1,10 +1,11 @@
-"""One result as files: record.json, points.json.gz and samples.parquet. Format 1 kept the points in the record."""
+"""One result as files: record.json, points.json.xz and samples.parquet."""
 
 import dataclasses
 import gzip
 import hashlib
 import io
 import json
+import lzma
 import os
 import zlib
 from collections.abc import Callable
@@ -20,15 +21,17 @@ from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Proof
 from microbench.core.probe import Point
 from microbench.core.result import Listing, PointRecord, Result, Run
+from microbench.store import parquet
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORD = "record.json"
-POINTS = "points.json.gz"
+POINTS = "points.json.xz"
 SAMPLES = "samples.parquet"
-FILES = (RECORD, POINTS, SAMPLES)
+_GZIP_POINTS = "points.json.gz"  # of formats 2 and 3. Format 1 kept the points in the record.
+FILES = (RECORD, POINTS, _GZIP_POINTS, SAMPLES)
 SHIPPED = "shipped"  # an empty file in a run's folder
 _PLAIN_FIELDS = ("probe", "probe_version", "status", "reason", "started", "duration_s", "software")
-_DAMAGE = (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, AttributeError)
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, ValueError, LookupError, TypeError, AttributeError)
 T = TypeVar("T")
 
 
@@ -44,8 +47,8 @@ def write(result: Result, folder: Path) -> None:
 
     points = [{**vars(point), "listings": list(map(position, point.listings))} for point in result.points]
     contents = {
-        SAMPLES: _parquet(result.samples),
-        POINTS: gzip.compress(_json({"points": points, "listings": listings}), mtime=0),
+        SAMPLES: parquet.pack(result.samples),
+        POINTS: lzma.compress(_json({"points": points, "listings": listings}).encode()),
     }
     record = {
         "format_version": FORMAT_VERSION,
@@ -56,29 +59,16 @@ def write(result: Result, folder: Path) -> None:
         "points_sha256": hashlib.sha256(contents[POINTS]).hexdigest(),
         "samples_sha256": hashlib.sha256(contents[SAMPLES]).hexdigest(),
     }
-    for name, content in {**contents, RECORD: _json(record, indent=1)}.items():
+    lines = ",\n".join(f"{_json(key)}:{_json(value)}" for key, value in record.items())  # a key a line, for diffs
+    for name, content in {**contents, RECORD: f"{{\n{lines}\n}}\n".encode()}.items():
         with (folder / name).open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
 
 
-def _json(value: object, indent: int | None = None) -> bytes:
-    return f"{json.dumps(value, indent=indent, default=dataclasses.asdict, allow_nan=False)}\n".encode()
-
-
-def _parquet(samples: pd.DataFrame) -> bytes:
-    # A dictionary only adds to the size of a column whose values seldom repeat.
-    varied = [name for name in samples.select_dtypes(float) if samples[name].nunique() > len(samples) / 16]
-    packed: bytes = samples.to_parquet(
-        index=False,
-        compression="zstd",
-        compression_level=12,
-        write_statistics=False,
-        use_dictionary=[name for name in samples if name not in varied],
-        use_byte_stream_split=varied,
-    )
-    return packed
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), default=dataclasses.asdict, allow_nan=False)
 
 
 class StoredResult:
@@ -98,8 +88,9 @@ class StoredResult:
             datetime.fromisoformat(record["started"])
             self._inline_points = _points(record) if record["format_version"] == 1 else None
             self._checksums = {SAMPLES: record["samples_sha256"]}
+            self._points_name = POINTS if record["format_version"] >= 4 else _GZIP_POINTS
             if self._inline_points is None:
-                self._checksums[POINTS] = record["points_sha256"]
+                self._checksums[self._points_name] = record["points_sha256"]
         except _DAMAGE as error:
             raise self._damaged(RECORD, f"{type(error).__name__}: {error}") from None
         self.probe: str = record["probe"]
@@ -120,7 +111,8 @@ class StoredResult:
         samples = self._read(SAMPLES, lambda content: pd.read_parquet(io.BytesIO(content)))
         points = self._inline_points
         if points is None:
-            points = self._read(POINTS, lambda content: _points(json.loads(gzip.decompress(content))))
+            unpack = lzma.decompress if self._points_name == POINTS else gzip.decompress
+            points = self._read(self._points_name, lambda content: _points(json.loads(unpack(content))))
         return Result(**self._fields, run=self.run, points=points, samples=samples, shipped=self.shipped)
 
     def _read(self, name: str, parse: Callable[[bytes], T]) -> T:
