@@ -286,3 +286,20 @@ def test_a_family_shares_one_process_and_leaves_none_of_its_state_to_the_next(la
     (other / "one.py").write_text((lab.probes / "demo" / "one.py").read_text().replace("demo.", "other."))
     pids = microbench.run(["demo", "other"], **lab.places).samples.groupby("probe")["pid"].first()
     assert pids["demo.one"] == pids["demo.two"] != pids["other.one"]
+
+
+def test_workers_that_are_slow_to_start_are_ready_before_any_timing_and_none_outlives_the_run(lab):
+    born = 'int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")'
+    facts = f'"pid": os.getpid(), "born": {born}, "at": time.clock_gettime(time.CLOCK_BOOTTIME)'
+    body = f'import sys\ncheck(True, "")\nyield {{"rate_gbps": 1.0, "warm": "numba" in sys.modules, {facts}}}'
+    lab.add("plain", body)
+    lab.add("apart", body, options='axes=lambda device: dict(size_bytes=[1]), process_axis="size_bytes"')
+    lab.add("host", body, options="sampling=Sampling(quiet_host=True)")
+    (other := lab.probes / "other").mkdir()
+    (other / "host.py").write_text((host := lab.probes / "demo" / "host.py").read_text().replace("demo.", "other."))
+    host.unlink()
+    first = microbench.run(["demo", "other"], **lab.places).samples.groupby("probe").first()
+    assert first["pid"].nunique() == 3
+    assert first["born"].max() < first["at"].min()
+    assert first["warm"].to_dict() == {"demo.apart": 0, "demo.plain": 0, "other.host": 1}
+    assert not any(Path(f"/proc/{pid:.0f}").exists() for pid in first["pid"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -142,6 +143,9 @@ class Module:
     def _adopt(self, cubin: bytes) -> None:
         """Moves the contract to the cubin that Numba linked for itself."""
         name = self._numba_code().kernel.__name__
+        with ThreadPoolExecutor() as pool:  # the other points' are due next, and nvdisasm is slow to start
+            for linked in numba_backend.linked_cubins():
+                pool.submit(sass.disassemble, linked)
         symbol = next(symbol for symbol in sass.disassemble(cubin) if name in symbol)
         self._binary = dataclasses.replace(self.binary, cubin=cubin, symbols={name: symbol}, log="")
         self._verify()

@@ -15,11 +15,22 @@ from microbench.catalog.discovery import load_entry
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Point
 from microbench.core.result import Run
+from microbench.gpu import native
 from microbench.gpu.card import SUPPORT
 from microbench.runner.sweep import explain, sweep
+from microbench.toolchain import numba_backend
 from microbench.toolchain.binary import build_ahead
+from microbench.toolchain.source import Code, Numba
 
 _BEAT_S = 0.2
+
+
+def _codes(plan: dict[Path, list[Point]]) -> list[Code]:
+    codes: list[Code] = []
+    for path, points in plan.items():
+        with contextlib.suppress(Exception):  # the fault is reported when its point is measured
+            codes += map(load_entry(path).code, points)
+    return codes
 
 
 class Server:
@@ -33,11 +44,16 @@ class Server:
         return self._gpu_class.visible_devices()
 
     def compile(self, plan: dict[Path, list[Point]], arch: int) -> None:
-        codes: list[Any] = [SUPPORT]
-        for path, points in plan.items():
-            with contextlib.suppress(Exception):  # the fault is reported when its point is measured
-                codes += map(load_entry(path).code, points)
-        build_ahead(codes, arch, self._beat)
+        build_ahead([SUPPORT, *_codes(plan)], arch, self._beat)
+
+    def warm_up(self, plan: dict[Path, list[Point]], arch: int) -> None:
+        """What each process must do for itself, and no cache spares it. The card is not touched."""
+        self._gpu_class.import_libraries()
+        if all(load_entry(path).probe.process_axis for path in plan):
+            return  # these are many, and short-lived
+        native.script([native.pause(0)])  # compiles the loop
+        if kernel := next((code for code in _codes(plan) if isinstance(code, Numba)), None):
+            numba_backend.warm_up(kernel, f"sm_{arch}")
 
     def prepare(self, plan: dict[Path, list[Point]], arch: int) -> None:
         """All of a start that does not touch the card, and that several workers can therefore do at once."""

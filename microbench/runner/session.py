@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from microbench.catalog.discovery import Entry
 from microbench.core.device import Device
@@ -17,12 +16,12 @@ from microbench.runner.outcome import held_to_physics, overall_status, sample_ta
 from microbench.runner.progress import Progress
 from microbench.runner.request import Request
 from microbench.runner.runs import new_run, now, resumable
+from microbench.runner.standby import Duty, Standby
 from microbench.runner.sweep import Measured
-from microbench.runner.worker import Worker, WorkerLostError
+from microbench.runner.worker import SET_UP_DEADLINE_S, Worker, WorkerLostError
 from microbench.store.folder import Store
 from microbench.store.format import StoredResult
 
-_SET_UP_DEADLINE_S = 180
 _GUESSED_POINT_S = 0.15
 _STARTED_TOGETHER = 10  # each holds about 300 MB
 _OVERSUBSCRIPTION_WARNING = (
@@ -33,9 +32,9 @@ _OVERSUBSCRIPTION_WARNING = (
 def first_card(*, opened: bool = False) -> Device:
     """The card that a run with no label would use. `opened` also checks that it can run our kernels."""
     with Worker() as worker:
-        index, device = _choose_card(worker.ask("devices", deadline_s=_SET_UP_DEADLINE_S), None)
+        index, device = _choose_card(worker.ask("devices", deadline_s=SET_UP_DEADLINE_S), None)
         if opened:
-            worker.ask("open", index, deadline_s=_SET_UP_DEADLINE_S)
+            worker.ask("open", index, deadline_s=SET_UP_DEADLINE_S)
         return device
 
 
@@ -43,7 +42,7 @@ def measure(request: Request, store: Store) -> list[Result]:
     """One result for each requested probe. Raises `NoCardError`, having written nothing, if the card is not here."""
     with contextlib.ExitStack() as stack:
         worker = stack.enter_context(Worker())
-        index, device = _choose_card(worker.ask("devices", deadline_s=_SET_UP_DEADLINE_S), request.gpu)
+        index, device = _choose_card(worker.ask("devices", deadline_s=SET_UP_DEADLINE_S), request.gpu)
         history = store.results(device.label, skip_damaged=True)
         run, finished = resumable(request, device, history) or (None, {})
         if run is None or not stack.enter_context(store.writing(run)):
@@ -60,14 +59,12 @@ def measure(request: Request, store: Store) -> list[Result]:
         if run.allow_oversubscription:
             progress.say(_OVERSUBSCRIPTION_WARNING)
 
-        session = _Session(worker, index, run, progress)
-        session.compile({entry.path: points[entry.id] for entry in entries if not entry.probe.lacks(device)})
-        results, family = dict(finished), None
         # Those that need new processes come last, so that the first worker need not start again.
-        for entry in sorted(entries, key=lambda entry: entry.probe.process_axis is not None):
-            if family not in (None, entry.family):
-                session.close_card()  # the driver keeps state, and one family's use of it would change the next's times
-            family = entry.family
+        entries.sort(key=lambda entry: entry.probe.process_axis is not None)
+        session = _Session(worker, stack.enter_context(Standby()), index, run, progress)
+        session.start([entry for entry in entries if not entry.probe.lacks(device)], points)
+        results = dict(finished)
+        for entry in entries:
             progress.begin(entry.id)
             results[entry.id] = held_to_physics(entry, session.measure(entry, points[entry.id]))
             store.save(results[entry.id])
@@ -96,17 +93,49 @@ def _expected_seconds(
     return {probe: took.get(probe, _GUESSED_POINT_S * len(points[probe])) for probe in points}
 
 
+def _by_process(points: Sequence[Point], axis: str) -> list[dict[int, Point]]:
+    groups: dict[object, dict[int, Point]] = {}
+    for index, point in enumerate(points):
+        groups.setdefault(point[axis], {})[index] = point
+    return list(groups.values())
+
+
+def _together() -> int:
+    return min(_STARTED_TOGETHER, len(os.sched_getaffinity(0)))
+
+
+def _duties(entries: Sequence[Entry], points: Mapping[str, list[Point]]) -> list[Duty]:
+    """The workers that are slow to start: that of a family which times the host, and the first of the new processes."""
+    sharing = [entry for entry in entries if entry.probe.process_axis is None]
+    families = [
+        Duty(family, {entry.path: points[entry.id] for entry in sharing if entry.family == family})
+        for family in dict.fromkeys(entry.family for entry in sharing if entry.probe.sampling.quiet_host)
+    ]
+    processes = [
+        Duty(entry.id, {entry.path: list(group.values())})
+        for entry in entries
+        if entry.probe.process_axis is not None
+        for group in _by_process(points[entry.id], entry.probe.process_axis)
+    ]
+    return families + processes[: _together()]
+
+
 class _Session:
-    def __init__(self, worker: Worker, index: int, run: Run, progress: Progress) -> None:
-        self._worker, self._index, self._run, self._progress = worker, index, run, progress
+    def __init__(self, worker: Worker, standby: Standby, index: int, run: Run, progress: Progress) -> None:
+        self._worker, self._standby, self._index, self._run, self._progress = worker, standby, index, run, progress
         self._software: dict[str, str] = {}
         self._opened = False
+        self._family: str | None = None
 
-    def compile(self, plan: dict[Path, list[Point]]) -> None:
-        """All at once and before any timing, which it would otherwise disturb."""
-        began = time.monotonic()
-        with contextlib.suppress(WorkerLostError):  # the probe at fault will fail again, alone
-            self._worker.ask("compile", plan, self._run.device.arch, deadline_s=_SET_UP_DEADLINE_S)
+    def start(self, entries: Sequence[Entry], points: Mapping[str, list[Point]]) -> None:
+        """Compiles all at once and before any timing, which it would otherwise disturb."""
+        began, arch = time.monotonic(), self._run.device.arch
+        plan = {entry.path: points[entry.id] for entry in entries}
+        # If the worker is lost, the probe at fault will fail again, alone.
+        with self._standby.starting(_duties(entries, points), arch), contextlib.suppress(WorkerLostError):
+            self._worker.ask("compile", plan, arch, deadline_s=SET_UP_DEADLINE_S)
+        if entries:
+            self._turn_to(entries[0].family)
         self._open_card()
         self._progress.say(f"  {'compile and start':<32}{time.monotonic() - began:5.1f} s")
 
@@ -115,6 +144,7 @@ class _Session:
         started, began = now(), time.monotonic()
         rest: tuple[Status, str] = "skipped", entry.probe.lacks(self._run.device) or ""
         if not rest[1]:
+            self._turn_to(entry.family)
             try:
                 if entry.probe.process_axis is None:
                     self._open_card()
@@ -126,7 +156,7 @@ class _Session:
         records = [measured[i].record if i in measured else PointRecord(axes, *rest) for i, axes in enumerate(points)]
         status, reason = overall_status(records, rest)
         if status == "failed":  # the CUDA context may be spoilt
-            self.close_card()
+            self._close_card()
         return Result(
             probe=entry.id,
             probe_version=entry.probe.version,
@@ -152,31 +182,35 @@ class _Session:
         self, entry: Entry, points: Sequence[Point], axis: str, measured: dict[int, Measured]
     ) -> None:
         """Several start together. Once all of those are idle, each in turn has the card to itself."""
-        self.close_card()  # a card in exclusive mode admits one process
-        groups: dict[object, dict[int, Point]] = {}
-        for index, point in enumerate(points):
-            groups.setdefault(point[axis], {})[index] = point
-        waiting, together = list(groups.values()), min(_STARTED_TOGETHER, len(os.sched_getaffinity(0)))
+        self._close_card()  # a card in exclusive mode admits one process
+        waiting, together = _by_process(points, axis), _together()
 
         def prepare(worker: Worker, group: dict[int, Point]) -> None:
             plan = {entry.path: list(group.values())}
-            worker.ask("prepare", plan, self._run.device.arch, deadline_s=_SET_UP_DEADLINE_S)
+            worker.ask("prepare", plan, self._run.device.arch, deadline_s=SET_UP_DEADLINE_S)
 
         while waiting:
             batch, waiting = waiting[:together], waiting[together:]
             with ThreadPoolExecutor(len(batch)) as pool, contextlib.ExitStack() as stack:
-                workers = [stack.enter_context(Worker()) for _ in batch]
+                workers = [stack.enter_context(self._standby.take(entry.id)) for _ in batch]
                 list(pool.map(prepare, workers, batch))
                 for worker, group in zip(workers, batch, strict=True):
-                    self._software = worker.ask("open", self._index, deadline_s=_SET_UP_DEADLINE_S)
+                    self._software = worker.ask("open", self._index, deadline_s=SET_UP_DEADLINE_S)
                     self._sweep(worker, entry, group, measured)
                     worker.stop()
 
-    def close_card(self) -> None:
+    def _turn_to(self, family: str) -> None:
+        """The driver keeps state, and one family's use of it would change the next's times."""
+        if self._family not in (None, family) or self._standby.has(family):
+            self._close_card()
+            self._worker = self._standby.take(family)
+        self._family = family
+
+    def _close_card(self) -> None:
         self._worker.stop()
         self._opened = False
 
     def _open_card(self) -> None:
         if not self._opened:
-            self._software = self._worker.ask("open", self._index, deadline_s=_SET_UP_DEADLINE_S)
+            self._software = self._worker.ask("open", self._index, deadline_s=SET_UP_DEADLINE_S)
             self._opened = True

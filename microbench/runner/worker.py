@@ -14,6 +14,7 @@ from microbench.core.environment import child_environment
 from microbench.core.errors import MicrobenchError
 
 GPU_CLASS = "microbench.gpu.card:Gpu"
+SET_UP_DEADLINE_S = 180
 
 
 class WorkerLostError(MicrobenchError):

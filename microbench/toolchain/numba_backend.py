@@ -65,6 +65,12 @@ def compile_numba(code: Numba, target: str) -> dict[str, str]:
     return cache.remember(key, lambda: _compile(code, target))
 
 
+def warm_up(code: Numba, target: str) -> None:
+    """Compiles past the cache, since a process's first compile takes ten times as long as a later one."""
+    if not unavailable():
+        _compile(code, target)
+
+
 def dispatcher(code: Numba, *, afresh: bool = False) -> tuple[Callable[..., Any], bytes]:
     """Numba's own launcher, as `configure(grid, block, stream, shared_bytes)(*arguments)`, and its cubin."""
     from numba import cuda
@@ -72,13 +78,22 @@ def dispatcher(code: Numba, *, afresh: bool = False) -> tuple[Callable[..., Any]
     if (key := code.source_hash()) not in _dispatchers or afresh:
         _dispatchers[key] = cuda.jit(_signature(code))(_resolved(code, code.kernel))
     kernel = _dispatchers[key]
-    cubin = next(iter(kernel.overloads.values())).library.get_cubin()
 
     def configure(grid: Any, block: Any, handle: int, shared_bytes: int) -> Any:
         with warnings.catch_warnings(action="ignore"):  # Numba warns of small grids
             return kernel[grid, block, stream(handle), shared_bytes]
 
-    return configure, bytes(getattr(cubin, "code", cubin))
+    return configure, _cubin(kernel)
+
+
+def linked_cubins() -> list[bytes]:
+    """Those of this process's dispatchers."""
+    return list(map(_cubin, _dispatchers.values()))
+
+
+def _cubin(kernel: Any) -> bytes:
+    cubin = next(iter(kernel.overloads.values())).library.get_cubin()
+    return bytes(getattr(cubin, "code", cubin))
 
 
 def stream(handle: int) -> Any:
