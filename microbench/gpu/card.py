@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from microbench.core.errors import MicrobenchError, SkipError
 from microbench.core.version import __version__
-from microbench.gpu import cublas, data, driver, host, memory, sustained, transfers
+from microbench.gpu import cublas, data, driver, graphs, host, memory, native, sustained, transfers
 from microbench.gpu.clocks import BothClocks, ClockBridge
 from microbench.gpu.guard import AllocationGuard
 from microbench.gpu.module import Module
@@ -289,14 +289,15 @@ class Gpu:
         self._sample_clock_mhz = float(mhz)
 
     def graph(self, work: Callable[[], object]) -> Callable[[], None]:
-        """Capture what `work` queues. The returned function replays it."""
-        self.stream.begin_capture()
-        try:
-            work()
-        finally:
-            graph = self.stream.end_capture()
-        graph.upload(self.stream)
-        return lambda: graph.launch(self.stream)
+        """Capture what `work` queues. The returned function replays it, through CuPy."""
+        executable = graphs.Graph(native.Stream(self.stream.ptr), work, relaxed=True).instantiate()
+        runtime, handle, stream = self._cupy.cuda.runtime, int(executable.handle), self.stream.ptr
+        runtime.graphUpload(handle, stream)
+
+        def replay(_kept_alive: object = executable) -> None:
+            runtime.graphLaunch(handle, stream)
+
+        return replay
 
     def gemm(self, data_type: str, a: Any, b: Any, product: Any, *, scales: Any = None) -> Callable[[], None]:
         """A function that queues cuBLAS's `product = a @ b.T`. For FP8, `scales[:, 0]` are a's and b's factors."""

@@ -13,9 +13,11 @@ _IF_ELSE_SINCE = 12080
 class Graph:
     """What `work` queues on the stream, and on any stream that waits for it."""
 
-    def __init__(self, stream: Stream, work: Call) -> None:
-        own_thread = driver.bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        driver.call("cuStreamBeginCapture", stream.handle, own_thread)
+    def __init__(self, stream: Stream, work: Call, *, relaxed: bool = False) -> None:
+        """Unless `relaxed`, the driver refuses calls that a graph would not repeat, such as a library's allocations."""
+        modes = driver.bindings().CUstreamCaptureMode
+        mode = modes.CU_STREAM_CAPTURE_MODE_RELAXED if relaxed else modes.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        driver.call("cuStreamBeginCapture", stream.handle, mode)
         try:
             work()
         finally:

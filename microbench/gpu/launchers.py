@@ -69,11 +69,13 @@ class Launcher(ABC):
 
     def _typed(self, arguments: Sequence[Any]) -> list[Any]:
         """Device arrays as they are, and numbers in their parameters' types."""
-        bind(self._kernel, self._parameters, arguments)
-        return [
-            argument if _on_device(argument) else bind(self._kernel, [parameter], [argument])[0]
-            for parameter, argument in zip(self._parameters, arguments, strict=True)
-        ]
+        if len(arguments) != len(self._parameters):
+            bind(self._kernel, self._parameters, arguments)  # raises, and names those that are missing
+        typed = []
+        for parameter, argument in zip(self._parameters, arguments, strict=True):
+            value, *_ = bind(self._kernel, [parameter], [argument])
+            typed.append(value if parameter.kind in ("scalar", "struct") else argument)
+        return typed
 
     def _allow_shared(self, size: int) -> None:
         raise SkipError("over 48 KiB of shared memory is launched only natively, by cuda-bindings and by CuPy")

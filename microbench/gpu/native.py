@@ -3,12 +3,13 @@
 A `Step` is a prepared call. `script` turns a list of steps into one function, which a compiled loop works through.
 """
 
+import contextlib
 import ctypes
 import functools
 import gc
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -72,17 +73,24 @@ def script(calls: Sequence[Call]) -> Script:
     return run
 
 
-def _interpreted(calls: Sequence[Call]) -> NDArray[np.int64]:
-    now, stamps, collecting = time.monotonic_ns, [], gc.isenabled()
+@contextlib.contextmanager
+def collector_off() -> Iterator[None]:
+    collecting = gc.isenabled()
     gc.disable()
     try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _interpreted(calls: Sequence[Call]) -> NDArray[np.int64]:
+    now, stamps = time.monotonic_ns, []
+    with collector_off():
         stamps.append(now())
         for call in calls:
             call()
             stamps.append(now())
-    finally:
-        if collecting:
-            gc.enable()
     return np.array(stamps)
 
 

@@ -1,6 +1,5 @@
 """The two timers: cycle counts taken inside a kernel, and events that see no host time."""
 
-import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from microbench.core.errors import MicrobenchError
-from microbench.gpu import memory
+from microbench.gpu import memory, native
 from microbench.gpu.module import Module
 
 SPAN_WORDS = 5  # the fields of Span in microbench.cuh
@@ -88,18 +87,15 @@ class EventClock:
         self._readings.data.memset_async(0, self._readings.nbytes)
         released, expired = self._flags.device[:1], self._flags.device[1:]
         self._support.launch("gate", 1, 1, released, expired, self._ticket, _GATE_LIMIT_NS)
-        collecting = gc.isenabled()
-        gc.disable()  # freeing a device array would wait for the gate
-        try:
-            self._stamps[0]()
-            self._events[0].record()
-            work()
-            self._events[1].record()
-            self._stamps[1]()
-        finally:
-            self._flags.host[0] = self._ticket
-            if collecting:
-                gc.enable()
+        with native.collector_off():  # freeing a device array would wait for the gate
+            try:
+                self._stamps[0]()
+                self._events[0].record()
+                work()
+                self._events[1].record()
+                self._stamps[1]()
+            finally:
+                self._flags.host[0] = self._ticket
         before, after = self._readings.get()
         if self._flags.host[1] == self._ticket:
             raise MicrobenchError(

@@ -74,6 +74,18 @@ def test_a_numba_kernel_that_never_ran_can_be_timed(gpu, tmp_path, monkeypatch):
     assert out.get().tolist() == list(range(64))
 
 
+def test_numbas_own_launcher_runs_the_kernel_and_takes_the_contract_with_it(gpu):
+    if reason := numba_backend.unavailable():
+        pytest.skip(reason)
+    out, code = gpu.zeros(64, np.uint32), gpu.load(Numba(count_up).expect(count_up=whole(STG=1, others=24)))
+    ours = code.listings[0].cubin_hash
+    assert "did not launch" in code.proof(after_measuring=True).reason
+    code.numba_kernel(2, 32)(out)
+    assert out.get().tolist() == list(range(64))
+    assert code.proof(after_measuring=True).outcome == "passed"
+    assert code.listings[0].cubin_hash != ours
+
+
 def test_device_data_and_checksums_match_the_host_and_notice_one_bit(gpu):
     made = gpu.random_words(3_000_003)
     words = data.random_words(0, 3_000_003, made.seed)
