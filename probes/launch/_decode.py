@@ -1,6 +1,8 @@
 """One step of a decoder-like model in whole numbers: matrices times vectors, with a small kernel after each."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -9,16 +11,13 @@ from numpy.typing import NDArray
 
 from microbench import Cuda, Gpu, Module, Point, RandomWords, check, native, whole
 
+from ._layers import take
 from ._stir import new_words, stir
 
 WIDTH, THREADS, DEPTH = 1024, 256, 16
 SQUARE = WIDTH * WIDTH
-LAYER = (
-    2,
-    None,
-    1,
-    2,
-)  # each projection's squares of weights; None is attention, over one square of each sequence's own
+# Each projection's squares of weights. None is attention, over one square of each sequence's own.
+LAYER = (2, None, 1, 2)
 KERNELS = 2 * DEPTH * len(LAYER)
 WEIGHT_SQUARES = DEPTH * sum(squares or 0 for squares in LAYER)
 
@@ -55,6 +54,13 @@ def on_the_host(matrices: RandomWords, sequence: int, state: NDArray[np.uint32])
     return state
 
 
+def tokens_and_results(gpu: Gpu, matrices: RandomWords, count: int) -> NDArray[np.uint32]:
+    """Of so many sequences. Each takes the host 30 ms or more, so they are worked out side by side."""
+    tokens = new_words(gpu, count, WIDTH)
+    with ThreadPoolExecutor(min(count, 8, len(os.sched_getaffinity(0)))) as pool:
+        return np.array([tokens, list(pool.map(partial(on_the_host, matrices), range(count), tokens))])
+
+
 class Step:
     """Its launches go through CuPy, and each kernel notes its start."""
 
@@ -63,12 +69,8 @@ class Step:
         self._gpu = gpu
         seed, room = gpu.keep("seed", lambda: int(new_words(gpu))), max(batch, room)
         matrices = gpu.keep(("matrices", room), lambda: gpu.random_words(bytes_read(room) // 4, seed=seed))
-
-        def token_and_result(sequence: int) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-            return (token := new_words(gpu, WIDTH)), on_the_host(matrices, sequence, token)
-
-        sequences = [gpu.keep(("sequence", own), partial(token_and_result, own)) for own in range(batch)]
-        tokens, self._expected = np.stack(sequences, axis=1)
+        sequences = gpu.keep(("sequences", room), lambda: tokens_and_results(gpu, matrices, room))
+        tokens, self._expected = sequences[:, :batch]
         residual, self._state = gpu.upload(tokens), gpu.empty((batch, WIDTH), np.uint32)
         projected = gpu.empty((batch, max(squares or 1 for squares in LAYER) * WIDTH), np.uint32)
         self.starts = gpu.zeros(KERNELS, np.uint64)
@@ -85,6 +87,5 @@ class Step:
 
     def verify(self) -> None:
         """Also spoils the result, for the next step."""
-        check(np.array_equal(self._state.get(), self._expected), "the step's result differs from the host's")
-        self._gpu.poison(self._state)
-        self._gpu.synchronize()
+        found = take(self._gpu, self._state, poison=True)
+        check(np.array_equal(found, self._expected), "the step's result differs from the host's")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from pandas import DataFrame
+from pandas import DataFrame, Series
 
 from microbench import Device, Finding, Gpu, Plot, Sampling, native, plots, select, typical
 
@@ -40,10 +40,18 @@ def cleared(gpu: Gpu, words: int, dtype: DTypeLike) -> Any:
     return array
 
 
-def round_trips(launches: Sequence[native.Call], wait: native.Call) -> Callable[[], float]:
-    """The median time from a call to the end of the wait for it, in microseconds."""
+def take(gpu: Gpu, array: Any, *, poison: bool = False) -> NDArray[Any]:
+    """Fetches a result and clears or poisons it. The stream is then idle, so the next timing does not include that."""
+    found: NDArray[Any] = array.get()
+    gpu.fill_bytes(array, 0xFF if poison else 0)
+    gpu.synchronize()
+    return found
+
+
+def round_trips(launches: Sequence[native.Call], wait: native.Call) -> Callable[[], NDArray[np.float64]]:
+    """The time from each call to the end of the wait for it, in microseconds."""
     one_by_one = native.script([call for launch in launches for call in (launch, wait)])
-    return lambda: float(np.median(np.diff(one_by_one()[::2]))) / 1000
+    return lambda: np.diff(one_by_one()[::2]) / 1000
 
 
 def burst_costs(gpu: Gpu, burst: native.Script, verify: Callable[[], None]) -> Callable[[], dict[str, float]]:
@@ -64,19 +72,20 @@ def burst_costs(gpu: Gpu, burst: native.Script, verify: Callable[[], None]) -> C
     return sample
 
 
-def both_costs(name: str, title: str, samples: DataFrame, where: Mapping[str, Any]) -> dict[str, Finding]:
+def one_cost(cost: str, name: str, title: str, samples: DataFrame, where: Mapping[str, Any]) -> Finding:
     methods = {"call": "running freely, by the host's clock", "period": "queued ahead, from start to start"}
-    return {
-        cost: typical(
-            f"launch.{name}_{cost}_us",
-            samples,
-            f"{cost}_us",
-            where=where,
-            title=f"{title}: {label.lower()}",
-            method=f"mean of {BURST} launches, {methods[cost]}",
-        )
-        for cost, label in COSTS.items()
-    }
+    return typical(
+        f"launch.{name}_{cost}_us",
+        samples,
+        f"{cost}_us",
+        where=where,
+        title=f"{title}: {COSTS[cost].lower()}",
+        method=f"mean of {BURST} launches, {methods[cost]}",
+    )
+
+
+def both_costs(name: str, title: str, samples: DataFrame, where: Mapping[str, Any]) -> dict[str, Finding]:
+    return {cost: one_cost(cost, name, title, samples, where) for cost in COSTS}
 
 
 def widened(finding: Finding, samples: DataFrame, by: str) -> Finding:
@@ -87,6 +96,14 @@ def widened(finding: Finding, samples: DataFrame, by: str) -> Finding:
     cause = {"clock_doubt_us": "the clocks' offset", "tick_us": "the timer's tick"}[by]
     method = f"{finding.method}; the interval includes {doubt:.2f} µs each way for {cause}"
     return replace(finding, low=finding.low - doubt, high=finding.high + doubt, method=method)
+
+
+def draw_costs(ax: Plot, samples: DataFrame, cases: Series, costs: Mapping[str, str]) -> None:
+    """A panel for each cost, with a bar for each case."""
+    with plots.panels(ax, len(costs), share_y=True) as made:
+        for panel, (cost, label) in zip(made, costs.items(), strict=True):
+            plots.bars(panel, samples, cases, f"{cost}_us")
+            panel.set_xlabel(f"{label} (µs)")
 
 
 def draw_sweeps(ax: Plot, sweeps: Mapping[str, DataFrame], labels: Sequence[str]) -> None:

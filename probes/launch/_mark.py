@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from microbench import Code, Cuda, Gpu, Numba, Point, check, cuda, nanoseconds, whole
 
-from ._layers import cleared
+from ._layers import cleared, take
 
 PLACES = 128
 
@@ -31,9 +31,7 @@ def new_log(gpu: Gpu) -> Any:
 
 def read_log(gpu: Gpu, log: Any, launches: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each kernel's start and end by the device's timer. Clears the log."""
-    words = log.get().view(np.int64)
-    gpu.fill_bytes(log, 0)
-    gpu.synchronize()
+    words = take(gpu, log).view(np.int64)
     times = words[1 : 1 + 2 * launches]
     check(words[0] == launches, f"{words[0]} kernels ran for {launches} launches")
     check(times[0] > 0 and np.all(np.diff(times) >= 0), "the kernels did not run one after another")

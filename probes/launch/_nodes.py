@@ -6,7 +6,7 @@ import numpy as np
 
 from microbench import Cuda, Gpu, Launcher, Point, check, native, whole
 
-from ._layers import cleared
+from ._layers import cleared, take
 from ._stir import WORD, stir
 
 
@@ -64,6 +64,5 @@ class Nodes:
 
     def verify(self, expected: list[int]) -> None:
         """Also clears the values."""
-        check(self._values.get().tolist() == expected, "a node ran too early, not at all, or with other arguments")
-        self._gpu.fill_bytes(self._values, 0)
-        self._gpu.synchronize()
+        found = take(self._gpu, self._values).tolist()
+        check(found == expected, "a node ran too early, not at all, or with other arguments")

@@ -6,7 +6,7 @@ import numpy as np
 
 from microbench import Cuda, Gpu, MicrobenchError, check, whole
 
-from ._layers import cleared
+from ._layers import cleared, take
 
 
 class Tally:
@@ -16,10 +16,8 @@ class Tally:
 
     def verify(self) -> None:
         """Also clears the total."""
-        found, expected = int(self.total.get()[0]), self._launches * self._each % 2**64
+        found, expected = int(take(self._gpu, self.total)[0]), self._launches * self._each % 2**64
         check(found == expected, f"{self._launches} launches added up to {found}, not {expected}")
-        self._gpu.fill_bytes(self.total, 0)
-        self._gpu.synchronize()
 
 
 def carrier(argument_bytes: int) -> Cuda:

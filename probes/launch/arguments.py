@@ -35,7 +35,7 @@ from microbench import (
     whole,
 )
 
-from ._layers import BURST, IN_TURN, LAYERS, SIDES, both_costs, burst_costs, draw_sweeps
+from ._layers import BURST, IN_TURN, LAYERS, SIDES, burst_costs, draw_sweeps, one_cost
 from ._tally import Tally, cargo, carrier
 
 Total = NDArray[np.uint64]
@@ -61,13 +61,21 @@ def take_8(total: Total, a: Array, b: Array, c: Array, d: Array, e: Array, f: Ar
 IN_PYTHON: dict[int, Callable[..., None]] = {1: take_1, 4: take_4, 8: take_8}
 
 
-def axes(device: Device) -> Axes:
+def sweeps(counts: list[int], by_value: list[str], sizes: list[int]) -> Axes:
     compiled = [layer for layer in LAYERS if layer != "numba"]
     return [  # 0 stands for the sweep that a point is not part of
-        {"layer": compiled, "argument_count": COUNTS, "argument_bytes": [0]},
-        {"layer": ["numba"], "argument_count": list(IN_PYTHON), "argument_bytes": [0]},
-        {"layer": BY_VALUE, "argument_count": [0], "argument_bytes": [SMALL, 256, KiB, LARGE, LARGEST]},
+        {"layer": compiled, "argument_count": counts, "argument_bytes": [0]},
+        {"layer": ["numba"], "argument_count": sorted(IN_PYTHON.keys() & counts), "argument_bytes": [0]},
+        {"layer": by_value, "argument_count": [0], "argument_bytes": sizes},
     ]
+
+
+def axes(device: Device) -> Axes:
+    return sweeps(COUNTS, BY_VALUE, [SMALL, 256, KiB, LARGE, LARGEST])
+
+
+def quick_axes(device: Device) -> Axes:
+    return sweeps([1, max(IN_PYTHON), max(COUNTS)], ["native"], [SMALL, LARGE])
 
 
 def build(point: Point) -> Code:
@@ -104,28 +112,27 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    def costs(layer: str, count: int, size: int) -> dict[str, Finding]:
+    def measured(cost: str, layer: str, count: int, size: int) -> Finding:
         where = {"layer": layer, "argument_count": count, "argument_bytes": size}
-        return both_costs(layer, LAYERS[layer], samples, where)
+        return one_cost(cost, layer, LAYERS[layer], samples, where)
 
     most = dict.fromkeys(LAYERS, max(COUNTS)) | {"numba": max(IN_PYTHON)}
     findings = [
         difference(
             f"launch.{layer}_per_argument_us",
-            costs(layer, most[layer], 0)["call"],
-            costs(layer, 1, 0)["call"],
+            measured("call", layer, most[layer], 0),
+            measured("call", layer, 1, 0),
             per=most[layer] - 1,
             title=f"{title}: host time for one more array",
             method=f"from 1 argument to {most[layer]}",
         )
         for layer, title in LAYERS.items()
     ]
-    small, large = costs("native", 0, SMALL), costs("native", 0, LARGE)
     return findings + [
         difference(
             f"launch.arguments_4kib_{cost}_extra_us",
-            large[cost],
-            small[cost],
+            measured(cost, "native", 0, LARGE),
+            measured(cost, "native", 0, SMALL),
             title=f"4 KiB of arguments: extra time on the {side}",
             method=f"native, over {SMALL} bytes",
         )
@@ -141,4 +148,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     )
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    quick_axes=quick_axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=IN_TURN,
+)

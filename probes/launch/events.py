@@ -25,11 +25,10 @@ from microbench import (
     check,
     difference,
     native,
-    plots,
     typical,
 )
 
-from ._layers import BURST, COSTS, IN_TURN, SIDES, both_costs, burst_costs, took_us
+from ._layers import BURST, COSTS, IN_TURN, SIDES, both_costs, burst_costs, draw_costs, took_us
 from ._nodes import Nodes, build
 from ._stir import new_words
 
@@ -98,10 +97,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    with plots.panels(ax, 2, share_y=True) as made:
-        for panel, (cost, label) in zip(made, COSTS.items(), strict=True):
-            plots.bars(panel, samples, samples["link"].map(LINKS), f"{cost}_us")
-            panel.set_xlabel(f"{label} (µs)")
+    draw_costs(ax, samples, samples["link"].map(LINKS), COSTS)
 
 
 PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)

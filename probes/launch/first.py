@@ -8,12 +8,11 @@ been used before: importing one, and Numba's first compile in a process, cost fa
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
 from pandas import DataFrame
 
-from microbench import Axes, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, native, plots, typical
+from microbench import Axes, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, plots, typical
 
-from ._layers import LAYERS, rounds
+from ._layers import LAYERS, round_trips, rounds
 from ._mark import build, new_log, read_log
 
 STAGES = {"load": "load", "first": "first round trip", "second": "second round trip"}
@@ -28,7 +27,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
     def anew(*, afresh: bool) -> Sample:
         launcher = code.through(point.layer, "mark", afresh=afresh)
-        first, second = np.diff(native.script([launcher.call(1, 1, log), launcher.wait()] * 2)()[::2]) / 1000
+        first, second = round_trips([launcher.call(1, 1, log)] * 2, launcher.wait())()
         read_log(gpu, log, 2)
         return {"first_us": first, "second_us": second, "load_us": launcher.load_s * 1e6}
 

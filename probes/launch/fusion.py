@@ -52,6 +52,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     source, words = gpu.upload(expected), gpu.empty(len(expected), np.uint32)
     for stage in range(point.stage_count):
         expected = stir(expected + np.uint32(stage))
+    checksum = gpu.checksum(expected)
     each = point.stage_count if point.way == "fused" else 1
     calls = [
         launcher.call(BLOCKS, THREADS, words, words if stage else source, stage, each)
@@ -65,7 +66,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         gpu.poison(words)
         gpu.synchronize()
         time_us = took_us(chain())
-        check(gpu.checksum(words) == gpu.checksum(expected), "the chain's result differs from the host's")
+        check(gpu.checksum(words) == checksum, "the chain's result differs from the host's")
         yield {"time_us": time_us}
 
 

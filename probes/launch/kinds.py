@@ -8,6 +8,7 @@ driver must refuse a cooperative grid that does not fit on the card.
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from pandas import DataFrame
 
 from microbench import (
@@ -23,12 +24,11 @@ from microbench import (
     Sample,
     check,
     native,
-    plots,
     typical,
     whole,
 )
 
-from ._layers import BURST, COSTS, IN_TURN, both_costs, burst_costs, round_trips
+from ._layers import BURST, IN_TURN, both_costs, burst_costs, draw_costs, round_trips
 from ._tally import Tally
 
 KINDS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -39,6 +39,7 @@ KINDS: dict[str, tuple[str, dict[str, Any]]] = {
     "cluster_of_8": ("Clusters of 8", {"cluster_blocks": 8}),
 }
 TITLES = {kind: title for kind, (title, _) in KINDS.items()}
+PANELS = {"call": "Host time", "period": "Device time", "trip": "Round trip"}
 BLOCKS = 16
 TOO_LARGE = 720  # CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
 
@@ -66,9 +67,9 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     if point.kind == "cooperative":
         check(refused(kernel.extended(2**20, 32, tally.total, **attributes)), "the launch is not cooperative")
     costs = burst_costs(gpu, native.script([launch] * BURST), tally.verify)
-    round_trip = round_trips([launch] * BURST, kernel.wait())
+    trips_us = round_trips([launch] * BURST, kernel.wait())
     while True:
-        sample = {**costs(), "trip_us": round_trip()}
+        sample = {**costs(), "trip_us": float(np.median(trips_us()))}
         tally.verify()
         yield sample
 
@@ -87,10 +88,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    with plots.panels(ax, 3, share_y=True) as made:
-        for panel, (cost, label) in zip(made, {**COSTS, "trip": "Round trip"}.items(), strict=True):
-            plots.bars(panel, samples, samples["kind"].map(TITLES), f"{cost}_us")
-            panel.set_xlabel(f"{label.removesuffix(' a launch')} (µs)")
+    draw_costs(ax, samples, samples["kind"].map(TITLES), PANELS)
 
 
 PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)

@@ -58,6 +58,15 @@ def axes(device: Device) -> Axes:
     ]
 
 
+def quick_axes(device: Device) -> Axes:
+    plain: Grid = {"layer": ["native"], **{axis: [value] for axis, value in PLAIN.items()}}
+    return [
+        {**plain, "block_count": [1, SOME_BLOCKS, MANY_BLOCKS]},
+        {**plain, "shared_bytes": [KiB, device.shared_bytes_per_sm - KiB]},
+        {**plain, "stream_count": [SOME_STREAMS]},
+    ]
+
+
 def build(point: Point) -> Code:
     return (Numba(report) if point.layer == "numba" else Cuda()).expect(report=whole(LDG=0, others=48))
 
@@ -114,4 +123,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     )
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    quick_axes=quick_axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=IN_TURN,
+)

@@ -66,9 +66,11 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     kernel, main, event = code.native("answer"), native.Stream.main(), native.Event(blocking="sleep" in point.way)
     word = gpu.keep("word", lambda: gpu.host_mapped(1, np.uint32))
     value, on_device, seen = int(new_words(gpu)), cleared(gpu, 1, np.uint32), np.zeros(EACH, np.uint32)
-    launch = kernel.call(1, 1, on_device if point.way == "copy_back" else word.device, value)
+    # Clearing the device's word would put other work between the launches. Two values in turn expose a stale one too.
+    target, values = (on_device, [value, value + 1]) if point.way == "copy_back" else (word.device, [value])
+    launches = [kernel.call(1, 1, target, written) for written in values]
     if point.way.startswith("graph"):
-        launch = graphs.Graph(main, launch).instantiate().replay(main)
+        launches = [graphs.Graph(main, launch).instantiate().replay(main) for launch in launches]
     wait = {
         "stream_sync": [main.synchronize()],
         "stream_poll": [main.poll()],
@@ -80,8 +82,9 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     }.get(point.way.removeprefix("graph_"), [native.until_set(word.host)])
     steps = []
     for place in range(EACH):
-        look = native.only_if(word.host, value, native.store(seen[place:], 1))
-        steps += [native.store(word.host, 0), launch, *wait, *look, main.synchronize()]
+        turn = place % len(values)
+        look = native.only_if(word.host, values[turn], native.store(seen[place:], 1))
+        steps += [native.store(word.host, 0), launches[turn], *wait, *look, main.synchronize()]
     one_by_one = native.script(steps)
     while True:
         seen[:] = 0
