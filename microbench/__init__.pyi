@@ -52,6 +52,7 @@ from .core.probe import arch_at_least as arch_at_least
 from .core.probe import arch_exactly as arch_exactly
 from .core.probe import geometric as geometric
 from .core.probe import migration_on_demand as migration_on_demand
+from .core.result import Listing as Listing
 from .core.result import Run as Run
 from .core.units import GiB as GiB
 from .core.units import KiB as KiB
@@ -73,6 +74,7 @@ from .report.plots import Plot as Plot
 from .report.results import Results as Results
 from .report.trace import Trace as Trace
 from .toolchain import tensor_forms as tensor_forms
+from .toolchain.contract import looped as looped
 from .toolchain.contract import timed as timed
 from .toolchain.contract import whole as whole
 from .toolchain.source import SUM_WORDS as SUM_WORDS

@@ -23,6 +23,9 @@ _FORMAT_RATES = {
 # Bytes a cycle an SM through the data array that L1 and shared memory share, from NVIDIA's ratings.
 _L1_RATES = {70: 128, 75: 64, 80: 128, 86: 128, 89: 128, 90: 128, 100: 128, 120: 128}
 _FP32_LANES = {70: 64, 75: 64, 80: 64, 86: 128, 89: 128, 90: 128, 100: 128, 120: 128}
+_FP64_LANES = {70: 32, 75: 2, 80: 32, 86: 2, 89: 2, 90: 64, 100: 64, 120: 2}
+# Four schedulers, each of which issues one instruction a cycle for 32 threads.
+_ISSUE_RATES = dict.fromkeys((70, 75, 80, 86, 89, 90, 100, 120), 128)
 _PCIE_GBPS_A_LANE = {3: 8 / 8 * 128 / 130, 4: 16 / 8 * 128 / 130, 5: 32 / 8 * 128 / 130, 6: 64 / 8}
 
 
@@ -80,6 +83,24 @@ def tensor_tflops(kind: str, samples: DataFrame, device: Device) -> Ceiling:
 
 def fp32_tflops(samples: DataFrame, device: Device) -> Ceiling:
     return _whole_card(_rated(_FP32_LANES, "FP32 FMA", device), samples, device, 2 / 1e6)
+
+
+def fp32_rate(samples: DataFrame, device: Device) -> Ceiling:
+    """Results a cycle an SM."""
+    return _rated(_FP32_LANES, "FP32 results", device)
+
+
+def fp64_rate(samples: DataFrame, device: Device) -> Ceiling:
+    """Results a cycle an SM."""
+    return _rated(_FP64_LANES, "FP64 results", device)
+
+
+def issue_rate(device: Device, *, instructions: float = 1, results: int = 1) -> Ceiling:
+    """Results a cycle an SM, where a thread needs so many instructions for so many results."""
+    issued = _rated(_ISSUE_RATES, "thread instructions issued", device)
+    if issued.value is None or (instructions, results) == (1, 1):
+        return issued
+    return Ceiling(issued.value * results / instructions, f"{issued.basis}, at {instructions / results:g} a result")
 
 
 def l1_rate(samples: DataFrame, device: Device) -> Ceiling:

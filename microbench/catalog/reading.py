@@ -81,13 +81,25 @@ class Reading:
     def _derived(self) -> DataFrame:
         if not self.same_version:
             return self._rows.iloc[:0]
-        if self._rows.empty or self.entry.probe.derive is None:
-            return self._rows
+        rows = self._described()
+        if rows.empty or self.entry.probe.derive is None:
+            return rows
         used = self._used
         try:
-            return self.entry.probe.derive(self._rows, self.result.device, used)
+            return self.entry.probe.derive(rows, self.result.device, used)
         except Exception as error:
             raise self.entry.fault("derive", error) from error
+
+    def _described(self) -> DataFrame:
+        """The samples, with what the probe reads from the machine code that ran."""
+        describe, points = self.entry.probe.describe, self.result.points
+        if describe is None or self._rows.empty:
+            return self._rows
+        try:
+            columns = {i: describe(points[i].axes, points[i].listings) for i in self._rows["point"].unique()}
+            return self._rows.join(DataFrame.from_dict(columns, orient="index"), on="point")
+        except Exception as error:
+            raise self.entry.fault("describe", error) from error
 
     @functools.cached_property
     def findings(self) -> list[Finding]:

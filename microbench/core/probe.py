@@ -63,6 +63,7 @@ class Probe:
     uses: Mapping[str, Sequence[str]] = field(default_factory=dict)  # probe -> the findings that `derive` is handed
     derive: Callable[[Any, Device, Mapping[str, Finding]], Any] | None = None  # adds columns for analyze and draw
     tabulate: Callable[[Any, Mapping[str, Finding]], Any] | None = None  # samples and findings -> a table
+    describe: Callable[[Point, Sequence[Any]], Mapping[str, AxisValue]] | None = None  # stored listings -> columns
     process_axis: str | None = None  # each value of this axis is measured in a new process
 
     def lacks(self, device: Device) -> str | None:

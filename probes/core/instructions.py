@@ -1,0 +1,181 @@
+"""What does each PTX instruction become, how long does it take, and how many can an SM finish in a cycle?
+
+Every form is a row of one table, compiled through one template. Latency is what a step adds to one warp's dependent
+chain: a short loop and a long one make the same trips, and the difference leaves out the loop and the clock. The rate
+is that of 32 warps with four independent chains each, and counts both halves of a packed result. It includes the
+loop's own three instructions, which cost up to 2.3 %. Six SMs run at a time, and each gives one sample.
+
+A contract holds each loop to the form's SASS in the full count, and to a dependent chain of the full length. The
+table's SASS is read from the cubin that ran. Where a form becomes several instructions, its figures are of them all. A
+division's or a root's call to its slow path is listed, but not taken.
+
+Some forms cannot feed themselves, or the compiler would fold them if they did. Each step then also runs a *partner*,
+and the table gives only joint figures. Results are checked against NumPy after one step and at the end. Where a chain
+settles or repeats, as that of a minimum does, the check covers *values* but not the count of *trips*. Pipes come from
+the runs in pairs, by opcode. Architectures other than sm_90 get only the forms that become the same SASS on them all.
+"""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Ceiling,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    Listing,
+    MicrobenchError,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    ceilings,
+    inferred,
+    typical,
+)
+
+from ._form import LANES
+from ._forms import FORMS
+from ._loops import FULL_BLOCK, RATE, SAMPLING, Loop, code_for, notices_a_lost_trip, run
+from ._lowering import EVERYTHING_ON, lowerings, step_in
+
+LATENCY = "latency_cycles"
+LATENCY_TRIPS, RATE_DEPTH = 8, 1024
+# Instructions in a rate's loop. The two that give the card's peak get a longer one, in which the loop costs less.
+BODY, PEAK_BODIES = (
+    128,
+    {
+        "fma.rn.f32": 1024,
+        "fma.rn.f64": 512,
+        "fma.rz.f32": 512,
+        "fma.rm.f32": 512,
+        "fma.rp.f32": 512,
+        "fma.rn.ftz.f32": 512,
+        "add.rn.f32": 1024,
+        "mul.rn.f32": 512,
+    },
+)
+NAMED = {
+    "ffma": "fma.rn.f32",
+    "dfma": "fma.rn.f64",
+    "hfma2": "fma.rn.f16x2",
+    "imad": "mad.lo.s32",
+    "lop3": "lop3.b32",
+    "mufu": "rsqrt.approx.ftz.f32",
+    "shfl": "shfl.sync.idx.b32",
+    "dpx": "__viaddmax_s32",
+    "dpx_16x2": "__viaddmax_s16x2",
+}
+HEADLINES = ("ffma", "dfma")
+
+
+def axes(device: Device) -> Axes:
+    return {"form": [name for name in FORMS if device.arch == EVERYTHING_ON or lowerings()[name].portable]}
+
+
+def quick_axes(device: Device) -> Axes:
+    return {"form": [name for name in FORMS if lowerings()[name].portable]}
+
+
+@functools.cache
+def loops(name: str) -> tuple[Loop, Loop, Loop]:
+    """The short and the long chain, and the loop for the rate. Steps are even, so that `x` and `y` need no move."""
+    form, size = FORMS[name], lowerings()[name].least + lowerings()[name].spare
+
+    def steps(instructions: int, fewest: int) -> int:
+        return max(fewest, instructions // size // 2 * 2)
+
+    short, long = (Loop((form,), 1, count, LATENCY_TRIPS, LANES) for count in (steps(16, 2), steps(80, 10)))
+    each = steps(PEAK_BODIES.get(name, BODY) // form.chains, 2)
+    return short, long, Loop((form,), form.chains, each, max(16, RATE_DEPTH // each), FULL_BLOCK)
+
+
+def _cubin(name: str) -> str:
+    return "portable" if lowerings()[name].portable else FORMS[name].group
+
+
+@functools.cache
+def _loops_in(cubin: str) -> tuple[Loop, ...]:
+    return tuple(loop for name in FORMS if _cubin(name) == cubin for loop in loops(name))
+
+
+def build(point: Point) -> Cuda:
+    if point.form not in FORMS:
+        raise MicrobenchError(f"The instruction table has no form {point.form!r}. Name one of its rows, as fma.rn.f32.")
+    return code_for(loops(point.form), _loops_in(_cubin(point.form)))
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    short, long, wide = loops(point.form)
+    counted = all(map(notices_a_lost_trip, (short, long, wide)))
+    while True:
+        few, many, busy = (run(gpu, code, loop) for loop in (short, long, wide))
+        clock_mhz = gpu.conditions()["clock_mhz"]
+        for added, cycles in zip(many - few, busy, strict=True):
+            gpu.note_clock(round(clock_mhz))
+            yield {
+                LATENCY: added / (long.timed_steps - short.timed_steps),
+                RATE: round(wide.threads * wide.timed_steps * FORMS[point.form].results / cycles, 3),
+                "counted": counted,
+            }
+
+
+def describe(point: Point, listings: Sequence[Listing]) -> dict[str, str]:
+    long = loops(point.form)[1]
+    return {"sass": step_in(next(each for each in listings if each.kernel == long.kernel), long.steps)}
+
+
+def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
+    name = samples["form"].iloc[0]
+    lowering = lowerings()[name]
+    opcode = next(iter(lowering.counts)).partition(".")[0] if lowering.single else ""
+    if opcode in ("FFMA", "FADD", "FMUL"):
+        return ceilings.fp32_rate(samples, device)
+    if opcode in ("DFMA", "DADD", "DMUL"):
+        return ceilings.fp64_rate(samples, device)
+    return ceilings.issue_rate(device, instructions=lowering.least, results=FORMS[name].results)
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    passed = list(samples["form"].unique())
+    count = inferred(
+        "core.instructions_measured_count",
+        len(passed) or None,
+        "no form was measured",
+        where={"form": passed} if passed else {},
+        title="Instruction forms measured",
+        method="distinct PTX forms and DPX intrinsics that kept their contracts and matched the host",
+        headline=True,
+    )
+    findings = [count]
+    for stem, name in NAMED.items():
+        for ending, metric, what, method in (
+            (LATENCY, LATENCY, "dependent latency", "one warp; the difference of two loop lengths"),
+            (RATE.removeprefix("rate_"), RATE, "rate", "32 warps of four chains each"),
+        ):
+            about = {"title": f"{name}, {what}", "method": method, "headline": stem in HEADLINES}
+            findings.append(typical(f"core.{stem}_{ending}", samples, metric, where={"form": name}, **about))
+    return findings
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    pass
+
+
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    quick_axes=quick_axes,
+    build=build,
+    measure=measure,
+    describe=describe,
+    analyze=analyze,
+    draw=draw,
+    ceilings={RATE: rate_ceiling},
+    sampling=SAMPLING,
+)
