@@ -46,25 +46,30 @@ struct Nothing {
 // The first pass makes one trip, which fetches the code and waits for the operands. The second is the one whose span is
 // kept. Each warp has a span, and a block's time runs from its first begin to its last end.
 template <class First, class Second, int CHAINS, int STEPS, bool PAIR>
-__device__ __forceinline__ void run(const u64* operands, u64 uniform, u64* out, Span* spans, int passes, int trips) {
+__device__ __forceinline__ void run(
+    const u64* operands, u64 uniform, u64* out, float* tallies, Span* spans, int passes, int trips) {
   Chains<First, CHAINS> first(operands, uniform);
   Chains<Second, CHAINS> second(operands + (2 * MOST_CHAINS + 2) * LANES, uniform);
   // Many chains settle on a fixed point, which says little of what the instruction computes. So keep one step alone.
   if (!PAIR) first.stepped().store(out + CHAINS * gridDim.x * blockDim.x, 0);
   Span span;
+  float made = 0;  // nor does a fixed point count trips. This does: a float's sum is one that no compiler works out.
 #pragma unroll 1
   for (int pass = 0; pass < passes; ++pass) {
-    int left = pass ? trips : 1;
+    const float due = 1 + pass * trips;
     __syncthreads();
     const Stopwatch stopwatch;
 #pragma unroll 1
     do {
 #pragma unroll
       for (int i = 0; i < STEPS * CHAINS; ++i) first.step(i % CHAINS), second.step(i % CHAINS);
-    } while (--left > 0);
+      asm volatile("add.rn.f32 %0, %0, 1.0;" : "+f"(made));
+    } while (made < due);
     span = stopwatch.stop();
   }
-  spans[(blockIdx.x * blockDim.x + threadIdx.x) / LANES] = span;
+  const int warp = (blockIdx.x * blockDim.x + threadIdx.x) / LANES;
+  spans[warp] = span;
+  tallies[warp] = made;
 #pragma unroll
   for (int c = 0; c < CHAINS; ++c) {
     first.store(out, c);

@@ -20,7 +20,7 @@ SAMPLING = Sampling(tolerance=0, min_samples=SMS, max_samples=SMS, warmup_limit_
 FULL_BLOCK = 1024
 PASSES = 2
 LOOP_ALLOWANCE = 12  # the counter, the branch, and moves that bring each chain back to its first register
-_PARAMETERS = "const u64* operands, u64 uniform, u64* out, Span* spans, int passes, int trips"
+_PARAMETERS = "const u64* operands, u64 uniform, u64* out, float* tallies, Span* spans, int passes, int trips"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Loop:
         first, second = [*(form.key for form in self.forms), "Nothing"][:2]
         run = f"run<{first}, {second}, {self.chains}, {self.steps}, {int(len(self.forms) > 1)}>"
         head = f'extern "C" __global__ void __launch_bounds__({FULL_BLOCK}) {self.kernel}({_PARAMETERS})'
-        return f"{head} {{\n  {run}(operands, uniform, out, spans, passes, trips);\n}}"
+        return f"{head} {{\n  {run}(operands, uniform, out, tallies, spans, passes, trips);\n}}"
 
     @property
     def contract(self) -> Any:
@@ -88,11 +88,14 @@ def run(gpu: Gpu, code: Module, loop: Loop) -> Array:
     operands = gpu.keep("operands", lambda: gpu.empty(rows.size, np.uint64))
     out = gpu.keep("results", lambda: gpu.empty(2 * MOST_CHAINS * SMS * FULL_BLOCK, np.uint64))[: math.prod(shape)]
     spans = gpu.keep(("spans", loop.threads), lambda: gpu.spans(shape[1]))
+    tallies = gpu.keep(("tallies", loop.threads), lambda: gpu.empty(shape[1], np.float32))
     operands.set(rows)
     gpu.poison(out)
+    gpu.poison(tallies)
     uniform = int(np.float32(UNIFORM).view(np.uint32))
-    code.launch(loop.kernel, blocks, loop.threads, operands, uniform, out, spans, PASSES, loop.trips)
+    code.launch(loop.kernel, blocks, loop.threads, operands, uniform, out, tallies, spans, PASSES, loop.trips)
     cycles = block_cycles(gpu, spans, loop.threads)
+    check((tallies.get() == 1 + loop.trips).all(), f"a warp of {loop.kernel} did not make its {loop.trips} trips")
     found = out.get().reshape(shape)
     if len(loop.forms) == 1:
         _check(loop.forms[0], found[-1:], 1)
@@ -111,10 +114,3 @@ def _check(form: Form, found: Array, steps: int) -> None:
         f"{form.name} is wrong in {len(wrong)} of {words.size} results after {steps} steps: lane {lane} of chain "
         f"{chain} holds {words[chain, warp, lane]:#x} where the host has {expected[chain, 0, lane]:#x}",
     )
-
-
-def notices_a_lost_trip(loop: Loop) -> bool:
-    """Whether the output check would fail had the loop ended one trip early."""
-    form = loop.forms[0]
-    early, due = (form.after(steps)[: loop.chains] for steps in (loop.depth - loop.steps, loop.depth))
-    return not form.agrees(early, due).all()

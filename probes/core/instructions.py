@@ -41,7 +41,7 @@ from microbench import (
 
 from ._form import LANES
 from ._forms import FORMS
-from ._loops import FULL_BLOCK, RATE, SAMPLING, Loop, code_for, notices_a_lost_trip, run
+from ._loops import FULL_BLOCK, RATE, SAMPLING, Loop, code_for, run
 from ._lowering import EVERYTHING_ON, lowerings, step_in
 
 LATENCY = "latency_cycles"
@@ -112,7 +112,6 @@ def build(point: Point) -> Cuda:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     short, long, wide = loops(point.form)
-    counted = all(map(notices_a_lost_trip, (short, long, wide)))
     while True:
         few, many, busy = (run(gpu, code, loop) for loop in (short, long, wide))
         clock_mhz = gpu.conditions()["clock_mhz"]
@@ -121,7 +120,6 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
             yield {
                 LATENCY: added / (long.timed_steps - short.timed_steps),
                 RATE: round(wide.threads * wide.timed_steps * FORMS[point.form].results / cycles, 3),
-                "counted": counted,
             }
 
 
