@@ -56,7 +56,8 @@ __device__ __forceinline__ void run(
   float made = 0;  // nor does a fixed point count trips. This does: a float's sum is one that no compiler works out.
 #pragma unroll 1
   for (int pass = 0; pass < passes; ++pass) {
-    const float due = made + (pass ? trips : 1);
+    // The shuffle keeps the compiler from working this out again in every trip.
+    const float due = __shfl_sync(~0u, float(1 + pass * trips), 0);
     __syncthreads();
     const Stopwatch stopwatch;
 #pragma unroll 1
