@@ -32,6 +32,7 @@ from .api import compare as compare
 from .api import load as load
 from .api import run as run
 from .api import trace as trace
+from .core import assembly as assembly
 from .core.device import MANAGED_LIMIT_BYTES as MANAGED_LIMIT_BYTES
 from .core.device import Device as Device
 from .core.errors import MicrobenchError as MicrobenchError
@@ -65,6 +66,7 @@ from .gpu.card import Gpu as Gpu
 from .gpu.data import RandomWords as RandomWords
 from .gpu.launchers import Launcher as Launcher
 from .gpu.module import Module as Module
+from .gpu.sequences import Sequences as Sequences
 from .gpu.sustained import Slice as Slice
 from .notebook import open_comparison as open_comparison
 from .notebook import open_report as open_report
@@ -73,6 +75,7 @@ from .report.comparison import Comparison as Comparison
 from .report.plots import Plot as Plot
 from .report.results import Results as Results
 from .report.trace import Trace as Trace
+from .toolchain import cubin as cubin
 from .toolchain import tensor_forms as tensor_forms
 from .toolchain.contract import looped as looped
 from .toolchain.contract import timed as timed

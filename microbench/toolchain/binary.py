@@ -61,16 +61,17 @@ def build(code: Code, arch: int) -> Binary:
         target = nvrtc.target_for(arch)
         if isinstance(code, Cuda):
             made = nvrtc.compile_cuda(code, target)
+            cubin = code.edit(bytes.fromhex(made["cubin"]))
             signatures = cuda_signatures(made["ptx"], "\n".join(code.files().values()), code.defines)
             symbols = {name: name for name in signatures}
         elif isinstance(code, Numba):
             target = target.removesuffix("a")
             made = numba_backend.compile_numba(code, target)
+            cubin = bytes.fromhex(made["cubin"])
             signatures = {code.kernel.__name__: numba_backend.parameters(code)}
             symbols = {code.kernel.__name__: next(iter(cuda_signatures(made["ptx"], "", {})))}
         else:
             raise MicrobenchError(f"{type(code).__name__} has nothing to compile. Use Cuda(...) or Numba(...).")
-        cubin = bytes.fromhex(made["cubin"])
         _built[key] = Binary(cubin, target, made["compiler"], made["log"], key[0], signatures, symbols)
     return _built[key]
 

@@ -1,6 +1,7 @@
 """Disassembly, by NVIDIA's own nvdisasm."""
 
 import functools
+import itertools
 import re
 import shutil
 import subprocess
@@ -8,11 +9,14 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from microbench.core.control import Control
 from microbench.core.errors import MicrobenchError
 from microbench.toolchain import cache
 
 _SECTION = re.compile(r"\s*\.section\s+([^,\s]+)")
 _INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(.+?)\s*;")
+_HALF_WORD = re.compile(r"/\* 0x([0-9a-f]{16}) \*/")
+_RUNS_OF_SPACES = re.compile(r"  +")
 _LABEL = re.compile(r"(\.L\w+):")
 
 
@@ -21,6 +25,11 @@ class Instruction:
     address: int
     text: str
     label: str = ""
+    word: int = 0  # all 128 bits, if the listing gave them
+
+    @property
+    def control(self) -> Control:
+        return Control.decode(self.word)
 
     @functools.cached_property
     def mnemonic(self) -> str:
@@ -43,6 +52,7 @@ class Instruction:
 
     def __str__(self) -> str:
         line = f"{self.address:04x}  {self.text}"
+        line = f"{line:<46} ; {self.control}" if self.word else line
         return f"{self.label}:\n{line}" if self.label else line
 
 
@@ -51,7 +61,7 @@ def parse(listing: str) -> dict[str, list[Instruction]]:
     kernels: dict[str, list[Instruction]] = {}
     current: list[Instruction] | None = None
     label = ""
-    for line in listing.splitlines():
+    for line, following in itertools.pairwise([*listing.splitlines(), ""]):
         if section := _SECTION.match(line):
             name = section[1]
             current = kernels.setdefault(name.removeprefix(".text."), []) if name.startswith(".text.") else None
@@ -59,7 +69,9 @@ def parse(listing: str) -> dict[str, list[Instruction]]:
         elif found := _LABEL.match(line):
             label = found[1]
         elif current is not None and (found := _INSTRUCTION.match(line)) and found[2].strip():
-            current.append(Instruction(int(found[1], 16), " ".join(found[2].split()), label))
+            low, high = _HALF_WORD.search(line, found.end()), _HALF_WORD.search(following)
+            word = int(high[1] + low[1], 16) if low and high else 0
+            current.append(Instruction(int(found[1], 16), " ".join(found[2].split()), label, word))
             label = ""
     for code in kernels.values():
         while code and (code[-1].opcode == "NOP" or _branches_to_itself(code[-1])):
@@ -81,18 +93,20 @@ def find_nvdisasm() -> Path:
     raise MicrobenchError("nvdisasm is missing, so machine code cannot be verified. Install nvidia-cuda-nvdisasm.")
 
 
+def printed(cubin: bytes, *options: str) -> str:
+    """What nvdisasm prints of the code, with each instruction's encoding."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [str(find_nvdisasm()), "--print-code", "--print-instruction-encoding", *options, file.name]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    if done.returncode:
+        said = done.stderr.strip().replace(file.name, "the cubin")
+        raise MicrobenchError(f"nvdisasm cannot read this cubin ({said}). Upgrade nvidia-cuda-nvdisasm.")
+    return done.stdout
+
+
 @functools.lru_cache(maxsize=256)
 def disassemble(cubin: bytes) -> dict[str, list[Instruction]]:
-    tool = find_nvdisasm()
-
-    def run_tool() -> dict[str, str]:
-        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-            file.write(cubin)
-            file.flush()
-            done = subprocess.run([tool, "--print-code", file.name], capture_output=True, text=True, timeout=120)
-        if done.returncode:
-            said = done.stderr.strip().replace(file.name, "the cubin")
-            raise MicrobenchError(f"nvdisasm cannot read this cubin ({said}). Upgrade nvidia-cuda-nvdisasm.")
-        return {"listing": done.stdout}
-
-    return parse(cache.remember(["sass", cache.file_identity(tool), cache.digest(cubin)], run_tool)["listing"])
+    key = ["encoded sass", cache.file_identity(find_nvdisasm()), cache.digest(cubin)]
+    return parse(cache.remember(key, lambda: {"listing": _RUNS_OF_SPACES.sub(" ", printed(cubin))})["listing"])

@@ -74,6 +74,10 @@ class Cuda(Code):
         located.file = probe_file.parent / (self.file or probe_file.with_suffix(".cu").name)
         return located
 
+    def edit(self, cubin: bytes) -> bytes:
+        """What becomes of the compiler's output before it is checked and loaded. See `cubin.Edited`."""
+        return cubin
+
     def files(self) -> dict[str, str]:
         """The source first, then every header that it reaches by a quoted include, each by its include name."""
         if self.file is None or not self.file.is_file():

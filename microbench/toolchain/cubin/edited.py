@@ -1,0 +1,38 @@
+"""CUDA C++ whose cubin is edited before it runs, as something that a probe's `build` can return."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any
+
+from microbench.core import assembly, control
+from microbench.toolchain import cache, sass
+from microbench.toolchain.cubin.editor import Editor
+from microbench.toolchain.source import Cuda
+
+
+class Edited(Cuda):
+    """`change(editor, **settings)` makes the edits. Its own text and the settings, as JSON, identify the result."""
+
+    def __init__(self, code: Cuda, change: Callable[..., None], /, **settings: Any) -> None:
+        vars(self).update(vars(code))
+        self._change, self._settings = change, settings
+
+    def edit(self, cubin: bytes) -> bytes:
+        editor = Editor(cubin)
+        self._change(editor, **self._settings)
+        return editor.finish()
+
+    def source_hash(self) -> str:
+        return cache.digest([super().source_hash(), inspect.getsource(self._change), self._settings])
+
+    def source_key(self) -> Hashable:
+        return super().source_key(), self._change, repr(self._settings)
+
+
+@functools.cache
+def editor_identity() -> str:
+    """Changes with the editor's rules and with the disassembler, so that no cached edit outlives its confirmation."""
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), *map(Path, map(inspect.getfile, (assembly, control, sass)))]
+    return cache.digest([cache.file_identity(sass.find_nvdisasm()), *(path.read_text() for path in sources)])

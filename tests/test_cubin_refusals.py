@@ -1,0 +1,173 @@
+"""What the cubin editor must refuse. None of these kernels is ever run."""
+
+import pytest
+
+from microbench import Cuda, MicrobenchError, cubin
+from microbench.toolchain.binary import build
+
+SOURCE = r"""
+#include "microbench.cuh"
+#define TIMED(code) const u64 begin = cycles(); code; const u64 end = cycles(); *took = end - begin;
+#define SQUARE(x) asm volatile("mad.lo.u32 %0, %0, %0, %0;" : "+r"(x) :: "memory");
+#define KERNEL(name) extern "C" __global__ void name(u32* out, u64* took, const u32* __restrict__ in)
+#define START u32 x = __ldg(in + threadIdx.x); SQUARE(x) __syncthreads();
+#define CHAIN START TIMED(SQUARE(x) SQUARE(x) SQUARE(x) SQUARE(x))
+
+KERNEL(harmless) { CHAIN out[threadIdx.x] = x; }
+KERNEL(address) { CHAIN out[(x ^ 5) * 3] = 1; }
+KERNEL(predicate) { CHAIN if (x > 7) out[threadIdx.x] = 1; }
+KERNEL(barrier) { CHAIN asm volatile("bar.sync 1, %0;" ::"r"(x)); out[0] = 1; }
+KERNEL(counter) { CHAIN
+#pragma unroll 1
+  do asm volatile("pmevent 0;"); while (--x);
+}
+KERNEL(through_memory) {
+  __shared__ volatile u32 words[64];
+  CHAIN words[threadIdx.x] = x; __syncthreads(); out[words[threadIdx.x ^ 1]] = 1;
+}
+KERNEL(through_a_shuffle) { CHAIN out[__shfl_xor_sync(~0u, x, 1)] = 1; }
+KERNEL(next_time_round) {
+  START
+#pragma unroll 1
+  for (volatile u32* left = out; __ldg(in + 1);) { left[x] = 1; TIMED(SQUARE(x) SQUARE(x)) __syncthreads(); }
+}
+KERNEL(looping) { START TIMED(_Pragma("unroll 1") for (u32 i = 0; i < in[0]; ++i) SQUARE(x)) out[0] = x; }
+KERNEL(waiting) { START TIMED(SQUARE(x) __syncthreads(); SQUARE(x)) out[0] = x; }
+KERNEL(untimed) { START out[0] = x; }
+KERNEL(loading) { START TIMED(x = *(volatile u32*)(out + x); SQUARE(x)) took[1] = x; }
+"""
+
+
+def compiled(folder, arch=90):
+    (folder / "kernels.cu").write_text(SOURCE)
+    return build(Cuda(folder / "kernels.cu"), arch).cubin
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return compiled(tmp_path_factory.mktemp("cubin"))
+
+
+@pytest.fixture(scope="module")
+def shared_editor(original):
+    """For edits that are refused at once, and so leave it unchanged."""
+    return cubin.Editor(original)
+
+
+def first(editor, kernel, opcode="IMAD"):
+    code = editor.instructions(kernel)
+    return next(index for index in editor.region(kernel) if code[index].opcode == opcode)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reached"),
+    [
+        ("address", "an address"),
+        ("predicate", "a predicate"),
+        ("barrier", "a barrier"),
+        ("counter", "a loop counter"),
+        ("through_memory", "an address"),
+        ("through_a_shuffle", "an address"),
+        ("next_time_round", "an address"),
+    ],
+)
+def test_an_edit_whose_effect_could_steer_the_kernel_is_refused(original, kernel, reached):
+    editor = cubin.Editor(original)
+    editor.set_control(kernel, first(editor, kernel), stall=1)
+    with pytest.raises(MicrobenchError, match=f"edit to {kernel} is refused: its effect reaches .*{reached}"):
+        editor.finish()
+
+
+def test_the_same_edit_passes_where_the_result_is_only_stored_until_it_is_sent_into_an_address(original):
+    editor = cubin.Editor(original)
+    index = first(editor, "harmless")
+    editor.set_control("harmless", index, stall=1)
+    assert editor.finish() != original
+    code = editor.instructions("harmless")
+    early = {item.text.split()[1].strip(",") for item in code[:index] if item.opcode in ("S2R", "LDC", "IMAD")}
+    stack_pointer_and_data = {"R1", code[index].text.split(", ")[1].removesuffix(".reuse")}
+    refusals = []
+    for register in sorted(early - stack_pointer_and_data):
+        editor.set_register("harmless", index, 0, int(register[1:]))
+        try:
+            editor.finish()
+        except MicrobenchError as error:
+            refusals.append(str(error))
+    assert any("reaches an address" in refusal for refusal in refusals)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "complaint"),
+    [("looping", "not straight-line"), ("waiting", "not straight-line .* at BAR"), ("untimed", "no two clock reads")],
+)
+def test_only_a_straight_line_between_clock_reads_can_be_edited(shared_editor, kernel, complaint):
+    with pytest.raises(MicrobenchError, match=complaint):
+        shared_editor.lay_out(kernel, "NOP")
+
+
+@pytest.mark.parametrize(
+    ("sequence", "complaint"),
+    [
+        ("FADD R200, R0, R0", "names R200, but the kernel's count is"),
+        ("POPC R0, R0", "could finish after the region has ended"),
+        ("FADD R0, R0, R0 ; write=1", "would never release a counter"),
+        ("LDS R0, [R2] ; write=0", "needs an address"),
+        ("FADD R0, R0, 1.5", "encoding is not known"),
+        ("NOP ; stall=13", "no encoding unless it yields"),
+        ("NOP ; wait=6", "no dependence counter 6"),
+        ("BRA `(.L_x_0)", "BRA is not known"),
+        ("@P0 FADD R0, R0, R0", "@P0 is not known"),
+        ("DADD R1, R2, R4", "R1 cannot begin a pair"),
+        ("NOP\n" * 40, "40 instructions do not fit"),
+    ],
+)
+def test_a_bad_sequence_is_refused_and_changes_nothing(shared_editor, sequence, complaint):
+    before = shared_editor.instructions("harmless")
+    with pytest.raises(MicrobenchError, match=complaint):
+        shared_editor.lay_out("harmless", sequence)
+    assert shared_editor.instructions("harmless") == before
+
+
+def test_the_last_usable_register_is_two_under_the_count(original):
+    editor = cubin.Editor(original)
+    with pytest.raises(MicrobenchError, match=r"count is (\d+)") as refusal:
+        editor.lay_out("harmless", "MOV R254, R0")
+    count = int(refusal.value.args[0].split("count is ")[1].split(",")[0])
+    editor.lay_out("harmless", f"MOV R{count - 3}, R0")
+    for register in (count - 2, count):
+        with pytest.raises(MicrobenchError, match="Stay under"):
+            editor.lay_out("harmless", f"MOV R{register}, R0")
+
+
+@pytest.mark.parametrize("sequence", ["MOV R0, R0.reuse ; yield", "FADD R0, -R0, R0", "LOP3.LUT R0, R0, R0, R0, 0xc0, !PT"])
+def test_what_the_disassembler_reads_otherwise_is_refused(original, sequence):
+    editor = cubin.Editor(original)
+    editor.lay_out("harmless", sequence)
+    with pytest.raises(MicrobenchError, match="cannot be confirmed: it disassembles as"):
+        editor.finish()
+
+
+def test_single_edits_stay_inside_the_region_and_off_addresses_and_counters(shared_editor):
+    load = first(shared_editor, "loading", "LDG")
+    with pytest.raises(MicrobenchError, match="not between the clock reads"):
+        shared_editor.set_control("harmless", 0, stall=1)
+    with pytest.raises(MicrobenchError, match="gain or lose a dependence counter"):
+        shared_editor.set_control("loading", load, write=None)
+    with pytest.raises(MicrobenchError, match="is refused"):
+        shared_editor.set_register("loading", load, 1, 4)
+    with pytest.raises(MicrobenchError, match="Did you mean 'stall'"):
+        shared_editor.set_control("loading", load, stal=1)
+    with pytest.raises(MicrobenchError, match="Did you mean 'loading'"):
+        shared_editor.region("loadin")
+
+
+@pytest.mark.parametrize("arch", [80, 100])
+def test_another_architecture_is_refused(tmp_path, arch):
+    with pytest.raises(MicrobenchError, match=f"sm_{arch} code cannot be confirmed"):
+        cubin.Editor(compiled(tmp_path, arch))
+
+
+def test_what_is_no_cubin_is_refused(original):
+    for content in (b"", b"PTX", original[:200], original[:18] + b"\x3e\0" + original[20:]):
+        with pytest.raises(MicrobenchError, match="no cubin that can be read"):
+            cubin.Editor(content)
