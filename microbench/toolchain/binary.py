@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from microbench.toolchain import cache, numba_backend, nvrtc, sass
 from microbench.toolchain.contract import Contract
 from microbench.toolchain.signature import Parameter, cuda_signatures
 from microbench.toolchain.source import Code, Cuda, Numba
+
+_ENTRY = re.compile(r"Compiling entry function '(\S+)'")
+_STATISTICS = re.compile(r"Compiling entry function|Function properties|bytes stack frame|Used \d+ reg|Compile time")
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,19 @@ class Binary:
             cubin_hash=cache.digest(self.cubin),
             target=self.target,
             compiler=self.compiler,
-            compiler_log=self.log,
+            compiler_log=_log_of(symbol, self.log),
         )
+
+
+def _log_of(symbol: str, log: str) -> str:
+    """Without the assembler's statistics of the other kernels, which would be stored again with each."""
+    lines, about = [], symbol
+    for line in log.splitlines():
+        if entry := _ENTRY.search(line):
+            about = entry[1]
+        if about == symbol or not _STATISTICS.search(line):
+            lines.append(line)
+    return "\n".join(lines)
 
 
 _built: dict[tuple[str, int], Binary] = {}
