@@ -23,3 +23,10 @@ def gpu(card):
 @pytest.fixture(autouse=True)
 def _needs_card(card):
     """A test that could not run must not count as a pass."""
+
+
+@pytest.fixture
+def hopper(gpu):
+    if gpu.device.arch != 90:
+        pytest.skip("cubins are edited only for sm_90")
+    return gpu

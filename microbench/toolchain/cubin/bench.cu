@@ -46,10 +46,4 @@ __device__ __forceinline__ void bench(const uint4* before, uint4* after, u32 war
   after[QUADS * MOST_THREADS + threadIdx.x] = {warp_slot, 0, u32(sink), u32(sink >> 32)};
 }
 
-#define BENCH(name, room)                                              \
-  extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)        \
-      name(const u32* before, u32* after, u32 warps, u32 rounds) {     \
-    bench<room>((const uint4*)before, (uint4*)after, warps, rounds);   \
-  }
-
 #include "benches.cuh"

@@ -21,6 +21,10 @@ QUADS = 16
 MOST_THREADS = 512
 _ROW_BYTES = 16 * MOST_THREADS
 _LENDERS = 2  # the loads that every region is compiled with
+_KERNEL = """extern "C" __global__ void {name}(const u32* before, u32* after, u32 warps, u32 rounds) {{
+  bench<{room}>((const uint4*)before, (uint4*)after, warps, rounds);
+}}
+"""
 _LOADED = re.compile(r"LDG\.E\.128\S* R(\d+), .*?(?:\+(0x[0-9a-f]+))?\]")
 _STORED = re.compile(r"STG\.E\.128\S* .*?(?:\+(0x[0-9a-f]+))?\], R(\d+)")
 
@@ -40,7 +44,7 @@ class Bench(Edited):
             if not all(register in self.REGISTERS for register in statement.registers):
                 first, last = self.REGISTERS[0], self.REGISTERS[-1]
                 raise MicrobenchError(f"{statement.text} leaves the bench's registers. Use R{first} to R{last}.")
-        kernels = "".join(f"BENCH({name}, {max(_LENDERS, len(made))})\n" for name, made in parsed.items())
+        kernels = "".join(_KERNEL.format(name=name, room=max(_LENDERS, len(made))) for name, made in parsed.items())
         template = Cuda(Path(__file__).with_suffix(".cu"), QUADS=QUADS, MOST_THREADS=MOST_THREADS)
         contracts = {name: _Exactly({}, 0, True, statements) for name, statements in parsed.items()}
         super().__init__(template.with_header("benches.cuh", kernels).expect(**contracts), _lay_out, texts=self.sequences)
