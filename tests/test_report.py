@@ -76,7 +76,7 @@ def test_pages_fetch_nothing_link_to_what_exists_and_name_no_folder(site):
     assert len(paths) == len(RECORDED) * (1 + len(FAMILIES)) + 1
     for path in paths:
         parsed = page(path)
-        assert not parsed.select("script, iframe")
+        assert not parsed.select("script[src], iframe")
         assert not re.search(r"url\(|@import", "".join(style.text for style in parsed.select("style")))
         assert str(site) not in path.read_text()
         for target in (tag.get("href") or tag["src"] for tag in parsed.select("[href], [src]")):

@@ -180,6 +180,29 @@ def findings(
 
 
 @app.command()
+def table(
+    gpu: _Gpu,
+    probe: Annotated[str, typer.Argument(help="The id of a probe that has a table.")],
+    form: Annotated[Format, typer.Option("--format", case_sensitive=False)] = Format.table,
+    run_id: _Run = None,
+    store: _Store = _ROOT,
+    probe_folders: _Folders = None,
+) -> None:
+    """Print the table that the report shows under a probe's figure."""
+    results = api.load(gpu, run=run_id, store=store, probe_folders=probe_folders or ())
+    frame, recording = results.table(probe), results.recording
+    terminal.show_notes(recording, without=[other for other in recording.readings if other != probe])
+    if frame.empty:
+        raise MicrobenchError(f"{probe} has no rows to show for {recording.gpu}. Measure it again.")
+    if form is Format.table:
+        terminal.show_frame(frame)
+    elif form is Format.json:
+        print(frame.to_json(orient="records", indent=2))
+    else:
+        print(tables.frame_csv(frame), end="")
+
+
+@app.command()
 def trace(
     file: Annotated[Path, typer.Argument(help="A PyTorch profiler trace, .json or .json.gz.")],
     form: Annotated[TraceFormat, typer.Option("--format", case_sensitive=False)] = TraceFormat.table,

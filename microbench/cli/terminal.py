@@ -31,8 +31,14 @@ def _show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     _console().print(table)
 
 
-def show_notes(recording: Recording) -> None:
-    for note in recording.notes:
+def show_frame(frame: DataFrame) -> None:
+    _show_table(
+        list(map(str, frame.columns)), (list(map(tables.cell_text, row)) for row in frame.astype(object).values)
+    )
+
+
+def show_notes(recording: Recording, *, without: Sequence[str] = ()) -> None:
+    for note in recording.notes_without(without):
         print(f"Note: {note}", file=sys.stderr)
 
 

@@ -19,6 +19,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 _MARKDOWN = MarkdownIt("commonmark", {"html": False})
 _FILTERS = (
     tables.cell_text,
+    tables.numeric_columns,
     tables.value_text,
     tables.interval_text,
     tables.reported_text,

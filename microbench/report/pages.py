@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from markupsafe import Markup
 from pandas import DataFrame
 
 from microbench.analysis.workload import Workload
+from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, Entry, bundled
 from microbench.catalog.published import published_figures
+from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError
 from microbench.models.launch_cost import cost_of
 from microbench.models.placement_cost import placement_of
-from microbench.report import advice, plots, sentences
+from microbench.report import advice, plots, sentences, tables
 from microbench.report.comparison import Comparison
 from microbench.report.diagram import draw_tiers
 from microbench.report.markup import Html, fragment
@@ -33,6 +36,13 @@ def _show(*blocks: object) -> None:
     from IPython.display import display
 
     display(*(block for block in blocks if block is not None))  # type: ignore[no-untyped-call]
+
+
+def _csv_link(reading: Reading) -> str:
+    """A rendered report has the file beside it. A notebook that is run by hand has not, and carries it in the link."""
+    if shared_findings.rendering():
+        return tables.csv_path(reading.entry.id)
+    return f"data:text/csv;charset=utf-8,{quote(tables.frame_csv(reading.table))}"
 
 
 class ReportPage:
@@ -65,7 +75,7 @@ class ReportPage:
         reading = self._recording.readings.get(entry.id)
         _show(fragment("section", entry, reading), chart([reading]) if reading else None)
         if reading and reading.table is not None and len(reading.table):
-            _show(fragment("table", reading.table))
+            _show(fragment("table", reading.table, f"{self._recording.gpu}-{entry.id}.csv", _csv_link(reading)))
 
     def other_probes(self) -> None:
         """A section for each probe that no cell has shown, so that a new probe needs no edit to the notebook."""

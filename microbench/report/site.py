@@ -17,7 +17,7 @@ from nbconvert.filters.markdown_mistune import markdown2html_mistune
 from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, bundled
 from microbench.catalog.recording import Recording
-from microbench.report import markup
+from microbench.report import markup, tables
 from microbench.report.execute import execute, kernel_in
 from microbench.report.pages import OVERVIEW, families_with_notebooks
 from microbench.store.folder import Store
@@ -54,6 +54,7 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
         finally:
             waiting.clear()  # after an error or Ctrl-C, no further notebook starts
         _write_readme(recording, folder, ChainMap(*drawn))
+        _write_tables(recording, folder)
     return folder / pages[OVERVIEW]
 
 
@@ -111,6 +112,16 @@ def _figures(notebook: Any) -> dict[str, str]:
     """Each SVG that a notebook drew, by its description."""
     drawn = (output for cell in notebook.cells for output in cell.get("outputs", ()) if _SVG in output.get("data", ()))
     return {output.metadata.get(_SVG, {}).get("alt", ""): output.data[_SVG] for output in drawn}
+
+
+def _write_tables(recording: Recording, folder: Path) -> None:
+    for probe, reading in recording.readings.items():
+        path = folder / tables.csv_path(probe)
+        if reading.table is not None and len(reading.table):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(tables.frame_csv(reading.table), encoding="utf-8")
+        else:
+            path.unlink(missing_ok=True)  # an earlier report's figures must not stand in for withheld ones
 
 
 def _write_readme(recording: Recording, folder: Path, figures: Mapping[str, str]) -> None:

@@ -35,11 +35,24 @@ def as_frame(findings: Iterable[Finding]) -> DataFrame:
 
 
 def as_csv(findings: Iterable[Finding]) -> str:
+    return frame_csv(as_frame(findings))
+
+
+def frame_csv(frame: DataFrame) -> str:
     def defused(cell: Any) -> Any:
         # A spreadsheet would run text that starts like a formula.
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
-    return str(as_frame(findings).astype(object).map(defused).to_csv(index=False, lineterminator="\n"))
+    return str(frame.astype(object).map(defused).rename(columns=defused).to_csv(index=False, lineterminator="\n"))
+
+
+def csv_path(probe: str) -> str:
+    """Of a probe's table, from its report's folder."""
+    return f"tables/{probe}.csv"
+
+
+def numeric_columns(frame: DataFrame) -> list[bool]:
+    return [kind.kind in "iuf" for kind in frame.infer_objects().dtypes]
 
 
 def cell_text(cell: Any) -> str:

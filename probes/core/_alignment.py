@@ -14,7 +14,7 @@ def related_sequences(rng: np.random.Generator, pairs: int, columns: int, rows: 
     """
     queries, subjects = rng.integers(4, size=(columns, pairs)), rng.integers(4, size=(rows, pairs))
     for pair in range(pairs):
-        at, gap = rng.integers(columns // 4, 3 * columns // 4), rng.integers(-3, 4)
+        at, gap = int(rng.integers(columns // 4, 3 * columns // 4)), int(rng.integers(-3, 4))
         query = queries[:, pair]
         copy = np.concatenate([query[:at], rng.integers(4, size=max(0, gap)), query[at - min(0, gap) :]])
         end = rows if pair % 8 == 0 else rng.integers(len(copy), rows)
@@ -35,4 +35,4 @@ def best_scores(queries: Array, subjects: Array) -> Array:
             across = np.maximum(across - extension, row[column] - opening)
             row[column + 1] = np.maximum(score, across)
         above, best = row, np.maximum(best, row.max(0))
-    return best
+    return np.asarray(best)

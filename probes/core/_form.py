@@ -16,8 +16,12 @@ LANES, MOST_CHAINS = 32, 4
 UNIFORM = 2.0**-14  # the operand `u` of an FP32 form, which is a kernel parameter and so takes no register port
 TYPES: dict[str, Any] = {
     **{f"{letter}{bits}": f"{kind}{bits // 8}" for letter, kind in ("si", "uu", "bu") for bits in (16, 32, 64)},
-    **{"f16": "f2", "f32": "f4", "f64": "f8", "bf16": ml_dtypes.bfloat16},
-    **{"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2},
+    "f16": "f2",
+    "f32": "f4",
+    "f64": "f8",
+    "bf16": ml_dtypes.bfloat16,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
 }
 _CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
 
@@ -30,7 +34,7 @@ class Form:
     """
 
     name: str  # the PTX instruction, or for DPX the intrinsic
-    reference: Callable[..., Array]
+    reference: Callable[..., Any]
     _: KW_ONLY
     code: str = ""  # PTX that writes `d`, or C++ that returns it, if the name and the operands do not say it all
     held_as: str = ""  # the operands' type, if the name does not end in it
@@ -54,7 +58,7 @@ class Form:
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(TYPES[self._type.removesuffix("x2")])
+        return np.dtype(TYPES[self._type.removesuffix("x2")])  # type: ignore[no-any-return]
 
     @property
     def results(self) -> int:
@@ -92,7 +96,8 @@ class Form:
         def row(operand: str) -> Array:
             bounds = self.ranges.get("x" if operand == "y" else operand)
             if self.dtype.kind not in "iu":
-                return rng.uniform(*(bounds or (0.5, 2)), count).astype(self.dtype)
+                low, high = bounds or (0.5, 2)
+                return rng.uniform(low, high, count).astype(self.dtype)
             low, high = bounds or (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
             return rng.integers(int(low), int(high), count, self.dtype)
 

@@ -147,7 +147,7 @@ def _fp64() -> Iterator[Form]:
 def _sixteen_bits(scalar: str) -> Iterator[Form]:
     factors = {"a": (1.001, 1.004) if scalar == "f16" else (1.008, 1.02)}
     for kind in (scalar, f"{scalar}x2"):
-        yield Form(f"add.rn.{kind}", lambda x, a: x + a, ranges={"x": (-900, -500), "a": (0.5, 1)})
+        yield Form(f"add.rn.{kind}", lambda x, a: x + a, ranges={"x": (-200, -100), "a": (0.5, 1)})
         yield Form(f"sub.rn.{kind}", lambda x, y: x - y)
         yield Form(f"mul.rn.{kind}", lambda x, a: x * a, ranges=factors)
         code = f"fma.rn.{kind} d, x, x, a;"
@@ -306,7 +306,7 @@ def _warp() -> Iterator[Form]:
         partner="setp",
     )
 
-    def vote(mode: str, decide: Callable[[Array], Array]) -> Form:
+    def vote(mode: str, decide: Callable[[Array], Any]) -> Form:
         return Form(
             f"vote.sync.{mode}.pred",
             lambda x, y, a, b: np.where(decide(x < a)[..., None], b, y),
@@ -340,7 +340,7 @@ def _warp() -> Iterator[Form]:
 
 def _dpx(which: str, kind: str) -> Iterator[Form]:
     pick = EXTREMES[which]
-    small = {name: (-9, 9) if kind[0] == "s" else (0, 9) for name in "a"} | {"x": (-999 if kind[0] == "s" else 0, 999)}
+    small = dict.fromkeys("a", (-9, 9) if kind[0] == "s" else (0, 9)) | {"x": (-999 if kind[0] == "s" else 0, 999)}
     out_of_reach = {**small, "b": (-30000, -9000) if which == "max" else (9000, 30000)}
     bounds = out_of_reach if kind[0] == "s" else {**small, "b": (0, 999) if which == "max" else (9000, 30000)}
     yield Form(f"__vi{which}3_{kind}", lambda x, y, a: pick(pick(x, y), a))

@@ -22,8 +22,10 @@ class Lowering:
         return sum(self.counts.values())
 
     @property
-    def single(self) -> bool:
-        return (self.least, self.spare) == (1, 0)
+    def opcode(self) -> str:
+        """Empty unless a step is one instruction, and always the same."""
+        first = next(iter(self.counts))
+        return first.partition(".")[0] if (self.least, self.spare) == (1, 0) and "|" not in first else ""
 
 
 @functools.cache

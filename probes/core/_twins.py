@@ -26,7 +26,7 @@ def rounded(exact: Array, dtype: Any, mode: str = "rn") -> Array:
     return np.where(overshot, np.nextafter(near, np.array(towards, dtype)), near)
 
 
-def fma(x: Array, a: Any, b: Array, mode: str = "rn") -> Array:
+def fma(x: Array, a: Any, b: Any, mode: str = "rn") -> Array:
     return rounded(wide(x) * a + b, x.dtype, mode)
 
 
@@ -37,7 +37,7 @@ def applied(function: Callable[[Array], Array], x: Array) -> Array:
 def high(x: Array, a: Array) -> Array:
     """The upper half of a product."""
     if x.itemsize < 8:
-        return (wide(x) * a >> 8 * x.itemsize).astype(x.dtype)
+        return np.asarray(wide(x) * a >> 8 * x.itemsize).astype(x.dtype)
     x0, x1, a0, a1 = x & 0xFFFFFFFF, x >> 32, a & 0xFFFFFFFF, a >> 32
     middle = x1 * a0 + (x0 * a0 >> 32)
     return np.asarray(x1 * a1 + (middle >> 32) + (x0 * a1 + (middle & 0xFFFFFFFF) >> 32))

@@ -36,6 +36,7 @@ from microbench import (
     Sample,
     ceilings,
     inferred,
+    plots,
     typical,
 )
 
@@ -131,10 +132,9 @@ def describe(point: Point, listings: Sequence[Listing]) -> dict[str, str]:
 def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
     name = samples["form"].iloc[0]
     lowering = lowerings()[name]
-    opcode = next(iter(lowering.counts)).partition(".")[0] if lowering.single else ""
-    if opcode in ("FFMA", "FADD", "FMUL"):
+    if lowering.opcode in ("FFMA", "FADD", "FMUL"):
         return ceilings.fp32_rate(samples, device)
-    if opcode in ("DFMA", "DADD", "DMUL"):
+    if lowering.opcode in ("DFMA", "DADD", "DMUL"):
         return ceilings.fp64_rate(samples, device)
     return ceilings.issue_rate(device, instructions=lowering.least, results=FORMS[name].results)
 
@@ -161,8 +161,68 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     return findings
 
 
+def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
+    """A form that was not paired takes the pipe of those of its opcode that were, if they all agree."""
+    named = {name: used.get(f"core.pipe_of_{form.key.lower()}_choice") for name, form in FORMS.items()}
+    paired = {name: finding.meaning for name, finding in named.items() if finding}
+
+    def pipe(name: str) -> str:
+        opcode = lowerings()[name].opcode
+        alike = {meaning for other, meaning in paired.items() if opcode and lowerings()[other].opcode == opcode}
+        return paired.get(name) or (alike.pop() if len(alike) == 1 else "")
+
+    return samples.assign(pipe=samples["form"].map({name: pipe(name) for name in FORMS}))
+
+
+def figures(samples: DataFrame) -> DataFrame:
+    """A row for each form, with its medians."""
+    by_form = samples.groupby("form", sort=False)
+    rows = by_form[[LATENCY, RATE]].median().join(by_form[["sass", "pipe"]].first())
+    return rows.assign(
+        group=[FORMS[name].group for name in rows.index], partner=[FORMS[name].partner for name in rows.index]
+    )
+
+
+def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
+    rows = figures(samples)
+    own = rows["partner"] == ""
+    columns = {
+        "Form": rows.index,
+        "Group": rows["group"],
+        "SASS of a step": rows["sass"],
+        "Latency, cycles": rows[LATENCY].where(own).round(2),
+        "Results a cycle an SM": rows[RATE].where(own).round(2),
+        "Pipe": rows["pipe"].where(own, ""),
+        "Partner": rows["partner"],
+        "Joint latency": rows[LATENCY].mask(own).round(2),
+        "Joint rate": rows[RATE].mask(own).round(2),
+    }
+    return DataFrame(columns).reset_index(drop=True)
+
+
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    palette = plots.gpu_colours(samples)
+    groups = list(dict.fromkeys(FORMS[name].group for name in samples["form"].unique()))
+    labels = {LATENCY: "Dependent latency (cycles)", RATE: "Results a cycle an SM"}
+    with plots.panels(ax, 2, share_y=True, row_inches=0.6 + 0.3 * len(groups)) as made:
+        for panel, (metric, label) in zip(made, labels.items(), strict=True):
+            for lane, (gpu, colour) in enumerate(palette.items()):
+                rows = figures(samples[samples["gpu"] == gpu]).query("partner == ''")
+                places = rows["group"].map(groups.index) + 0.3 * (lane - (len(palette) - 1) / 2)
+                panel.plot(
+                    rows[metric],
+                    places,
+                    "o",
+                    color=colour,
+                    alpha=0.4,
+                    markeredgewidth=0,
+                    label=f"{gpu.upper()}: a form that needs no partner",
+                )
+            panel.set_xscale("log", base=2)
+            panel.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+            panel.set(xlabel=label, ylim=(len(groups) - 0.5, -0.5))
+            panel.set_yticks(range(len(groups)), groups)
+            panel.legend()
 
 
 PROBE = Probe(
@@ -174,6 +234,9 @@ PROBE = Probe(
     describe=describe,
     analyze=analyze,
     draw=draw,
+    tabulate=tabulate,
+    uses={"core.pipes": ["core.pipe_of_*"]},
+    derive=derive,
     ceilings={RATE: rate_ceiling},
     sampling=SAMPLING,
 )

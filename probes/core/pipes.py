@@ -1,20 +1,30 @@
 """Which instructions share a pipe?
 
-One form of each opcode runs alone, and then in turn with each of five others that stand for a pipe.
+One form of each opcode runs alone on 32 warps, and then in turn with each of five others that stand for a pipe. On
+separate pipes a pair takes as long as its slower half, or as issuing both. On one pipe it takes the sum. The figure
+shows where each pair lies between the two, and a pair within a quarter of the way of either is decided.
+
+A pair that fits neither, as when its halves contend for the register file, decides nothing. What two instructions
+share may be a port or a queue, not the arithmetic. A form that can take either of two pipes, as FP32 arithmetic does,
+moves out of its partner's way and so appears to share none.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 from pandas import DataFrame
 
 from microbench import (
+    FEWEST_SAMPLES,
     Axes,
     Ceiling,
     Cuda,
     Device,
     Finding,
     Gpu,
+    Interval,
+    MicrobenchError,
     Module,
     Plot,
     Point,
@@ -22,10 +32,14 @@ from microbench import (
     Sample,
     arch_exactly,
     ceilings,
+    inferred,
+    median_interval,
+    plots,
 )
 
 from ._forms import FORMS
 from ._loops import FULL_BLOCK, RATE, SAMPLING, Loop, code_for, run
+from ._sharing import pipes_of, shares, waiting
 
 ALONE = "alone"
 PIPES = {
@@ -53,6 +67,7 @@ PAIRED = (
     "match.any.sync.b32",
 )
 CHAINS, BODY, DEPTH = 4, 96, 384
+ISSUE_RATE = 128  # threads a cycle: four schedulers of one warp each
 
 
 def axes(device: Device) -> Axes:
@@ -77,6 +92,8 @@ def _loops_with(form: str) -> tuple[Loop, ...]:
 
 
 def build(point: Point) -> Cuda:
+    if point.form not in PAIRED or point.beside not in (ALONE, *PIPES):
+        raise MicrobenchError(f"There is no pair of {point}. `microbench list core.pipes` shows the axes' values.")
     return code_for([loop(point.form, point.beside)], _loops_with(point.form))
 
 
@@ -94,12 +111,82 @@ def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
     return ceilings.issue_rate(device, instructions=1 if samples["beside"].iloc[0] == ALONE else 2)
 
 
+def waits(samples: DataFrame) -> dict[str, dict[str, Interval | None]]:
+    """For each form that ran alone, and each pipe."""
+    groups = samples.groupby(["form", "beside"], sort=False)[RATE] if len(samples) else ()
+    rates = {key: median_interval(values) for key, values in groups if len(values) >= FEWEST_SAMPLES}
+
+    def wait(form: str, other: str) -> Interval | None:
+        first, second, pair = (rates.get(key) for key in ((form, ALONE), (other, ALONE), (form, other)))
+        return waiting(first, second, pair, ISSUE_RATE) if first and second and pair else None
+
+    alone = [form for form, beside in rates if beside == ALONE]
+    return {form: {pipe: wait(form, other) for other, pipe in PIPES.items()} for form in alone}
+
+
+def pipe_finding(form: str, verdicts: Mapping[str, bool | None]) -> Finding:
+    found, names = pipes_of(verdicts), list(PIPES.values())
+    undecided = [pipe for pipe, verdict in verdicts.items() if verdict is None]
+    return inferred(
+        f"core.pipe_of_{FORMS[form].key.lower()}_choice",
+        None if found is None else sum(2 ** names.index(pipe) for pipe in found),
+        f"its pairs with {', '.join(undecided)} decide nothing",
+        where={"form": [form, *PIPES]},
+        title=f"Pipe of {form}",
+        meaning="" if found is None else " and ".join(found) or "none of the five",
+        method=f"from runs in pairs{'; undecided against ' if undecided else ''}{', '.join(undecided)}",
+    )
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return []
+    known, unknown = waits(samples), dict.fromkeys(PIPES.values())
+    verdicts = {form: {pipe: shares(wait) for pipe, wait in known.get(form, unknown).items()} for form in PAIRED}
+    # Each of the five is a control: unless all are found to share a pipe with themselves, the method has failed.
+    if not all(verdicts[form][pipe] for form, pipe in PIPES.items()):
+        verdicts = dict.fromkeys(PAIRED, unknown)
+    decided = all(None not in verdicts[form].values() for form in PIPES)
+    count = inferred(
+        "core.distinct_pipes_count",
+        len({tuple(verdicts[form].values()) for form in PIPES}) if decided else None,
+        "some pairs among the five decide nothing",
+        where={"form": list(PIPES)},
+        title="Distinct pipes among the five that were tried",
+        method=", ".join(f"{pipe} by {form}" for form, pipe in PIPES.items()),
+    )
+    return [count, *(pipe_finding(form, verdicts[form]) for form in PAIRED)]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    pass
+    import seaborn
+
+    palette = plots.gpu_colours(samples)
+    with plots.panels(ax, len(palette), share_y=True) as made:
+        for panel, (gpu, colour) in zip(made, palette.items(), strict=True):
+            known = waits(samples[samples["gpu"] == gpu])
+            forms = list(samples["form"].unique())
+            cells = [
+                [100 * w.value if (w := known.get(form, {}).get(p)) else np.nan for p in PIPES.values()]
+                for form in forms
+            ]
+            shades = seaborn.light_palette(colour, as_cmap=True)
+            table = DataFrame(cells, forms, list(PIPES.values()))
+            seaborn.heatmap(
+                table,
+                vmin=0,
+                vmax=100,
+                cmap=shades,
+                annot=True,
+                fmt="z.0f",
+                linewidths=1,
+                cbar=False,
+                yticklabels=True,
+                annot_kws={"fontsize": 8},
+                ax=panel,
+            )
+            panel.set_title(f"{gpu.upper()}: 0 is separate, 100 is shared", fontsize=9.5)
+            panel.tick_params(length=0, labelrotation=0, labelsize=8.5, labeltop=True, labelbottom=False)
+            panel.grid(False)
+        made[0].figure.set_figheight(0.9 + 0.18 * len(forms))  # type: ignore[union-attr]
 
 
 PROBE = Probe(

@@ -1,0 +1,71 @@
+"""The inference of pipes, on an SM whose pipes are planted and on noise."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from microbench.core.device import planning_device
+from probes.core import instructions, pipes
+from probes.core._forms import FORMS
+
+DEVICE = planning_device()
+NAMES = list(pipes.PIPES.values())
+
+
+def samples_of(rate):
+    points = pipes.PROBE.points(DEVICE)
+    rows = [{**point, "point": at, "sample": n} for at, point in enumerate(points) for n in range(6)]
+    return pd.DataFrame(rows).assign(**{pipes.RATE: [rate(row["form"], row["beside"]) for row in rows]})
+
+
+def planted(rng, pipe_of, *, contention=0.0):
+    """A scheduler issues one instruction a cycle, and three more for each trip of the loop."""
+    cycles = {form: rng.choice([2, 4, 8]) for form in pipes.PAIRED}
+
+    def rate(form, beside):
+        both = [cycles[name] for name in (form, beside) if name != pipes.ALONE]
+        taken = sum(both) if pipe_of[form] == pipe_of.get(beside) else max(both) + contention * (sum(both) - max(both))
+        return 128 / max(taken, len(both) * (1 + 3 / pipes.BODY)) * rng.normal(1, 0.002)
+
+    return samples_of(rate)
+
+
+def meanings(samples):
+    count, *found = pipes.analyze(samples, DEVICE)
+    return count.value, {form: finding.meaning for form, finding in zip(pipes.PAIRED, found, strict=True)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_planted_pipes_are_recovered(seed):
+    rng = np.random.default_rng(seed)
+    truth = {form: str(rng.choice([*NAMES, "none of the five"])) for form in pipes.PAIRED} | pipes.PIPES
+    assert meanings(planted(rng, truth)) == (5, truth)
+
+
+def test_two_of_the_five_on_one_pipe_count_once():
+    truth = dict.fromkeys(pipes.PAIRED, "ALU") | pipes.PIPES | {"mul.lo.s32": "ALU"}
+    count, found = meanings(planted(np.random.default_rng(0), truth))
+    assert (count, found["lop3.b32"]) == (4, "ALU and IMAD")
+
+
+def test_pairs_halfway_between_the_predictions_rule_nothing_out():
+    truth = dict.fromkeys(pipes.PAIRED, "its own") | pipes.PIPES
+    count, found = meanings(planted(np.random.default_rng(0), truth, contention=0.5))
+    assert (count, found["lop3.b32"], found["shr.u32"]) == (None, "", "ALU")
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("steady", [False, True])
+def test_noise_gives_no_pipe(seed, steady):
+    """Whether it differs from sample to sample, or only from point to point."""
+    rng = np.random.default_rng(seed)
+    by_point = {tuple(point.values()): rng.uniform(8, 64) for point in pipes.PROBE.points(DEVICE)}
+    samples = samples_of(lambda *point: by_point[point] if steady else rng.uniform(8, 64))
+    assert {finding.status for finding in pipes.analyze(samples, DEVICE)} == {"inconclusive"}
+
+
+def test_the_table_gives_a_pipe_by_opcode_only_where_its_paired_forms_agree():
+    truth = dict.fromkeys(pipes.PAIRED, "ALU") | pipes.PIPES
+    used = {finding.name: finding for finding in pipes.analyze(planted(np.random.default_rng(0), truth), DEVICE)}
+    found = instructions.derive(pd.DataFrame({"form": list(FORMS)}), DEVICE, used).set_index("form")["pipe"]
+    assert list(found[["rsqrt.approx.ftz.f32", "shl.b32", "shl.b64", "mad.lo.s32"]]) == ["XU", "ALU", "", ""]
