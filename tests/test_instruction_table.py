@@ -126,6 +126,11 @@ def test_ceilings_follow_the_lanes_or_the_issue_width_and_are_not_borrowed():
     assert ceilings.issue_rate(planning_device(150), instructions=2).value is ceiling("fma.rn.f32", 150) is None
 
 
+def test_only_packed_forms_count_two_results():
+    packed = {name: FORMS[name].results for name in ("ex2.approx.f16", "ex2.approx.f16x2", "cvt.rn.bf16x2.f32")}
+    assert list(packed.values()) == [1, 2, 2]
+
+
 def test_a_form_that_is_not_in_the_table_is_refused_by_name():
     with pytest.raises(MicrobenchError, match=r"no form 'fma\.f32'"):
         instructions.build(Point(form="fma.f32"))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 LANES, MOST_CHAINS = 32, 4
-UNIFORM = 2.0**-14  # the operand `u` of an FP32 form, which is a kernel parameter and so takes no register port
+UNIFORM = 1e-4  # the operand `u`. It is a kernel parameter, so it takes no port of the register file.
 TYPES: dict[str, Any] = {
     **{f"{letter}{bits}": f"{kind}{bits // 8}" for letter, kind in ("si", "uu", "bu") for bits in (16, 32, 64)},
     "f16": "f2",
@@ -63,7 +63,7 @@ class Form:
     @property
     def results(self) -> int:
         """For each thread and instruction."""
-        return 2 if "x2" in self.name else 1
+        return 2 if "16x2" in self.name else 1
 
     @functools.cached_property
     def word(self) -> np.dtype[Any]:
@@ -88,6 +88,11 @@ class Form:
         step = "static __device__ __forceinline__ Word step(Word x, Word y, Word a, Word b, Word u)"
         return f"struct {self.key} {{\n  using Word = u{bits};\n  {step} {{ {body} }}\n}};"
 
+    @property
+    def uniform(self) -> Array:
+        """The word `u`."""
+        return np.full(self.word.itemsize // self.dtype.itemsize, UNIFORM).astype(self.dtype).view(self.word)
+
     def inputs(self) -> Array:
         """Words by lane: a row of `x` for each chain, as many of `y`, then `a` and `b`."""
         rng = np.random.default_rng(0)  # fixed, so that a tolerance that holds once holds always
@@ -109,7 +114,7 @@ class Form:
         if len(history) <= steps + 1:
             rows = self.inputs().view(self.dtype)
             history += [] if history else [rows[MOST_CHAINS:-2], rows[:MOST_CHAINS]]
-            fixed = {"a": rows[-2], "b": rows[-1], "u": UNIFORM}
+            fixed = {"a": rows[-2], "b": rows[-1], "u": self.uniform.view(self.dtype)[0]}
             with np.errstate(all="ignore"):
                 while len(history) <= steps + 1:
                     state = {"x": history[-1], "y": history[-2], **fixed}

@@ -12,7 +12,6 @@ from ._twins import LANE, applied, fma, rounded, wide
 
 EXTREMES: dict[str, Callable[..., Array]] = {"min": np.minimum, "max": np.maximum}
 NEAR_ONE = {"a": (1.0001, 1.001)}
-SLOW_DECAY = {"a": (0.9999, 0.99999), "b": (0.001, 0.002)}
 CHAOTIC = {"x": (-1, 1), "a": (-1.9, -1.6)}  # x * x + a stays bounded, and never forgets a step
 LOW = ".reg .b32 lo, hi; mov.b64 {lo, hi}, x;"
 HALVES = ".reg .b16 lo, hi; mov.b32 {lo, hi}, x;"
@@ -105,16 +104,15 @@ def _directed(kind: str, mode: str, tolerance: float) -> Iterator[Form]:
     yield Form(f"mul.{mode}.{kind}", lambda x, a: rounded(wide(x) * a, x.dtype, mode), ranges=NEAR_ONE, **about)
 
 
+def _fused(name: str, mode: str, tolerance: float) -> Form:
+    """With a third operand in a register, the register file would set the rate. The host rounds twice."""
+    return Form(name, lambda a, u, x: fma(a, u, x, mode), tolerance=tolerance)
+
+
 def _fp32() -> Iterator[Form]:
-    # The host rounds a fused result twice, which now and then moves its last bit.
-    close: dict[str, Any] = {"tolerance": 1e-6}
-    yield Form("fma.rn.f32", lambda x, a, b: fma(x, a, b), ranges=SLOW_DECAY, **close)
-    yield Form("fma.rz.f32", lambda x, u, a: fma(x, u, a, "rz"), **close)
-    yield Form("fma.rm.f32", lambda x, u: fma(x, u, x, "rm"), code="fma.rm.f32 d, x, u, x;", **close)
-    yield Form("fma.rp.f32", lambda a, u, x: fma(a, u, x, "rp"), **close)
-    yield Form(
-        "fma.rn.ftz.f32", lambda x, a: fma(x, a, 1), code="fma.rn.ftz.f32 d, x, a, 1.0;", ranges=SLOW_DECAY, **close
-    )
+    for mode in ("rn", "rz", "rm", "rp"):
+        yield _fused(f"fma.{mode}.f32", mode, 1e-6)
+    yield _fused("fma.rn.ftz.f32", "rn", 1e-6)
     yield from _directed("f32", "rn", 0)
     yield from _directed("f32", "rz", 0)
     yield Form("sub.rn.f32", lambda x, a: x - a)
@@ -137,7 +135,7 @@ def _fp32() -> Iterator[Form]:
 
 def _fp64() -> Iterator[Form]:
     for mode in ("rn", "rz"):
-        yield Form(f"fma.{mode}.f64", lambda x, a, b: x * a + b, ranges=SLOW_DECAY, tolerance=1e-11)
+        yield _fused(f"fma.{mode}.f64", mode, 1e-11)
         yield from _directed("f64", mode, 1e-11)
     yield Form("sub.rn.f64", lambda x, a: x - a)
     yield from _extremes("f64")
@@ -148,15 +146,16 @@ def _sixteen_bits(scalar: str) -> Iterator[Form]:
     factors = {"a": (1.001, 1.004) if scalar == "f16" else (1.008, 1.02)}
     for kind in (scalar, f"{scalar}x2"):
         yield Form(f"add.rn.{kind}", lambda x, a: x + a, ranges={"x": (-200, -100), "a": (0.5, 1)})
-        yield Form(f"sub.rn.{kind}", lambda x, y: x - y)
+        yield Form(f"sub.rn.{kind}", lambda x, a: x - a, ranges={"x": (100, 200), "a": (0.5, 1)})
         yield Form(f"mul.rn.{kind}", lambda x, a: x * a, ranges=factors)
         code = f"fma.rn.{kind} d, x, x, a;"
         yield Form(f"fma.rn.{kind}", lambda x, a: fma(x, wide(x), wide(a)), code=code, ranges=CHAOTIC)
         yield from _extremes(kind)
     yield Form(
         f"fma.rn.relu.{scalar}x2",
-        lambda x, a, b: np.maximum(wide(x) * wide(a) + wide(b), 0).astype(x.dtype),
-        ranges={"a": (-0.9, -0.5)},
+        lambda x, a: np.maximum(wide(x) ** 2 + wide(a), 0).astype(x.dtype),
+        code=f"fma.rn.relu.{scalar}x2 d, x, x, a;",
+        ranges={"x": (-0.5, 0.5), "a": (-0.2, 0.2)},
     )
     yield Form(f"set.lt.{scalar}x2.{scalar}x2", lambda x, a: (x < a).astype(x.dtype))
 
@@ -331,6 +330,7 @@ def _warp() -> Iterator[Form]:
             lambda x, a: twin.everywhere(x, function.reduce(x ^ a, -1)),
             code=f"xor.b32 d, x, a; redux.sync.{name} d, d, -1;",
             partner="xor.b32",
+            ranges={"x": (0, 2**20), "a": (0, 2**20)} if name == "or.b32" else {},  # or every bit would be set
         )
 
     functions = {"add.u32": np.add, "min.u32": np.minimum, "max.s32": np.maximum}

@@ -3,15 +3,15 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from microbench import FEWEST_SAMPLES, Cuda, Gpu, Module, Sampling, check, looped
+from microbench import FEWEST_SAMPLES, Cuda, Gpu, Module, Sample, Sampling, check, looped
 
-from ._form import LANES, MOST_CHAINS, UNIFORM, Array, Form
+from ._form import LANES, MOST_CHAINS, Array, Form
 from ._lowering import lowerings
 
 RATE = "rate_results_per_cycle_per_sm"
@@ -92,7 +92,7 @@ def run(gpu: Gpu, code: Module, loop: Loop) -> Array:
     operands.set(rows)
     gpu.poison(out)
     gpu.poison(tallies)
-    uniform = int(np.float32(UNIFORM).view(np.uint32))
+    uniform = int(loop.forms[0].uniform[0])
     code.launch(loop.kernel, blocks, loop.threads, operands, uniform, out, tallies, spans, PASSES, loop.trips)
     cycles = block_cycles(gpu, spans, loop.threads)
     check((tallies.get() == 1 + loop.trips).all(), f"a warp of {loop.kernel} did not make its {loop.trips} trips")
@@ -102,6 +102,14 @@ def run(gpu: Gpu, code: Module, loop: Loop) -> Array:
     for index, form in enumerate(loop.forms):
         _check(form, found[index * loop.chains :][: loop.chains], loop.depth)
     return cycles
+
+
+def by_sm(gpu: Gpu, metrics: dict[str, Array]) -> Iterator[Sample]:
+    """A sample for each SM of the last launch, all at its clock."""
+    clock_mhz = round(gpu.conditions()["clock_mhz"])
+    for values in zip(*metrics.values(), strict=True):
+        gpu.note_clock(clock_mhz)
+        yield {name: round(value, 3) for name, value in zip(metrics, values, strict=True)}
 
 
 def _check(form: Form, found: Array, steps: int) -> None:

@@ -22,6 +22,11 @@ class Lowering:
         return sum(self.counts.values())
 
     @property
+    def issued(self) -> int:
+        """The fewest that a step runs. A branch may skip a call to a slow path, and the branch after it."""
+        return sum(count for name, count in self.counts.items() if not name.startswith(("BRA", "CALL")))
+
+    @property
     def opcode(self) -> str:
         """Empty unless a step is one instruction, and always the same."""
         first = next(iter(self.counts))

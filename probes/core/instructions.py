@@ -2,17 +2,17 @@
 
 Every form is a row of one table, compiled through one template. Latency is what a step adds to one warp's dependent
 chain: a short loop and a long one make the same trips, and the difference leaves out the loop and the clock. The rate
-is that of 32 warps with four independent chains each, and counts both halves of a packed result. It includes the
-loop's own three instructions, which cost up to 2.3 %. Six SMs run at a time, and each gives one sample.
+is that of 32 warps with four independent chains each, and counts both halves of a packed result. It includes the loop,
+which costs about 2 % at most. Six SMs run at a time, and each gives one sample.
 
-A contract holds each loop to the form's SASS in the full count, and to a dependent chain of the full length. The
-table's SASS is read from the cubin that ran. Where a form becomes several instructions, its figures are of them all. A
-division's or a root's call to its slow path is listed, but not taken.
+A contract holds each loop to the form's SASS in the full count, and to a dependent chain of the full length. Results
+are checked against NumPy after one step and at the end. Many chains settle, as that of a minimum does, so each warp
+also counts its trips. The table's SASS is read from the cubin that ran.
 
-Some forms cannot feed themselves, or the compiler would fold them if they did. Each step then also runs a *partner*,
-and the table gives only joint figures. Results are checked against NumPy after one step and at the end. Where a chain
-settles or repeats, as that of a minimum does, the check covers *values* but not the count of *trips*. Pipes come from
-the runs in pairs, by opcode. Architectures other than sm_90 get only the forms that become the same SASS on them all.
+Figures are of the form as it is compiled. Its instructions may overlap from step to step, and a listed call to a slow
+path is not taken. Where the compiler takes turns between two pipes, shown as halves, each step pays for the crossing.
+Some forms cannot feed themselves, or would be folded if they did. Each step then also runs a *partner*, and the table
+gives only joint figures. Architectures other than sm_90 get a few forms that compile alike on them all.
 """
 
 import functools
@@ -42,25 +42,12 @@ from microbench import (
 
 from ._form import LANES
 from ._forms import FORMS
-from ._loops import FULL_BLOCK, RATE, SAMPLING, Loop, code_for, run
+from ._loops import FULL_BLOCK, RATE, SAMPLING, Loop, by_sm, code_for, run
 from ._lowering import EVERYTHING_ON, lowerings, step_in
 
 LATENCY = "latency_cycles"
-LATENCY_TRIPS, RATE_DEPTH = 8, 1024
-# Instructions in a rate's loop. The two that give the card's peak get a longer one, in which the loop costs less.
-BODY, PEAK_BODIES = (
-    128,
-    {
-        "fma.rn.f32": 1024,
-        "fma.rn.f64": 512,
-        "fma.rz.f32": 512,
-        "fma.rm.f32": 512,
-        "fma.rp.f32": 512,
-        "fma.rn.ftz.f32": 512,
-        "add.rn.f32": 1024,
-        "mul.rn.f32": 512,
-    },
-)
+LATENCY_TRIPS = 8
+FP32, FP64 = ("FFMA", "FADD", "FMUL"), ("DFMA", "DADD", "DMUL")
 NAMED = {
     "ffma": "fma.rn.f32",
     "dfma": "fma.rn.f64",
@@ -83,6 +70,18 @@ def quick_axes(device: Device) -> Axes:
     return {"form": [name for name in FORMS if lowerings()[name].portable]}
 
 
+def rate_loop_size(name: str) -> tuple[int, int]:
+    """Instructions in the loop, and its trips. The faster a form can issue, the more it needs to outweigh the loop."""
+    lowering = lowerings()[name]
+    if name in (NAMED[stem] for stem in HEADLINES):
+        return (1024, 64) if lowering.opcode in FP32 else (256, 64)
+    if lowering.opcode in FP32 or (lowering.least == 1 and any("|" in choices for choices in lowering.counts)):
+        return 256, 32
+    return (
+        (64, 32) if FORMS[name].group in ("Special functions", "Warp") else (128, 32 if FORMS[name].chains > 1 else 16)
+    )
+
+
 @functools.cache
 def loops(name: str) -> tuple[Loop, Loop, Loop]:
     """The short and the long chain, and the loop for the rate. Steps are even, so that `x` and `y` need no move."""
@@ -91,9 +90,10 @@ def loops(name: str) -> tuple[Loop, Loop, Loop]:
     def steps(instructions: int, fewest: int) -> int:
         return max(fewest, instructions // size // 2 * 2)
 
-    short, long = (Loop((form,), 1, count, LATENCY_TRIPS, LANES) for count in (steps(16, 2), steps(80, 10)))
-    each = steps(PEAK_BODIES.get(name, BODY) // form.chains, 2)
-    return short, long, Loop((form,), form.chains, each, max(16, RATE_DEPTH // each), FULL_BLOCK)
+    lengths = steps(16, 2), steps(48 if size == 1 else 80, 10)
+    short, long = (Loop((form,), 1, length, LATENCY_TRIPS, LANES) for length in lengths)
+    body, trips = rate_loop_size(name)
+    return short, long, Loop((form,), form.chains, steps(body // form.chains, 4), trips, FULL_BLOCK)
 
 
 def _cubin(name: str) -> str:
@@ -115,28 +115,25 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     short, long, wide = loops(point.form)
     while True:
         few, many, busy = (run(gpu, code, loop) for loop in (short, long, wide))
-        clock_mhz = gpu.conditions()["clock_mhz"]
-        for added, cycles in zip(many - few, busy, strict=True):
-            gpu.note_clock(round(clock_mhz))
-            yield {
-                LATENCY: added / (long.timed_steps - short.timed_steps),
-                RATE: round(wide.threads * wide.timed_steps * FORMS[point.form].results / cycles, 3),
-            }
+        latency = (many - few) / (long.timed_steps - short.timed_steps)
+        results = wide.threads * wide.timed_steps * FORMS[point.form].results
+        yield from by_sm(gpu, {LATENCY: latency, RATE: results / busy})
 
 
 def describe(point: Point, listings: Sequence[Listing]) -> dict[str, str]:
-    long = loops(point.form)[1]
-    return {"sass": step_in(next(each for each in listings if each.kernel == long.kernel), long.steps)}
+    """From the long chain, whose kernel's name ends in its steps."""
+    long = listings[1]
+    return {"sass": step_in(long, int(long.kernel.rpartition("x")[2]))}
 
 
 def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
     name = samples["form"].iloc[0]
     lowering = lowerings()[name]
-    if lowering.opcode in ("FFMA", "FADD", "FMUL"):
+    if lowering.opcode in FP32:
         return ceilings.fp32_rate(samples, device)
-    if lowering.opcode in ("DFMA", "DADD", "DMUL"):
+    if lowering.opcode in FP64:
         return ceilings.fp64_rate(samples, device)
-    return ceilings.issue_rate(device, instructions=lowering.least, results=FORMS[name].results)
+    return ceilings.issue_rate(device, instructions=lowering.issued, results=FORMS[name].results)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -152,11 +149,12 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     )
     findings = [count]
     for stem, name in NAMED.items():
+        sass = "".join(f"; {step}" for step in samples["sass"][samples["form"] == name][:1]) if passed else ""
         for ending, metric, what, method in (
             (LATENCY, LATENCY, "dependent latency", "one warp; the difference of two loop lengths"),
             (RATE.removeprefix("rate_"), RATE, "rate", "32 warps of four chains each"),
         ):
-            about = {"title": f"{name}, {what}", "method": method, "headline": stem in HEADLINES}
+            about = {"title": f"{name}, {what}", "method": method + sass, "headline": stem in HEADLINES}
             findings.append(typical(f"core.{stem}_{ending}", samples, metric, where={"form": name}, **about))
     return findings
 

@@ -38,7 +38,7 @@ from microbench import (
 )
 
 from ._forms import FORMS
-from ._loops import FULL_BLOCK, RATE, SAMPLING, Loop, code_for, run
+from ._loops import FULL_BLOCK, RATE, SAMPLING, Loop, by_sm, code_for, run
 from ._sharing import pipes_of, shares, waiting
 
 ALONE = "alone"
@@ -57,7 +57,7 @@ PAIRED = (
     *(
         "min.f16x2",
         "set.lt.f16x2.f16x2",
-        "fma.rn.f16x2",
+        "add.rn.f16x2",
         "cvt.f32.f16",
         "cvt.rn.f16x2.f32",
         "cvt.rn.f32.s32",
@@ -66,7 +66,7 @@ PAIRED = (
     *("popc.b32", "bfind.u32", "brev.b32", "cvt.rp.f32.u32", "cvt.rni.s32.f32", "cvt.rni.f32.f32", "cvt.f64.f32"),
     "match.any.sync.b32",
 )
-CHAINS, BODY, DEPTH = 4, 96, 384
+CHAINS, BODY, DEPTH = 4, 64, 512
 ISSUE_RATE = 128  # threads a cycle: four schedulers of one warp each
 
 
@@ -100,11 +100,7 @@ def build(point: Point) -> Cuda:
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     timed = loop(point.form, point.beside)
     while True:
-        cycles = run(gpu, code, timed)
-        clock_mhz = gpu.conditions()["clock_mhz"]
-        for each in cycles:
-            gpu.note_clock(round(clock_mhz))
-            yield {RATE: round(timed.threads * timed.timed_steps / each, 3)}
+        yield from by_sm(gpu, {RATE: timed.threads * timed.timed_steps / run(gpu, code, timed)})
 
 
 def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:

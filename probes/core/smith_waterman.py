@@ -9,6 +9,7 @@ two pairs in each thread. This is the arithmetic alone: it has no traceback, and
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from pandas import DataFrame
@@ -36,7 +37,7 @@ from microbench import (
 
 from ._alignment import SCORING, best_scores, related_sequences
 from ._form import LANES, Array
-from ._loops import RATE, SAMPLING, SMS, block_cycles
+from ._loops import RATE, SAMPLING, SMS, block_cycles, by_sm
 
 COLUMNS, ROWS, THREADS = 32, 256, 384
 TITLES = {
@@ -45,8 +46,8 @@ TITLES = {
     "dpx": "DPX, 32-bit",
     "dpx_16x2": "DPX, two 16-bit halves",
 }
-# Instructions a row, and how many others there may be. The first column has no gap from its left, nor a maximum for it.
-# The kernel without DPX has too few others to hide any: its maxima are all there.
+# Instructions a row, and how many others there may be. The first column has no gap from its left. The kernel without
+# DPX must hold every one of its maxima, so none can have been fused.
 ROW = {
     "plain": ({"VIMNMX|VIMNMX.U32": 6 * COLUMNS - 1, "IMAD": 4 * COLUMNS - 2}, 16),
     "compiled": ({"VIADDMNMX|VIADDMNMX.RELU": 3 * COLUMNS - 2, "VIMNMX3": COLUMNS // 2}, 3 * COLUMNS + 16),
@@ -95,8 +96,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         cycles = block_cycles(gpu, spans, THREADS)
         wrong = np.count_nonzero(scores.get() != expected)
         check(not wrong, f"{wrong} of {scores.size} threads' alignment scores differ from the host's")
-        for each in cycles:
-            yield {RATE: pairs * THREADS * ROWS * COLUMNS / each}
+        yield from by_sm(gpu, {RATE: pairs * THREADS * ROWS * COLUMNS / cycles})
 
 
 def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
@@ -146,5 +146,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     ceilings={RATE: rate_ceiling},
-    sampling=SAMPLING,
+    sampling=replace(SAMPLING, min_samples=3 * SMS, max_samples=3 * SMS),
 )
