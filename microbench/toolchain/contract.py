@@ -14,7 +14,7 @@ _ON_PAIRS = ("DADD", "DFMA", "DMUL", "DSETP")
 _TARGET = re.compile(r"`\((\.L\w+)\)")
 _NAMES = re.compile(r"\bU?[RP]\d+")
 _PREDICATE = re.compile(r"U?P[T\d]")
-_SERIALISED = re.compile(r"^.*(?:C7510|C7517|Potential Performance Loss).*$", re.MULTILINE)
+_SERIALISED = re.compile(r"C7510|C7517|Potential Performance Loss")
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,9 @@ class Contract:
         faults = self._count_faults([item for item in region if not item.is_padding])
         if any(instruction.opcode in _SPILLS for instruction in code):
             faults.append("the kernel spills to local memory")
-        if note := _SERIALISED.search(compiler_log):
-            faults.append(f"the compiler warned: {note[0].strip()}")
+        if _SERIALISED.search(compiler_log):
+            note = next(filter(_SERIALISED.search, compiler_log.splitlines()))
+            faults.append(f"the compiler warned: {note.strip()}")
         return Proof("failed", "; ".join(faults)) if faults else Proof("passed", str(self))
 
     def _count_faults(self, region: Sequence[Instruction]) -> list[str]:

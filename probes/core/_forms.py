@@ -277,7 +277,7 @@ def _there_and_back(scalar: str) -> Form:
         f"cvt.rn.{scalar}.f32",
         lambda x: x.astype(TYPES[scalar]).astype(np.float32),
         code=f".reg .b16 h; cvt.rn.{scalar}.f32 h, x; cvt.f32.{scalar} d, h;",
-        partner=f"cvt.f32.{scalar}",
+        partner="cvt back",
         packs=scalar == "f16",
     )
 
@@ -285,7 +285,7 @@ def _there_and_back(scalar: str) -> Form:
 def _through_fp8(kind: str) -> Form:
     name, back = f"cvt.rn.satfinite.{kind}x2.f16x2", f"cvt.rn.f16x2.{kind}x2"
     code = f".reg .b16 h; {name} h, x; {back} d, h;"
-    return Form(name, lambda x: x.astype(TYPES[kind]).astype(np.float16), code=code, partner=back)
+    return Form(name, lambda x: x.astype(TYPES[kind]).astype(np.float16), code=code, partner="cvt back")
 
 
 def _warp() -> Iterator[Form]:

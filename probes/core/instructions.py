@@ -3,7 +3,7 @@
 Every form is a row of one table, compiled through one template. Latency is what a step adds to one warp's dependent
 chain: a short loop and a long one make the same trips, and the difference leaves out the loop and the clock. The rate
 is that of 32 warps with four independent chains each, and counts both halves of a packed result. It includes the loop,
-which costs about 2 % at most. Six SMs run at a time, and each gives one sample.
+which costs about 2 percent at most. Six SMs run at a time, and each gives one sample.
 
 A contract holds each loop to the form's SASS in the full count, and to a dependent chain of the full length. Results
 are checked against NumPy after one step and at the end. Many chains settle, as that of a minimum does, so each warp
@@ -188,12 +188,12 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
         "Form": rows.index,
         "Group": rows["group"],
         "SASS of a step": rows["sass"],
-        "Latency, cycles": rows[LATENCY].where(own).round(2),
-        "Results a cycle an SM": rows[RATE].where(own).round(2),
+        "Latency, cycles": rows[LATENCY].where(own).round(3),
+        "Results a cycle an SM": rows[RATE].where(own).round(3),
         "Pipe": rows["pipe"].where(own, ""),
         "Partner": rows["partner"],
-        "Joint latency": rows[LATENCY].mask(own).round(2),
-        "Joint rate": rows[RATE].mask(own).round(2),
+        "Joint latency": rows[LATENCY].mask(own).round(3),
+        "Joint rate": rows[RATE].mask(own).round(3),
     }
     return DataFrame(columns).reset_index(drop=True)
 

@@ -66,7 +66,7 @@ PAIRED = (
     *("popc.b32", "bfind.u32", "brev.b32", "cvt.rp.f32.u32", "cvt.rni.s32.f32", "cvt.rni.f32.f32", "cvt.f64.f32"),
     "match.any.sync.b32",
 )
-CHAINS, BODY, DEPTH = 4, 64, 512
+CHAINS, BODY, DEPTH = 4, 64, 768
 ISSUE_RATE = 128  # threads a cycle: four schedulers of one warp each
 
 
@@ -152,37 +152,22 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     return [count, *(pipe_finding(form, verdicts[form]) for form in PAIRED)]
 
 
-def draw(samples: DataFrame, ax: Plot) -> None:
-    import seaborn
+def percentages(samples: DataFrame) -> DataFrame:
+    """By form and pipe. A pair whose predictions cannot be told apart has none."""
+    cells = {form: [100 * w.value if w else np.nan for w in own.values()] for form, own in waits(samples).items()}
+    return DataFrame(list(cells.values()), list(cells), list(PIPES.values()), dtype=float)
 
+
+def draw(samples: DataFrame, ax: Plot) -> None:
     palette = plots.gpu_colours(samples)
-    with plots.panels(ax, len(palette), share_y=True) as made:
+    tables = {gpu: percentages(samples[samples["gpu"] == gpu]) for gpu in palette}
+    first = next(iter(tables.values())).reindex(samples["form"].unique()).fillna(0).to_numpy()
+    order = np.argsort(np.where(first.max(1) > 50, first.argmax(1), len(PIPES)), kind="stable")
+    forms = samples["form"].unique()[order]
+    with plots.panels(ax, len(palette), share_y=True, row_inches=0.2 + 0.17 * len(forms)) as made:
         for panel, (gpu, colour) in zip(made, palette.items(), strict=True):
-            known = waits(samples[samples["gpu"] == gpu])
-            forms = list(samples["form"].unique())
-            cells = [
-                [100 * w.value if (w := known.get(form, {}).get(p)) else np.nan for p in PIPES.values()]
-                for form in forms
-            ]
-            shades = seaborn.light_palette(colour, as_cmap=True)
-            table = DataFrame(cells, forms, list(PIPES.values()))
-            seaborn.heatmap(
-                table,
-                vmin=0,
-                vmax=100,
-                cmap=shades,
-                annot=True,
-                fmt="z.0f",
-                linewidths=1,
-                cbar=False,
-                yticklabels=True,
-                annot_kws={"fontsize": 8},
-                ax=panel,
-            )
+            plots.percent_grid(panel, tables[gpu].reindex(forms), colour)
             panel.set_title(f"{gpu.upper()}: 0 is separate, 100 is shared", fontsize=9.5)
-            panel.tick_params(length=0, labelrotation=0, labelsize=8.5, labeltop=True, labelbottom=False)
-            panel.grid(False)
-        made[0].figure.set_figheight(0.9 + 0.18 * len(forms))  # type: ignore[union-attr]
 
 
 PROBE = Probe(

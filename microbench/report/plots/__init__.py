@@ -9,6 +9,7 @@ from microbench.report.plots.frame import axis_label as axis_label
 from microbench.report.plots.frame import count_text as count_text
 from microbench.report.plots.frame import gpu_colours as gpu_colours
 from microbench.report.plots.frame import panels as panels
+from microbench.report.plots.grids import percent_grid as percent_grid
 from microbench.report.plots.grids import shares as shares
 from microbench.report.plots.lanes import bars as bars
 from microbench.report.plots.lanes import candidates as candidates

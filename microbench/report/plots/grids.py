@@ -1,8 +1,12 @@
 """A value for each pair of labels."""
 
+from typing import Any
+
+import numpy as np
 from pandas import DataFrame, Series
 
 from microbench.report.plots.frame import Plot, gpu_colours, panels
+from microbench.report.theme import INK
 
 
 def shares(ax: Plot, samples: DataFrame, rows: Series, columns: Series, flags: Series, label: str) -> None:
@@ -25,3 +29,22 @@ def shares(ax: Plot, samples: DataFrame, rows: Series, columns: Series, flags: S
             panel.tick_params(length=0)
             panel.grid(False)
         made[0].figure.set_figheight(down * (1.2 + 0.29 * rows.nunique()))  # type: ignore[union-attr]
+
+
+def percent_grid(ax: Plot, table: DataFrame, colour: str) -> None:
+    """Each cell's number, on a shade from 0 to 100. A missing one is blank."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    values = table.to_numpy(float)
+    shades = LinearSegmentedColormap.from_list("", ["#f3f5f7", colour])
+    ax.pcolormesh(np.ma.masked_invalid(values), vmin=0, vmax=100, cmap=shades, edgecolors="white", linewidth=0.8)
+    for row, column in np.argwhere(np.isfinite(values)):
+        value = values[row, column]
+        style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "in_layout": False}
+        ax.text(column + 0.5, row + 0.55, f"{value:z.0f}", color="white" if value > 60 else INK, **style)
+    ax.set_xticks(np.arange(table.shape[1]) + 0.5, list(table.columns))
+    ax.set_yticks(np.arange(len(table)) + 0.5, list(table.index))
+    ax.set_ylim(len(table), 0)
+    ax.tick_params(length=0, labelsize=8.5, labeltop=True, labelbottom=False)
+    ax.spines[:].set_visible(False)
+    ax.grid(False)
