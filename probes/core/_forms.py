@@ -6,9 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from . import _twins as twin
 from ._form import TYPES, Array, Form
-from ._twins import LANE, applied, fma, rounded, wide
+from ._twins import (
+    LANE,
+    applied,
+    bit_length,
+    dot,
+    everywhere,
+    fma,
+    high,
+    joined,
+    mask,
+    narrowed,
+    permuted,
+    reversed_bits,
+    rounded,
+    saturated,
+    upper_word,
+    wide,
+)
 
 EXTREMES: dict[str, Callable[..., Array]] = {"min": np.minimum, "max": np.maximum}
 NEAR_ONE = {"a": (1.0001, 1.001)}
@@ -22,14 +38,14 @@ def _integer() -> Iterator[Form]:
         yield Form(f"add.{kind}", lambda x, y: x + y)
     for kind in ("s32", "s64"):
         yield Form(f"sub.{kind}", lambda y, x: y - x)
-    yield Form("add.sat.s32", lambda x, y: twin.saturated(wide(x) + y, x.dtype))
+    yield Form("add.sat.s32", lambda x, y: saturated(wide(x) + y, x.dtype))
     for kind in ("s16", "s32", "s64"):
         yield Form(f"mul.lo.{kind}", lambda x, a: x * a)
         yield Form(f"mad.lo.{kind}", lambda x, a, b: x * a + b)
-    yield Form("mul.hi.s32", lambda x, a: twin.high(x, a))
+    yield Form("mul.hi.s32", lambda x, a: high(x, a))
     for bits in (32, 64):
-        yield Form(f"mul.hi.u{bits}", lambda x, a: twin.high(x, a), ranges={"a": (0.999 * 2**bits, 2**bits - 1)})
-    yield Form("mad.hi.u32", lambda x, a, b: twin.high(x, a) + b)
+        yield Form(f"mul.hi.u{bits}", lambda x, a: high(x, a), ranges={"a": (0.999 * 2**bits, 2**bits - 1)})
+    yield Form("mad.hi.u32", lambda x, a, b: high(x, a) + b)
     yield Form(
         "mad.wide.u32",
         lambda x, b: (x & 0xFFFFFFFF) * (x >> 32) + b,
@@ -46,10 +62,10 @@ def _integer() -> Iterator[Form]:
     yield Form("mad24.lo.u32", lambda x, a, b: (x & 0xFFFFFF) * (a & 0xFFFFFF) + b)
     for kind in ("s32", "u32"):
         yield Form(f"sad.{kind}", lambda x, a, b: np.maximum(x, a) - np.minimum(x, a) + b)
-    yield Form("dp4a.u32.u32", lambda x, a, y: twin.dot(x, a, y, "u1"))
-    yield Form("dp4a.s32.s32", lambda x, a, y: twin.dot(x, a, y, "i1"))
-    yield Form("dp2a.lo.u32.u32", lambda x, a, y: twin.dot(x, a, y, "u2"))
-    yield Form("dp2a.lo.s32.s32", lambda x, a, y: twin.dot(x, a, y, "i2"))
+    yield Form("dp4a.u32.u32", lambda x, a, y: dot(x, a, y, "u1"))
+    yield Form("dp4a.s32.s32", lambda x, a, y: dot(x, a, y, "i1"))
+    yield Form("dp2a.lo.u32.u32", lambda x, a, y: dot(x, a, y, "u2"))
+    yield Form("dp2a.lo.s32.s32", lambda x, a, y: dot(x, a, y, "i2"))
     yield from _extremes("s32", "u32", "s64", "s16x2", "u16x2")
     yield Form("abs.s32", lambda x, a: np.abs(x) ^ a, code="abs.s32 d, x; xor.b32 d, d, a;", partner="xor.b32")
     yield Form("neg.s32", lambda x, a: -x ^ a, code="neg.s32 d, x; xor.b32 d, d, a;", partner="xor.b32")
@@ -81,19 +97,19 @@ def _logic() -> Iterator[Form]:
     for kind in ("u32", "s32", "u64"):
         code = f".reg .b32 n; cvt.u32.u{kind[1:]} n, a; shr.{kind} d, x, n;"
         yield Form(f"shr.{kind}", lambda x, a: x >> a, code=code, ranges={"a": (0, 3)})
-    yield Form("shf.l.wrap.b32", lambda a, x, y: twin.upper_word(twin.joined(a, x) << (y & 31)))
-    yield Form("shf.r.wrap.b32", lambda x, y, a: (twin.joined(x, y) >> (a & 31)).astype(np.uint32))
-    yield Form("shf.r.clamp.b32", lambda x, y, a: (twin.joined(x, y) >> a).astype(np.uint32), ranges={"a": (0, 33)})
-    yield Form("prmt.b32", lambda x, y: twin.permuted(x, y, 0x4261), code="prmt.b32 d, x, y, 0x4261;")
+    yield Form("shf.l.wrap.b32", lambda a, x, y: upper_word(joined(a, x) << (y & 31)))
+    yield Form("shf.r.wrap.b32", lambda x, y, a: (joined(x, y) >> (a & 31)).astype(np.uint32))
+    yield Form("shf.r.clamp.b32", lambda x, y, a: (joined(x, y) >> a).astype(np.uint32), ranges={"a": (0, 33)})
+    yield Form("prmt.b32", lambda x, y: permuted(x, y, 0x4261), code="prmt.b32 d, x, y, 0x4261;")
     yield Form("bfe.u32", lambda a, x: a >> x & 31, code="bfe.u32 d, a, x, 5;", ranges={"x": (0, 32)})
     yield Form("bfi.b32", lambda x, y: y & 0xFF0000FF | (x & 0xFFFF) << 8, code="bfi.b32 d, x, y, 8, 16;")
     yield Form("bmsk.wrap.b32", lambda x, a: ((np.uint32(1) << a) - 1) << (x & 31), ranges={"a": (1, 31)})
     yield Form("szext.wrap.s32", lambda x, a: x << (32 - a) >> (32 - a), ranges={"a": (1, 31)})
     yield Form("popc.b32", lambda x: np.bitwise_count(x).astype(x.dtype))
-    yield Form("clz.b32", lambda x: 32 - twin.bit_length(x))
-    yield Form("bfind.u32", lambda x: twin.bit_length(x) - 1)
-    yield Form("bfind.shiftamt.u32", lambda x: np.where(x, 32 - twin.bit_length(x), ~x))
-    yield Form("brev.b32", lambda x: twin.reversed_bits(x))
+    yield Form("clz.b32", lambda x: 32 - bit_length(x))
+    yield Form("bfind.u32", lambda x: bit_length(x) - 1)
+    yield Form("bfind.shiftamt.u32", lambda x: np.where(x, 32 - bit_length(x), ~x))
+    yield Form("brev.b32", lambda x: reversed_bits(x))
     code = ".reg .pred p; setp.lt.s32 p, a, 0; selp.b32 d, x, b, p; mad.lo.s32 d, d, a, b;"
     yield Form("selp.s32", lambda x, a, b: np.where(a < 0, x, b) * a + b, code=code, partner="mad.lo")
 
@@ -166,14 +182,14 @@ def _special() -> Iterator[Form]:
     def plain(name: str, function: Callable[[Array], Array], tolerance: float) -> Form:
         return Form(name, lambda x: applied(function, x), tolerance=tolerance)
 
-    def shifted(name: str, function: Callable[[Array], Array], tolerance: float, low: float, high: float) -> Form:
+    def shifted(name: str, function: Callable[[Array], Array], tolerance: float, least: float, most: float) -> Form:
         """For a function whose own chain would run away, or be lost in its error."""
         return Form(
             name,
             lambda x, a: applied(function, x + a),
             code=f"add.rn.{name.rpartition('.')[2]} d, x, a; {name} d, d;",
             partner="add.rn",
-            ranges={"a": (low, high)},
+            ranges={"a": (least, most)},
             tolerance=tolerance,
         )
 
@@ -226,7 +242,7 @@ def _conversions() -> Iterator[Form]:
 
     def widening(name: str, source: str, **about: Any) -> Form:
         code = f".reg .b64 w; .reg .b32 lo; {name} w, x; mov.b64 {{lo, d}}, w;"
-        return Form(name, lambda x: twin.upper_word(x.astype(np.float64)), code=code, held_as=source, **about)
+        return Form(name, lambda x: upper_word(x.astype(np.float64)), code=code, held_as=source, **about)
 
     yield widening("cvt.f64.f32", "f32")
     yield widening("cvt.rn.f64.s32", "s32")
@@ -236,7 +252,7 @@ def _conversions() -> Iterator[Form]:
     def packed(scalar: str, relu: str) -> Form:
         def reference(x: Array, a: Array) -> Array:
             upper, low = (np.maximum(each, 0) if relu else each for each in (x, a))
-            return np.asarray(twin.narrowed(upper, TYPES[scalar]) << 16 | twin.narrowed(low, TYPES[scalar]))
+            return np.asarray(narrowed(upper, TYPES[scalar]) << 16 | narrowed(low, TYPES[scalar]))
 
         return Form(f"cvt.rn{relu}.{scalar}x2.f32", reference, ranges={"x": (-2, 2)})
 
@@ -266,7 +282,7 @@ def _conversions() -> Iterator[Form]:
 def _narrowing(name: str, target: str) -> Form:
     return Form(
         name,
-        lambda x: twin.joined(x.view(np.uint64).astype(np.uint32), x.astype(target).view(np.uint32)),
+        lambda x: joined(x.view(np.uint64).astype(np.uint32), x.astype(target).view(np.uint32)),
         code=f"{LOW} {name} hi, x; mov.b64 d, {{lo, hi}};",
         ranges={"x": (1, 1e3 if target == "i4" else 1.9)},
     )
@@ -300,7 +316,7 @@ def _warp() -> Iterator[Form]:
     test = ".reg .pred p; setp.lt.u32 p, x, a;"
     yield Form(
         "vote.sync.ballot.b32",
-        lambda x, a: twin.everywhere(x, twin.mask(x < a)),
+        lambda x, a: everywhere(x, mask(x < a)),
         code=f"{test} vote.sync.ballot.b32 d, p, -1;",
         partner="setp",
     )
@@ -319,7 +335,7 @@ def _warp() -> Iterator[Form]:
     yield vote("uni", lambda truths: truths.all(-1) | ~truths.any(-1))
     yield Form(
         "match.any.sync.b32",
-        lambda x: twin.mask(x[..., None] == x[..., None, :]),
+        lambda x: mask(x[..., None] == x[..., None, :]),
         code="match.any.sync.b32 d, x, -1;",
         ranges={"x": (0, 4)},
     )
@@ -327,7 +343,7 @@ def _warp() -> Iterator[Form]:
     def reduction(name: str, function: np.ufunc) -> Form:
         return Form(
             f"redux.sync.{name}",
-            lambda x, a: twin.everywhere(x, function.reduce(x ^ a, -1)),
+            lambda x, a: everywhere(x, function.reduce(x ^ a, -1)),
             code=f"xor.b32 d, x, a; redux.sync.{name} d, d, -1;",
             partner="xor.b32",
             ranges={"x": (0, 2**20), "a": (0, 2**20)} if name == "or.b32" else {},  # or every bit would be set
