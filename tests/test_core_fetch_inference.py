@@ -1,11 +1,13 @@
 """Instruction caches, constant paths and divergence: inference on planted truth, and on pure noise."""
 
+import re
+
 import numpy as np
 import pytest
 
 from microbench import KiB, MicrobenchError
 from microbench.gpu.module import Module
-from probes.core import _lines, constant_overlap, constants, divergence, instruction_cache
+from probes.core import _layout, constant_overlap, constants, divergence, instruction_cache, instruction_loop
 from tests.planted import DEVICE, findings, table
 
 
@@ -48,13 +50,17 @@ def test_the_penalty_of_an_operand_is_its_time_over_a_hit(crossed, penalty):
 @pytest.mark.parametrize(("hits", "both", "overlap"), [(1000, 12_000, 100), (1000, 22_000, 0), (9000, 12_000, None)])
 def test_misses_overlap_other_work_if_the_times_do_not_add_up(hits, both, overlap):
     times = dict(zip(constant_overlap.CASES, (hits, 10_000, 12_000, both), strict=True))
-    found = planted(constant_overlap, blurred("slowest_warp_cycles", lambda point: times[point.case]))
+    slowest = blurred("slowest_warp_cycles", lambda point: times[point.case])
+    found = planted(constant_overlap, lambda point, rng: {**slowest(point, rng), "reader_cycles": times[point.case]})
+    assert found["constant_operand_stream_miss_cycles"].value == (10_000 - hits) / constant_overlap.READS
     assert found["constant_miss_overlap_percent"].value == pytest.approx(overlap, abs=2)
 
 
 def laps(divergent):
     def truth(point):
-        return {"divergent": divergent(point.ways), "uniform": 200, "predicated": 2100}.get(point.form, 70 + 30 * point.ways)
+        return {"divergent": divergent(point.ways), "uniform": 200, "predicated": 2100}.get(
+            point.form, 70 + 30 * point.ways
+        )
 
     return blurred("lap_cycles", truth)
 
@@ -74,23 +80,114 @@ def test_a_curve_that_is_no_rising_line_gives_no_cost_a_way(curve):
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize(
-    ("probe", "metric", "name"),
+    ("probe", "metrics", "name"),
     [
-        (constants, "read_cycles", "constant_l0_caches_count"),
-        (constant_overlap, "slowest_warp_cycles", "constant_miss_overlap_percent"),
-        (divergence, "lap_cycles", "divergence_way_cycles"),
+        (constants, ("read_cycles",), "constant_l0_caches_count"),
+        (constant_overlap, ("slowest_warp_cycles", "reader_cycles"), "constant_miss_overlap_percent"),
+        (divergence, ("lap_cycles",), "divergence_way_cycles"),
     ],
 )
-def test_pure_noise_gives_no_inference(probe, metric, name, seed):
-    assert planted(probe, lambda _, rng: {metric: rng.uniform(20, 400)}, seed)[name].status == "inconclusive"
+def test_pure_noise_gives_no_inference(probe, metrics, name, seed):
+    assert (
+        planted(probe, lambda _, rng: dict.fromkeys(metrics, rng.uniform(20, 400)), seed)[name].status == "inconclusive"
+    )
+
+
+def walks(line_cycles):
+    """`line_cycles(walk, sizes, rng)` is the time a line at each footprint."""
+
+    sizes = 128 * np.array(instruction_cache.COUNTS[1:])
+    return lambda point, rng: {"line_cycles": line_cycles(point.walk, sizes, rng), "footprint_bytes": sizes}
+
+
+def hierarchy(penalties, lines_ahead=1, shelf=None):
+    """`penalties` maps each cache's size to what missing it adds. Four-way LRU misses always at 1.25 times the size."""
+
+    def line_cycles(walk, sizes, rng):
+        miss = sum(cost * np.clip(4 * (sizes / size - 1), 0, 1) for size, cost in penalties.items())
+        if shelf:
+            miss += 6 * ((sizes > 0.72 * shelf) & (sizes <= shelf))
+        return (18 + miss if walk == "backward" else 13 + miss / lines_ahead) * rng.normal(1, 0.003, len(sizes))
+
+    return walks(line_cycles)
+
+
+@pytest.mark.parametrize("shelf", [None, 32 * KiB])
+def test_three_instruction_caches_are_found_and_a_shelf_before_one_is_no_fourth(shelf):
+    penalties = {8 * KiB: 12, 32 * KiB: 50, 128 * KiB: 100}
+    found = planted(instruction_cache, hierarchy(penalties, shelf=shelf))
+    assert found["instruction_caches_count"].value == 3
+    for ordinal, size, cost in zip(instruction_cache.ORDINALS, penalties, (12, 62, 162), strict=True):
+        edge = found[f"instruction_{ordinal}_level_bytes"]
+        assert edge.low <= edge.value == size < edge.high
+        assert found[f"instruction_{ordinal}_miss_cycles"].value == pytest.approx(cost, rel=0.02)
+
+
+def test_a_level_that_is_not_there_is_inconclusive():
+    found = planted(instruction_cache, hierarchy({12 * KiB: 30, 96 * KiB: 100}))
+    assert found["instruction_caches_count"].value == 2
+    assert found["instruction_second_level_bytes"].low <= 96 * KiB <= found["instruction_second_level_bytes"].high
+    assert found["instruction_third_level_bytes"].status == "inconclusive"
+
+
+def test_the_gain_passes_one_only_with_a_prefetcher():
+    without, ahead = (planted(instruction_cache, hierarchy({32 * KiB: 200}, lines)) for lines in (1, 8))
+    assert without["prefetch_gain_ratio"].high < 1
+    assert 1 < ahead["prefetch_gain_ratio"].low < 8
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "line_cycles",
+    [
+        lambda _, sizes, rng: rng.uniform(10, 200, len(sizes)),
+        lambda _, sizes, rng: rng.normal(20, 0.05, len(sizes)),
+        lambda _, sizes, rng: sizes**0.3,
+    ],
+    ids=["noise", "flat", "slope"],
+)
+def test_a_curve_with_no_step_gives_no_cache_and_no_prefetcher(line_cycles, seed):
+    assert {each.status for each in planted(instruction_cache, walks(line_cycles), seed).values()} == {"inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("wait", "longest"),
+    [
+        (lambda sizes, rng: 12 * (sizes > 6 * KiB) + rng.normal(0, 0.02, len(sizes)), 6 * KiB),
+        (lambda sizes, rng: rng.normal(0, 0.02, len(sizes)), None),
+        (lambda sizes, rng: rng.uniform(0, 30, len(sizes)), None),
+        (lambda sizes, rng: (sizes / KiB) ** 2, None),
+    ],
+    ids=["step", "flat", "noise", "drift"],
+)
+def test_the_longest_free_loop_needs_a_step(wait, longest):
+    sizes = 128 * np.arange(1, instruction_loop.LINES + 1)
+    found = planted(
+        instruction_loop, lambda _, rng: {"lap_cycles": 40 + sizes / 8 + wait(sizes, rng), "loop_bytes": sizes}
+    )
+    assert found["instruction_loop_bytes"].value == longest
+
+
+def listing_of(entry, arch):
+    return Module(entry.code(entry.probe.points(DEVICE)[0]), arch).listings[0].sass
 
 
 @pytest.mark.parametrize("arch", [75, 90, 120])
-def test_the_compiler_keeps_the_lines_in_order_and_a_listing_out_of_order_is_refused(catalog, arch):
-    entry = catalog.entries["core.instruction_cache"]
-    listing = Module(entry.code(entry.probe.points(DEVICE)[0]), arch).listings[0].sass
-    _lines.require_layout(listing)
-    first, second = [place for place, line in enumerate(listing) if line.endswith(":")][10:12]
-    listing[first], listing[second] = listing[second], listing[first]
+def test_the_direction_of_a_walk_is_read_from_the_addresses(catalog, arch):
+    listing = listing_of(catalog.entries["core.instruction_cache"], arch)
+    shape = instruction_cache.LINES, instruction_cache.ENTRIES
+    jump = next(line for line in listing if "BRANCH_TARGETS" in line)
+    first, *_, last = (listing.index(f"{label}:") for label in re.findall(r"\.L\w+", jump))
+    assert _layout.is_mirrored(listing, *shape) == (first > last)
+    listing[first], listing[last] = listing[last], listing[first]
     with pytest.raises(MicrobenchError, match="in order"):
-        _lines.require_layout(listing)
+        _layout.is_mirrored(listing, *shape)
+
+
+@pytest.mark.parametrize("arch", [90, 120])
+def test_a_loop_with_a_line_out_of_place_is_refused(catalog, arch):
+    listing = listing_of(catalog.entries["core.instruction_loop"], arch)
+    _layout.require_a_plain_loop(listing, instruction_loop.LINES)
+    del listing[[place for place, line in enumerate(listing) if " BRA" in line][10]]
+    with pytest.raises(MicrobenchError, match="in order"):
+        _layout.require_a_plain_loop(listing, instruction_loop.LINES - 1)

@@ -1,37 +1,26 @@
-"""The long kernel of instruction_cache.cu: its text, where a lap enters it, and a check of how it was laid out."""
+"""Times walks over lines of code. See _lines.cuh."""
 
-import functools
-import itertools
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from microbench import KiB, MicrobenchError, geometric
+import numpy as np
+from numpy.typing import NDArray
 
-LINE_BYTES, ADDS_A_LINE = 128, 7
-LINES = 512 * KiB // LINE_BYTES
-COUNTS = [1, *geometric(4, LINES, per_octave=8)]  # of lines in a lap; a lap of one line gives the cost of the loop
-ENTRIES = sorted({line for count in COUNTS for line in (count - 1, LINES - count)})
+from microbench import Gpu, Module, Sampling, check
 
-_BRANCH = re.compile(r"([0-9a-f]+) .*\bBRA\b.*`\((\S+)\)")
+LINE_BYTES, SUMS = 128, 7
+SAMPLING = Sampling(tolerance=0.01, min_samples=6, max_samples=6, warmup_limit_s=0.05)
 
 
-@functools.cache
-def header() -> str:
-    labels = ["out", *(f"line{line}" for line in range(LINES))]
-    lines = " ".join(f"LINE({own}, {before})" for before, own in itertools.pairwise(labels))
-    return f'#define LINES {lines}\n#define ENTRIES "{", ".join(labels[1 + line] for line in ENTRIES)}"\n'
-
-
-def entry_for(count: int, *, backward: bool) -> int:
-    """The place in the jump table from which a lap covers so many lines."""
-    return ENTRIES.index(count - 1 if backward else LINES - count)
-
-
-def require_layout(listing: Sequence[str]) -> None:
-    """A contract only counts. A footprint also needs order: each branch ends a line, and leads to the one before."""
-    pairs = itertools.pairwise(listing)
-    labels = {label[:-1]: int(after.split()[0], 16) for label, after in pairs if label.endswith(":")}
-    branches = [(int(found[1], 16), labels.get(found[2])) for found in map(_BRANCH.match, listing) if found]
-    back = [at for at, target in branches if target == at + 16 - 2 * LINE_BYTES]
-    if len(back) != LINES - 1 or back[-1] - back[0] != (LINES - 2) * LINE_BYTES:
-        raise MicrobenchError("the compiler did not lay the lines out in order, 128 bytes apart")
+def lap_cycles(
+    gpu: Gpu, code: Module, *flags: int, places: Sequence[int], lines: Sequence[int], laps: Sequence[int], adds: int
+) -> Iterator[NDArray[np.float64]]:
+    """For each walk, the kernel is given a place and the laps to run. A lap must cover `lines`, each with `adds`."""
+    plan = [gpu.upload(np.array(column, np.uint32)) for column in (places, laps)]
+    spans, totals = gpu.spans(len(places)), gpu.empty((len(places), SUMS), np.float32)
+    expected = np.outer(np.multiply(lines, laps), np.arange(SUMS) < adds) + np.arange(SUMS)
+    while True:
+        gpu.poison(totals)
+        code.launch(code.listings[0].kernel, 1, 32, *plan, len(places), spans, totals, *flags)
+        cycles = gpu.read_spans(spans).cycles
+        check(np.array_equal(totals.get(), expected), "a walk ran the wrong number of lines")
+        yield cycles / np.array(laps)

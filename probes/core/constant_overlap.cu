@@ -7,10 +7,10 @@ __device__ __forceinline__ void side_by_side(const u32* inputs, Span* spans, u32
   const u32 warp = threadIdx.x / 32, factor = inputs[0], laps = inputs[warp == 0 ? 1 : 2];
 #pragma unroll 1
   for (int pass = 0; pass < 2; ++pass) {
-    results[threadIdx.x] = factor + laps;  // waits for the loads
     u32 value = threadIdx.x;
     float sum = threadIdx.x;
-    __syncthreads();
+    // A warp may read the clock before a plain barrier opens. This one's outcome is needed first, and so are the loads.
+    if (!__syncthreads_or(factor + laps)) return;
     const Stopwatch stopwatch;
     if (warp == 0) {
       // Not a loop, out of which the compiler would lift as many reads as it has uniform registers.

@@ -21,6 +21,7 @@ from microbench import (
     Finding,
     Gpu,
     Interval,
+    MicrobenchError,
     Module,
     Plot,
     Point,
@@ -46,6 +47,7 @@ CASES = {  # the kernel, whether warp 0 reads, and the laps of the others
     "additions alone": ("misses", False, ADD_LAPS),
     "misses and additions": ("misses", True, ADD_LAPS),
 }
+LATEST_START = 400  # cycles after the first warp's
 CLEAR_MISS = 3  # times a hit
 
 
@@ -73,9 +75,11 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     while True:
         gpu.poison(results)
         code.launch(kernel, 1, 32 * WARPS, inputs, spans, results)
-        cycles = gpu.read_spans(spans).cycles
+        took = gpu.read_spans(spans)
         check(results.get().tolist() == expected, "a warp's result is wrong")
-        yield {"slowest_warp_cycles": cycles.max(), "reader_cycles": cycles[0], "adder_cycles": cycles[1:].max()}
+        if np.ptp(took.begin_cycle) > LATEST_START:
+            raise MicrobenchError("the warps did not start together")
+        yield {"slowest_warp_cycles": took.cycles.max(), "reader_cycles": took.cycles[0]}
 
 
 def overlap(times: list[Finding]) -> Interval | None:
@@ -92,6 +96,9 @@ def overlap(times: list[Finding]) -> Interval | None:
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     times = [typical("core.case_cycles", samples, "slowest_warp_cycles", where={"case": case}) for case in CASES]
+    hits, misses = (
+        typical("core.reader_cycles", samples, "reader_cycles", where={"case": f"{kernel} alone"}) for kernel in STRIDES
+    )
     return [
         inferred(
             "core.constant_miss_overlap_percent",
@@ -102,11 +109,11 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         ),
         difference(
             "core.constant_operand_stream_miss_cycles",
-            times[1],
-            times[0],
+            misses,
+            hits,
             per=READS,
             title="Penalty of ULDC in a run of misses",
-            method="cycles a read over 8 KiB, less those over 1 KiB",
+            method="cycles a read, less those of the control that hits",
         ),
     ]
 
@@ -116,7 +123,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 
 
 PROBE = Probe(
-    version=1,
+    version=2,
     needs=NEEDS,
     axes=axes,
     build=build,

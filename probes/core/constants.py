@@ -7,7 +7,7 @@ reading them again. If the two ways share a cache, a read by either makes the ot
 
 A penalty is the time a line over that of a hit on the same path, so the cost of the clock and of the arithmetic drops
 out. A miss here is served by the next level, which keeps all of the lines. The count is of the caches that these two
-paths reach from one warp. It does not say whether each sub-core has its own.
+paths reach from one warp. It does not say whether each sub-core has its own. The penalties are those of one SM.
 """
 
 from collections.abc import Iterator
@@ -40,14 +40,14 @@ from ._constants import FACTOR, LINE_WORDS, NEEDS, folded
 
 PATHS = {"load": "LDC", "operand": "ULDC"}
 LINKS, STRIDE = 8, 5 * LINE_WORDS  # an odd number of lines apart, so that they spread over the sets
-FILLER = KiB
+FILLER, WORDS = KiB, 3 * KiB  # the filler is 8 KiB, four times the cache that LDC reads
 PASSES, WARM_PASSES = 12, 3
 CLEAR_MISS = 1.5  # times a hit
 NEAR = 0.2  # of the way between a hit and a miss
 
 
 def axes(device: Device) -> Axes:
-    return {"timed": list(PATHS), "after": ["nothing", *PATHS], "filler_bytes": [8 * KiB, 16 * KiB]}
+    return {"timed": list(PATHS), "after": ["nothing", *PATHS]}
 
 
 def build(point: Point) -> Cuda:
@@ -55,13 +55,12 @@ def build(point: Point) -> Cuda:
         "load": timed(LDC=LINKS, ULDC=0, STG=1, others=2),
         "operand": timed(ULDC=LINKS, IMAD=LINKS, LDC=0, STG=1, others=2),
     }
-    words = FILLER + point.filler_bytes // 4
-    code = Cuda(WORDS=words, FILLER=FILLER, LINE_WORDS=LINE_WORDS, LINKS=LINKS, STRIDE=STRIDE, PASSES=PASSES)
+    code = Cuda(WORDS=WORDS, FILLER=FILLER, LINE_WORDS=LINE_WORDS, LINKS=LINKS, STRIDE=STRIDE, PASSES=PASSES)
     return code.expect(**{point.timed: contracts[point.timed]})
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    table = gpu.rng.integers(2**32, size=FILLER + point.filler_bytes // 4, dtype=np.uint32)
+    table = gpu.rng.integers(2**32, size=WORDS, dtype=np.uint32)
     links, filler = table[: LINKS * STRIDE : STRIDE], table[FILLER::LINE_WORDS]
     links[:] = 4 * STRIDE * np.arange(1, LINKS + 1)
     code.write_constant("table", table)
@@ -79,9 +78,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def read(samples: DataFrame, path: str, after: str) -> Finding:
-    return typical(
-        "core.read_cycles", samples, "read_cycles", where={"timed": path, "after": after, "filler_bytes": 8 * KiB}
-    )
+    return typical("core.read_cycles", samples, "read_cycles", where={"timed": path, "after": after})
 
 
 def other(path: str) -> str:
@@ -134,7 +131,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 
 
 PROBE = Probe(
-    version=1,
+    version=2,
     needs=NEEDS,
     axes=axes,
     build=build,

@@ -1,10 +1,10 @@
 #include "microbench.cuh"
 
 // A chain of additions. Each way has its own addend, so that no two can be merged, and the result names the way.
-template <u32 way, int length = LENGTH>
+template <u32 way>
 __device__ __forceinline__ void body(float& value) {
 #pragma unroll
-  for (int i = 0; i < length; ++i) asm volatile("add.f32 %0, %0, %1;" : "+f"(value) : "f"(float(way + 1)));
+  for (int i = 0; i < LENGTH; ++i) asm volatile("add.f32 %0, %0, %1;" : "+f"(value) : "f"(float(way + 1)));
 }
 
 // A tree of two-way branches. A jump table would add a constant load for each way.
@@ -57,8 +57,4 @@ extern "C" __global__ void predicates(const u32* starts, u32 ways, Span* span, f
 // An `if` with no `else`: the warp issues the same instructions whether all of its lanes enter or only some.
 extern "C" __global__ void lone_if(const u32* starts, u32 ways, Span* span, float* values) {
   laps_of([](u32 way, float& value) { if (way == 0) body<0>(value); }, starts, ways, span, values);
-}
-
-extern "C" __global__ void long_if(const u32* starts, u32 ways, Span* span, float* values) {
-  laps_of([](u32 way, float& value) { if (way == 0) body<0, 4 * LENGTH>(value); }, starts, ways, span, values);
 }

@@ -7,7 +7,8 @@ taken. The fixed cost comes from a lone `if`: the warp issues the same instructi
 so the difference is what parting and meeting again cost.
 
 The warp is alone, so these are latencies, and other warps could fill many of the cycles. A way's cost includes its
-additions and its share of the tree. The ways do not touch memory, where diverged lanes could overlap their waits.
+additions, its share of the tree, and fetching it once the ways taken outgrow the first instruction cache. The ways do
+not touch memory, where diverged lanes could overlap their waits.
 """
 
 from collections.abc import Iterator
@@ -40,18 +41,11 @@ from microbench import (
 
 WAYS, LENGTH = 32, 16
 LAPS = 257  # a prime, so that each lane's sum depends on the way at which it started
-KERNELS = {
-    "divergent": "branches",
-    "uniform": "branches",
-    "predicated": "predicates",
-    "lone if": "lone_if",
-    "long if": "long_if",
-}
+KERNELS = {"divergent": "branches", "uniform": "branches", "predicated": "predicates", "lone if": "lone_if"}
 CONTRACTS = {  # a branch at each fork, one out of each way but the last, and the loop's own
     "branches": timed(FADD=WAYS * LENGTH, BRA=2 * (WAYS - 1) + 1, BSSY=1, BSYNC=1, others=2 * WAYS),
     "predicates": timed(FADD=WAYS * LENGTH, BRA=1, BSSY=0, others=WAYS + 16),
     "lone_if": timed(FADD=LENGTH, BRA=2, BSSY=1, BSYNC=1, others=16),
-    "long_if": timed(FADD=4 * LENGTH, BRA=2, BSSY=1, BSYNC=1, others=16),
 }
 MISFIT = 0.15
 
@@ -60,7 +54,7 @@ def axes(device: Device, ways: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 20, 
     return [
         {"form": ["divergent", "uniform"], "ways": ways},
         {"form": ["predicated"], "ways": [1, WAYS // 2, WAYS]},
-        {"form": ["lone if", "long if"], "ways": [1, 2]},
+        {"form": ["lone if"], "ways": [1, 2]},
     ]
 
 
@@ -75,9 +69,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     lanes = np.arange(32, dtype=np.uint32)
     starts = lanes % (1 if point.form == "uniform" else point.ways)
     taken = np.add.outer(starts, np.arange(LAPS)) % point.ways
-    expected = lanes + LENGTH * (4 if point.form == "long if" else 1) * (
-        taken == 0 if point.form.endswith(" if") else taken + 1
-    ).sum(axis=1)
+    expected = lanes + LENGTH * (taken == 0 if point.form == "lone if" else taken + 1).sum(axis=1)
     first_ways, span, values = gpu.upload(starts), gpu.spans(1), gpu.empty(32, np.float32)
     while True:
         gpu.poison(values)
