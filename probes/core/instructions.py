@@ -206,7 +206,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
         for panel, (metric, label) in zip(made, labels.items(), strict=True):
             for lane, (gpu, colour) in enumerate(palette.items()):
                 rows = figures(samples[samples["gpu"] == gpu]).query("partner == ''")
-                places = rows["group"].map(groups.index) + 0.3 * (lane - (len(palette) - 1) / 2)
+                places = rows["group"].map(groups.index).astype(float) + 0.3 * (lane - (len(palette) - 1) / 2)
                 panel.plot(
                     rows[metric],
                     places,
@@ -216,6 +216,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
                     markeredgewidth=0,
                     label=f"{gpu.upper()}: a form that needs no partner",
                 )
+            panel.update_datalim([(samples[metric].median(), 0)])  # for when every form has a partner
             panel.set_xscale("log", base=2)
             panel.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
             panel.set(xlabel=label, ylim=(len(groups) - 0.5, -0.5))

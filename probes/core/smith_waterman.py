@@ -21,6 +21,7 @@ from microbench import (
     Device,
     Finding,
     Gpu,
+    MicrobenchError,
     Module,
     Plot,
     Point,
@@ -71,6 +72,8 @@ def pairs_a_thread(kernel: str) -> int:
 
 
 def build(point: Point) -> Cuda:
+    if point.kernel not in ROW:
+        raise MicrobenchError(f"There is no kernel {point.kernel!r}. Choose from {', '.join(ROW)}.")
     counts, others = ROW[point.kernel]
     contract = looped({**counts, "PRMT": COLUMNS}, others=others)
     return Cuda(None, flags=(), COLUMNS=COLUMNS, THREADS=THREADS, **SCORING).expect(**{point.kernel: contract})
