@@ -1,6 +1,7 @@
 from . import models as models
 from .analysis import arithmetic as arithmetic
 from .analysis import ceilings as ceilings
+from .analysis import core_model as core_model
 from .analysis import gemm_model as gemm_model
 from .analysis import placement_model as placement_model
 from .analysis import published_arithmetic as published_arithmetic

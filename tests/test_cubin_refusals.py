@@ -139,7 +139,9 @@ def test_the_last_usable_register_is_two_under_the_count(original):
             editor.lay_out("harmless", f"MOV R{register}, R0")
 
 
-@pytest.mark.parametrize("sequence", ["MOV R0, R0.reuse ; yield", "FADD R0, -R0, R0", "LOP3.LUT R0, R0, R0, R0, 0xc0, !PT"])
+@pytest.mark.parametrize(
+    "sequence", ["MOV R0, R0.reuse ; yield", "FADD R0, -R0, R0", "LOP3.LUT R0, R0, R0, R0, 0xc0, !PT"]
+)
 def test_what_the_disassembler_reads_otherwise_is_refused(original, sequence):
     editor = cubin.Editor(original)
     editor.lay_out("harmless", sequence)

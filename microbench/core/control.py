@@ -10,7 +10,7 @@ LONGEST_STALL = 15
 LONGEST_UNYIELDING_STALL = 11
 _FIRST_BIT, _WIDTH = 105, 21
 _NO_COUNTER = 7
-MASK = (2**_WIDTH - 1) << _FIRST_BIT
+MASK = ((1 << _WIDTH) - 1) << _FIRST_BIT
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Control:
         """`word` with these control bits in the place of its own."""
         self.validate()
         write, read = (_NO_COUNTER if counter is None else counter for counter in (self.write, self.read))
-        wait = sum(1 << counter for counter in set(self.wait))
-        bits = self.stall | (not self.yields) << 4 | write << 5 | read << 8 | wait << 11 | self.reuse << 17
+        wait: int = sum(1 << counter for counter in set(self.wait))
+        bits: int = self.stall | (not self.yields) << 4 | write << 5 | read << 8 | wait << 11 | self.reuse << 17
         return word & ~MASK | bits << _FIRST_BIT
 
     def validate(self) -> None:

@@ -56,7 +56,9 @@ class Sequences:
     def _uploaded(self, rows: tuple[int, ...]) -> object:
         if rows not in self._before:
             before = np.zeros((QUADS + 1, MOST_THREADS, 4), np.uint32)
-            before[list(rows)] = self._registers[Bench.REGISTERS.start :].reshape(-1, 4, MOST_THREADS).transpose(0, 2, 1)
+            before[list(rows)] = (
+                self._registers[Bench.REGISTERS.start :].reshape(-1, 4, MOST_THREADS).transpose(0, 2, 1)
+            )
             before[QUADS].reshape(-1)[:MOST_THREADS] = self._memory.ravel()
             self._before[rows] = self._gpu.upload(before)
         return self._before[rows]

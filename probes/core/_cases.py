@@ -1,20 +1,19 @@
 """A probe's hand-made sequences: one cubin for all of its points, and runs whose registers are checked."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench import Gpu, MicrobenchError, Module, Sample, Sampling, Sequences, arch_exactly, assembly, check, cubin
+from microbench import Gpu, MicrobenchError, Module, Sampling, Sequences, arch_exactly, assembly, check, cubin
 
 from ._reference import execute
 
 line = assembly.line
 NEEDS = [arch_exactly(90, "cubin editing")]
 SAMPLING = Sampling(min_samples=6, max_samples=12, warmup_limit_s=0.02)  # cycle counts seldom vary at all
-FIXED_LATENCY = [opcode for opcode, form in assembly.FORMS.items() if form.positions and not form.variable]
 PIPE_EXAMPLES = ["FFMA", "IMAD", "IADD3", "HFMA2", "DFMA"]
 ROUNDS = 3
 FIRST_CLOCK, LAST_CLOCK = 62, 63
@@ -28,6 +27,11 @@ def clock(register: int, **control: Any) -> str:
 
 def between_clocks(lines: Iterable[str]) -> str:
     return "\n".join([clock(FIRST_CLOCK), *lines, clock(LAST_CLOCK)])
+
+
+def after_arrival(sequence: str) -> str:
+    """Warps leave the barrier some cycles apart. Each first notes when it did, and idles until all have."""
+    return "\n".join([clock(61, stall=15), *[line("NOP", stall=15)] * 2, sequence])
 
 
 def two_lengths(group: Sequence[str]) -> str:

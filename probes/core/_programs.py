@@ -1,12 +1,13 @@
 """Seeded random programs, scheduled so that each is right whatever the timing."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from microbench import assembly
 
-from ._cases import between_clocks, line
+from ._cases import after_arrival, between_clocks, line
 
 T = TypeVar("T")
 _CONSTANTS = range(16, 24)
@@ -22,8 +23,8 @@ class _Kind:
 _KINDS = (
     _Kind(("FADD", "FMUL", "FFMA", "FFMA", "FMNMX"), range(24, 36), 6),
     _Kind(("IMAD", "IADD3", "LOP3", "SHF", "MOV"), range(36, 46), 6),
-    _Kind(("HADD2", "HFMA2"), range(46, 52), 7),
-    _Kind(("DADD", "DMUL", "DFMA"), range(52, 62, 2), 11),
+    _Kind(("HADD2", "HFMA2"), range(46, 52), 6),
+    _Kind(("DADD", "DMUL", "DFMA"), range(52, 60, 2), 9),
     _Kind(("POPC", "LDS", "LDG"), range(36, 46)),
 )
 _WARPS = ((0,), (0,), (0, 4), (0, 4, 8), (0, 4, 8, 12), (0, 1, 2, 3, 4, 5))
@@ -54,7 +55,7 @@ def program(seed: int, length: int | None = None) -> str:
     writer = _Writer(seed)
     for _ in range(length or writer.pick(range(24, 57))):
         writer.add()
-    return between_clocks(map(str, writer.steps))
+    return after_arrival(between_clocks(map(str, writer.steps)))
 
 
 class _Writer:
@@ -63,7 +64,10 @@ class _Writer:
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed).random  # the one stream that Python keeps the same in every version
         self.steps: list[_Step] = []
-        weights = (self.pick((2, 6, 12)), *(self.pick(some) for some in ((0, 4, 8), (0, 0, 4), (0, 0, 3), (0, 0, 1, 2))))
+        weights = (
+            self.pick((2, 6, 12)),
+            *(self.pick(some) for some in ((0, 4, 8), (0, 0, 4), (0, 0, 3), (0, 0, 1, 2))),
+        )
         self._kinds = [kind for kind, weight in zip(_KINDS, weights, strict=True) for _ in range(weight)]
         self._one_bank, self._reuse = self.pick((0, 0.5, 0.9)), self.pick((0, 0.3, 0.7))
         self._dependent, self._yielding = self.pick((0, 0.05, 0.2)), self.pick((0, 0, 0.15))
@@ -71,8 +75,8 @@ class _Writer:
         self._ready: dict[int, int] = {}
         self._guarded: dict[int, set[int]] = {counter: set() for counter in assembly.COUNTERS}
 
-    def pick(self, choices: range | tuple[T, ...] | list[T]) -> T:
-        return choices[int(self._random() * len(choices))]  # type: ignore[return-value]
+    def pick(self, choices: Sequence[T]) -> T:
+        return choices[int(self._random() * len(choices))]
 
     def add(self) -> None:
         kind = self.pick(self._kinds)
@@ -94,7 +98,7 @@ class _Writer:
         factor = position == "b" and form.mnemonic.endswith(("MUL", "FMA", "FMA2"))
         choices = [*_CONSTANTS[:: form.width], *([] if factor else kind.registers)]
         last = self.steps[-1] if self.steps else None
-        if last and self._random() < self._reuse and (shared := last.sources.get(position)) in choices:
+        if last and self._random() < self._reuse and (shared := last.sources.get(position, -1)) in choices:
             theirs = assembly.FORMS[last.opcode]
             if shared != last.target and theirs.width == form.width and not (theirs.variable or form.variable):
                 last.reuse += position

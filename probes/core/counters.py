@@ -22,14 +22,19 @@ from ._steps import NO_THRESHOLD, always_right, least_correct
 GUARDED, COPY, CONTROL = 30, 31, 32
 OWN, OTHERS = "wait for counter", "wait for all but counter"
 PRODUCER, DEPBAR, SOURCE = "stall of the load", "stall of DEPBAR", "wait for the source's reading"
-SETTINGS = {OWN: assembly.COUNTERS, OTHERS: assembly.COUNTERS, PRODUCER: (1, 2, 3, 4), DEPBAR: range(1, 7), SOURCE: (0, 1)}
+SETTINGS = {
+    OWN: assembly.COUNTERS,
+    OTHERS: assembly.COUNTERS,
+    PRODUCER: (1, 2, 3, 4),
+    DEPBAR: range(1, 7),
+    SOURCE: (0, 1),
+}
 
 
 def hazard(experiment: str, setting: int) -> list[str]:
     if experiment == SOURCE:
-        ahead = [line("POPC", CONTROL + 1, GUARDED, write=0)] * 2
         reading = line("POPC", COPY, GUARDED, stall=2, write=0, read=1)
-        return [*ahead, reading, line("MOV", GUARDED, 18, wait=(1,) * setting)]
+        return [line("POPC", CONTROL + 1, 19, write=0), reading, line("MOV", GUARDED, 18, wait=(1,) * setting)]
     if experiment == DEPBAR:
         loads = [line("LDS", GUARDED, write=0), line("LDS", CONTROL + 1, stall=2, write=0)]
         return [*loads, f"DEPBAR.LE SB0, 0x1 ; stall={setting}", line("MOV", COPY, GUARDED)]
@@ -43,7 +48,9 @@ def sequence(experiment: str, setting: int) -> str:
     return "\n".join([line("MOV", GUARDED, 17, stall=10), timed, SETTLE, line("MOV", CONTROL, GUARDED)])
 
 
-SEQUENCES = Cases(lambda: {(name, each): sequence(name, each) for name, settings in SETTINGS.items() for each in settings})
+SEQUENCES = Cases(
+    lambda: {(name, each): sequence(name, each) for name, settings in SETTINGS.items() for each in settings}
+)
 
 
 def axes(device: Device) -> Axes:
@@ -56,10 +63,12 @@ def build(point: Point) -> Code:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     case = SEQUENCES.open(gpu, code, (point.experiment, point.setting))
-    queued = [CONTROL + 1] if point.experiment == SOURCE else []
     while True:
-        ran = case.run(in_question=[COPY, *queued])
-        yield {"time_cycles": ran.cycles, "right_percent": 100 * (ran.registers[COPY, 0] == case.expected[COPY, 0]).mean()}
+        ran = case.run(in_question=[COPY])
+        yield {
+            "time_cycles": ran.cycles,
+            "right_percent": 100 * (ran.registers[COPY, 0] == case.expected[COPY, 0]).mean(),
+        }
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -83,7 +92,10 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
                 title=f"Least correct stall, {title}",
                 where={"experiment": experiment},
             )
-            for name, experiment, title in (("counter", PRODUCER, "before a wait for a counter"), ("depbar", DEPBAR, "DEPBAR"))
+            for name, experiment, title in (
+                ("counter", PRODUCER, "before a wait for a counter"),
+                ("depbar", DEPBAR, "DEPBAR"),
+            )
         ),
         inferred(
             "core.source_needs_counter_choice",

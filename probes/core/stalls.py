@@ -26,6 +26,7 @@ from microbench import (
     Probe,
     Sample,
     assembly,
+    core_model,
     difference,
     inferred,
     plots,
@@ -33,13 +34,13 @@ from microbench import (
     typical,
 )
 
-from ._cases import FIXED_LATENCY, NEEDS, PIPE_EXAMPLES, SAMPLING, Cases, clock, line
+from ._cases import NEEDS, PIPE_EXAMPLES, SAMPLING, Cases, clock, line
 from ._steps import NO_THRESHOLD, least_correct
 
 STALLS = range(1, 13)
 RESULT, OLD = 22, 24
 CASES = [
-    *((opcode, opcode, 2) for opcode in FIXED_LATENCY),
+    *((opcode, opcode, 2) for opcode in core_model.FIXED_LATENCY),
     *((producer, consumer, 2) for producer in PIPE_EXAMPLES for consumer in PIPE_EXAMPLES if consumer != producer),
     ("FFMA", "FFMA", 1),
 ]
@@ -77,7 +78,9 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     outputs = np.array([range(output(stall), output(stall) + 2) for stall in STALLS])
     # Each producer follows a clock read.
     statements = case.statements
-    stale = case.result_of([now for last, now in zip([None, *statements], statements, strict=False) if not last or last.opcode != "CS2R"])
+    stale = case.result_of(
+        [now for last, now in zip([None, *statements], statements, strict=False) if not last or last.opcode != "CS2R"]
+    )
     while True:
         ran = case.run(in_question=outputs[:-1].ravel().tolist())
         right, old = ((ran.registers[outputs, 0] == wanted[outputs, 0]).all(1) for wanted in (case.expected, stale))
@@ -106,7 +109,10 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         return typical(name, rows, metric, where=where("FADD", "FADD"), title=title)
 
     return [
-        *(least(name.lower(), samples, where(name, name), name, headline=name == "FADD") for name in FIXED_LATENCY),
+        *(
+            least(name.lower(), samples, where(name, name), name, headline=name == "FADD")
+            for name in core_model.FIXED_LATENCY
+        ),
         least("ffma_to_iadd3", samples, where("FFMA", "IADD3"), "FFMA into IADD3"),
         least("one_bank", samples, where("FFMA", "FFMA", 1), "FFMA from one bank"),
         difference(
@@ -132,7 +138,9 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     own = samples[samples["producer"] == samples["consumer"]]
     rows = own if len(own) else samples
     kinds = ["old value", "neither", "right"]
-    rows = rows.assign(kind=np.select([rows["right_percent"] == 100, rows["old_percent"] == 100], kinds[::-2], kinds[1]))
+    rows = rows.assign(
+        kind=np.select([rows["right_percent"] == 100, rows["old_percent"] == 100], kinds[::-2], kinds[1])
+    )
     plots.strips(ax, rows, rows["producer"] + np.where(rows["banks"] == 1, ", one bank", ""), "stall", "kind", kinds)
     ax.set(xlim=(0.5, STALLS[-1] + 0.5), xticks=STALLS, xlabel="Stall count of the producer")
 

@@ -44,7 +44,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         return typical(name, samples, "interval_cycles", where={"flag": flag, "stall": stall}, title=title)
 
     costs = [
-        difference(name, interval("set", stall), interval("clear", stall), title=f"Cost of yielding, at a stall of {stall}")
+        difference(
+            name, interval("set", stall), interval("clear", stall), title=f"Cost of yielding, at a stall of {stall}"
+        )
         for name, stall in (("core.yield_cost_cycles", 1), ("core.yield_while_stalled_cycles", 2))
     ]
     return [*costs, interval("set", 0, "core.zero_stall_cycles", "Issue interval at a stall of 0")]

@@ -18,3 +18,4 @@ from microbench.report.plots.lanes import dots as dots
 from microbench.report.plots.lanes import side_by_side as side_by_side
 from microbench.report.plots.lanes import strips as strips
 from microbench.report.plots.lanes import tails as tails
+from microbench.report.plots.lanes import timeline as timeline

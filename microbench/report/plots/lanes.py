@@ -58,6 +58,15 @@ def strips(ax: Plot, samples: DataFrame, rows: Series, x: str, kind: str, kinds:
     ax.grid(False)
 
 
+def timeline(ax: Plot, samples: DataFrame, rows: Series, x: str, *, width: float) -> None:
+    """A block from each row's `x`, in the lane of its label."""
+    for y, height, colour, own in _lanes(ax, samples, rows, x):
+        ax.broken_barh(
+            [(at, 0.9 * width) for at in own[x]], (y - 0.45 * height, 0.9 * height), color=colour, linewidth=0
+        )
+    _finish_lanes(ax, samples, x, log=False)
+
+
 def candidates(ax: Plot, samples: DataFrame, rows: Series, metric: str) -> None:
     """One dot for each point's median, beside the others of its label in `rows`, with the best one's value."""
     for y, _, colour, own in _lanes(ax, samples, rows, metric):

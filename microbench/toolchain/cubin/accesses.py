@@ -28,7 +28,9 @@ def accesses(cubin: bytes) -> dict[str, list[Access]]:
         for kernel, code in sass.parse(section).items():
             marks = _marks(section)
             if not all(_named(item) <= set().union(*marks.get(item.address, ())) for item in code):
-                raise MicrobenchError(f"nvdisasm gives no life ranges for all of {kernel}. Upgrade nvidia-cuda-nvdisasm.")
+                raise MicrobenchError(
+                    f"nvdisasm gives no life ranges for all of {kernel}. Upgrade nvidia-cuda-nvdisasm."
+                )
             kernels[kernel] = [Access(item, *marks[item.address]) for item in code]
     return kernels
 

@@ -47,7 +47,9 @@ class Bench(Edited):
         kernels = "".join(_KERNEL.format(name=name, room=max(_LENDERS, len(made))) for name, made in parsed.items())
         template = Cuda(Path(__file__).with_suffix(".cu"), QUADS=QUADS, MOST_THREADS=MOST_THREADS)
         contracts = {name: _Exactly({}, 0, True, statements) for name, statements in parsed.items()}
-        super().__init__(template.with_header("benches.cuh", kernels).expect(**contracts), _lay_out, texts=self.sequences)
+        super().__init__(
+            template.with_header("benches.cuh", kernels).expect(**contracts), _lay_out, texts=self.sequences
+        )
 
     def only(self, *indices: int) -> Self:
         """The same code, for a point that runs only these sequences. Points that share code compile it once."""

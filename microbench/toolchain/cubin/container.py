@@ -21,7 +21,9 @@ class Container:
         try:
             self._read(ELFFile(io.BytesIO(cubin)))
         except (ELFError, LookupError, TypeError, ValueError, OverflowError, struct.error) as error:
-            raise MicrobenchError(f"This is no cubin that can be read ({error}). Pass a compiled one's bytes.") from None
+            raise MicrobenchError(
+                f"This is no cubin that can be read ({error}). Pass a compiled one's bytes."
+            ) from None
 
     def _read(self, elf: Any) -> None:
         if elf["e_machine"] != "EM_CUDA":

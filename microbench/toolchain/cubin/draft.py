@@ -92,7 +92,9 @@ class Draft:
             old, new = self.original[index], result[index]
             same = old.instruction.word & ~MASK == new.instruction.word & ~MASK
             constant = same and not new.reads and "[R" not in new.instruction.text
-            if not constant or any(new.writes & (result[at].reads | result[at].writes) for at in self.region if at != index):
+            if not constant or any(
+                new.writes & (result[at].reads | result[at].writes) for at in self.region if at != index
+            ):
                 spoilt |= old.writes | new.writes
         # A load with no counter of its own relies on a later one, which the region may have held.
         for access in reversed(self.original[: self.region.start - 1]):
@@ -127,7 +129,9 @@ class Draft:
             plain = item.opcode == load.opcode and not any(map(item.matches, _other_widths(load.opcode)))
             if plain and not item.text.startswith("@") and _address(load.text) in ("[*]", _address(item.text)):
                 return item
-        raise MicrobenchError(f"{load.text} needs an address. Write [*], and compile a 32-bit {load.opcode} into the region")
+        raise MicrobenchError(
+            f"{load.text} needs an address. Write [*], and compile a 32-bit {load.opcode} into the region"
+        )
 
     def _check_registers(self, statement: assembly.Statement) -> None:
         highest = max(statement.registers, default=0) + statement.form.width - 1
@@ -161,7 +165,9 @@ def _region(code: Sequence[sass.Instruction]) -> range:
     for item in code[opening + 1 : closing + 1]:
         straight = item.opcode in _ALSO_STRAIGHT or reach.ARITHMETIC.fullmatch(item.opcode) or "SETP" in item.opcode
         if item.label or not (straight or item is code[closing]):
-            raise MicrobenchError(f"its region is not straight-line arithmetic at {item.text}. Unroll it, and move that out")
+            raise MicrobenchError(
+                f"its region is not straight-line arithmetic at {item.text}. Unroll it, and move that out"
+            )
     before: Control = code[max(0, opening - 1)].control
     if opening and before.counters and before.stall < _COUNTER_DELAY:
         raise MicrobenchError(f"{code[opening - 1].text} cannot be drained before the region. Use its result earlier")

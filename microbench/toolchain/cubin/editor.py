@@ -84,7 +84,9 @@ class Editor:
         self.instructions(kernel)
         try:
             if kernel in self._container.relocated:
-                raise MicrobenchError("the driver patches its code on loading. Use no __device__ variable or call in it")
+                raise MicrobenchError(
+                    "the driver patches its code on loading. Use no __device__ variable or call in it"
+                )
             draft = self._drafts.get(kernel) or Draft(self._original[kernel], self._container.register_counts[kernel])
             yield draft
         except MicrobenchError as error:

@@ -1,0 +1,191 @@
+"""When each instruction of a straight-line sequence issues, on one warp or several. See docs/sm-core.md."""
+
+import bisect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from microbench.analysis.core_parameters import FIXED_LATENCY as FIXED_LATENCY
+from microbench.analysis.core_parameters import PIPES as PIPES
+from microbench.analysis.core_parameters import POLICIES as POLICIES
+from microbench.analysis.core_parameters import QUEUED as QUEUED
+from microbench.analysis.core_parameters import Parameters as Parameters
+from microbench.analysis.core_parameters import Queued as Queued
+from microbench.analysis.register_file import RegisterFile
+from microbench.core.assembly import COUNTERS, Statement
+from microbench.core.errors import unknown
+
+_FREEZE_LAG = 2  # the instruction after one that must wait for a bank has issued by then
+_NO_WAIT = Queued(0, 0, 0, 0)
+_ALONE = 2**16  # more sub-cores than warps
+
+_SWITCHED_OFF: dict[str, Callable[[Parameters], Parameters]] = {
+    "banks": lambda core: replace(core, banks=0),
+    "reuse": lambda core: replace(core, reuse=False),
+    "pipes": lambda core: replace(core, pipes={}, fp64_step=1),
+    "counters": lambda core: replace(
+        core, queued={op: q._replace(source=0, result=0) for op, q in core.queued.items()}
+    ),
+    "queues": lambda core: replace(core, queued={op: q._replace(interval=0) for op, q in core.queued.items()}),
+    "yield": lambda core: replace(core, yield_cycles=0),
+    "policy": lambda core: replace(core, policy=POLICIES[0]),
+    "sharing": lambda core: replace(core, sub_cores=_ALONE),
+}
+MECHANISMS = tuple(_SWITCHED_OFF)
+
+
+class Waits(NamedTuple):
+    """The cycles by which an instruction issued later than the cycle after its warp's last, by cause."""
+
+    stall_count: int
+    yielding: int
+    bank_conflict: int
+    dependence_counter: int
+    other_warps: int
+    pipe: int
+    queue: int
+
+
+class Issue(NamedTuple):
+    warp: int
+    place: int  # in the sequence
+    cycle: int
+    waits: Waits
+
+
+def without(core: Parameters, mechanisms: Collection[str]) -> Parameters:
+    for mechanism in mechanisms:
+        if mechanism not in _SWITCHED_OFF:
+            raise unknown("mechanism", str(mechanism), MECHANISMS)
+        core = _SWITCHED_OFF[mechanism](core)
+    return core
+
+
+def simulate(core: Parameters, statements: Sequence[Statement], starts: Mapping[int, int]) -> list[Issue]:
+    """Each warp runs all the statements, from the cycle that `starts` gives for its index in the block."""
+    issues: list[Issue] = []
+    for sub_core in sorted({warp % core.sub_cores for warp in starts}):
+        own = [
+            _Warp(warp, starts[warp], starts[warp] - 1) for warp in sorted(starts) if warp % core.sub_cores == sub_core
+        ]
+        issues += _SubCore(core, statements, own).run()
+    return issues
+
+
+@dataclass
+class _Warp:
+    index: int
+    ready: int  # by its stall count
+    issued: int  # when it last did
+    place: int = 0
+    yielded: int = -1
+    stalled: int = 0  # the parts of its present wait that are known already
+    yielding: int = 0
+    frozen: int = 0
+    releases: list[list[int]] = field(default_factory=lambda: [[] for _ in COUNTERS])  # in order, for each counter
+
+    def unguarded(self, statement: Statement) -> int:
+        cycle = self.ready
+        for counter in statement.control.wait:
+            cycle = max([cycle, *self.releases[counter][-1:]])
+        if statement.until and len(releases := self.releases[statement.until[0]]) > statement.until[1]:
+            cycle = max(cycle, releases[-1 - statement.until[1]])
+        return cycle
+
+
+class _SubCore:
+    def __init__(self, core: Parameters, statements: Sequence[Statement], warps: list[_Warp]) -> None:
+        self._core, self._statements, self._warps = core, statements, warps if statements else []
+        self._registers = RegisterFile(core.banks, core.bank_reads, core.reuse)
+        self._unit_free = {unit: 0 for choices in PIPES.values() for units in choices for unit in units}
+        self._queue_free = dict.fromkeys(QUEUED.values(), 0)
+        self._backed_up: set[str] = set()  # the queues whose last instruction had to wait
+        self._freezes: list[tuple[int, int]] = []  # when each begins, and its length
+        self._issue_cycles: list[int] = []
+        self._last: _Warp | None = None
+        self._now = 0
+
+    def run(self) -> list[Issue]:
+        issues = []
+        while self._warps:
+            earliest = [self._earliest(warp) for warp in self._warps]
+            cycle = min(earliest)
+            if self._freezes and self._freezes[0][0] <= cycle:
+                self._freeze(*self._freezes.pop(0))
+                continue
+            able = [warp for warp, own in zip(self._warps, earliest, strict=True) if own == cycle]
+            issues.append(self._issue(able[0] if len(able) == 1 else min(able, key=self._rank), cycle))
+        return issues
+
+    def _earliest(self, warp: _Warp) -> int:
+        statement = self._statements[warp.place]
+        cycle = max(self._now, warp.unguarded(statement))
+        if pipe := self._core.pipes.get(statement.opcode):
+            free = self._unit_free
+            cycle = max(cycle, min(max(free[units[0]], free[units[-1]]) for units in PIPES[pipe]))
+            return cycle + (-cycle % self._core.fp64_step if pipe == "FP64" else 0)
+        if (queue := QUEUED.get(statement.opcode)) in self._backed_up:
+            return max(cycle, self._queue_free[queue] - self._core.queued[statement.opcode].lead)
+        return cycle
+
+    def _rank(self, warp: _Warp) -> tuple[bool, int]:
+        """The lowest issues."""
+        policy, last = self._core.policy, self._last
+        stays = policy.startswith("greedy") and warp is last and warp.yielded != warp.issued
+        if policy == "round robin":
+            return last is not None and warp.index <= last.index, warp.index
+        if "since" in policy:
+            return not stays, warp.yielded if policy.endswith("yielding") else warp.issued
+        return not stays, warp.index if "oldest" in policy else -warp.index
+
+    def _freeze(self, begin: int, length: int) -> None:
+        """While an instruction waits for a bank, nothing issues and no stall count runs down."""
+        for warp in self._warps:
+            if warp.place:
+                warp.frozen += length
+                warp.ready = max(warp.ready, begin) + length if warp.ready >= begin else warp.ready
+        for unit, free in self._unit_free.items():
+            self._unit_free[unit] = free + length * (free > begin)
+        self._now = max(self._now, begin + length)
+
+    def _issue(self, warp: _Warp, cycle: int) -> Issue:
+        statement = self._statements[warp.place]
+        issue = Issue(warp.index, warp.place, cycle, self._waits(warp, statement, cycle))
+        self._occupy(warp, statement, cycle)
+        control = statement.control
+        stall = control.stall or self._core.zero_stall_cycles
+        warp.stalled, warp.frozen = stall - 1, 0
+        warp.yielding = max(0, self._core.yield_cycles - warp.stalled) if control.yields else 0
+        warp.ready, warp.issued, warp.place = cycle + stall + warp.yielding, cycle, warp.place + 1
+        warp.yielded = cycle if control.yields else warp.yielded
+        if warp.place == len(self._statements):
+            self._warps.remove(warp)
+        self._last, self._now = warp, cycle + 1
+        self._issue_cycles.append(cycle)
+        return issue
+
+    def _occupy(self, warp: _Warp, statement: Statement, cycle: int) -> None:
+        if pipe := self._core.pipes.get(statement.opcode):
+            for unit in next(units for units in PIPES[pipe] if all(self._unit_free[each] <= cycle for each in units)):
+                self._unit_free[unit] = cycle + self._core.pipe_cycles
+        arrival = cycle + sum(length for _, length in self._freezes)
+        if queue := QUEUED.get(statement.opcode):
+            times = self._core.queued.get(statement.opcode, _NO_WAIT)
+            start = max(arrival, self._queue_free[queue])
+            self._queue_free[queue] = start + times.interval
+            (self._backed_up.add if start > arrival else self._backed_up.discard)(queue)
+            for counter, after in ((statement.control.read, times.source), (statement.control.write, times.result)):
+                if counter is not None:
+                    bisect.insort(warp.releases[counter], start + after)
+        elif delay := self._registers.read(warp.index, statement, arrival):
+            self._freezes.append((arrival + _FREEZE_LAG, delay))
+
+    def _waits(self, warp: _Warp, statement: Statement, cycle: int) -> Waits:
+        unguarded = warp.unguarded(statement)
+        left = cycle - warp.issued - 1 - warp.stalled - warp.yielding
+        guarded = min(left, unguarded - warp.ready)
+        frozen = min(left - guarded, warp.frozen)
+        left -= guarded + frozen
+        others = min(left, len(self._issue_cycles) - bisect.bisect_left(self._issue_cycles, unguarded))
+        queued = (left - others) * (statement.opcode in QUEUED)
+        return Waits(warp.stalled, warp.yielding, frozen, guarded, others, left - others - queued, queued)
