@@ -7,7 +7,19 @@ import pandas as pd
 import pytest
 
 from microbench import core_model
-from probes.core import banks, counters, dispatch, model, queues, reuse, scheduler, stalls, sub_cores, yielding
+from probes.core import (
+    banks,
+    counters,
+    dispatch,
+    model,
+    queues,
+    reuse,
+    scheduler,
+    stalls,
+    sub_cores,
+    write_port,
+    yielding,
+)
 from tests.planted import DEVICE
 from tests.planted_core import CORE, PIPES, findings_of, planted_samples
 
@@ -74,6 +86,16 @@ def test_a_moved_instruction_is_found_and_a_moved_example_spoils_every_answer():
 def test_pure_noise_gives_no_structure(module):
     structure = {name: value for name, value in values(module, noise=True).items() if not name.endswith("_cycles")}
     assert set(structure.values()) == {None}
+
+
+def test_a_late_load_is_found_only_against_a_steady_control():
+    def slip(samples):
+        return findings_of(write_port, samples)["core.load_slip_cycles"].value
+
+    samples = planted_samples(write_port, replace(CORE, queued={"LDS": core_model.Queued(2, 0, 5, 30)}))
+    clash = (samples["distance"] == 17) & (samples["banks"] == "same bank")
+    assert (slip(samples), slip(samples.assign(load_cycles=samples["load_cycles"] + 2 * clash))) == (0, 2)
+    assert slip(planted_samples(write_port, noise=True)) is None
 
 
 def verdicts(module, right):

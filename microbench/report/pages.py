@@ -14,11 +14,13 @@ from microbench.catalog.published import published_figures
 from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError
+from microbench.models.core_timing import sm_core_of
 from microbench.models.launch_cost import cost_of
 from microbench.models.placement_cost import placement_of
 from microbench.report import advice, plots, sentences, tables
 from microbench.report.comparison import Comparison
 from microbench.report.diagram import draw_tiers
+from microbench.report.hypotheses import Claim, judge
 from microbench.report.markup import Html, fragment
 from microbench.report.results import Results, chart
 from microbench.report.theme import Chart, colours
@@ -124,6 +126,19 @@ class ReportPage:
             return Html("".join(fragment("table", table).text for table in advice.tables(model, workloads)))
         except MicrobenchError as error:
             return fragment("notes", [str(error)])
+
+    def hypotheses(self, claims: Mapping[str, Claim]) -> Html:
+        """Each statement, marked confirmed, different or inconclusive; see `hypotheses.Claim`."""
+        findings = self._recording.findings_of(self._family)
+        return fragment("hypotheses", [judge(*claim, findings, self._family) for claim in claims.items()])
+
+    def timing(self, sequence: str, warps: int | Sequence[int] = 1) -> Html:
+        """What the core's timing model predicts for a SASS sequence, instruction by instruction."""
+        try:
+            timing = sm_core_of(self._recording).predict(sequence, warps)
+        except MicrobenchError as error:
+            return fragment("notes", [str(error)])
+        return Html(self.say(f"{timing}.").text + fragment("table", timing.explained().rename(columns=str.title)).text)
 
     def trace(self, path: str | Path | None = None) -> Trace | Html:
         """A PyTorch trace, or the example, with this GPU's launch cost. A bad file leaves the page whole."""

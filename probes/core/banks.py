@@ -5,7 +5,7 @@ Those distances that slow the run must be the multiples of one number, which is 
 all three sources in one bank gives the reads a cycle. Last, an FFMA of three even registers is followed by one of one,
 two or three, which shows for how long an instruction may put off its reads.
 
-Runs are timed at two lengths and subtracted. More than eight banks would not be found. Write ports are not probed.
+Runs are timed at two lengths and subtracted. More than eight banks would not be found.
 """
 
 from collections.abc import Iterator
