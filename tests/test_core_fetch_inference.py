@@ -154,11 +154,12 @@ def test_a_curve_with_no_step_gives_no_cache_and_no_prefetcher(line_cycles, seed
     ("wait", "longest"),
     [
         (lambda sizes, rng: 12 * (sizes > 6 * KiB) + rng.normal(0, 0.02, len(sizes)), 6 * KiB),
+        (lambda sizes, rng: 5.5 * (sizes > 5 * KiB) + 5.5 * (sizes > 7 * KiB), 5 * KiB),
         (lambda sizes, rng: rng.normal(0, 0.02, len(sizes)), None),
         (lambda sizes, rng: rng.uniform(0, 30, len(sizes)), None),
         (lambda sizes, rng: (sizes / KiB) ** 2, None),
     ],
-    ids=["step", "flat", "noise", "drift"],
+    ids=["step", "some laps first", "flat", "noise", "drift"],
 )
 def test_the_longest_free_loop_needs_a_step(wait, longest):
     sizes = 128 * np.arange(1, instruction_loop.LINES + 1)

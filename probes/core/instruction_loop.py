@@ -5,7 +5,8 @@ straight code is fetched ahead. The jump back to the top is not, so a lap takes 
 first instruction cache. This checks the first level of the backward walk with another kernel, whose code lies in one
 piece.
 
-Lines fetched ahead, past the loop's end, may take room too, so the cache itself may be larger than the loop.
+Just past that length only some laps may wait, and the interval covers those lengths. Lines fetched ahead, past the
+loop's end, may take room too, so the cache itself may be larger still.
 """
 
 from collections.abc import Iterator
@@ -38,7 +39,7 @@ from ._layout import require_a_plain_loop
 from ._lines import LINE_BYTES, SAMPLING, lap_cycles
 
 LINES, ADDS, LAPS = 16 * KiB // LINE_BYTES, 6, 256
-LEAST_STEP = 4  # cycles a lap
+LEAST_STEP, FLAT = 4, 1  # cycles a lap
 FEWEST_ON_A_SIDE = 4
 
 
@@ -69,12 +70,14 @@ def waits(samples: DataFrame) -> Series:
 
 
 def longest_free_loop(waited: Series) -> Interval | None:
-    late = waited.to_numpy() > LEAST_STEP
-    step = switch(waited.index, late)
-    if step is None or min(late.sum(), (~late).sum()) < FEWEST_ON_A_SIDE:
+    """The curve must be flat at no wait, and flat again at the full wait for most of its length: a drift is not."""
+    full = waited.median() if len(waited) else 0
+    if full < LEAST_STEP:
         return None
-    # A slow drift also passes the threshold in the end.
-    return Interval(step.low, step.low, step.high) if waited[~late].abs().max() < LEAST_STEP / 2 else None
+    some, every = switch(waited.index, waited.abs() > FLAT), switch(waited.index, (waited - full).abs() <= FLAT)
+    if some is None or every is None or (waited.abs() <= FLAT).sum() < 2 * FEWEST_ON_A_SIDE:
+        return None
+    return Interval(some.low, some.low, every.high)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -84,7 +87,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             longest_free_loop(waits(samples)),
             "the time of a lap shows no clear step",
             title="Longest loop that never waits for its code",
-            method="the last length, without the loop's counter, at which a lap costs only what its lines do",
+            method="the last length, less the counter, with no wait; bounded by the first at which every lap waits",
         )
     ]
 
