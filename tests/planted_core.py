@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 
 from microbench import Sequences, assembly, core_model
+from microbench.analysis.issue_policies import least_advanced
 from probes.core import _cases
 from probes.core._reference import execute
 from tests.planted import DEVICE, table
@@ -35,7 +36,7 @@ CORE = core_model.Parameters(
 )
 
 
-def planted_samples(module, core=CORE, *, noise=False, profile="full"):
+def planted_samples(module, core=CORE, *, noise=False, settle=least_advanced, profile="full"):
     """The probe's own `measure`, with its clock reads simulated on `core`, or drawn at random."""
     rng = np.random.default_rng(3)
 
@@ -53,7 +54,7 @@ def planted_samples(module, core=CORE, *, noise=False, profile="full"):
                 self.known[None] = execute(statements, self.before, self.memory, rounds)
             if warps not in self.known:
                 starts = {warp: 7 * sum(other > warp and (other - warp) % 4 == 0 for other in warps) for warp in warps}
-                self.known[warps] = [] if noise else core_model.simulate(core, statements, starts)
+                self.known[warps] = [] if noise else core_model.simulate(core, statements, starts, settle)
             registers = self.known[None][:, list(warps)]
             reads = [statement.target for statement in statements if statement.opcode == "CS2R"]
             registers[reads] = rng.integers(1, 60, (len(reads), len(warps), 1)).cumsum(0)

@@ -1,5 +1,6 @@
 """The core's experiments on planted cores, and on pure noise."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -55,7 +56,19 @@ def test_the_model_has_no_error_on_its_own_core_and_each_mechanism_matters(found
 
 @pytest.mark.parametrize("policy", core_model.POLICIES)
 def test_each_candidate_policy_is_told_from_all_the_others(policy):
-    assert values(scheduler, replace(CORE, policy=policy)) == {"issue_policy_choice": policy}
+    seen = values(scheduler, replace(CORE, policy=policy), settle=random.Random(0).choice)
+    assert seen["issue_policy_choice"] == policy
+    assert seen["greedy_scheduler_choice"] == ("yes" if policy.startswith("greedy") else "no")
+
+
+def test_open_choices_are_put_down_to_age_only_if_age_decides_most():
+    def to_younger(share):
+        draw = random.Random(1).random
+        core = replace(CORE, policy="greedy, then one that has not yielded")
+        samples = planted_samples(scheduler, core, settle=lambda contenders: contenders[-(draw() < share)])
+        return findings_of(scheduler, samples)["core.open_choice_to_younger_percent"]
+
+    assert 40 < to_younger(0.5).value < 60 < 80 < to_younger(0.9).low
 
 
 @pytest.mark.parametrize(("planted", "expected"), [(1, 1), (2, 2), (8, 8), (16, None)])

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 from microbench.analysis.core_parameters import FIXED_LATENCY as FIXED_LATENCY
 from microbench.analysis.core_parameters import PIPES as PIPES
-from microbench.analysis.core_parameters import POLICIES as POLICIES
 from microbench.analysis.core_parameters import QUEUED as QUEUED
 from microbench.analysis.core_parameters import Parameters as Parameters
 from microbench.analysis.core_parameters import Queued as Queued
+from microbench.analysis.issue_policies import POLICIES as POLICIES
+from microbench.analysis.issue_policies import Contender as Contender
+from microbench.analysis.issue_policies import least_advanced, permitted
 from microbench.analysis.register_file import RegisterFile
 from microbench.core.assembly import COUNTERS, Statement
 from microbench.core.errors import unknown
 
+Settle = Callable[[Sequence[Contender]], Contender]
 _FREEZE_LAG = 2  # the instruction after one that must wait for a bank has issued by then
 _NO_WAIT = Queued(0, 0, 0, 0)
 _ALONE = 2**16  # more sub-cores than warps
@@ -61,14 +64,19 @@ def without(core: Parameters, mechanisms: Collection[str]) -> Parameters:
     return core
 
 
-def simulate(core: Parameters, statements: Sequence[Statement], starts: Mapping[int, int]) -> list[Issue]:
-    """Each warp runs all the statements, from the cycle that `starts` gives for its index in the block."""
+def simulate(
+    core: Parameters, statements: Sequence[Statement], starts: Mapping[int, int], settle: Settle = least_advanced
+) -> list[Issue]:
+    """Each warp runs all the statements, from the cycle that `starts` gives for its index in the block.
+
+    `settle` makes the choices that the policy leaves open.
+    """
     issues: list[Issue] = []
     for sub_core in sorted({warp % core.sub_cores for warp in starts}):
         own = [
             _Warp(warp, starts[warp], starts[warp] - 1) for warp in sorted(starts) if warp % core.sub_cores == sub_core
         ]
-        issues += _SubCore(core, statements, own).run()
+        issues += _SubCore(core, statements, own, settle).run()
     return issues
 
 
@@ -78,7 +86,7 @@ class _Warp:
     ready: int  # by its stall count
     issued: int  # when it last did
     place: int = 0
-    yielded: int = -1
+    yielded: bool = True
     stalled: int = 0  # the parts of its present wait that are known already
     yielding: int = 0
     frozen: int = 0
@@ -94,7 +102,8 @@ class _Warp:
 
 
 class _SubCore:
-    def __init__(self, core: Parameters, statements: Sequence[Statement], warps: list[_Warp]) -> None:
+    def __init__(self, core: Parameters, statements: Sequence[Statement], warps: list[_Warp], settle: Settle) -> None:
+        self._settle = settle
         self._core, self._statements, self._warps = core, statements, warps if statements else []
         self._registers = RegisterFile(core.banks, core.bank_reads, core.reuse)
         self._unit_free = {unit: 0 for choices in PIPES.values() for units in choices for unit in units}
@@ -114,7 +123,7 @@ class _SubCore:
                 self._freeze(*self._freezes.pop(0))
                 continue
             able = [warp for warp, own in zip(self._warps, earliest, strict=True) if own == cycle]
-            issues.append(self._issue(able[0] if len(able) == 1 else min(able, key=self._rank), cycle))
+            issues.append(self._issue(able[0] if len(able) == 1 else self._chosen(able, cycle), cycle))
         return issues
 
     def _earliest(self, warp: _Warp) -> int:
@@ -128,15 +137,20 @@ class _SubCore:
             return max(cycle, self._queue_free[queue] - self._core.queued[statement.opcode].lead)
         return cycle
 
-    def _rank(self, warp: _Warp) -> tuple[bool, int]:
-        """The lowest issues."""
-        policy, last = self._core.policy, self._last
-        stays = policy.startswith("greedy") and warp is last and warp.yielded != warp.issued
-        if policy == "round robin":
-            return last is not None and warp.index <= last.index, warp.index
-        if "since" in policy:
-            return not stays, warp.yielded if policy.endswith("yielding") else warp.issued
-        return not stays, warp.index if "oldest" in policy else -warp.index
+    def _chosen(self, able: list[_Warp], cycle: int) -> _Warp:
+        last = -1 if self._last is None else self._last.index
+        contenders = {
+            Contender(
+                warp.index,
+                warp.place,
+                warp.yielded,
+                running=warp.index == last and not warp.yielded and cycle == self._now,
+                after_last=warp.index > last,
+            ): warp
+            for warp in able
+        }
+        allowed = permitted(self._core.policy, list(contenders))
+        return contenders[allowed[0] if len(allowed) == 1 else self._settle(allowed)]
 
     def _freeze(self, begin: int, length: int) -> None:
         """While an instruction waits for a bank, nothing issues and no stall count runs down."""
@@ -157,7 +171,7 @@ class _SubCore:
         warp.stalled, warp.frozen = stall - 1, 0
         warp.yielding = max(0, self._core.yield_cycles - warp.stalled) if control.yields else 0
         warp.ready, warp.issued, warp.place = cycle + stall + warp.yielding, cycle, warp.place + 1
-        warp.yielded = cycle if control.yields else warp.yielded
+        warp.yielded = control.yields
         if warp.place == len(self._statements):
             self._warps.remove(warp)
         self._last, self._now = warp, cycle + 1
@@ -177,7 +191,7 @@ class _SubCore:
             for counter, after in ((statement.control.read, times.source), (statement.control.write, times.result)):
                 if counter is not None:
                     bisect.insort(warp.releases[counter], start + after)
-        elif delay := self._registers.read(warp.index, statement, arrival):
+        elif delay := self._registers.read(warp.index, statement, cycle, arrival):
             self._freezes.append((arrival + _FREEZE_LAG, delay))
 
     def _waits(self, warp: _Warp, statement: Statement, cycle: int) -> Waits:

@@ -4,18 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from microbench.analysis.issue_policies import POLICIES
 from microbench.core.assembly import FORMS
 from microbench.core.finding import Finding
 
-POLICIES = (
-    "round robin",
-    "oldest first",
-    "youngest first",
-    "greedy, then oldest",
-    "greedy, then youngest",
-    "greedy, then longest since issuing",
-    "greedy, then longest since yielding",
-)
 # The sets of units that an instruction may take, the preferred one first.
 PIPES: dict[str, tuple[tuple[str, ...], ...]] = {
     "either half of FMA": (("light",), ("heavy",)),

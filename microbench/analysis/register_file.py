@@ -1,46 +1,47 @@
-"""The read ports of a sub-core's register banks, and the reuse cache in front of them."""
+"""The read ports of a sub-core's register banks, and the operand entries that they fill, which are the reuse cache."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from microbench.core.assembly import Statement
 
 _WINDOW = 3  # an instruction reads its sources within this many cycles, or waits until it can
+Entry = tuple[int, int]  # a bank and an operand position
 
 
 class RegisterFile:
     def __init__(self, banks: int, reads_a_cycle: int, reuse: bool) -> None:
         self._banks, self._reads_a_cycle, self._reuse = banks, reads_a_cycle, reuse
-        self._cached: dict[tuple[int, int], tuple[int, int] | None] = {}  # by bank and position: a warp's register
-        self._taken: dict[int, Counter[int]] = defaultdict(Counter)  # by bank, the reads of each cycle
+        self._kept: dict[Entry, tuple[int, int] | None] = {}  # a warp's register
+        self._vacant: dict[Entry, int] = {}  # the cycle from which the entry can be filled again
+        self._reads: Counter[tuple[int, int]] = Counter()  # by bank and cycle
 
-    def read(self, warp: int, statement: Statement, cycle: int) -> int:
-        """Reserves the reads, and returns for how many cycles the instruction must wait to have them."""
+    def read(self, warp: int, statement: Statement, issued: int, cycle: int) -> int:
+        """Reserves the reads of an instruction whose turn comes at `cycle`, and returns how long it must wait."""
         if not self._banks:
             return 0
-        misses = self._misses(warp, statement)
-        start = cycle
-        while any(len(self._free(bank, start)) < len(positions) for bank, positions in misses.items()):
-            start += 1
-        for bank, positions in misses.items():
-            # A source is read in the cycle of its own position if that is free, and else in the first that is.
-            free = self._free(bank, start)
-            own = [start + position for position in positions.values() if start + position in free]
-            for at in own:
-                free.remove(at)
-            self._taken[bank].update([*own, *free[: len(positions) - len(own)]])
-        return start - cycle
-
-    def _misses(self, warp: int, statement: Statement) -> dict[int, dict[int, int]]:
-        """By bank, each register that must be read, with its position. One that is named twice is read once."""
-        misses: dict[int, dict[int, int]] = {}
+        used, misses = [], dict[int, list[Entry]]()
         for source in statement.sources:
             for register in range(source.register, source.register + statement.form.width):
-                entry = register % self._banks, source.position
-                if self._cached.get(entry) != (warp, register):
-                    misses.setdefault(entry[0], {})[register] = source.position
-                self._cached[entry] = (warp, register) if source.reuse and self._reuse else None
-        return misses
+                used.append(entry := (register % self._banks, source.position))
+                if self._kept.get(entry) != (warp, register):
+                    misses.setdefault(register, []).append(entry)  # one read fills all of a register's entries
+                self._kept[entry] = (warp, register) if source.reuse and self._reuse else None
+        wanted = sorted((max(self._vacant.get(entry, 0) for entry in own), own[0][0]) for own in misses.values())
+        start = cycle
+        while (reads := self._placed(wanted, issued, start + _WINDOW)) is None:
+            start += 1
+        self._reads.update(reads)
+        self._vacant.update(dict.fromkeys(used, start + _WINDOW))
+        return start - cycle
 
-    def _free(self, bank: int, start: int) -> list[int]:
-        taken = self._taken[bank]
-        return [at for at in range(start, start + _WINDOW) for _ in range(self._reads_a_cycle - taken.get(at, 0))]
+    def _placed(self, wanted: list[tuple[int, int]], first: int, end: int) -> list[tuple[int, int]] | None:
+        """Each read in the first cycle that has its entry vacant and a port of its bank free."""
+        reads: list[tuple[int, int]] = []
+        for vacant, bank in wanted:
+            for at in range(max(first, vacant), end):
+                if self._reads.get((bank, at), 0) + reads.count((bank, at)) < self._reads_a_cycle:
+                    reads.append((bank, at))
+                    break
+            else:
+                return None
+        return reads
