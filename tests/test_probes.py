@@ -22,7 +22,7 @@ from tests.conftest import ROOT, write_manual_example
 from tests.doubles import device
 
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
-ON_HOPPER_ONLY = ("core.constants", "core.constant_overlap", "core.pipes", "core.smith_waterman")
+CORE_ANYWHERE = {"core.instructions", "core.instruction_cache", "core.instruction_loop", "core.divergence"}
 
 
 def claimed(catalog, target):
@@ -48,7 +48,8 @@ def test_every_point_compiles_and_keeps_its_contract(catalog, arch):
 def test_an_unknown_future_gpu_gets_scaled_sweeps_and_borrows_no_ceiling(catalog):
     future = device("NVIDIA Z900", arch=150, l2_bytes=256 * MiB, memory_bytes=512 * GiB)
     left_out = set(catalog.entries) - {entry.id for entry in claimed(catalog, future)}
-    assert left_out == {"tensor.wgmma", "tensor.wgmma_forms", "bandwidth.tma_multicast", *ON_HOPPER_ONLY}
+    hoppers_core = {entry.id for entry in catalog.select(["core.*"])} - CORE_ANYWHERE
+    assert left_out == {"tensor.wgmma", "tensor.wgmma_forms", "bandwidth.tma_multicast", *hoppers_core}
     assert max(point.footprint_bytes for point in catalog.entries["latency.chase"].probe.points(future)) == GiB
     assert min(point.array_bytes for point in catalog.entries["bandwidth.dram"].probe.points(future)) == 10 * GiB
     samples = pd.DataFrame({"clock_mhz": [2000.0]})

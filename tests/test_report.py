@@ -20,7 +20,7 @@ from microbench.report.execute import execute
 from tests import command
 from tests.conftest import RECORDED, ROOT, copy_shipped
 
-FAMILIES = ("latency", "bandwidth", "tensor", "unified", "launch")
+FAMILIES = ("latency", "bandwidth", "tensor", "unified", "launch", "core")
 
 
 def page(path):

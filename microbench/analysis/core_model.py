@@ -23,16 +23,16 @@ _NO_WAIT = Queued(0, 0, 0, 0)
 _ALONE = 2**16  # more sub-cores than warps
 
 _SWITCHED_OFF: dict[str, Callable[[Parameters], Parameters]] = {
-    "banks": lambda core: replace(core, banks=0),
-    "reuse": lambda core: replace(core, reuse=False),
-    "pipes": lambda core: replace(core, pipes={}, fp64_step=1),
-    "counters": lambda core: replace(
-        core, queued={op: q._replace(source=0, result=0) for op, q in core.queued.items()}
+    "banks": lambda rules: replace(rules, banks=0),
+    "reuse": lambda rules: replace(rules, reuse=False),
+    "pipes": lambda rules: replace(rules, pipes={}, fp64_step=1),
+    "counters": lambda rules: replace(
+        rules, queued={op: q._replace(source=0, result=0) for op, q in rules.queued.items()}
     ),
-    "queues": lambda core: replace(core, queued={op: q._replace(interval=0) for op, q in core.queued.items()}),
-    "yield": lambda core: replace(core, yield_cycles=0),
-    "policy": lambda core: replace(core, policy=POLICIES[0]),
-    "sharing": lambda core: replace(core, sub_cores=_ALONE),
+    "queues": lambda rules: replace(rules, queued={op: q._replace(interval=0) for op, q in rules.queued.items()}),
+    "yield": lambda rules: replace(rules, yield_cycles=0),
+    "policy": lambda rules: replace(rules, policy=POLICIES[0]),
+    "sharing": lambda rules: replace(rules, sub_cores=_ALONE),
 }
 MECHANISMS = tuple(_SWITCHED_OFF)
 
@@ -56,27 +56,27 @@ class Issue(NamedTuple):
     waits: Waits
 
 
-def without(core: Parameters, mechanisms: Collection[str]) -> Parameters:
+def without(rules: Parameters, mechanisms: Collection[str]) -> Parameters:
     for mechanism in mechanisms:
         if mechanism not in _SWITCHED_OFF:
             raise unknown("mechanism", str(mechanism), MECHANISMS)
-        core = _SWITCHED_OFF[mechanism](core)
-    return core
+        rules = _SWITCHED_OFF[mechanism](rules)
+    return rules
 
 
 def simulate(
-    core: Parameters, statements: Sequence[Statement], starts: Mapping[int, int], settle: Settle = least_advanced
+    rules: Parameters, statements: Sequence[Statement], starts: Mapping[int, int], settle: Settle = least_advanced
 ) -> list[Issue]:
     """Each warp runs all the statements, from the cycle that `starts` gives for its index in the block.
 
     `settle` makes the choices that the policy leaves open.
     """
     issues: list[Issue] = []
-    for sub_core in sorted({warp % core.sub_cores for warp in starts}):
+    for sub_core in sorted({warp % rules.sub_cores for warp in starts}):
         own = [
-            _Warp(warp, starts[warp], starts[warp] - 1) for warp in sorted(starts) if warp % core.sub_cores == sub_core
+            _Warp(warp, starts[warp], starts[warp] - 1) for warp in sorted(starts) if warp % rules.sub_cores == sub_core
         ]
-        issues += _SubCore(core, statements, own, settle).run()
+        issues += _SubCore(rules, statements, own, settle).run()
     return issues
 
 
@@ -102,10 +102,10 @@ class _Warp:
 
 
 class _SubCore:
-    def __init__(self, core: Parameters, statements: Sequence[Statement], warps: list[_Warp], settle: Settle) -> None:
+    def __init__(self, rules: Parameters, statements: Sequence[Statement], warps: list[_Warp], settle: Settle) -> None:
         self._settle = settle
-        self._core, self._statements, self._warps = core, statements, warps if statements else []
-        self._registers = RegisterFile(core.banks, core.bank_reads, core.reuse)
+        self._rules, self._statements, self._warps = rules, statements, warps if statements else []
+        self._registers = RegisterFile(rules.banks, rules.bank_reads, rules.reuse)
         self._unit_free = {unit: 0 for choices in PIPES.values() for units in choices for unit in units}
         self._queue_free = dict.fromkeys(QUEUED.values(), 0)
         self._backed_up: set[str] = set()  # the queues whose last instruction had to wait
@@ -129,12 +129,12 @@ class _SubCore:
     def _earliest(self, warp: _Warp) -> int:
         statement = self._statements[warp.place]
         cycle = max(self._now, warp.unguarded(statement))
-        if pipe := self._core.pipes.get(statement.opcode):
+        if pipe := self._rules.pipes.get(statement.opcode):
             free = self._unit_free
             cycle = max(cycle, min(max(free[units[0]], free[units[-1]]) for units in PIPES[pipe]))
-            return cycle + (-cycle % self._core.fp64_step if pipe == "FP64" else 0)
+            return cycle + (-cycle % self._rules.fp64_step if pipe == "FP64" else 0)
         if (queue := QUEUED.get(statement.opcode)) in self._backed_up:
-            return max(cycle, self._queue_free[queue] - self._core.queued[statement.opcode].lead)
+            return max(cycle, self._queue_free[queue] - self._rules.queued[statement.opcode].lead)
         return cycle
 
     def _chosen(self, able: list[_Warp], cycle: int) -> _Warp:
@@ -149,7 +149,7 @@ class _SubCore:
             ): warp
             for warp in able
         }
-        allowed = permitted(self._core.policy, list(contenders))
+        allowed = permitted(self._rules.policy, list(contenders))
         return contenders[allowed[0] if len(allowed) == 1 else self._settle(allowed)]
 
     def _freeze(self, begin: int, length: int) -> None:
@@ -167,9 +167,9 @@ class _SubCore:
         issue = Issue(warp.index, warp.place, cycle, self._waits(warp, statement, cycle))
         self._occupy(warp, statement, cycle)
         control = statement.control
-        stall = control.stall or self._core.zero_stall_cycles
+        stall = control.stall or self._rules.zero_stall_cycles
         warp.stalled, warp.frozen = stall - 1, 0
-        warp.yielding = max(0, self._core.yield_cycles - warp.stalled) if control.yields else 0
+        warp.yielding = max(0, self._rules.yield_cycles - warp.stalled) if control.yields else 0
         warp.ready, warp.issued, warp.place = cycle + stall + warp.yielding, cycle, warp.place + 1
         warp.yielded = control.yields
         if warp.place == len(self._statements):
@@ -179,12 +179,12 @@ class _SubCore:
         return issue
 
     def _occupy(self, warp: _Warp, statement: Statement, cycle: int) -> None:
-        if pipe := self._core.pipes.get(statement.opcode):
+        if pipe := self._rules.pipes.get(statement.opcode):
             for unit in next(units for units in PIPES[pipe] if all(self._unit_free[each] <= cycle for each in units)):
-                self._unit_free[unit] = cycle + self._core.pipe_cycles
+                self._unit_free[unit] = cycle + self._rules.pipe_cycles
         arrival = cycle + sum(length for _, length in self._freezes)
         if queue := QUEUED.get(statement.opcode):
-            times = self._core.queued.get(statement.opcode, _NO_WAIT)
+            times = self._rules.queued.get(statement.opcode, _NO_WAIT)
             start = max(arrival, self._queue_free[queue])
             self._queue_free[queue] = start + times.interval
             (self._backed_up.add if start > arrival else self._backed_up.discard)(queue)

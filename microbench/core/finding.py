@@ -76,7 +76,7 @@ class Finding:
         """One that a model cannot do without."""
         found = findings.get(name)
         if found is None or found.value is None:
-            state = "not recorded" if found is None else f"{found.status} ({found.reason})"
+            state = "not recorded with a value" if found is None else f"{found.status} ({found.reason})"
             raise MicrobenchError(f"The model needs {name}, which is {state}. Measure the {name.split('.')[0]} family.")
         return found
 
