@@ -33,6 +33,7 @@ CORE = core_model.Parameters(
         "LDG": core_model.Queued(5, 20, 9, 40),
         "POPC": core_model.Queued(6, 10, 11, 15),
     },
+    shared_intervals={"LDS": {2: 3, 3: 4, 4: 6}, "LDG": {2: 5, 3: 5, 4: 5}},
 )
 
 

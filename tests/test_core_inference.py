@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from microbench import core_model
+from microbench import MicrobenchError, core_model
 from probes.core import (
     banks,
     counters,
@@ -39,6 +39,12 @@ def found():
 
 def test_the_experiments_together_give_back_the_planted_core(found):
     assert core_model.Parameters.from_findings(found) == CORE
+
+
+def test_a_finding_that_is_no_whole_number_of_cycles_gives_no_model(found):
+    name = "core.lds_interval_cycles"
+    with pytest.raises(MicrobenchError, match=r"lds_interval_cycles is 2\.5"):
+        core_model.Parameters.from_findings(found | {name: replace(found[name], value=2.5, low=2.5, high=2.5)})
 
 
 def test_the_model_has_no_error_on_its_own_core_and_each_mechanism_matters(found):
@@ -105,9 +111,16 @@ def test_a_late_load_is_found_only_against_a_steady_control():
     def slip(samples):
         return findings_of(write_port, samples)["core.load_slip_cycles"].value
 
-    samples = planted_samples(write_port, replace(CORE, queued={"LDS": core_model.Queued(2, 0, 5, 30)}))
+    def with_loads_of(cycles):
+        queued = {**CORE.queued, "LDS": core_model.Queued(2, 0, 5, cycles)}
+        return planted_samples(write_port, replace(CORE, queued=queued))
+
+    samples = with_loads_of(23)
     clash = (samples["distance"] == 17) & (samples["banks"] == "same bank")
     assert (slip(samples), slip(samples.assign(load_cycles=samples["load_cycles"] + 2 * clash))) == (0, 2)
+    often = (samples["distance"] > 14) & (samples["banks"] == "same bank")
+    assert slip(samples.assign(load_cycles=samples["load_cycles"] + often)) is None
+    assert slip(with_loads_of(40)) is None
     assert slip(planted_samples(write_port, noise=True)) is None
 
 

@@ -40,6 +40,20 @@ def test_each_wait_is_put_down_to_its_cause(sequence, warps, cycles, waits):
     assert (timing.cycles, timing.waits) == (cycles, waits)
 
 
+def test_a_conflict_at_the_end_of_a_sequence_is_reported_though_it_holds_nothing_up():
+    timing = MODEL.predict("FFMA R1, R2, R4, R6\nFFMA R1, R8, R10, R12")
+    assert (timing.cycles, timing.waits, timing.explained()["conflict"].tolist()) == (2, {}, [0, 2])
+    assert "bank conflicts cost 2" in repr(timing)
+
+
+def test_loads_start_less_often_when_sub_cores_share_their_unit():
+    def a_load(warps):
+        short, long = (MODEL.predict("LDS R1, [R2] ; write=0\n" * count, warps).cycles for count in (20, 40))
+        return (long - short) / 20
+
+    assert [a_load(warps) for warps in (1, 2, 3, 4)] == [3, 3, 4, 6]
+
+
 @given(st.integers(0, 10**6))
 def test_every_cycle_of_a_random_program_is_accounted_for(seed):
     issues = MODEL.predict(program(seed), warps_of(seed)).issues
@@ -62,6 +76,7 @@ def test_with_every_mechanism_off_the_model_is_the_sum_of_the_stall_counts():
         (["IMAD.WIDE R2, R3, R4, R6"], "IMAD.WIDE is not known"),
         (["LDG.E.128 R4, desc[UR4][R2.64]"], "LDG.E.128 is not known"),
         (["FADD R0, R1, c[0x0][0x210]"], r"operand 'c\[0x0\]\[0x210\]' is not known"),
+        *(([load], "operands are not understood") for load in ("LDS R1, [UR4]", "LDG R1, c[0x0][0x0]")),
         (["FADD R0, R1"], "Write it like FADD R16, R18, R20"),
         (["NOP ; stal=2"], "no control setting"),
         (["# nothing"], "is empty"),

@@ -1,8 +1,10 @@
 """What the cubin editor must refuse. None of these kernels is ever run."""
 
+import functools
+
 import pytest
 
-from microbench import Cuda, MicrobenchError, cubin
+from microbench import Cuda, MicrobenchError, assembly, cubin
 from microbench.toolchain.binary import build
 
 SOURCE = r"""
@@ -31,6 +33,14 @@ KERNEL(next_time_round) {
 #pragma unroll 1
   for (volatile u32* left = out; __ldg(in + 1);) { left[x] = 1; TIMED(SQUARE(x) SQUARE(x)) __syncthreads(); }
 }
+KERNEL(storing) {
+  __shared__ volatile u32 words[64];
+  START const u32 own = __cvta_generic_to_shared((void*)(words + threadIdx.x));
+  asm volatile("st.volatile.shared.u32 [%0+128], %1;" ::"r"(own), "r"(x) : "memory"); __syncthreads();
+  TIMED(asm volatile("st.volatile.shared.u32 [%0], %1;" ::"r"(own), "r"(x) : "memory"))
+  __syncthreads(); out[words[0]] = 1;
+}
+KERNEL(roomy) { START TIMED(_Pragma("unroll") for (int i = 0; i < 70; ++i) SQUARE(x)) out[threadIdx.x] = x; }
 KERNEL(looping) { START TIMED(_Pragma("unroll 1") for (u32 i = 0; i < in[0]; ++i) SQUARE(x)) out[0] = x; }
 KERNEL(waiting) { START TIMED(SQUARE(x) __syncthreads(); SQUARE(x)) out[0] = x; }
 KERNEL(untimed) { START out[0] = x; }
@@ -76,6 +86,52 @@ def test_an_edit_whose_effect_could_steer_the_kernel_is_refused(original, kernel
     editor.set_control(kernel, first(editor, kernel), stall=1)
     with pytest.raises(MicrobenchError, match=f"edit to {kernel} is refused: its effect reaches .*{reached}"):
         editor.finish()
+
+
+def test_a_store_whose_word_becomes_an_address_cannot_be_removed(original):
+    editor = cubin.Editor(original)
+    editor.set_control("storing", first(editor, "storing", "STS"), stall=3)
+    assert editor.finish() != original
+    editor.lay_out("storing", "NOP")
+    with pytest.raises(MicrobenchError, match="its effect reaches an address"):
+        editor.finish()
+
+
+def test_renumbering_cannot_make_a_counter_overflow(original):
+    editor = cubin.Editor(original)
+    register = editor.instructions("roomy")[first(editor, "roomy")].text.split()[1].strip(",")
+    editor.lay_out("roomy", "\n".join(f"POPC {register}, {register} ; write={at % 2}" for at in range(64)))
+    assert editor.finish() != original
+    for index in editor.region("roomy")[-64:]:
+        editor.set_control("roomy", index, write=0)
+    with pytest.raises(MicrobenchError, match="taken over 63 times"):
+        editor.finish()
+
+
+def test_a_reuse_flag_needs_a_source_and_one_counter_needs_no_tuple(original):
+    editor = cubin.Editor(original)
+    index = first(editor, "harmless")
+    with pytest.raises(MicrobenchError, match="has no source for reuse=8"):
+        editor.set_control("harmless", index, reuse=8)
+    editor.set_control("harmless", index, wait=3)
+    assert editor.instructions("harmless")[index].control.wait == (3,)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "complaint"),
+    [
+        (lambda code: cubin.Edited(cubin.Edited(code, first), first), "edited already"),
+        (lambda code: cubin.Edited(code, functools.partial(first)).source_hash(), "cannot be identified"),
+        (lambda code: cubin.Edited(code, first, stall=object()).source_hash(), "cannot be identified"),
+        (lambda code: cubin.Bench(["NOP"]).only(3), "no sequence 3"),
+        (lambda code: assembly.line("MUFU", 1, 2), "MUFU"),
+        (lambda code: assembly.line("FADD", 1, 2), "Give it 3"),
+    ],
+)
+def test_misuse_gets_a_remedy(tmp_path, misuse, complaint):
+    (tmp_path / "kernels.cu").write_text(SOURCE)
+    with pytest.raises(MicrobenchError, match=complaint):
+        misuse(Cuda(tmp_path / "kernels.cu"))
 
 
 def test_the_same_edit_passes_where_the_result_is_only_stored_until_it_is_sent_into_an_address(original):

@@ -32,7 +32,7 @@ _SWITCHED_OFF: dict[str, Callable[[Parameters], Parameters]] = {
     "queues": lambda rules: replace(rules, queued={op: q._replace(interval=0) for op, q in rules.queued.items()}),
     "yield": lambda rules: replace(rules, yield_cycles=0),
     "policy": lambda rules: replace(rules, policy=POLICIES[0]),
-    "sharing": lambda rules: replace(rules, sub_cores=_ALONE),
+    "sharing": lambda rules: replace(rules, sub_cores=_ALONE, shared_intervals={}),
 }
 MECHANISMS = tuple(_SWITCHED_OFF)
 
@@ -54,6 +54,7 @@ class Issue(NamedTuple):
     place: int  # in the sequence
     cycle: int
     waits: Waits
+    conflict: int  # the cycles for which its own reads stop the sub-core, a little later
 
 
 def without(rules: Parameters, mechanisms: Collection[str]) -> Parameters:
@@ -72,7 +73,9 @@ def simulate(
     `settle` makes the choices that the policy leaves open.
     """
     issues: list[Issue] = []
-    for sub_core in sorted({warp % rules.sub_cores for warp in starts}):
+    busy = sorted({warp % rules.sub_cores for warp in starts})
+    rules = rules.with_busy(len(busy))
+    for sub_core in busy:
         own = [
             _Warp(warp, starts[warp], starts[warp] - 1) for warp in sorted(starts) if warp % rules.sub_cores == sub_core
         ]
@@ -164,8 +167,8 @@ class _SubCore:
 
     def _issue(self, warp: _Warp, cycle: int) -> Issue:
         statement = self._statements[warp.place]
-        issue = Issue(warp.index, warp.place, cycle, self._waits(warp, statement, cycle))
-        self._occupy(warp, statement, cycle)
+        waits = self._waits(warp, statement, cycle)
+        issue = Issue(warp.index, warp.place, cycle, waits, self._occupy(warp, statement, cycle))
         control = statement.control
         stall = control.stall or self._rules.zero_stall_cycles
         warp.stalled, warp.frozen = stall - 1, 0
@@ -178,7 +181,8 @@ class _SubCore:
         self._issue_cycles.append(cycle)
         return issue
 
-    def _occupy(self, warp: _Warp, statement: Statement, cycle: int) -> None:
+    def _occupy(self, warp: _Warp, statement: Statement, cycle: int) -> int:
+        """Returns the cycles that its reads must wait for a bank."""
         if pipe := self._rules.pipes.get(statement.opcode):
             for unit in next(units for units in PIPES[pipe] if all(self._unit_free[each] <= cycle for each in units)):
                 self._unit_free[unit] = cycle + self._rules.pipe_cycles
@@ -191,8 +195,10 @@ class _SubCore:
             for counter, after in ((statement.control.read, times.source), (statement.control.write, times.result)):
                 if counter is not None:
                     bisect.insort(warp.releases[counter], start + after)
-        elif delay := self._registers.read(warp.index, statement, cycle, arrival):
+            return 0
+        if delay := self._registers.read(warp.index, statement, cycle, arrival):
             self._freezes.append((arrival + _FREEZE_LAG, delay))
+        return delay
 
     def _waits(self, warp: _Warp, statement: Statement, cycle: int) -> Waits:
         unguarded = warp.unguarded(statement)

@@ -1,11 +1,12 @@
 """What the timing model knows of an SM's core, and the findings that each part comes from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from microbench.analysis.issue_policies import POLICIES
-from microbench.core.assembly import FORMS
+from microbench.core.assembly import FORMS, LOADS
+from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 
 # The sets of units that an instruction may take, the preferred one first.
@@ -18,6 +19,9 @@ PIPES: dict[str, tuple[tuple[str, ...], ...]] = {
 }
 FIXED_LATENCY = tuple(opcode for opcode, form in FORMS.items() if form.positions and not form.variable)
 QUEUED = {"LDS": "memory", "LDG": "memory", "POPC": "special"}  # and the queue that each waits in
+
+_SHARED_BY = (2, 3, 4)  # the numbers of sub-cores for which the loads' intervals are measured
+_NEARLY_WHOLE = 0.25
 
 
 class Queued(NamedTuple):
@@ -44,11 +48,24 @@ class Parameters:
     pipe_cycles: int = 1
     fp64_step: int = 1  # FP64 issues only on every so-manyth cycle
     queued: Mapping[str, Queued] = field(default_factory=dict)
+    shared_intervals: Mapping[str, Mapping[int, int]] = field(default_factory=dict)  # by opcode and busy sub-cores
+
+    def with_busy(self, sub_cores: int) -> Self:
+        """Loads start less often when so many sub-cores share the unit behind their queues, which stay as deep."""
+        queued = dict(self.queued)
+        for opcode, intervals in self.shared_intervals.items():
+            own = queued[opcode]
+            if own.interval and (interval := intervals.get(min(sub_cores, max(intervals)), own.interval)):
+                queued[opcode] = own._replace(interval=interval, lead=own.lead * interval // own.interval)
+        return replace(self, queued=queued)
 
     @classmethod
     def from_findings(cls, findings: Mapping[str, Finding]) -> Self:
         def whole(name: str) -> int:
-            return round(Finding.required(findings, f"core.{name}").value or 0)
+            value = Finding.required(findings, f"core.{name}").value or 0
+            if abs(value - round(value)) > _NEARLY_WHOLE:
+                raise MicrobenchError(f"The model counts whole cycles, but core.{name} is {value:g}. Measure it again.")
+            return round(value)
 
         pipes = {opcode: list(PIPES)[whole(f"{opcode.lower()}_pipe_choice")] for opcode in FIXED_LATENCY}
         return cls(
@@ -65,5 +82,9 @@ class Parameters:
             queued={
                 opcode: Queued(*(whole(f"{opcode.lower()}_{part}_cycles") for part in Queued._fields))
                 for opcode in QUEUED
+            },
+            shared_intervals={
+                opcode: {busy: whole(f"{opcode.lower()}_interval_{busy}_sub_cores_cycles") for busy in _SHARED_BY}
+                for opcode in LOADS
             },
         )

@@ -1,7 +1,5 @@
 """The read ports of a sub-core's register banks, and the operand entries that they fill, which are the reuse cache."""
 
-from collections import Counter
-
 from microbench.core.assembly import Statement
 
 _WINDOW = 3  # an instruction reads its sources within this many cycles, or waits until it can
@@ -13,15 +11,17 @@ class RegisterFile:
         self._banks, self._reads_a_cycle, self._reuse = banks, reads_a_cycle, reuse
         self._kept: dict[Entry, tuple[int, int] | None] = {}  # a warp's register
         self._vacant: dict[Entry, int] = {}  # the cycle from which the entry can be filled again
-        self._reads: Counter[tuple[int, int]] = Counter()  # by bank and cycle
+        self._reads: dict[tuple[int, int], int] = {}  # by bank and cycle
 
     def read(self, warp: int, statement: Statement, issued: int, cycle: int) -> int:
         """Reserves the reads of an instruction whose turn comes at `cycle`, and returns how long it must wait."""
-        if not self._banks:
+        if not self._banks or not statement.sources:
             return 0
-        used, misses = [], dict[int, list[Entry]]()
+        used: list[Entry] = []
+        misses: dict[int, list[Entry]] = {}
+        width = statement.form.width
         for source in statement.sources:
-            for register in range(source.register, source.register + statement.form.width):
+            for register in range(source.register, source.register + width):
                 used.append(entry := (register % self._banks, source.position))
                 if self._kept.get(entry) != (warp, register):
                     misses.setdefault(register, []).append(entry)  # one read fills all of a register's entries
@@ -30,7 +30,8 @@ class RegisterFile:
         start = cycle
         while (reads := self._placed(wanted, issued, start + _WINDOW)) is None:
             start += 1
-        self._reads.update(reads)
+        for read in reads:
+            self._reads[read] = self._reads.get(read, 0) + 1
         self._vacant.update(dict.fromkeys(used, start + _WINDOW))
         return start - cycle
 

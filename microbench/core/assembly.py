@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from microbench.core.control import COUNTERS as COUNTERS
 from microbench.core.control import LONGEST_UNYIELDING_STALL as LONGEST_UNYIELDING_STALL
 from microbench.core.control import Control as Control
-from microbench.core.errors import MicrobenchError
+from microbench.core.errors import MicrobenchError, unknown
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Form:
     def text(self, *registers: int, reuse: str = "") -> str:
         """With the destination first. `reuse` names the positions to flag."""
         places = "d" * self.writes + self.positions
+        if len(registers) != len(places):
+            raise MicrobenchError(f"{self.mnemonic} is given {len(registers)} registers. Give it {len(places)}.")
         named = [f"R{number}{'.reuse' * (at in reuse)}" for at, number in zip(places, registers, strict=True)]
         return f"{self.mnemonic} {', '.join(filter(None, [*named, self.tail]))}".rstrip()
 
@@ -57,6 +59,7 @@ _CACHED_LOADS = ("LDG.E", "LDG.E.CONSTANT", "LDG.E.STRONG.SM")
 _ADDRESS = re.compile(r"^[0-9a-f]{4,}\s+(?=[A-Z@])")
 _REGISTER = re.compile(r"[-~]?\|?R([0-9]{1,3})\|?(\.reuse)?(?:\.H[01]_H[01])?")
 _LITERAL = re.compile(r"[-~]?RZ|!?PT|-?(?:0x[0-9a-f]+|[0-9.]+(?:e[-+]?[0-9]+)?)")
+_LOADED_FROM = re.compile(r"(desc\[UR[0-9]+\])?\[(\*|R[0-9][^\]]*)\]")
 _DEPBAR = re.compile(r"SB([0-5]), 0x([0-3]?[0-9a-f])")
 _SETTING = re.compile(r"(stall|write|read)=([0-9]{1,2})|wait=([0-9](?:,[0-9])*)|yield")
 
@@ -95,6 +98,8 @@ class Statement:
 
 def line(opcode: str, *registers: int, reuse: str = "", **control: Any) -> str:
     """One statement as text. A stall that must yield does."""
+    if opcode not in FORMS:
+        raise unknown("instruction", opcode, FORMS)
     settings = Control(**control)
     if not 1 <= settings.stall <= LONGEST_UNYIELDING_STALL:
         settings = replace(settings, yields=True)
@@ -145,7 +150,7 @@ def _statement(code: str) -> Statement:
 def _tail_fits(form: Form, operands: list[str]) -> bool:
     tail = operands[form.writes + len(form.positions) :]
     if form.tail == "[*]":
-        return tail[0].endswith("]")
+        return bool(_LOADED_FROM.fullmatch(tail[0]))
     return ", ".join(tail) == form.tail or (bool(form.positions) and all(map(_LITERAL.fullmatch, tail)))
 
 

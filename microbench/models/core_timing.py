@@ -19,13 +19,16 @@ _CAUSES = list(core_model.Waits._fields)
 
 @dataclass(frozen=True, eq=False)
 class Timing:
-    """`issues` has a row for each warp and instruction: its cycle, and what it had to wait for, by cause."""
+    """`issues` has a row for each warp and instruction: its cycle, and what it had to wait for, by cause.
+
+    `conflict` is what its own reads cost. That holds up the instructions from the second after it, if there are any.
+    """
 
     issues: DataFrame
 
     @property
     def cycles(self) -> int:
-        """From cycle 0 to the one after the last issue. To count a last result too, end with what uses it."""
+        """From cycle 0 to the one after the last issue, whether or not the results are ready by then."""
         return int(self.issues["cycle"].max()) + 1
 
     @property
@@ -35,7 +38,9 @@ class Timing:
 
     def __repr__(self) -> str:
         causes = ", ".join(f"{total} to {cause.replace('_', ' ')}" for cause, total in self.waits.items())
-        return f"{self.cycles} cycles; waits due {causes}" if causes else f"{self.cycles} cycles, with no wait"
+        text = f"{self.cycles} cycles; waits due {causes}" if causes else f"{self.cycles} cycles, with no wait"
+        conflicts = int(self.issues["conflict"].sum())
+        return f"{text}; bank conflicts cost {conflicts}, counting any after the last issue" if conflicts else text
 
     def explained(self) -> DataFrame:
         """The same rows, with the waits in words."""
@@ -43,7 +48,7 @@ class Timing:
             ", ".join(f"{cause.replace('_', ' ')} {cycles}" for cause, cycles in waits.items() if cycles)
             for waits in self.issues[_CAUSES].to_dict("records")
         ]
-        return self.issues[["warp", "instruction", "cycle"]].assign(waited=words)
+        return self.issues[["warp", "instruction", "cycle"]].assign(waited=words, conflict=self.issues["conflict"])
 
     def _repr_html_(self) -> str:
         return f"<p>{self!r}</p>{self.explained().to_html(index=False, escape=True)}"
@@ -65,8 +70,10 @@ class SmCore:
             raise MicrobenchError("The sequence is empty. Give a line like FADD R1, R2, R3 ; stall=4.")
         core = core_model.without(self.parameters, [without] if isinstance(without, str) else without)
         issues = sorted(core_model.simulate(core, statements, _starts(warps)), key=lambda issue: issue.cycle)
-        rows = [(issue.warp, str(statements[issue.place]), issue.cycle, *issue.waits) for issue in issues]
-        return Timing(DataFrame(rows, columns=["warp", "instruction", "cycle", *_CAUSES]))
+        rows = [
+            (warp, str(statements[place]), cycle, *waits, conflict) for warp, place, cycle, waits, conflict in issues
+        ]
+        return Timing(DataFrame(rows, columns=["warp", "instruction", "cycle", *_CAUSES, "conflict"]))
 
 
 def _starts(warps: int | Sequence[int] | Mapping[int, int]) -> dict[int, int]:

@@ -66,7 +66,7 @@ class _Writer:
         self.steps: list[_Step] = []
         weights = (
             self.pick((2, 6, 12)),
-            *(self.pick(some) for some in ((0, 4, 8), (0, 0, 4), (0, 0, 3), (0, 0, 1, 2))),
+            *(self.pick(some) for some in ((0, 4, 8), (0, 0, 4), (0, 0, 3), (0, 0, 2, 8))),
         )
         self._kinds = [kind for kind, weight in zip(_KINDS, weights, strict=True) for _ in range(weight)]
         self._one_bank, self._reuse = self.pick((0, 0.5, 0.9)), self.pick((0, 0.3, 0.7))

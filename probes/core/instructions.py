@@ -3,7 +3,8 @@
 Every form is a row of one table, compiled through one template. Latency is what a step adds to one warp's dependent
 chain: a short loop and a long one make the same trips, and the difference leaves out the loop and the clock. The rate
 is that of 32 warps with four independent chains each, and counts both halves of a packed result. It includes the loop,
-which costs up to about 3 percent. Six SMs run at a time, and each gives one sample.
+which costs up to about 3 percent. fma.rn.f32 and fma.rn.f64 have a longer loop, which alone puts them up to 1.5 percent
+above forms of the same speed. Six SMs run at a time, and each gives one sample.
 
 A contract holds each loop to the form's SASS in the full count, and to a dependent chain of the full length. Results
 are checked against NumPy after one step and at the end. Many chains settle, as that of a minimum does, so each warp

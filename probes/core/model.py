@@ -38,13 +38,14 @@ from microbench import (
 from ._cases import NEEDS, SAMPLING, Cases
 from ._programs import program, warps_of
 
-FIRST_SEED, PROGRAMS, BATCH = 2400, 240, 24
+FIRST_SEED, PROGRAMS, BATCH = 48000, 240, 24
 USES = ("sub_cores", "scheduler", "yielding", "banks", "reuse", "dispatch", "queues")
 VARIANTS = {
     "model": "the timing model",
     "stall_sum": "summing the stall counts",
     **{f"model_without_{mechanism}": f"the model without {mechanism}" for mechanism in core_model.MECHANISMS},
 }
+_PREDICTED: dict[str, dict[str, int]] = {}
 
 
 @functools.cache
@@ -73,6 +74,14 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def predictions(core: core_model.Parameters, seed: int, arrivals: Mapping[int, int]) -> dict[str, int]:
+    """Remembered, since all the simulations take seconds, and each loading of the results needs them."""
+    key = repr((core, seed, arrivals))
+    if key not in _PREDICTED:
+        _PREDICTED[key] = _simulated(core, seed, arrivals)
+    return _PREDICTED[key]
+
+
+def _simulated(core: core_model.Parameters, seed: int, arrivals: Mapping[int, int]) -> dict[str, int]:
     statements = assembly.parse(text_of(seed))
     _, first, last = (place for place, statement in enumerate(statements) if statement.opcode == "CS2R")
 
@@ -84,6 +93,10 @@ def predictions(core: core_model.Parameters, seed: int, arrivals: Mapping[int, i
     whole = cycles()
     queued = any(statement.form.variable for statement in statements)
     used = {"policy": len(arrivals) > 1, "sharing": len(arrivals) > 1, "counters": queued, "queues": queued}
+    used["reuse"] = any(statement.control.reuse for statement in statements)
+    used["yield"] = any(
+        statement.control.yields and statement.control.stall <= core.yield_cycles for statement in statements
+    )
     return {
         "model": whole,
         "stall_sum": sum(statement.control.stall for statement in statements[first:last]),

@@ -5,9 +5,12 @@ is timed with its reuse flags and without them, and the cycles saved are its hit
 the flagged read and the next one of that register: another position, another register of the same or the other bank, a
 read without the flag, or another warp. In that last case two warps of a sub-core stall in turn.
 
-The results are checked in every case, so a hit that gave another warp's value would fail the probe.
+The FFMAs take turns to write 24 registers. The last result in each is checked, so the probe fails if a hit among those
+gives another warp's value.
 """
 
+import itertools
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -39,6 +42,7 @@ class Rule(NamedTuple):
     warps: tuple[int, ...] = (0,)
 
 
+TARGETS = range(36, 60)
 RULES = {
     "position_a": Rule("first position", ("16* 18 20", "16 22 24")),
     "position_b": Rule("second position", ("18 16* 20", "22 16 24")),
@@ -56,8 +60,9 @@ RULES = {
 
 def sequence(rule: Rule, flags: str) -> str:
     flag = ".reuse" if flags == "set" else ""
-    operands = (", ".join(f"R{source}" for source in sources.split()).replace("*", flag) for sources in rule.sources)
-    return two_lengths([f"FFMA R51, {each} ; stall={rule.stall}" for each in operands])
+    operands = [", ".join(f"R{source}" for source in sources.split()).replace("*", flag) for sources in rule.sources]
+    text, targets = two_lengths([f"FFMA *, {each} ; stall={rule.stall}" for each in operands]), itertools.cycle(TARGETS)
+    return re.sub(r"\*", lambda _: f"R{next(targets)}", text)
 
 
 SEQUENCES = Cases(lambda: {(name, flags): sequence(RULES[name], flags) for name in RULES for flags in ("set", "clear")})

@@ -3,8 +3,10 @@
 Four warps of one sub-core run the same sequence, in which every other instruction reads the clock. In one scenario
 nothing holds a warp up. In the next two its third addition stalls, or yields. The rest stall and yield at random. Each
 candidate policy is simulated from the cycles at which the warps arrived, and is eliminated by the first clock read that
-came in another cycle. Some candidates leave a choice open, and there the simulation follows what was seen. Of those
-that survive every sample, the one that leaves the fewest choices open is named.
+came in another cycle. The simulation takes from other probes' results, as constants, that a yield costs a cycle and a
+clock read holds the ALU for two; where that is wrong, no candidate survives. Some candidates leave a choice open, and
+there the simulation follows what was seen. Of those that survive every sample, the one that leaves the fewest choices
+open is named.
 
 A warp's age is its index in the block. What decides an open choice is not identified: two figures say how often a
 choice between two warps went to the younger, and to the one that had issued less. A timeline counts until its first
@@ -80,6 +82,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 class Replay(NamedTuple):
+    scenario: str
     counterexample: str
     open_choices: list[tuple[core_model.Contender, ...]]  # each with the warp that was seen to issue first
 
@@ -100,13 +103,12 @@ def replay(policy: str, scenario: str, timeline: tuple[tuple[int, int, int], ...
         return ordered[0]
 
     core = core_model.Parameters(policy=policy, yield_cycles=1, pipes={"CS2R": "ALU"}, pipe_cycles=2)
-    for warp, place, cycle, _ in core_model.simulate(
-        core, statements, {each: seen[each, 1] for each in WARPS}, as_seen
-    ):
+    starts = {each: seen[each, 1] for each in WARPS}
+    for warp, place, cycle, *_ in core_model.simulate(core, statements, starts, as_seen):
         real = seen[warp, reads[place]]
         if statements[place].opcode == "CS2R" and min(cycle, real) <= end and cycle != real:
-            return Replay(f"with {scenario}, warp {warp} read the clock at cycle {real}, not {cycle}", [])
-    return Replay("", open_choices)
+            return Replay(scenario, f"with {scenario}, warp {warp} read the clock at cycle {real}, not {cycle}", [])
+    return Replay(scenario, "", open_choices)
 
 
 def replays(samples: DataFrame) -> dict[str, list[Replay]]:
@@ -131,9 +133,12 @@ def left_open(made: Mapping[str, list[Replay]]) -> dict[str, int]:
 
 def share_won(own: list[Replay], feature: Callable[[core_model.Contender], int]) -> Interval | None:
     """Of the open choices between two warps that differ in the feature, those that went to the lower."""
-    pairs = ([[*map(feature, choice)] for choice in each.open_choices if len(choice) == 2] for each in own)
-    won = ([100 * (first < second) for first, second in each if first != second] for each in pairs)
-    return bootstrap_mean([np.mean(each) for each in won if each])
+    won: dict[str, list[int]] = {}  # by scenario, since the samples of one nearly repeat
+    for each in own:
+        for first, second in (map(feature, choice) for choice in each.open_choices if len(choice) == 2):
+            if first != second:
+                won.setdefault(each.scenario, []).append(100 * (first < second))
+    return bootstrap_mean([np.mean(shares) for shares in won.values()])
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -171,7 +176,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
                 share_won(made[chosen], feature) if chosen else None,
                 "too few samples have a choice that the policy leaves open",
                 title=f"Open choices that go to the {name} warp",
-                method="between two warps, where chance is 50 %; the mean over samples, with a bootstrap interval",
+                method="between two warps, where chance is 50 %; the mean over scenarios, with a bootstrap interval",
             )
             for name, feature in features.items()
         ),

@@ -4,7 +4,7 @@ Two of a block's 16 warps each issue an addition every cycle. Two that share a s
 do not. All 120 pairs are run. The pairs that are slow must divide the warps into groups, each slow within and fast
 without; the groups are the sub-cores. The mapping is then tested against the warp's index modulo their number.
 
-One block runs on an otherwise idle SM. Which physical sub-core its first warp gets changes from launch to launch.
+One block runs on an otherwise idle SM. Which physical sub-core a group has is not seen.
 """
 
 import itertools

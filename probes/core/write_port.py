@@ -16,6 +16,7 @@ from microbench import Axes, Code, Device, Finding, Gpu, Module, Plot, Point, Pr
 from ._cases import NEEDS, SAMPLING, Cases, clock, line
 
 DISTANCES = range(12, 22)
+ADDITION_CYCLES = 4  # only to tell whether the sweep reaches the distance of a clash
 TARGETS = {"same bank": 32, "other bank": 33}
 
 
@@ -42,12 +43,17 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def slip(samples: DataFrame) -> float | None:
-    """The control must be flat, and every case the same in all its samples."""
+    """The control must be flat, every case the same in all its samples, and at most one distance late."""
     if samples.empty or samples["point"].nunique() < 2 * len(DISTANCES):
         return None
-    control, same = (select(samples, {"banks": banks})["load_cycles"] for banks in ("other bank", "same bank"))
-    steady = control.nunique() == samples.groupby("point")["load_cycles"].nunique().max() == 1
-    return float(same.max() - control.max()) if steady and same.min() == control.min() else None
+    control, same = (select(samples, {"banks": banks}) for banks in ("other bank", "same bank"))
+    if not control["load_cycles"].nunique() == samples.groupby("point")["load_cycles"].nunique().max() == 1:
+        return None
+    alone = control["load_cycles"].iloc[0]
+    late = same.groupby("distance")["load_cycles"].first() - alone
+    if not late.any():
+        return 0 if alone - ADDITION_CYCLES in DISTANCES[2:-1] else None
+    return float(late.max()) if late.min() == 0 and (late > 0).sum() == 1 else None
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -55,9 +61,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         inferred(
             "core.load_slip_cycles",
             slip(samples),
-            "the load's time varies without a clash too",
+            "the load's time varies without a clash too, or the sweep does not reach one",
             title="Delay of a load whose bank an addition writes at once",
-            method="the most at any distance, over an addition that writes the other bank",
+            method="at the one distance where it is late, over an addition that writes the other bank",
         )
     ]
 

@@ -45,15 +45,19 @@ def test_a_doorbell_that_is_never_rung_ends_by_itself(gpu, catalog):
     assert not lines.host.any()
 
 
-def test_the_order_check_notices_a_missing_dependency_between_streams(gpu, catalog):
+def test_the_order_check_notices_nodes_that_ran_out_of_turn(gpu, catalog):
     nodes = Nodes(gpu, "zigzag", 32)
-    calls = nodes.calls(loaded(gpu, catalog, "launch.events").native("node"), 5)
-    native.script(calls)()
+    launcher = loaded(gpu, catalog, "launch.events").native("node")
+    native.script(nodes.calls(launcher, 5))()
     nodes.verify(nodes.expected(5))
-    unordered = [*calls[:2], *(call for call in calls[2:-2] if call.name == "cuLaunchKernel"), *calls[-2:]]
-    gpu.timer(native.script(unordered), warm=False)()
+    # Without their events, two streams can still happen to take turns. So swap two launches of one stream.
+    chain = Nodes(gpu, "chain", 32)
+    calls = chain.calls(launcher, 5)
+    first, second = [at for at, call in enumerate(calls) if call.name == "cuLaunchKernel"][:2]
+    calls[first], calls[second] = calls[second], calls[first]
+    native.script(calls)()
     with pytest.raises(MicrobenchError, match="too early"):
-        nodes.verify(nodes.expected(5))
+        chain.verify(chain.expected(5))
 
 
 def test_a_graph_outlives_the_launcher_that_it_was_captured_from(gpu, catalog):

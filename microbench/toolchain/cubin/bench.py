@@ -53,6 +53,8 @@ class Bench(Edited):
 
     def only(self, *indices: int) -> Self:
         """The same code, for a point that runs only these sequences. Points that share code compile it once."""
+        if strange := [index for index in indices if index not in range(len(self.sequences))]:
+            raise MicrobenchError(f"There is no sequence {strange[0]}. Choose from 0 to {len(self.sequences) - 1}.")
         narrowed = copy.copy(self)
         narrowed.contracts = {name: self.contracts[name] for name in map(kernel_name, indices)}
         return narrowed

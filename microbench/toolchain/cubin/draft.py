@@ -1,5 +1,6 @@
 """One kernel while it is edited: its words, and the text that each must disassemble to."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -32,9 +33,7 @@ class Draft:
             raise MicrobenchError(f"{item.text} would gain or lose a dependence counter. Only renumber those it has")
         text = item.text
         if control.reuse != item.control.reuse or (control.reuse and control.yields != item.control.yields):
-            statement = _plain(item.text)
-            flagged = "".join(position for bit, position in enumerate("abc") if control.reuse >> bit & 1)
-            text = statement.form.text(*statement.registers, reuse=flagged)
+            text = _flagged(item.text, control.reuse)
         self.code[index] = replace(item, text=text, word=control.encode(item.word))
 
     def set_register(self, index: int, operand: int, register: int) -> None:
@@ -53,9 +52,6 @@ class Draft:
     def lay_out(self, statements: Sequence[assembly.Statement]) -> None:
         if (spare := len(self.region) - len(statements)) < 0:
             raise MicrobenchError(f"{len(statements)} instructions do not fit into {len(self.region)}. Make more room")
-        counts = [counter for statement in statements for counter in statement.control.counters]
-        if any(counts.count(counter) > _MOST_COUNTS for counter in COUNTERS):
-            raise MicrobenchError(f"a dependence counter is taken over {_MOST_COUNTS} times. Use several")
         padding = assembly.parse(assembly.line("NOP", stall=LONGEST_STALL)) * spare
         encoded = [self._encoded(statement) for statement in [*padding, *statements]]
         for index, (text, word) in zip(self.region, encoded, strict=True):
@@ -83,15 +79,22 @@ class Draft:
                     f"{wanted.text} cannot be confirmed: it disassembles as {access.instruction.text}. "
                     "Use plain register operands, and no reuse flag on an instruction that yields"
                 )
-        reach.refuse_harm(result, self.region, self._spoilt(result))
+        counts = [counter for index in self.region for counter in self.code[index].control.counters]
+        if any(counts.count(counter) > _MOST_COUNTS for counter in COUNTERS):
+            raise MicrobenchError(f"a dependence counter is taken over {_MOST_COUNTS} times. Use several")
+        replaced = [self.original[index] for index in self.region if not self._same(index, result)]
+        reach.refuse_harm(result, self.region, self._spoilt(result), replaced)
+
+    def _same(self, index: int, result: Sequence[Access]) -> bool:
+        """But for its control bits."""
+        return self.original[index].instruction.word & ~MASK == result[index].instruction.word & ~MASK
 
     def _spoilt(self, result: Sequence[Access]) -> frozenset[str]:
         """All that the region wrote or now writes, but for constants that nothing else in it touches."""
         spoilt: set[str] = set()
         for index in self.region:
             old, new = self.original[index], result[index]
-            same = old.instruction.word & ~MASK == new.instruction.word & ~MASK
-            constant = same and not new.reads and "[R" not in new.instruction.text
+            constant = self._same(index, result) and not new.reads and "[R" not in new.instruction.text
             if not constant or any(
                 new.writes & (result[at].reads | result[at].writes) for at in self.region if at != index
             ):
@@ -150,10 +153,17 @@ def _address(load: str) -> str:
     return load.partition(", ")[2]
 
 
-def _plain(text: str) -> assembly.Statement:
+def _flagged(text: str, reuse: int) -> str:
+    """The instruction's text with these reuse flags in the place of its own."""
     (statement,) = assembly.parse(text)
     encoding.register_bits(statement)
-    return statement
+    if reuse & ~(possible := sum(1 << source.position for source in statement.sources)):
+        raise MicrobenchError(f"{text} has no source for reuse={reuse}. Use only the bits of {possible:#05b}")
+    operands = text.replace(".reuse", "").split(", ")
+    for at, source in enumerate(statement.sources, 1):
+        if reuse >> source.position & 1:
+            operands[at] = re.sub(r"R[0-9]+\|?", r"\g<0>.reuse", operands[at])
+    return ", ".join(operands)
 
 
 def _region(code: Sequence[sass.Instruction]) -> range:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from microbench.core import assembly, control
+from microbench.core.errors import MicrobenchError
 from microbench.toolchain import cache, sass
 from microbench.toolchain.cubin.editor import Editor
 from microbench.toolchain.source import Cuda
@@ -16,6 +17,8 @@ class Edited(Cuda):
     """`change(editor, **settings)` makes the edits. Its own text and the settings, as JSON, identify the result."""
 
     def __init__(self, code: Cuda, change: Callable[..., None], /, **settings: Any) -> None:
+        if isinstance(code, Edited):
+            raise MicrobenchError("This code is edited already. Make all the edits in one function.")
         vars(self).update(vars(code))
         self._change, self._settings = change, settings
 
@@ -25,7 +28,14 @@ class Edited(Cuda):
         return editor.finish()
 
     def source_hash(self) -> str:
-        return cache.digest([super().source_hash(), inspect.getsource(self._change), self._settings])
+        compiled = super().source_hash()
+        try:
+            return cache.digest([compiled, inspect.getsource(self._change), self._settings])
+        except (TypeError, OSError) as error:
+            raise MicrobenchError(
+                f"The edit cannot be identified: {error}. Give Edited a function from a file or a cell, and keywords "
+                "that JSON can hold."
+            ) from None
 
     def source_key(self) -> Hashable:
         return super().source_key(), self._change, repr(self._settings)

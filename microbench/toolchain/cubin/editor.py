@@ -49,6 +49,8 @@ class Editor:
         """Changes any of `stall`, `yields`, `write`, `read`, `wait` and `reuse`; see `Control`."""
         if strange := sorted(changes.keys() - set(_CONTROL_FIELDS)):
             raise unknown("control field", strange[0], _CONTROL_FIELDS)
+        if isinstance(wait := changes.get("wait"), int):  # as a listing writes one counter
+            changes["wait"] = (wait,)
         with self._editing(kernel) as draft:
             draft.set_control(index, changes)
 

@@ -21,8 +21,11 @@ _CONSTANT = re.compile(r"\bc\[[^\]]*\]\[[^\]]*\]")
 _LABEL = re.compile(r"`\((\S+)\)")
 
 
-def refuse_harm(code: Sequence[Access], region: range, spoilt: frozenset[str]) -> None:
-    """`spoilt` registers may hold anything from the start of the region, and do so still after its closing read."""
+def refuse_harm(code: Sequence[Access], region: range, spoilt: frozenset[str], replaced: Sequence[Access]) -> None:
+    """`spoilt` registers may hold anything from the start of the region, and do so still after its closing read.
+
+    So may the memory that one of the `replaced` instructions used to write.
+    """
     for access in code:
         if access.instruction.opcode in _UNFOLLOWED:
             raise MicrobenchError(f"data flow cannot be followed through {access.instruction.text}. Inline all calls")
@@ -30,7 +33,8 @@ def refuse_harm(code: Sequence[Access], region: range, spoilt: frozenset[str]) -
         raise MicrobenchError(f"the region sets {predicates[0]}, a predicate. Move the comparison out of it")
     following = _successors(code)
     entering = [frozenset[str]()] * len(code)
-    memory: set[str] = set()  # the spaces that may hold spoilt values, for every thread and at any time
+    # The spaces that may hold spoilt values, for every thread and at any time.
+    memory = {space for access in replaced for space in _STORES.get(access.instruction.opcode, "")}
     settled = False
     while not settled:
         before = list(entering), set(memory)
