@@ -49,6 +49,7 @@ def test_a_finding_that_is_no_whole_number_of_cycles_gives_no_model(found):
 
 def test_the_model_has_no_error_on_its_own_core_and_each_mechanism_matters(found):
     samples = planted_samples(model, profile="quick")
+    samples["sass"] = samples["program"].map(model.batch_of(model.FIRST_SEED // model.BATCH).text)
     errors = findings_of(model, model.derive(samples, DEVICE, found))
     assert errors.pop("core.model_programs_count").value == model.BATCH
     exact = {name for name, error in errors.items() if error.value == 0}
@@ -56,8 +57,6 @@ def test_the_model_has_no_error_on_its_own_core_and_each_mechanism_matters(found
 
     lacking = findings_of(model, model.derive(samples, DEVICE, {}))["core.model_mape_percent"]
     assert (lacking.value, "is not recorded" in lacking.reason) == (None, True)
-    others = findings_of(model, model.derive(samples.assign(checksum=1), DEVICE, found))["core.model_mape_percent"]
-    assert (others.value, "other programs" in others.reason) == (None, True)
 
 
 @pytest.mark.parametrize("policy", core_model.POLICIES)

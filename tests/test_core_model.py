@@ -29,6 +29,8 @@ MODEL = SmCore("planted", "", 0, CORE)
         ("FFMA R1, R2.reuse, R4.reuse, R6\nFFMA R1, R2, R4, R12\nNOP\nNOP", 1, 4, {}),
         ("LDS R1, [R2] ; stall=2 write=3\nMOV R0, R1 ; wait=3", 1, 21, {"stall_count": 1, "dependence_counter": 18}),
         ("LDS R1, [R2] ; write=0\nLDS R3, [R2] ; write=0\nDEPBAR.LE SB0, 0x1", 1, 21, {"dependence_counter": 18}),
+        ("FFMA R1, R2, R4, R6\nLDS R3, [R8] ; write=0\nFFMA R1, R2, R4, R6\nNOP\nNOP", 1, 7, {"bank_conflict": 2}),
+        ("FFMA R1, R2, R4, R6\nLDS R3, [R9] ; write=0\nFFMA R1, R2, R4, R6\nNOP\nNOP", 1, 6, {"bank_conflict": 1}),
         ("POPC R1, R2 ; write=0\n" * 4, 1, 9, {"queue": 5}),
         ("NOP\nNOP", 4, 2, {}),
         ("NOP\nNOP", [0, 4], 4, {"other_warps": 2}),

@@ -195,7 +195,6 @@ class _SubCore:
             for counter, after in ((statement.control.read, times.source), (statement.control.write, times.result)):
                 if counter is not None:
                     bisect.insort(warp.releases[counter], start + after)
-            return 0
         if delay := self._registers.read(warp.index, statement, cycle, arrival):
             self._freezes.append((arrival + _FREEZE_LAG, delay))
         return delay

@@ -15,17 +15,15 @@ class RegisterFile:
 
     def read(self, warp: int, statement: Statement, issued: int, cycle: int) -> int:
         """Reserves the reads of an instruction whose turn comes at `cycle`, and returns how long it must wait."""
-        if not self._banks or not statement.sources:
+        if not self._banks or not statement.reads:
             return 0
         used: list[Entry] = []
         misses: dict[int, list[Entry]] = {}
-        width = statement.form.width
-        for source in statement.sources:
-            for register in range(source.register, source.register + width):
-                used.append(entry := (register % self._banks, source.position))
-                if self._kept.get(entry) != (warp, register):
-                    misses.setdefault(register, []).append(entry)  # one read fills all of a register's entries
-                self._kept[entry] = (warp, register) if source.reuse and self._reuse else None
+        for position, register, flagged in statement.reads:
+            used.append(entry := (register % self._banks, position))
+            if self._kept.get(entry) != (warp, register):
+                misses.setdefault(register, []).append(entry)  # one read fills all of a register's entries
+            self._kept[entry] = (warp, register) if flagged and self._reuse else None
         wanted = sorted((max(self._vacant.get(entry, 0) for entry in own), own[0][0]) for own in misses.values())
         start = cycle
         while (reads := self._placed(wanted, issued, start + _WINDOW)) is None:

@@ -59,7 +59,7 @@ _CACHED_LOADS = ("LDG.E", "LDG.E.CONSTANT", "LDG.E.STRONG.SM")
 _ADDRESS = re.compile(r"^[0-9a-f]{4,}\s+(?=[A-Z@])")
 _REGISTER = re.compile(r"[-~]?\|?R([0-9]{1,3})\|?(\.reuse)?(?:\.H[01]_H[01])?")
 _LITERAL = re.compile(r"[-~]?RZ|!?PT|-?(?:0x[0-9a-f]+|[0-9.]+(?:e[-+]?[0-9]+)?)")
-_LOADED_FROM = re.compile(r"(desc\[UR[0-9]+\])?\[(\*|R[0-9][^\]]*)\]")
+_LOADED_FROM = re.compile(r"(?:desc\[UR[0-9]+\])?\[(?:\*|R([0-9]{1,3})(\.64)?[^\]]*)\]")
 _DEPBAR = re.compile(r"SB([0-5]), 0x([0-3]?[0-9a-f])")
 _SETTING = re.compile(r"(stall|write|read)=([0-9]{1,2})|wait=([0-9](?:,[0-9])*)|yield")
 
@@ -78,6 +78,7 @@ class Statement:
     target: int | None = None
     sources: tuple[Source, ...] = ()
     until: tuple[int, int] | None = None  # of a DEPBAR: a counter, and the count that it must fall to
+    address: tuple[int, ...] = ()  # a load's registers, unless it is written as [*]
 
     @property
     def form(self) -> Form:
@@ -91,6 +92,13 @@ class Statement:
     def registers(self) -> tuple[int, ...]:
         """The register operands in order, each by its first register."""
         return (*self.written[:1], *(source.register for source in self.sources))
+
+    @functools.cached_property
+    def reads(self) -> tuple[Source, ...]:
+        """Each single register that it takes from the register file. An address has the first position."""
+        halves = range(self.form.width)
+        operands = (source._replace(register=source.register + half) for source in self.sources for half in halves)
+        return (*operands, *(Source(0, register, False) for register in self.address))
 
     def __str__(self) -> str:
         return f"{self.text} ; {self.control}"
@@ -144,7 +152,13 @@ def _statement(code: str) -> Statement:
         for position, operand in given
         if (register := _register(operand, form)) is not None
     )
-    return Statement(text, opcode, _control(settings, sources), target, sources)
+    address = _address(operands[-1]) if opcode in LOADS else ()
+    return Statement(text, opcode, _control(settings, sources), target, sources, address=address)
+
+
+def _address(operand: str) -> tuple[int, ...]:
+    found = _LOADED_FROM.fullmatch(operand)
+    return tuple(range(int(found[1]), int(found[1]) + 1 + bool(found[2]))) if found and found[1] else ()
 
 
 def _tail_fits(form: Form, operands: list[str]) -> bool:

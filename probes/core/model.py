@@ -3,7 +3,8 @@
 Each seed gives a straight-line program of 24 to 56 instructions, with its own mix of pipes, loads, bank conflicts,
 reuse flags, dependences and yields. It runs on one warp, on two to four of one sub-core, or on six spread over the SM,
 and its registers are checked bit for bit. Its time is from the first warp's start to the last one's end. The model is
-built from the findings of the other probes of this run. Its rules were worked out on other seeds.
+built from the findings of the other probes of this run, and is given the disassembly of the cubin that ran. Its rules
+were worked out on other seeds.
 
 Warps leave their barrier some cycles apart, so the model is told when each arrived, in the sample of the median time.
 The programs fit the nearest instruction cache, and their loads hit. The figure for each mechanism is the error with
@@ -11,8 +12,7 @@ that one switched off; without the policy the warps take turns, and without shar
 """
 
 import functools
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from pandas import DataFrame
 
@@ -22,6 +22,7 @@ from microbench import (
     Device,
     Finding,
     Gpu,
+    Listing,
     MicrobenchError,
     Module,
     Plot,
@@ -53,10 +54,6 @@ def batch_of(number: int) -> Cases:
     return Cases(lambda: {seed: program(seed) for seed in range(number * BATCH, (number + 1) * BATCH)})
 
 
-def text_of(seed: int) -> str:
-    return batch_of(seed // BATCH).text(seed)
-
-
 def axes(device: Device, count: int = PROGRAMS) -> Axes:
     return {"program": range(FIRST_SEED, FIRST_SEED + count)}
 
@@ -67,22 +64,25 @@ def build(point: Point) -> Code:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     case, warps = batch_of(point.program // BATCH).open(gpu, code, point.program), warps_of(point.program)
-    checksum = zlib.crc32(text_of(point.program).encode())
     while True:
         arrivals, begins, ends = case.run(warps).clocks
-        yield {"time_cycles": ends.max() - begins.min(), "warp": warps, "arrival": arrivals, "checksum": checksum}
+        yield {"time_cycles": ends.max() - begins.min(), "warp": warps, "arrival": arrivals}
 
 
-def predictions(core: core_model.Parameters, seed: int, arrivals: Mapping[int, int]) -> dict[str, int]:
+def describe(point: Point, listings: Sequence[Listing]) -> dict[str, str]:
+    return {"sass": "\n".join(listings[0].sass)}
+
+
+def predictions(core: core_model.Parameters, sass: str, arrivals: Mapping[int, int]) -> dict[str, int]:
     """Remembered, since all the simulations take seconds, and each loading of the results needs them."""
-    key = repr((core, seed, arrivals))
+    key = repr((core, sass, arrivals))
     if key not in _PREDICTED:
-        _PREDICTED[key] = _simulated(core, seed, arrivals)
+        _PREDICTED[key] = _simulated(core, sass, arrivals)
     return _PREDICTED[key]
 
 
-def _simulated(core: core_model.Parameters, seed: int, arrivals: Mapping[int, int]) -> dict[str, int]:
-    statements = assembly.parse(text_of(seed))
+def _simulated(core: core_model.Parameters, sass: str, arrivals: Mapping[int, int]) -> dict[str, int]:
+    statements = assembly.parse(sass)
     _, first, last = (place for place, statement in enumerate(statements) if statement.opcode == "CS2R")
 
     def cycles(*switched_off: str) -> int:
@@ -108,16 +108,15 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
     try:
         core = core_model.Parameters.from_findings(used)
     except MicrobenchError as error:
-        return samples.assign(problem=str(error))
+        return samples.drop(columns="sass").assign(problem=str(error))
     cases = []
     for seed, rows in samples.groupby("program"):
-        if rows["checksum"].iloc[0] != zlib.crc32(text_of(seed).encode()):
-            return samples.assign(problem="the seeds now give other programs than were measured; measure again")
         middle = rows.sort_values(["time_cycles", "sample"]).iloc[len(rows) // 2]
         chosen = rows[rows["sample"] == middle["sample"]]
         arrivals = dict(zip(map(int, chosen["warp"]), map(int, chosen["arrival"]), strict=True))
-        cases.append({"program": seed, "measured_cycles": middle["time_cycles"], **predictions(core, seed, arrivals)})
-    return samples.join(DataFrame(cases).set_index("program"), on="program")
+        measured = {"program": seed, "measured_cycles": middle["time_cycles"], "several_warps": len(arrivals) > 1}
+        cases.append(measured | predictions(core, middle["sass"], arrivals))
+    return samples.drop(columns="sass").join(DataFrame(cases).set_index("program"), on="program")
 
 
 def one_row_a_program(samples: DataFrame) -> DataFrame:
@@ -128,7 +127,7 @@ def one_row_a_program(samples: DataFrame) -> DataFrame:
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     cases = one_row_a_program(samples)
     reason = samples["problem"].iloc[0] if "problem" in samples else "too few programs were measured"
-    several = cases["program"].map(warps_of).map(len) > 1
+    several = cases.reindex(columns=["several_warps"])["several_warps"].astype(bool)
 
     def error(name: str, variant: str, title: str, rows: DataFrame = cases) -> Finding:
         return inferred(
@@ -154,7 +153,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     if cases.empty:
         plots.curve(ax, samples, "program", "time_cycles", linear_x=True)
         return
-    cases = cases.assign(warps=cases["program"].map(lambda seed: "several warps" if warps_of(seed)[1:] else "one warp"))
+    cases = cases.assign(warps=cases["several_warps"].map({True: "several warps", False: "one warp"}))
     with plots.panels(ax, 2, share_y=True, row_inches=3.2) as made:
         for panel, variant in zip(made, ("stall_sum", "model"), strict=True):
             own = cases.assign(predicted_cycles=cases[variant])
@@ -174,5 +173,6 @@ PROBE = Probe(
     draw=draw,
     sampling=SAMPLING,
     uses={f"core.{probe}": ["*"] for probe in USES},
+    describe=describe,
     derive=derive,
 )
