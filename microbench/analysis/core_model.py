@@ -12,7 +12,7 @@ from microbench.analysis.core_parameters import Parameters as Parameters
 from microbench.analysis.core_parameters import Queued as Queued
 from microbench.analysis.issue_policies import POLICIES as POLICIES
 from microbench.analysis.issue_policies import Contender as Contender
-from microbench.analysis.issue_policies import least_advanced, permitted
+from microbench.analysis.issue_policies import is_greedy, least_advanced, permitted
 from microbench.analysis.register_file import RegisterFile
 from microbench.core.assembly import COUNTERS, Statement
 from microbench.core.errors import unknown
@@ -20,6 +20,7 @@ from microbench.core.errors import unknown
 Settle = Callable[[Sequence[Contender]], Contender]
 _FREEZE_LAG = 2  # the instruction after one that must wait for a bank has issued by then
 _NO_WAIT = Queued(0, 0, 0, 0)
+_NEVER = 2**62
 _ALONE = 2**16  # more sub-cores than warps
 
 _SWITCHED_OFF: dict[str, Callable[[Parameters], Parameters]] = {
@@ -83,7 +84,7 @@ def simulate(
     return issues
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class _Warp:
     index: int
     ready: int  # by its stall count
@@ -93,15 +94,16 @@ class _Warp:
     stalled: int = 0  # the parts of its present wait that are known already
     yielding: int = 0
     frozen: int = 0
+    released: int = 0  # when the counters that its next statement waits for are
     releases: list[list[int]] = field(default_factory=lambda: [[] for _ in COUNTERS])  # in order, for each counter
 
-    def unguarded(self, statement: Statement) -> int:
-        cycle = self.ready
+    def guard(self, statement: Statement) -> None:
+        """Works out when the counters will let its next statement go."""
+        self.released = 0
         for counter in statement.control.wait:
-            cycle = max([cycle, *self.releases[counter][-1:]])
+            self.released = max([self.released, *self.releases[counter][-1:]])
         if statement.until and len(releases := self.releases[statement.until[0]]) > statement.until[1]:
-            cycle = max(cycle, releases[-1 - statement.until[1]])
-        return cycle
+            self.released = max(self.released, releases[-1 - statement.until[1]])
 
 
 class _SubCore:
@@ -131,23 +133,33 @@ class _SubCore:
 
     def _earliest(self, warp: _Warp) -> int:
         statement = self._statements[warp.place]
-        cycle = max(self._now, warp.unguarded(statement))
         if pipe := self._rules.pipes.get(statement.opcode):
-            free = self._unit_free
-            cycle = max(cycle, min(max(free[units[0]], free[units[-1]]) for units in PIPES[pipe]))
+            cycle = max(self._now, warp.ready, warp.released, self._vacancy(pipe))
             return cycle + (-cycle % self._rules.fp64_step if pipe == "FP64" else 0)
+        cycle = max(self._now, warp.ready, warp.released)
         if (queue := QUEUED.get(statement.opcode)) in self._backed_up:
             return max(cycle, self._queue_free[queue] - self._rules.queued[statement.opcode].lead)
         return cycle
 
+    def _vacancy(self, pipe: str) -> int:
+        free, first = self._unit_free, _NEVER
+        for units in PIPES[pipe]:
+            one, other = free[units[0]], free[units[-1]]
+            if one < first and other < first:
+                first = one if one > other else other
+        return first
+
     def _chosen(self, able: list[_Warp], cycle: int) -> _Warp:
+        running = self._last if self._last in able and not self._last.yielded and cycle == self._now else None
+        if running and is_greedy(self._rules.policy):  # the usual case, and far quicker
+            return running
         last = -1 if self._last is None else self._last.index
         contenders = {
             Contender(
                 warp.index,
                 warp.place,
                 warp.yielded,
-                running=warp.index == last and not warp.yielded and cycle == self._now,
+                running=warp is running,
                 after_last=warp.index > last,
             ): warp
             for warp in able
@@ -177,6 +189,8 @@ class _SubCore:
         warp.yielded = control.yields
         if warp.place == len(self._statements):
             self._warps.remove(warp)
+        else:
+            warp.guard(self._statements[warp.place])
         self._last, self._now = warp, cycle + 1
         self._issue_cycles.append(cycle)
         return issue
@@ -184,9 +198,14 @@ class _SubCore:
     def _occupy(self, warp: _Warp, statement: Statement, cycle: int) -> int:
         """Returns the cycles that its reads must wait for a bank."""
         if pipe := self._rules.pipes.get(statement.opcode):
-            for unit in next(units for units in PIPES[pipe] if all(self._unit_free[each] <= cycle for each in units)):
-                self._unit_free[unit] = cycle + self._rules.pipe_cycles
-        arrival = cycle + sum(length for _, length in self._freezes)
+            free = self._unit_free
+            for units in PIPES[pipe]:
+                if free[units[0]] <= cycle and free[units[-1]] <= cycle:
+                    free[units[0]] = free[units[-1]] = cycle + self._rules.pipe_cycles
+                    break
+        arrival = cycle
+        for _, length in self._freezes:
+            arrival += length
         if queue := QUEUED.get(statement.opcode):
             times = self._rules.queued.get(statement.opcode, _NO_WAIT)
             start = max(arrival, self._queue_free[queue])
@@ -200,8 +219,10 @@ class _SubCore:
         return delay
 
     def _waits(self, warp: _Warp, statement: Statement, cycle: int) -> Waits:
-        unguarded = warp.unguarded(statement)
+        unguarded = max(warp.ready, warp.released)
         left = cycle - warp.issued - 1 - warp.stalled - warp.yielding
+        if not left:
+            return Waits(warp.stalled, warp.yielding, 0, 0, 0, 0, 0)
         guarded = min(left, unguarded - warp.ready)
         frozen = min(left - guarded, warp.frozen)
         left -= guarded + frozen

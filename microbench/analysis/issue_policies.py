@@ -36,6 +36,10 @@ POLICIES = (
 _STEPS = {policy: [_RULES[rule] for rule in policy.removesuffix(" first").split(", then ")] for policy in POLICIES}
 
 
+def is_greedy(policy: str) -> bool:
+    return _STEPS[policy][0] is _RULES["greedy"]
+
+
 def permitted(policy: str, contenders: Sequence[Contender]) -> list[Contender]:
     ranks = [[rule(one) for rule in _STEPS[policy]] for one in contenders]
     first = min(ranks)

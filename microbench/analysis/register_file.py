@@ -18,29 +18,22 @@ class RegisterFile:
         if not self._banks or not statement.reads:
             return 0
         used: list[Entry] = []
-        misses: dict[int, list[Entry]] = {}
+        misses: dict[int, tuple[int, int]] = {}  # for each register, when all its entries are vacant, and its bank
         for position, register, flagged in statement.reads:
             used.append(entry := (register % self._banks, position))
             if self._kept.get(entry) != (warp, register):
-                misses.setdefault(register, []).append(entry)  # one read fills all of a register's entries
+                miss = self._vacant.get(entry, 0), entry[0]
+                misses[register] = max(miss, misses[register]) if register in misses else miss
             self._kept[entry] = (warp, register) if flagged and self._reuse else None
-        wanted = sorted((max(self._vacant.get(entry, 0) for entry in own), own[0][0]) for own in misses.values())
-        start = cycle
-        while (reads := self._placed(wanted, issued, start + _WINDOW)) is None:
-            start += 1
-        for read in reads:
-            self._reads[read] = self._reads.get(read, 0) + 1
-        self._vacant.update(dict.fromkeys(used, start + _WINDOW))
-        return start - cycle
-
-    def _placed(self, wanted: list[tuple[int, int]], first: int, end: int) -> list[tuple[int, int]] | None:
-        """Each read in the first cycle that has its entry vacant and a port of its bank free."""
-        reads: list[tuple[int, int]] = []
-        for vacant, bank in wanted:
-            for at in range(max(first, vacant), end):
-                if self._reads.get((bank, at), 0) + reads.count((bank, at)) < self._reads_a_cycle:
-                    reads.append((bank, at))
-                    break
-            else:
-                return None
-        return reads
+        end = cycle + _WINDOW
+        # Each read takes the first cycle that has its entries vacant and a port of its bank free.
+        for vacant, bank in sorted(misses.values()):
+            at = vacant if vacant > issued else issued
+            while (taken := self._reads.get((bank, at), 0)) == self._reads_a_cycle:
+                at += 1
+            self._reads[bank, at] = taken + 1
+            if at >= end:
+                end = at + 1
+        for entry in used:
+            self._vacant[entry] = end
+        return end - _WINDOW - cycle
