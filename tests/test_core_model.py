@@ -45,7 +45,7 @@ def test_each_wait_is_put_down_to_its_cause(sequence, warps, cycles, waits):
 def test_a_conflict_at_the_end_of_a_sequence_is_reported_though_it_holds_nothing_up():
     timing = MODEL.predict("FFMA R1, R2, R4, R6\nFFMA R1, R8, R10, R12")
     assert (timing.cycles, timing.waits, timing.explained()["conflict"].tolist()) == (2, {}, [0, 2])
-    assert "bank conflicts cost 2" in repr(timing)
+    assert "Conflicting reads cost 2" in repr(timing)
 
 
 def test_loads_start_less_often_when_sub_cores_share_their_unit():

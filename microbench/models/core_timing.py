@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pandas import DataFrame
 
@@ -37,21 +38,22 @@ class Timing:
         return {cause: int(total) for cause, total in self.issues[_CAUSES].sum().items() if total}
 
     def __repr__(self) -> str:
-        causes = ", ".join(f"{total} to {cause.replace('_', ' ')}" for cause, total in self.waits.items())
-        text = f"{self.cycles} cycles; waits due {causes}" if causes else f"{self.cycles} cycles, with no wait"
-        conflicts = int(self.issues["conflict"].sum())
-        return f"{text}; bank conflicts cost {conflicts}, counting any after the last issue" if conflicts else text
+        sentences = [f"{self.cycles} cycles.", f"Waits of all warps: {_in_words(self.waits) or 'none'}."]
+        if conflicts := int(self.issues["conflict"].sum()):
+            sentences.append(f"Conflicting reads cost {conflicts}, of which the last may fall after the sequence.")
+        return " ".join(sentences)
 
     def explained(self) -> DataFrame:
         """The same rows, with the waits in words."""
-        words = [
-            ", ".join(f"{cause.replace('_', ' ')} {cycles}" for cause, cycles in waits.items() if cycles)
-            for waits in self.issues[_CAUSES].to_dict("records")
-        ]
+        words = list(map(_in_words, self.issues[_CAUSES].to_dict("records")))
         return self.issues[["warp", "instruction", "cycle"]].assign(waited=words, conflict=self.issues["conflict"])
 
     def _repr_html_(self) -> str:
         return f"<p>{self!r}</p>{self.explained().to_html(index=False, escape=True)}"
+
+
+def _in_words(waits: Mapping[Any, int]) -> str:
+    return ", ".join(f"{cause.replace('_', ' ')} {cycles}" for cause, cycles in waits.items() if cycles)
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,8 @@ class ReportPage:
             timing = sm_core_of(self._recording).predict(sequence, warps)
         except MicrobenchError as error:
             return fragment("notes", [str(error)])
-        return Html(self.say(f"{timing}.").text + fragment("table", timing.explained().rename(columns=str.title)).text)
+        blocks = self.say(repr(timing)), self.table(timing.explained().rename(columns=str.title))
+        return Html("".join(block.text for block in blocks))
 
     def trace(self, path: str | Path | None = None) -> Trace | Html:
         """A PyTorch trace, or the example, with this GPU's launch cost. A bad file leaves the page whole."""

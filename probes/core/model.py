@@ -159,7 +159,9 @@ def draw(samples: DataFrame, ax: Plot) -> None:
             own = cases.assign(predicted_cycles=cases[variant])
             plots.parity(panel, own, "measured_cycles", "predicted_cycles", style="warps")
             panel.set_title(VARIANTS[variant].capitalize())
-        made[0].set_ylim(0.7 * cases["stall_sum"].min(), 1.4 * cases["measured_cycles"].max())
+        reach = 0.7 * cases["stall_sum"].min(), 1.4 * cases["measured_cycles"].max()
+        for panel in made:
+            panel.set(xlim=reach, ylim=reach)
 
 
 PROBE = Probe(

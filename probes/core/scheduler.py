@@ -3,14 +3,15 @@
 Four warps of one sub-core run the same sequence, in which every other instruction reads the clock. In one scenario
 nothing holds a warp up. In the next two its third addition stalls, or yields. The rest stall and yield at random. Each
 candidate policy is simulated from the cycles at which the warps arrived, and is eliminated by the first clock read that
-came in another cycle. The simulation takes from other probes' results, as constants, that a yield costs a cycle and a
+came in another cycle. The simulation assumes that a yield costs a cycle and a
 clock read holds the ALU for two; where that is wrong, no candidate survives. Some candidates leave a choice open, and
 there the simulation follows what was seen. Of those that survive every sample, the one that leaves the fewest choices
 open is named.
 
 A warp's age is its index in the block. What decides an open choice is not identified: two figures say how often a
 choice between two warps went to the younger, and to the one that had issued less. A timeline counts until its first
-warp ends. The figure shows the first sample of three scenarios. Warps of different blocks are not tried.
+warp ends. The figure shows the first sample of three scenarios. It leaves out the idle reads that each warp begins
+with, so a warp that was kept from those leaves a gap. Warps of different blocks are not tried.
 """
 
 import functools

@@ -5,7 +5,8 @@ each of six SMs, and a result is one cell of the score matrix. Every score must 
 
 The four kernels share one loop. The compiler turns ordinary additions and maxima into DPX by itself, so the kernel
 without DPX is written to prevent that, at no cost in instructions: it needs six maxima a cell. The 16-bit kernel aligns
-two pairs in each thread. This is the arithmetic alone: it has no traceback, and no long query to split among threads.
+two pairs in each thread. This is the arithmetic alone: it has no traceback, and no long query to split among threads. A
+ceiling is the issue rate over the instructions that the kernel's contract names, so it is loose where that names few.
 """
 
 from collections.abc import Iterator

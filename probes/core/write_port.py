@@ -4,7 +4,8 @@ A shared-memory load writes an even register. An addition issues a varied number
 register or an odd one. A clock read waits for the load. If the bank has one write port and the addition has the right
 of way, the load is late at one distance, and only when both write the same bank.
 
-The addition's result is checked, but not timed.
+The addition's result is checked, but not timed. A load that is never late decides nothing, since the sweep may have
+missed the clash.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,6 @@ from microbench import Axes, Code, Device, Finding, Gpu, Module, Plot, Point, Pr
 from ._cases import NEEDS, SAMPLING, Cases, clock, line
 
 DISTANCES = range(12, 22)
-ADDITION_CYCLES = 4  # only to tell whether the sweep reaches the distance of a clash
 TARGETS = {"same bank": 32, "other bank": 33}
 
 
@@ -43,16 +43,13 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def slip(samples: DataFrame) -> float | None:
-    """The control must be flat, every case the same in all its samples, and at most one distance late."""
+    """The control must be flat, every case the same in all its samples, and exactly one distance late."""
     if samples.empty or samples["point"].nunique() < 2 * len(DISTANCES):
         return None
     control, same = (select(samples, {"banks": banks}) for banks in ("other bank", "same bank"))
     if not control["load_cycles"].nunique() == samples.groupby("point")["load_cycles"].nunique().max() == 1:
         return None
-    alone = control["load_cycles"].iloc[0]
-    late = same.groupby("distance")["load_cycles"].first() - alone
-    if not late.any():
-        return 0 if alone - ADDITION_CYCLES in DISTANCES[2:-1] else None
+    late = same.groupby("distance")["load_cycles"].first() - control["load_cycles"].iloc[0]
     return float(late.max()) if late.min() == 0 and (late > 0).sum() == 1 else None
 
 
@@ -61,7 +58,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         inferred(
             "core.load_slip_cycles",
             slip(samples),
-            "the load's time varies without a clash too, or the sweep does not reach one",
+            "the load is not late at just one distance, or its time varies without a clash too",
             title="Delay of a load whose bank an addition writes at once",
             method="at the one distance where it is late, over an addition that writes the other bank",
         )
