@@ -53,7 +53,7 @@ def test_the_datasheet_holds_every_headline_figure_and_each_family_its_figures_a
         assert len(own.select("figure img")) >= sum(probe.startswith(family) for probe in results.recording.readings)
         assert own.select(".reading b")
         assert all("is inconclusive" in gap.text for gap in own.select(".reading .muted"))
-        assert any(re.search("LDG|MMA|EXIT", listing.text) for listing in own.select("details pre"))
+        assert any(re.search("LDG|MMA|EXIT|CS2R", listing.text) for listing in own.select("details pre"))
 
 
 def test_the_unified_page_ranks_strategies_and_says_what_has_not_run(site):
@@ -62,6 +62,14 @@ def test_the_unified_page_ranks_strategies_and_says_what_has_not_run(site):
     assert own.find("td", string="eviction").find_next("td").text == "uncalibrated"
     assert own.find("strong", string=re.compile("not been\\s+run on hardware"))
     assert own.find("td", string="GB200")
+
+
+def test_the_core_page_judges_the_papers_claims_and_explains_a_sequence(site):
+    own = page(site / "h100" / "core.html")
+    for claim, verdict in (("FADD needs a stall of 4", "confirmed"), ("HADD2 takes 5 cycles", "different")):
+        assert own.find("td", string=claim).parent.select("td")[-1].text.strip() == verdict
+    assert "is not recorded" not in own.text
+    assert "dependence counter" in own.find("th", string="Waited").find_parent("table").text
 
 
 @pytest.mark.parametrize("gpu", RECORDED)
