@@ -6,8 +6,8 @@ from typing import Any
 
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
-from microbench.core.errors import MicrobenchError
 from microbench.models import launch_cost
+from microbench.report.comparing.sides import Sides
 from microbench.report.comparison import Comparison
 from microbench.report.results import Results
 from microbench.report.trace import EXAMPLE_TRACE as EXAMPLE_TRACE
@@ -47,14 +47,15 @@ def load(gpu: str, *, run: str | None = None, store: str | Path = DEFAULT_ROOT, 
 
 
 def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> Comparison:
-    """The current results of two or more GPUs, with ratios to the first."""
-    folder, catalog = Store(store), Catalog(probe_folders)
+    """Two or more GPUs, with ratios to the first that is recorded.
+
+    A name is a recorded GPU, one run of it ("h100@RUN", "h100@previous", "h100@latest"), or a card or an architecture
+    that has published figures ("a100", "ampere").
+    """
+    catalog = Catalog(probe_folders)
     words = " ".join(gpu if isinstance(gpu, str) else " ".join(gpu) for gpu in gpus).replace(",", " ").split()
-    labels = list(dict.fromkeys(map(folder.require, words)))
-    if len(labels) < 2:
-        recorded = ", ".join(folder.gpus()) or "none"
-        raise MicrobenchError(f"A comparison needs two different GPUs. Name them from those recorded: {recorded}.")
-    return Comparison([Recording.stored(folder, label, catalog) for label in labels])
+    sides = Sides.named(words, Store(store), catalog)
+    return Comparison(sides.measured, sides.published, catalog)
 
 
 def trace(path: str | Path | None = None, *, gpu: str | None = None, store: str | Path | None = None) -> Trace:

@@ -10,14 +10,18 @@ from typing import Annotated
 import typer
 
 from microbench import api
+from microbench.catalog import shared_findings
 from microbench.catalog.contracts import check_contracts
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
+from microbench.cli import comparing as printing
 from microbench.cli import doctor as checks
 from microbench.cli import terminal
 from microbench.core.errors import MicrobenchError, NoCardError
 from microbench.core.version import __version__
 from microbench.report import tables
+from microbench.report.comparing.changes import FAILING
+from microbench.report.comparison import parts_of
 from microbench.report.results import Results
 from microbench.runner import session
 from microbench.runner.request import Request, Resume
@@ -50,6 +54,7 @@ _Oversubscribe = Annotated[
         help="Sweep managed memory up to 125 % of the card's. This can hang a GPU: only for a card that you own.",
     ),
 ]
+_REGRESSION = 3  # an exit status: 1 is any error, and 2 a misused option
 _RESUME: dict[bool | None, Resume] = {None: "auto", True: "yes", False: "no"}
 
 
@@ -148,15 +153,40 @@ def report(
 
 @app.command()
 def compare(
-    gpus: Annotated[list[str] | None, typer.Argument(help="Ratios are to the first. Default: all recorded.")] = None,
+    gpus: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Recorded GPUs; cards or architectures with published figures (a100, ampere); or two runs "
+            "(h100@previous h100@latest, or h100@RUN). Ratios are to the first measured. Default: all recorded."
+        ),
+    ] = None,
+    form: Annotated[
+        Format | None, typer.Option("--format", case_sensitive=False, help="Print the comparison, and write no page.")
+    ] = None,
+    fail_on_sass: Annotated[
+        bool, typer.Option("--fail-on-sass", help="For two runs: also exit with 3 if any timed SASS differs.")
+    ] = False,
     store: _Store = _ROOT,
     probe_folders: _Folders = None,
 ) -> None:
-    """Render a comparison of recorded GPUs."""
+    """Compare GPUs, or two runs of one. For two runs, exit with 3 if a finding is worse, changed or lost."""
     comparison = api.compare(gpus or Store(store).gpus(), store=store, probe_folders=probe_folders or ())
-    from microbench.report.site import render_comparison
+    parts = parts_of(comparison)
+    with shared_findings.sharing():  # the notebook need not work out again what the verdicts needed
+        sass_fails = fail_on_sass and bool(parts.edits.edits)
+        if parts.two_runs and not parts.judged:
+            reasons = "; ".join(dict.fromkeys(change.reason for change in parts.verdicts)) or "they have none"
+            raise MicrobenchError(
+                f"The two runs have no finding to compare ({reasons}). Name two runs of the same probes and profile."
+            )
+        if form is None:
+            from microbench.report.site import render_comparison
 
-    print(f"Wrote {render_comparison(comparison.gpus, Store(store), Catalog(probe_folders or ()))}")
+            print(f"Wrote {render_comparison(parts.names, Store(store), parts.catalog)}")
+        if form or parts.two_runs:
+            printing.show(comparison, form or Format.table)
+    if sass_fails or (parts.two_runs and any(change.verdict in FAILING for change in parts.verdicts)):
+        raise typer.Exit(_REGRESSION)
 
 
 @app.command()

@@ -79,5 +79,10 @@ def fragment(macro: str, *arguments: Any) -> Html:
     return Html(str(getattr(_environment(True).get_template("fragments.html").module, macro)(*arguments)))
 
 
+def comparison_fragment(macro: str, *arguments: Any) -> Html:
+    """Calls a macro of comparison.html."""
+    return Html(str(getattr(_environment(True).get_template("comparison.html").module, macro)(*arguments)))
+
+
 def render(template: str, **values: Any) -> str:
     return _environment(template.endswith(".html")).get_template(template).render(**values)

@@ -10,18 +10,20 @@ from pandas import DataFrame
 from microbench.analysis.workload import Workload
 from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, Entry, bundled
-from microbench.catalog.published import published_figures
+from microbench.catalog.published import all_published
 from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
-from microbench.core.errors import MicrobenchError
+from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.finding import Finding
 from microbench.models.core_timing import sm_core_of
 from microbench.models.launch_cost import cost_of
 from microbench.models.placement_cost import placement_of
 from microbench.report import advice, plots, sentences, tables
-from microbench.report.comparison import Comparison
+from microbench.report.comparing import changes, conditions, views
+from microbench.report.comparison import Comparison, parts_of
 from microbench.report.diagram import draw_tiers
 from microbench.report.hypotheses import Claim, judge
-from microbench.report.markup import Html, fragment
+from microbench.report.markup import Html, comparison_fragment, fragment
 from microbench.report.results import Results, chart
 from microbench.report.theme import Chart, colours
 from microbench.report.trace import Trace, trace_path
@@ -44,7 +46,11 @@ def _csv_link(reading: Reading) -> str:
     """A rendered report has the file beside it. A notebook that is run by hand has not, and carries it in the link."""
     if shared_findings.rendering():
         return tables.csv_path(reading.entry.id)
-    return f"data:text/csv;charset=utf-8,{quote(tables.frame_csv(reading.table))}"
+    return _download(reading.table)
+
+
+def _download(frame: DataFrame) -> str:
+    return f"data:text/csv;charset=utf-8,{quote(tables.frame_csv(frame))}"
 
 
 class ReportPage:
@@ -154,10 +160,12 @@ class ReportPage:
         return fragment("findings_by_probe", own)
 
     def published(self) -> Html:
-        ours = self._recording.findings_of(self._family)
-        return fragment(
-            "published", [(ours[p.finding], p) for p in published_figures(self._catalog) if p.finding in ours]
-        )
+        """Figures for this architecture. Those of others stand in only where it has none; a comparison has them all."""
+        ours, arch = self._recording.findings_of(self._family), self._recording.device.arch
+        figures = [figure for figure in all_published(self._catalog) if figure.finding in ours]
+        covered = {figure.finding for figure in figures if figure.arch == arch}
+        shown = [figure for figure in figures if figure.arch in (arch, None) or figure.finding not in covered]
+        return fragment("published", [(ours[figure.finding], figure) for figure in shown])
 
     def evidence(self) -> Html:
         readings = self._recording.readings
@@ -176,24 +184,62 @@ class ReportPage:
 
 class ComparisonPage:
     def __init__(self, comparison: Comparison, catalog: Catalog) -> None:
-        self.comparison = comparison
+        self.comparison, self._parts = comparison, parts_of(comparison)
         self._entries: Sequence[Entry] = list(catalog.entries.values())
 
     def _repr_html_(self) -> str:
-        return fragment("comparison_banner", self.comparison.recordings)._repr_html_()
+        return comparison_fragment("banner", self._parts)._repr_html_()
 
     def __repr__(self) -> str:
-        return f"comparison of {', '.join(self.comparison.gpus)}"
+        return f"comparison of {', '.join(self._parts.names)}"
+
+    def changes(self) -> Html | None:
+        """For two runs of one GPU: the verdicts, and where the SASS differs."""
+        parts = self._parts
+        if not parts.two_runs:
+            return None
+        return comparison_fragment("changes", parts, changes.summary(parts.verdicts), changes.FAILING)
 
     def cards(self) -> Html:
         return fragment("card", self.comparison.recordings)
 
+    def conditions(self) -> Html:
+        return comparison_fragment("conditions", conditions.differences(self._parts.short))
+
     def ratios(self) -> Html:
-        return fragment("ratios", self.comparison.gpus, [row for row in self.comparison.rows if row.about.headline])
+        return comparison_fragment("ratios", self._parts.gpus, [row for row in self._parts.rows if row.about.headline])
+
+    def figure(self, name: str) -> Chart | Html:
+        """As `Comparison.figure`, but a figure that cannot be drawn leaves the page whole."""
+        try:
+            return self.comparison.figure(name)
+        except MicrobenchError as error:
+            return fragment("notes", [str(error)])
+
+    def view(self, name: str) -> Html:
+        """Bars for the findings that have a published figure, or that a view rescales."""
+        parts = self._parts
+        if name not in views.VIEWS:
+            raise unknown("view", name, views.VIEWS)
+
+        def wanted(about: Finding) -> bool:
+            if parts.published_for(about.name):
+                return name != "absolute" or not about.unit.endswith("/cycle/SM")  # those are in the view of a cycle
+            return about.headline and (about.name in parts.rules or name == "per_cycle")
+
+        groups = parts.view(name, [row for row in parts.rows if wanted(row.about)], parts.short)
+        return comparison_fragment("view", parts, groups, _download(self.comparison.table(name)), f"{name}.csv")
+
+    def reproduction(self) -> Html:
+        link = _download(self.comparison.table("reproduction"))
+        return comparison_fragment("reproduction", self._parts.gpus, self._parts.repeats, link)
 
     def probes(self) -> None:
         """Each probe's curves, overlaid, and the ratios of all its findings."""
-        for entry in self._entries:
-            if readings := [own.readings[entry.id] for own in self.comparison.recordings if entry.id in own.readings]:
-                rows = [row for row in self.comparison.rows if row.about.probe == entry.id]
-                _show(fragment("question", entry), chart(readings), fragment("ratios", self.comparison.gpus, rows))
+        parts = self._parts
+        shown = [entry for entry in self._entries if any(entry.id in own.readings for own in parts.recordings)]
+        _show(comparison_fragment("contents", shown))
+        for entry in shown:
+            rows = [row for row in parts.rows if row.about.probe == entry.id]
+            ratios = comparison_fragment("folded_ratios", parts.gpus, rows, entry.id)
+            _show(fragment("question", entry), parts.overlaid(entry.id), ratios)

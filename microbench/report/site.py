@@ -62,8 +62,9 @@ def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog) -> Pa
     folder = store.root / "compare"
     folder.mkdir(exist_ok=True)
     notebook = execute(*_paths("compare", folder), {"gpus": list(gpus), **_locations(catalog, folder)})
-    reports = {gpu: f"../{gpu}/index.html" for gpu in gpus if (store.root / gpu / "index.html").exists()}
-    title = " and ".join(gpus).upper()
+    models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
+    reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
+    title = " and ".join(models).upper()
     _write_page(_exporter(), notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
     return folder / "index.html"
 

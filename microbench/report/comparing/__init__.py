@@ -1,0 +1,1 @@
+"""The parts of a comparison. `report/comparison.py` puts them together."""

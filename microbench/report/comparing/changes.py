@@ -1,0 +1,161 @@
+"""A verdict on each finding of two runs of one model.
+
+An interval covers one run, and runs differ by more. So a change counts only if the gap between the two intervals is
+wider than that finding's tolerance, which tolerances.csv holds.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from pandas import DataFrame
+
+from microbench.analysis.estimates import interval_of
+from microbench.analysis.intervals import Interval
+from microbench.catalog.data_files import number, one_of, read_rows
+from microbench.catalog.discovery import Catalog
+from microbench.catalog.recording import Recording
+from microbench.core.finding import Finding
+from microbench.core.units import unit_of
+
+VERDICTS = ("worse", "lost", "changed", "better", "inconclusive", "same", "new", "not compared")
+FAILING = VERDICTS[:3]
+LEAST_PERCENT = 3.0
+_EXACT_UNITS = ("choice", "exponent", "bits")
+_FLOORS = {"cycles": 0.5, "%": 1.0}  # a share of a figure near zero would allow nothing
+_BETTER = {"rate": "higher", "frequency": "higher", "latency": "lower", "time": "lower", "cost in energy": "lower"}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    probe: str
+    finding: str
+    percent: float
+    floor: float | None = None  # in the finding's unit
+    better: str = ""
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Change:
+    about: Finding
+    before: Finding | None
+    after: Finding | None
+    verdict: str
+    reason: str = ""
+    tolerance_percent: float | None = None
+
+    @property
+    def percent(self) -> float | None:
+        old, new = interval_of(self.before), interval_of(self.after)
+        if not old or not new or old.value <= 0 or self.about.unit in _EXACT_UNITS or self.verdict == "not compared":
+            return None
+        return 100 * (new.value / old.value - 1)
+
+
+def tolerances_of(catalog: Catalog) -> list[Tolerance]:
+    def parse(row: Mapping[str, str]) -> Tolerance:
+        percent, floor = number(row["percent"]), number(row["floor"]) if row["floor"] else None
+        if min(percent, floor or 0) < 0:
+            raise ValueError("a tolerance cannot be negative")
+        better = one_of(row, "better", ("higher", "lower", "neither"))
+        return Tolerance(row["probe"] or "*", row["finding"] or "*", percent, floor, better, row["why"])
+
+    return read_rows(catalog, "tolerances.csv", ("probe", "finding", "percent"), parse)
+
+
+def changes_between(before: Recording, after: Recording, tolerances: Sequence[Tolerance]) -> list[Change]:
+    """The gravest first."""
+    old, new = ({finding.name: finding for finding in own.findings} for own in (before, after))
+    changes = []
+    for name, about in (old | new).items():
+        was, now = old.get(name), new.get(name)
+        if unjudged := _without_figures(about.probe, was, now, before, after):
+            changes.append(Change(about, was, now, *unjudged))
+        elif (first := interval_of(was)) and (second := interval_of(now)):
+            tolerance = _tolerance_for(about, tolerances)
+            changes.append(Change(about, was, now, *judge(about, first, second, tolerance), tolerance.percent))
+    return sorted(changes, key=lambda change: VERDICTS.index(change.verdict))
+
+
+def judge(about: Finding, old: Interval, new: Interval, tolerance: Tolerance) -> tuple[str, str]:
+    size = min(abs(old.value), abs(new.value))  # of the smaller, so that halving counts as much as doubling
+    floor = _FLOORS.get(about.unit, 0) if tolerance.floor is None else tolerance.floor
+    if abs(new.value - old.value) <= max(floor, size * min(LEAST_PERCENT, tolerance.percent) / 100):
+        return "same", ""
+    gap = max(new.low - old.high, old.low - new.high)
+    if gap <= 0:
+        return "inconclusive", "the intervals overlap"
+    if gap <= max(floor, size * tolerance.percent / 100):
+        why = f": {tolerance.why}" if tolerance.why else ""
+        return "inconclusive", f"the intervals are within the {tolerance.percent:g} % that runs may differ by{why}"
+    better = tolerance.better or _BETTER.get(unit_of(about.name).quantity, "neither")
+    reason = f"the intervals are over {tolerance.percent:g} % apart" if tolerance.percent else "it should be exact"
+    if better == "neither":
+        return "changed", reason
+    return "better" if (new.value > old.value) == (better == "higher") else "worse", reason
+
+
+def summary(changes: Iterable[Change]) -> str:
+    counts = Counter(change.verdict for change in changes)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+
+
+def as_frame(changes: Iterable[Change]) -> DataFrame:
+    ends = {"": "value", "_low": "low", "_high": "high"}
+    figures = [side + end for side in ("before", "after") for end in ends] + ["change_percent", "tolerance_percent"]
+    records = [
+        {
+            **{name: getattr(change.about, name) for name in ("name", "title", "probe", "unit")},
+            **{
+                side + end: getattr(finding, field, None)
+                for side, finding in (("before", change.before), ("after", change.after))
+                for end, field in ends.items()
+            },
+            "change_percent": change.percent,
+            "tolerance_percent": change.tolerance_percent,
+            "verdict": change.verdict,
+            "reason": change.reason,
+        }
+        for change in changes
+    ]
+    frame = DataFrame(records, columns=["name", "verdict", "reason", "unit", *figures, "probe", "title"])
+    return frame.astype(dict.fromkeys(figures, "Float64"))
+
+
+def _tolerance_for(about: Finding, tolerances: Sequence[Tolerance]) -> Tolerance:
+    """The last row that matches counts, so a user's own folder overrides the built-in one."""
+    if about.unit not in _EXACT_UNITS:
+        for row in reversed(tolerances):
+            if fnmatchcase(about.probe, row.probe) and fnmatchcase(about.name, row.finding):
+                return row
+    return Tolerance("*", "*", 0 if about.unit in (*_EXACT_UNITS, "count") else LEAST_PERCENT)
+
+
+def _without_figures(
+    probe: str, was: Finding | None, now: Finding | None, before: Recording, after: Recording
+) -> tuple[str, str] | None:
+    """The verdict where there are no two figures of one kind to judge."""
+    old, new = before.readings.get(probe), after.readings.get(probe)
+    had, has = (finding is not None and finding.status == "ok" for finding in (was, now))
+    if new is None:
+        if had and any(probe in reading.result.run.probes for reading in after.readings.values()):
+            return "lost", "the second run was to measure its probe, and has no result"
+        return "not compared", "the second run does not cover its probe"
+    if old is None:
+        return "not compared", "the first run does not cover its probe"
+    if old.result.run.id == new.result.run.id:
+        return "not compared", "both sides hold the same result"
+    if not (old.same_version and new.same_version):
+        return "not compared", "recorded with another version of the probe"
+    if (old.result.run.profile, old.result.run.overrides) != (new.result.run.profile, new.result.run.overrides):
+        return "not compared", "measured with different profiles or axes"
+    if had and not has:
+        status, reason = (now.status, now.reason) if now else (new.result.status, new.result.reason)
+        if status == "ok":
+            return "not compared", "the second run has none of its points"
+        return "inconclusive" if status == "inconclusive" else "lost", f"now {status}: {reason}"
+    if not had:
+        return ("new", "the first run has no figure") if has else ("not compared", "neither run has a figure")
+    return None

@@ -1,0 +1,139 @@
+"""Measured and published figures side by side: as they are, for an SM, and for a cycle of an SM."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pandas import DataFrame
+
+from microbench.analysis.estimates import interval_of
+from microbench.catalog.data_files import one_of, read_rows
+from microbench.catalog.discovery import Catalog
+from microbench.catalog.published import WHOLE_CARD_CYCLE, Published
+from microbench.catalog.recording import Recording
+from microbench.core.finding import Finding
+from microbench.core.units import format_value, unit_of
+
+VIEWS = ("absolute", "per_sm", "per_cycle")
+ROOFS = ("memory", "cache", "compute")
+# For a rate of the whole card: its unit a cycle an SM, and the factor once it is divided by the SMs and the MHz.
+_PER_CYCLE = {"GB/s": ("B/cycle/SM", 1e3), "TFLOP/s": ("FMA/cycle/SM", 1e6 / 2)}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A row of views.csv. Only a finding that all SMs work on has one."""
+
+    finding: str
+    views: tuple[str, ...]
+    roof: str
+    roof_name: str
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One figure in one view. A published one has no interval."""
+
+    series: str
+    kind: str  # "measured", or how a published figure's method matches ours
+    value: float
+    unit: str
+    low: float | None = None
+    high: float | None = None
+    method: str = ""
+    source: str = ""
+    basis: str = ""  # what it was converted from or divided by
+    flags: tuple[str, ...] = ()
+    words: str = ""  # in place of the number
+
+    @property
+    def text(self) -> str:
+        return self.words or format_value(self.value, self.unit, with_unit=False)
+
+
+@dataclass(frozen=True)
+class Group:
+    about: Finding
+    unit: str
+    marks: Sequence[Mark]
+    left_out: Sequence[str]  # each series that the view cannot show, with the reason
+
+
+def rules_of(catalog: Catalog) -> dict[str, Rule]:
+    def parse(row: Mapping[str, str]) -> Rule:
+        unit, roof = unit_of(row["finding"]).symbol, one_of(row, "roof", ROOFS)
+        if unit not in _PER_CYCLE or (roof and (roof == "compute") != (unit == "TFLOP/s")):
+            raise ValueError(f"{row['finding']} is in {unit}; memory takes GB/s, and compute TFLOP/s")
+        views = tuple(view for view in VIEWS[1:] if one_of(row, view, ("yes", "no")) == "yes")
+        return Rule(row["finding"], views, roof, row["roof_name"] or row["finding"])
+
+    return {rule.finding: rule for rule in read_rows(catalog, "views.csv", ("finding", *VIEWS[1:]), parse)}
+
+
+def applies(view: str, about: Finding, rules: Mapping[str, Rule]) -> bool:
+    if view == "absolute" or about.unit.endswith("/cycle/SM"):
+        return view != "per_sm"
+    return about.name in rules and view in rules[about.name].views
+
+
+def group(view: str, about: Finding, measured: Mapping[str, Recording], published: Iterable[Published]) -> Group:
+    marks: list[Mark] = []
+    left_out: list[str] = []
+    for label, recording in measured.items():
+        mark = _measured(view, label, recording, recording.finding(about.name))
+        marks.append(mark) if isinstance(mark, Mark) else left_out.append(f"{label}: {mark}")
+    for figure in published:
+        mark = _published(view, figure)
+        marks.append(mark) if isinstance(mark, Mark) else left_out.append(f"{figure.card}: {mark}")
+    return Group(about, _unit_in(view, about.unit), marks, list(dict.fromkeys(left_out)))
+
+
+def as_frame(groups: Iterable[Group]) -> DataFrame:
+    figures, words = ("value", "low", "high"), ("method", "source", "basis")
+    records = [
+        {"name": own.about.name, "gpu": mark.series, **vars(mark), "conditions": "; ".join(mark.flags)}
+        for own in groups
+        for mark in own.marks
+    ]
+    frame = DataFrame(records, columns=["name", "gpu", "kind", "unit", *figures, *words, "conditions"])
+    return frame.astype(dict.fromkeys(figures, "Float64"))
+
+
+def _unit_in(view: str, unit: str) -> str:
+    if view == "absolute" or unit not in _PER_CYCLE:
+        return unit
+    return f"{unit}/SM" if view == "per_sm" else _PER_CYCLE[unit][0]
+
+
+def _measured(view: str, label: str, recording: Recording, finding: Finding | None) -> Mark | str:
+    if finding is None or (interval := interval_of(finding)) is None:
+        return "not recorded" if finding is None else f"{finding.status} ({finding.reason})"
+    unit, sms, basis = _unit_in(view, finding.unit), recording.device.sm_count, ""
+    if unit != finding.unit and view == "per_sm":
+        interval, basis = interval.times(1 / sms), f"over {sms} SMs"
+    elif unit != finding.unit:
+        if not finding.clock_mhz:
+            return "its clock was not measured"
+        interval = interval.times(_PER_CYCLE[finding.unit][1] / sms / finding.clock_mhz)
+        basis = f"over {sms} SMs at the measured {finding.clock_mhz:.0f} MHz"
+    flags = (*finding.conditions, *["stale"] * finding.stale)
+    return Mark(
+        label, "measured", interval.value, unit, *interval[1:], finding.method, "", basis, flags, finding.meaning
+    )
+
+
+def _published(view: str, figure: Published) -> Mark | str:
+    value, unit, words = figure.value, figure.unit, ""
+    if unit == WHOLE_CARD_CYCLE and view != "per_cycle":
+        return "published only per cycle"
+    if view == "per_cycle" and unit in _PER_CYCLE:
+        return "the clock that ran is not published"  # a rated clock would be wrong for any card that throttled
+    if unit == WHOLE_CARD_CYCLE or _unit_in(view, unit) != unit:
+        if figure.sms is None:
+            return "its source gives no SM count"
+        value, basis = value / figure.sms, f"{figure.printed} over {figure.sms} SMs"
+        unit = "B/cycle/SM" if unit == WHOLE_CARD_CYCLE else _unit_in(view, unit)
+    elif figure.converted:
+        basis = f"published as {figure.printed}"
+    else:  # with no more digits than its source gives
+        basis, words = "", figure.printed if unit == "bytes" else figure.printed.partition(" ")[0]
+    return Mark(figure.card, figure.match, value, unit, None, None, figure.method, figure.source, basis, (), words)
