@@ -94,7 +94,7 @@ def test_pages_fetch_nothing_link_to_what_exists_and_name_no_folder(site):
 def test_the_comparison_overlays_every_probe_and_tabulates_ratios(site, catalog):
     compared = page(site / "compare" / "index.html")
     ratio = microbench.compare(*RECORDED, store=site).findings.query("name == 'bandwidth.dram_read_gbps'")["ratio"]
-    assert len(compared.select("figure img")) == len(catalog.entries)
+    assert len(compared.select("figure img")) == len(catalog.entries) + 2  # the ratio chart and the rooflines
     assert f"{ratio.iloc[1]:.3f}" in compared.find("td", title="bandwidth.dram_read_gbps").parent.get_text()
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from microbench.analysis.estimates import interval_of
 from microbench.analysis.intervals import Interval
 from microbench.catalog.discovery import Catalog, report_order
-from microbench.catalog.published import Published
+from microbench.catalog.published import MATCHES, Published
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
@@ -72,7 +72,9 @@ class Parts:
         return views.rules_of(self.catalog)
 
     def published_for(self, name: str) -> list[Published]:
-        return [figure for figure in self.published if figure.finding == name]
+        """Those of our own method first, and the oldest architecture first among them."""
+        own = [figure for figure in self.published if figure.finding == name]
+        return sorted(own, key=lambda figure: (MATCHES.index(figure.match), figure.arch or 0))
 
     def view(self, view: str, rows: Sequence[Row], sides: Mapping[str, Recording]) -> list[views.Group]:
         chosen = (row.about for row in rows if views.applies(view, row.about, self.rules))
@@ -92,21 +94,16 @@ class Parts:
         return figure.value / base.value, ""
 
     def ratio_chart(self) -> Chart | None:
-        """Of the headline figures, and of those with a published one. Counts that agree would only add rows."""
+        """Of the headline figures, and of those with a published one."""
         ratios: list[charts.Ratio] = []
-        titles: dict[str, str] = {}
-        for row in self.rows:
-            title = row.about.title or row.about.name
-            if titles.get(title, row.about.name) != row.about.name:
-                title = f"{title} ({row.about.unit})"
+        for row in (row for row in self.rows if row.about.unit != "%"):  # a ratio of two shares misleads
             theirs = [(own.card, self.published_ratio(row, own)[0]) for own in self.published_for(row.about.name)]
-            own = [charts.Ratio(title, card, ratio, None) for card, ratio in theirs if ratio]
+            own = [charts.Ratio(row.about, card, ratio, None) for card, ratio in theirs if ratio]
             if own or row.about.headline:
                 cells = zip(self.gpus[1:], row.cells[1:], strict=True)
-                own += [charts.Ratio(title, gpu, cell.ratio.value, cell.ratio) for gpu, cell in cells if cell.ratio]
+                own += [charts.Ratio(row.about, gpu, cell.ratio.value, cell.ratio) for gpu, cell in cells if cell.ratio]
             if any(ratio.value != 1 or row.about.unit not in ("count", "bits") for ratio in own):
                 ratios += own
-                titles[title] = row.about.name
         return charts.ratio_chart(ratios, self.gpus[0], self.palette) if ratios else None
 
     def rooflines(self) -> Chart | None:

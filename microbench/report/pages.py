@@ -228,7 +228,7 @@ class ComparisonPage:
             return about.headline and (about.name in parts.rules or name == "per_cycle")
 
         groups = parts.view(name, [row for row in parts.rows if wanted(row.about)], parts.short)
-        return comparison_fragment("view", parts, groups, _download(self.comparison.table(name)), f"{name}.csv")
+        return comparison_fragment("view", parts, groups, _download(views.as_frame(groups)), f"{name}.csv")
 
     def reproduction(self) -> Html:
         link = _download(self.comparison.table("reproduction"))

@@ -11,9 +11,10 @@ import pandas as pd
 from microbench.analysis.intervals import Interval
 from microbench.catalog.published import Published
 from microbench.catalog.reading import Reading
+from microbench.core.finding import Finding
 from microbench.core.units import format_number
 from microbench.report.comparing.views import Group, Mark, Rule
-from microbench.report.plots.frame import Plot, axis_label, log_scale, panels
+from microbench.report.plots.frame import Plot, axis_label, log_scale, panels, size_axis
 from microbench.report.theme import INK, MUTED, Chart, colours
 
 KIND_WORDS = {"like": "published", "unlike": "published, other method", "rating": "rating"}
@@ -23,7 +24,7 @@ _LEGEND: dict[str, Any] = {"loc": "outside upper center", "columnspacing": 1.2}
 
 
 class Ratio(NamedTuple):
-    title: str
+    about: Finding
     series: str
     value: float
     bounds: Interval | None  # None for a published figure
@@ -43,31 +44,36 @@ class Palette:
 
     def hollow(self, card: str) -> dict[str, Any]:
         shape = _SHAPES[self._cards.index(card) % len(_SHAPES)]
-        return {"marker": shape, "color": self.colour(card), "markerfacecolor": "white", "markersize": 5.5}
+        return {"marker": shape, "color": self.colour(card), "markerfacecolor": "none", "markersize": 5.5}
 
 
 def ratio_chart(ratios: Sequence[Ratio], base: str, palette: Palette) -> Chart:
-    titles = list(dict.fromkeys(ratio.title for ratio in ratios))
+    titles: dict[str, str] = {}  # of each row: a family, or a finding
+    for about in (ratio.about for ratio in ratios):
+        family, title = about.name.partition(".")[0], textwrap.shorten(about.title or about.name, 48, placeholder="…")
+        titles[family] = family.capitalize()
+        titles[about.name] = title if about.unit in ("count", "bits", "bytes", "ratio") else f"{title} ({about.unit})"
+    rows = list(titles)
     series = list(dict.fromkeys(ratio.series for ratio in ratios))
     measured = [name for name in palette.measured if name in series]
     with Chart.drawing(f"Each figure as a ratio to {base.upper()}") as (drawn, ax):
         ax.axvline(1, color=INK, linewidth=0.8)
         for ratio in ratios:
-            y: float = titles.index(ratio.title)
+            y: float = rows.index(ratio.about.name)
             if ratio.bounds:
                 y += 0.6 * ((measured.index(ratio.series) + 0.5) / len(measured) - 0.5)
                 ax.plot(ratio.bounds[1:], [y, y], color=palette.colour(ratio.series), linewidth=1.3)
                 ax.plot(ratio.value, y, "o", color=palette.colour(ratio.series), markersize=5, zorder=3)
             else:
-                ax.plot(ratio.value, y, **palette.hollow(ratio.series))
+                ax.plot(ratio.value, y, zorder=4, **palette.hollow(ratio.series))
         for name in measured:
             ax.plot([], [], "o-", color=palette.colour(name), markersize=5, label=f"{name.upper()}, measured")
         for name in (name for name in series if name not in measured):
             ax.plot([], [], linestyle="", label=f"{name}, published", **palette.hollow(name))
         _ratio_axis(ax)
-        ax.set_yticks(
-            range(len(titles)), [textwrap.shorten(title, 58, placeholder="…") for title in titles], fontsize=8.5
-        )
+        ax.set_yticks(range(len(rows)), list(titles.values()), fontsize=8.5)
+        for row, label in zip(rows, ax.get_yticklabels(), strict=True):
+            label.set_fontweight("normal" if "." in row else "bold")
         ax.set(ylim=(len(titles) - 0.4, -0.6), xlabel=f"Ratio to {base.upper()}")
         ax.tick_params(axis="y", length=0)
         ax.tick_params(axis="x", labeltop=len(titles) > 20)
@@ -185,13 +191,16 @@ def overlaid(readings: Mapping[str, Reading], published: Iterable[Published], pa
 
 def _add_published(ax: Plot, published: Iterable[Published], palette: Palette) -> None:
     """Only those of our own method, and only on the axes that they are in."""
-    named = {}
+    named, places = {}, list(ax.dataLim.intervalx)
     for figure in published:
         fits = figure.at and axis_label(figure.at[0]) == ax.get_xlabel() and f"({figure.unit})" in ax.get_ylabel()
         if figure.at and fits and figure.match == "like":
-            pen = palette.hollow(figure.card)
+            pen, column = palette.hollow(figure.card), figure.at[0]
+            places.append(figure.at[1])
             named[f"{figure.card}, published"] = ax.plot(figure.at[1], figure.value, linestyle="", zorder=4, **pen)[0]
     if named:
+        if ax.get_xscale() == "log":
+            size_axis(ax, column, list(np.geomspace(min(places), max(places), 64)), linear=False)
         ax.set_ylim(top=max(ax.get_ylim()[1], 1.05 * ax.dataLim.y1))
         figure_: Any = ax.figure
         figure_.set_figheight(figure_.get_figheight() + 0.22 * math.ceil(len(named) / 3))

@@ -187,7 +187,7 @@ def _verdict(claim: Claim, measured: Interval) -> str:
 
 def _reason(claim: Claim, verdict: str, arch: int) -> str:
     if verdict in ("agrees", "inconclusive"):
-        return "" if verdict == "agrees" else "The interval reaches the published figure."
+        return "" if verdict == "agrees" else "The interval is too wide to tell."
     direction, written_for = claim.explains
     if not claim.reason or direction not in ("", verdict) or written_for not in (None, arch):
         return _NO_REASON

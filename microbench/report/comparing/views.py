@@ -55,7 +55,12 @@ class Group:
     about: Finding
     unit: str
     marks: Sequence[Mark]
-    left_out: Sequence[str]  # each series that the view cannot show, with the reason
+    left_out: Mapping[str, Sequence[str]]  # the series that the view cannot show, by the reason
+
+    @property
+    def title(self) -> str:
+        title = self.about.title or self.about.name
+        return title if self.unit == self.about.unit else title.removesuffix(", whole card")
 
 
 def rules_of(catalog: Catalog) -> dict[str, Rule]:
@@ -76,15 +81,13 @@ def applies(view: str, about: Finding, rules: Mapping[str, Rule]) -> bool:
 
 
 def group(view: str, about: Finding, measured: Mapping[str, Recording], published: Iterable[Published]) -> Group:
-    marks: list[Mark] = []
-    left_out: list[str] = []
-    for label, recording in measured.items():
-        mark = _measured(view, label, recording, recording.finding(about.name))
-        marks.append(mark) if isinstance(mark, Mark) else left_out.append(f"{label}: {mark}")
-    for figure in published:
-        mark = _published(view, figure)
-        marks.append(mark) if isinstance(mark, Mark) else left_out.append(f"{figure.card}: {mark}")
-    return Group(about, _unit_in(view, about.unit), marks, list(dict.fromkeys(left_out)))
+    tried = [(label, _measured(view, label, own, own.finding(about.name))) for label, own in measured.items()]
+    tried += [(figure.card, _published(view, figure)) for figure in published]
+    left_out: dict[str, list[str]] = {}
+    for series, reason in dict.fromkeys(tried):
+        if isinstance(reason, str):
+            left_out.setdefault(reason, []).append(series)
+    return Group(about, _unit_in(view, about.unit), [mark for _, mark in tried if isinstance(mark, Mark)], left_out)
 
 
 def as_frame(groups: Iterable[Group]) -> DataFrame:
@@ -106,13 +109,13 @@ def _unit_in(view: str, unit: str) -> str:
 
 def _measured(view: str, label: str, recording: Recording, finding: Finding | None) -> Mark | str:
     if finding is None or (interval := interval_of(finding)) is None:
-        return "not recorded" if finding is None else f"{finding.status} ({finding.reason})"
+        return "not recorded" if finding is None else f"{finding.status}: {finding.reason}"
     unit, sms, basis = _unit_in(view, finding.unit), recording.device.sm_count, ""
     if unit != finding.unit and view == "per_sm":
         interval, basis = interval.times(1 / sms), f"over {sms} SMs"
     elif unit != finding.unit:
         if not finding.clock_mhz:
-            return "its clock was not measured"
+            return "the clock was not measured"
         interval = interval.times(_PER_CYCLE[finding.unit][1] / sms / finding.clock_mhz)
         basis = f"over {sms} SMs at the measured {finding.clock_mhz:.0f} MHz"
     flags = (*finding.conditions, *["stale"] * finding.stale)
@@ -129,7 +132,7 @@ def _published(view: str, figure: Published) -> Mark | str:
         return "the clock that ran is not published"  # a rated clock would be wrong for any card that throttled
     if unit == WHOLE_CARD_CYCLE or _unit_in(view, unit) != unit:
         if figure.sms is None:
-            return "its source gives no SM count"
+            return "the SM count is not known"
         value, basis = value / figure.sms, f"{figure.printed} over {figure.sms} SMs"
         unit = "B/cycle/SM" if unit == WHOLE_CARD_CYCLE else _unit_in(view, unit)
     elif figure.converted:
