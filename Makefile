@@ -1,13 +1,14 @@
 # make report [GPU=h100] [MEASURE=auto|yes|no] [PROFILE=full|quick] [PROBES='latency.*']
 # make compare [GPUS="h100 h200"]
+# make figures [MANIFEST=paper.toml]
 # make lab | test | test-gpu
 #
 # PYTHON=python3 uses that interpreter as it is. Otherwise an active conda environment that has microbench
 # is used, or .venv is made on first use.
 
 # The user's values reach the commands through the environment, so neither make nor the shell expands them.
-$(foreach name,GPU GPUS MEASURE PROFILE PROBES,$(eval override $(name) := $$(value $(name))))
-export GPU GPUS MEASURE PROFILE PROBES
+$(foreach name,GPU GPUS MANIFEST MEASURE PROFILE PROBES,$(eval override $(name) := $$(value $(name))))
+export GPU GPUS MANIFEST MEASURE PROFILE PROBES
 
 DRIVER_MAJOR := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]*\)\..*/\1/p')
 CUDA := $(shell [ "$(or $(DRIVER_MAJOR),580)" -ge 580 ] && echo cu13 || echo cu12)
@@ -24,7 +25,7 @@ installed = $(addprefix .venv/installed-,base $(1))
 endif
 endif
 
-.PHONY: report compare lab test test-gpu lint lock
+.PHONY: report compare figures lab test test-gpu lint lock
 .NOTPARALLEL:
 
 report: $(call installed,$(MEASURING))
@@ -33,6 +34,9 @@ report: $(call installed,$(MEASURING))
 
 compare: $(call installed)
 	@"$(PYTHON)" -m microbench compare -- $${GPUS:+"$$GPUS"}
+
+figures: $(call installed)
+	@"$(PYTHON)" -m microbench figures -- $${MANIFEST:+"$$MANIFEST"}
 
 lab: $(call installed,lab $(MEASURING))
 	PYTHONPATH="$$PWD$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)" -m jupyterlab notebooks/overview.ipynb \

@@ -73,6 +73,7 @@ from .notebook import open_comparison as open_comparison
 from .notebook import open_report as open_report
 from .report import plots as plots
 from .report.comparison import Comparison as Comparison
+from .report.paper.page import open_paper as open_paper
 from .report.plots import Plot as Plot
 from .report.results import Results as Results
 from .report.trace import Trace as Trace

@@ -10,7 +10,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is handled like Ctrl-C
     try:
         from microbench.cli.commands import app
+        from microbench.cli.figures import figures
 
+        app.command()(figures)
         app(prog_name="microbench")
     except MicrobenchError as error:
         sys.exit(f"microbench: {error}")

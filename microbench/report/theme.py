@@ -13,8 +13,8 @@ MUTED = "#5d6b7a"
 # Okabe and Ito's palette, which colour-blind readers can tell apart. A GPU keeps its colour in every figure.
 _PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _FIXED = {"h100": 0, "h200": 1}
-_SIZE_INCHES = (7.6, 3.9)
-_STYLE = {
+SIZE_INCHES = (7.6, 3.9)
+STYLE = {
     "font.family": "DejaVu Sans",
     "font.size": 9.5,
     "text.color": INK,
@@ -50,7 +50,7 @@ def colours(gpus: Sequence[str]) -> dict[str, str]:
 def _styled() -> Iterator[None]:
     import matplotlib.style
 
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", STYLE]):
         yield
 
 
@@ -67,7 +67,7 @@ class Chart:
         from matplotlib.figure import Figure
 
         with _styled():
-            figure = Figure(figsize=_SIZE_INCHES, layout="constrained")
+            figure = Figure(figsize=SIZE_INCHES, layout="constrained")
             yield cls(figure, description), figure.add_subplot()
 
     def svg(self) -> str:

@@ -1,0 +1,1 @@
+"""Figures, tables, numbers and a methods paragraph for a paper, from the runs that a manifest pins."""

@@ -1,0 +1,137 @@
+"""One figure of the manifest, drawn by its probe, as files in both widths."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_pdf import FigureCanvasPdf
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+
+from microbench.analysis.estimates import allowed_values, select
+from microbench.core.errors import MicrobenchError, unknown
+from microbench.report import tables, theme
+from microbench.report.paper import fonts, inks, layout
+from microbench.report.paper.manifest import FigureEntry
+from microbench.report.paper.sources import Sources
+
+_STYLE = {
+    **theme.STYLE,
+    "font.family": [fonts.FAMILY, fonts.FALLBACK],
+    "font.size": inks.POINTS,
+    "text.hinting": "none",
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "svg.fonttype": "none",
+    "axes.linewidth": 0.5,
+    "axes.labelpad": 2,
+    "axes.titlepad": 3,
+    "axes.titley": 1,
+    "grid.linewidth": 0.4,
+    "legend.fontsize": inks.POINTS - 0.5,
+    "legend.borderpad": 0.1,
+    "legend.borderaxespad": 0.1,
+    "legend.columnspacing": 0.9,
+    "legend.handletextpad": 0.4,
+    "legend.labelspacing": 0.2,
+    **{f"{axis}tick.labelsize": inks.POINTS - 0.5 for axis in "xy"},
+    **{f"{axis}tick.major.{key}": size for axis in "xy" for key, size in (("size", 2), ("width", 0.5), ("pad", 2))},
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), "black"),
+}
+
+
+@dataclass(frozen=True)
+class Drawn:
+    files: dict[str, bytes]
+    notes: list[str]
+
+
+def samples_of(entry: FigureEntry, sources: Sources) -> pd.DataFrame:
+    """What the probe is handed to draw, with the cards in the manifest's order."""
+    if len(entry.gpus) > len(inks.INKS):
+        raise MicrobenchError(f"At most {len(inks.INKS)} cards can be told apart in grey. Choose some with `gpus`.")
+    frames = {}
+    for gpu in entry.gpus:
+        reading = sources.reading(gpu, entry.probe)
+        if reading.samples.empty:
+            why = reading.result.reason if reading.same_version else "it was recorded with another version of the probe"
+            raise MicrobenchError(
+                f"{entry.probe} has no samples to draw for {gpu} ({why or reading.physics.reason}). "
+                "Pin another run, or leave that card out with `gpus`."
+            )
+        frames[gpu] = reading.samples.assign(run=reading.result.run.id)
+    samples = pd.concat(frames.values(), ignore_index=True)
+    axes = sources.reading(entry.gpus[0], entry.probe).result.points[0].axes
+    for axis, wanted in entry.where.items():
+        if axis not in axes:
+            raise unknown(f"axis of {entry.probe}:", axis, axes)
+        for value in set(allowed_values(wanted)) - set(samples[axis]):
+            raise unknown(f"value of {axis}:", str(value), map(str, samples[axis].unique()))
+    samples = select(samples, entry.where).reset_index(drop=True)
+    if lacking := [gpu for gpu in entry.gpus if gpu not in samples["gpu"].unique()]:
+        raise MicrobenchError(f"No sample of {lacking[0]} matches `where`. Widen it, or leave the card out with `gpus`.")
+    return samples
+
+
+def draw(name: str, entry: FigureEntry, sources: Sources) -> Drawn:
+    samples = samples_of(entry, sources)
+    files = {f"data/{name}.csv": tables.frame_csv(_card_first(samples)).encode()}
+    notes = []
+    # A card keeps its ink through the paper, where there are inks enough.
+    order = sources.gpus if len(sources.gpus) <= len(inks.INKS) else list(entry.gpus)
+    probe = sources.reading(entry.gpus[0], entry.probe).entry
+    fonts.install()
+    with matplotlib.style.context(["default", _STYLE]):
+        figure = Figure(figsize=theme.SIZE_INCHES, dpi=72, layout="constrained")
+        measuring = FigureCanvasAgg(figure)
+        try:
+            probe.probe.draw(samples, figure.add_subplot())
+        except Exception as error:
+            if entry.where:
+                cause = f"{type(error).__name__}: {error}"
+                raise MicrobenchError(f"{probe.id} cannot draw this part of its sweep ({cause}). Widen `where`.") from error
+            raise probe.fault("draw", error) from error
+        figure.set_layout_engine("none")
+        inks.restyle(figure, {gpu: inks.INKS[order.index(gpu)] for gpu in entry.gpus})
+        if warning := _warning(entry, sources):
+            figure.supxlabel(warning, fontsize=inks.POINTS - 1)
+            notes.append(f"Figure {name} is marked. {warning}")
+        fitted = layout.Layout(figure)
+        for width in layout.WIDTHS:
+            figure.set_canvas(measuring)
+            if collisions := fitted.fit(width):
+                notes.append(f"Figure {width}/{name} is crowded: {collisions[0]}. Narrow it with `gpus` or `where`.")
+            files |= {f"{width}/{name}.pdf": _pdf(figure), f"{width}/{name}.svg": _svg(figure)}
+    return Drawn(files, notes)
+
+
+def _card_first(samples: pd.DataFrame) -> pd.DataFrame:
+    return samples[["gpu", "run", *samples.columns.drop(["gpu", "run", "warmup"], errors="ignore")]]
+
+
+def _warning(entry: FigureEntry, sources: Sources) -> str:
+    """A figure travels without its notes, so these stand on the figure itself."""
+    readings = {gpu: sources.reading(gpu, entry.probe) for gpu in entry.gpus}
+    affected = {
+        "Stale recording": [gpu for gpu in readings if sources.stale(gpu, entry.probe)],
+        "Failed points left out": [
+            gpu for gpu, own in readings.items() if "failed" in (own.result.status, own.physics.outcome)
+        ],
+    }
+    return " ".join(f"{what}: {', '.join(gpus).upper()}." for what, gpus in affected.items() if gpus)
+
+
+def _pdf(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    canvas: Any = FigureCanvasPdf(figure)  # savefig would draw everything twice
+    canvas.print_pdf(content, metadata={"CreationDate": None, "Creator": None, "Producer": None})
+    return content.getvalue()
+
+
+def _svg(figure: Figure) -> bytes:
+    content = io.StringIO()
+    canvas: Any = FigureCanvasSVG(figure)
+    canvas.print_svg(content, metadata={"Date": None, "Creator": None})
+    return fonts.embed(content.getvalue()).encode()

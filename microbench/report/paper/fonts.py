@@ -1,0 +1,62 @@
+"""The figures' typeface: STIX, which Matplotlib ships, is narrow, and suits papers that are set in Times."""
+
+import base64
+import functools
+import html
+import io
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from fontTools import subset, ttLib
+from matplotlib import font_manager
+
+FAMILY = "microbench STIX"
+FALLBACK = "DejaVu Sans"
+_SOURCES = {FAMILY: "STIXGeneral.ttf", FALLBACK: "DejaVuSans.ttf"}
+_COMMON = frozenset([*range(0x20, 0x7F), *map(ord, "µ°±²·\u00d7\u2212\u2013≤≥")])
+
+
+@functools.cache
+def install() -> object:
+    """Registers a cut-down copy, since paring the whole font down for each PDF takes longer than drawing it.
+
+    Returns the folder's keeper, so that the file lasts as long as the process.
+    """
+    folder = tempfile.TemporaryDirectory()
+    path = Path(folder.name, "paper.ttf")
+    path.write_bytes(_cut(FAMILY, _COMMON))
+    font_manager.fontManager.addfont(path)
+    return folder
+
+
+def embed(svg: str) -> str:
+    """Puts the fonts inside an SVG whose text is still text."""
+    used = set(map(ord, html.unescape("".join(re.findall(r">([^<]*)</(?:text|tspan)>", svg)))))
+    faces = {FAMILY: _COMMON, FALLBACK: frozenset(used - _COMMON)}
+    rules = "".join(
+        f"@font-face{{font-family:'{family}';"
+        f"src:url(data:font/ttf;base64,{base64.b64encode(_cut(family, characters)).decode()})}}"
+        for family, characters in faces.items()
+        if characters
+    )
+    return svg.replace('<style type="text/css">', f'<style type="text/css">{rules}', 1)
+
+
+@functools.cache
+def _cut(family: str, characters: Iterable[int]) -> bytes:
+    font: Any = ttLib.TTFont(Path(matplotlib.get_data_path(), "fonts", "ttf", _SOURCES[family]), recalcTimestamp=False)
+    options = subset.Options(hinting=False, layout_features=[], notdef_outline=True, name_IDs=[0, 1, 2, 4, 6, 13])
+    options.drop_tables += ["FFTM", "GSUB", "GPOS", "GDEF", "MATH", "kern"]
+    cutter = subset.Subsetter(options)
+    cutter.populate(unicodes=characters)
+    cutter.subset(font)
+    for record in font["name"].names:
+        if record.nameID in (1, 4, 6):
+            record.string = family.replace(" ", "-") if record.nameID == 6 else family
+    content = io.BytesIO()
+    font.save(content)
+    return content.getvalue()

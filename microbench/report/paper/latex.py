@@ -1,0 +1,39 @@
+"""Text for LaTeX. Whatever a label holds, it stays text."""
+
+import re
+
+HEADER = "% Written by `microbench figures`. Edit the manifest, not this file.\n"
+_NAMED = {
+    "\\": "textbackslash",
+    "~": "textasciitilde",
+    "^": "textasciicircum",
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+    "`": "textasciigrave",
+}
+_MATH = {"µ": "mu", "\u03bc": "mu", "\u00d7": "times", "≤": "le", "≥": "ge", "≈": "approx", "→": "to"}
+_REPLACEMENTS = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{character: f"{{{character}}}" for character in "[]*"},  # the end of the row before would take them
+        **{character: f"\\{name}{{}}" for character, name in _NAMED.items()},
+        **{character: f"\\ensuremath{{\\{name}}}" for character, name in _MATH.items()},
+        '"': "''",
+        "\u2212": r"\ensuremath{-}",
+    }
+)
+
+
+def one_line(words: object) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in str(words)).split())
+
+
+def text(words: object) -> str:
+    return re.sub(r"-(?=-)", "-{}", one_line(words).translate(_REPLACEMENTS))
+
+
+def quantity(words: str) -> str:
+    """A formatted value or interval, with true minus signs and units that stay with their numbers."""
+    signed = re.sub(r"(?<!\S)-(?=\d)", "\u2212", words)
+    return re.sub(r"(?<=\d) (?!to )", r"\\,", text(signed))

@@ -1,0 +1,140 @@
+"""The manifest: which runs a paper rests on, and what it shows of them."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from microbench.core.device import parse_label
+from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.probe import AxisValue
+from microbench.store.folder import Store
+
+FORMS = ("value", "interval", "share")
+_FILE_NAME = r"[a-z0-9][a-z0-9_-]{0,79}", "lower-case letters, digits, - and _, since it names a file"
+_MACRO_NAME = r"[A-Z][A-Za-z]*", "letters alone, the first a capital, since it names a LaTeX macro"
+T = TypeVar("T")
+
+
+class FigureEntry(msgspec.Struct, frozen=True):
+    probe: str
+    gpus: tuple[str, ...] = ()
+    where: dict[str, AxisValue | list[AxisValue]] = {}
+
+
+class NumberEntry(msgspec.Struct, frozen=True):
+    gpu: str
+    finding: str
+    form: str = "value"
+    over: str | None = None  # another card, or another finding of this one
+
+
+@dataclass(frozen=True)
+class Manifest:
+    runs: Mapping[str, list[str]]
+    figures: Mapping[str, FigureEntry]
+    tables: Mapping[str, list[str]]
+    numbers: Mapping[str, NumberEntry]
+
+
+def read_manifest(path: Path, store: Store) -> Manifest:
+    """Checks all that can be checked without loading a sample."""
+    try:
+        return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), store)
+    except FileNotFoundError:
+        raise MicrobenchError(f"There is no manifest {path}. Name yours, or write one.{_starter(store)}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise MicrobenchError(f"{path} is not TOML in UTF-8 ({error}). Mend it there.") from None
+    except MicrobenchError as error:
+        raise MicrobenchError(f"{path}: {error}") from None
+
+
+def _parse(document: dict[str, Any], store: Store) -> Manifest:
+    for key in document.keys() - Manifest.__annotations__:
+        raise unknown("section", key, Manifest.__annotations__)
+
+    def section(key: str, rule: tuple[str, str] | None = None) -> dict[str, Any]:
+        entries = _typed(document.get(key, {}), dict[str, Any], f"[{key}]")
+        for name in entries:
+            if rule and not re.fullmatch(rule[0], name):
+                raise MicrobenchError(f"{name!r} cannot be a name in [{key}]. Use {rule[1]}.")
+        return entries
+
+    runs: dict[str, list[str]] = {}
+    for gpu, pins in section("runs").items():
+        if (label := store.require(gpu)) in runs:
+            raise MicrobenchError(f"[runs] names {label} twice. Give its runs as one list.")
+        runs[label] = _pins(label, pins, store)
+    if not runs:
+        raise MicrobenchError(f"No run is pinned.{_starter(store)}")
+    manifest = Manifest(
+        runs,
+        {name: _figure(name, entry, runs) for name, entry in section("figures", _FILE_NAME).items()},
+        {name: _names(entry, f"tables.{name}") for name, entry in section("tables", _FILE_NAME).items()},
+        {name: _number(name, entry, runs) for name, entry in section("numbers", _MACRO_NAME).items()},
+    )
+    if not (manifest.figures or manifest.tables or manifest.numbers):
+        raise MicrobenchError("Nothing is asked for. Add [figures], [tables] or [numbers].")
+    return manifest
+
+
+def _pins(gpu: str, entry: object, store: Store) -> list[str]:
+    pins, stored = _names(entry, f"runs.{gpu}"), {result.run.id for result in store.results(gpu)}
+    for run in pins:
+        if run not in stored:
+            raise unknown(f"run of {gpu}", run, stored)
+    return pins
+
+
+def _figure(name: str, entry: object, runs: Mapping[str, list[str]]) -> FigureEntry:
+    figure = _typed({"probe": entry} if isinstance(entry, str) else entry, FigureEntry, f"figures.{name}")
+    gpus = dict.fromkeys(_pinned(gpu, runs, f"figures.{name}") for gpu in figure.gpus or runs)
+    return msgspec.structs.replace(figure, gpus=tuple(gpus))
+
+
+def _number(name: str, entry: object, runs: Mapping[str, list[str]]) -> NumberEntry:
+    place = f"numbers.{name}"
+    number = _typed(entry, NumberEntry, place)
+    if number.form not in FORMS:
+        raise unknown(f"form in {place}:", number.form, FORMS)
+    over = number.over
+    if over is not None and number.form == "share":
+        raise MicrobenchError(f"{place} is a ratio, which has no ceiling. Leave out `over` or `form`.")
+    if over is not None and "." not in over:
+        over = _pinned(over, runs, place)
+    return msgspec.structs.replace(number, gpu=_pinned(number.gpu, runs, place), over=over)
+
+
+def _pinned(gpu: str, runs: Mapping[str, list[str]], place: str) -> str:
+    if (label := parse_label(gpu)) not in runs:
+        raise unknown(f"pinned GPU in {place}:", gpu, runs)
+    return label
+
+
+def _names(entry: object, place: str) -> list[str]:
+    if names := _typed([entry] if isinstance(entry, str) else entry, list[str], place):
+        return names
+    raise MicrobenchError(f"{place} is empty. Fill it, or leave it out.")
+
+
+def _typed(entry: object, kind: type[T], place: str) -> T:
+    if isinstance(entry, dict) and (keys := getattr(kind, "__struct_fields__", None)):
+        for key in entry.keys() - keys:
+            raise unknown(f"key in {place}:", key, keys)
+    try:
+        return msgspec.convert(entry, kind)
+    except msgspec.ValidationError as error:
+        raise MicrobenchError(f"{place} is not valid ({error}). See `microbench figures --help`.") from None
+
+
+def _starter(store: Store) -> str:
+    newest = {gpu: store.results(gpu)[-1] for gpu in store.gpus()}
+    if not newest:
+        return f" {store.not_recorded(None).removeprefix('No GPU was named. ')}"
+    pins = "".join(f'{gpu} = "{stored.run.id}"\n' for gpu, stored in newest.items())
+    probe = next(iter(newest.values())).probe
+    return f' For a start:\n\n[runs]\n{pins}\n[figures]\n{probe.replace(".", "-")} = "{probe}"'

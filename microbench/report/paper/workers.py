@@ -1,0 +1,36 @@
+"""Draws figures on every core."""
+
+import multiprocessing
+import os
+import sys
+from collections.abc import Mapping
+from concurrent.futures import Future, ProcessPoolExecutor
+
+from microbench.report.paper import figures, fonts
+from microbench.report.paper.manifest import FigureEntry
+from microbench.report.paper.sources import Sources
+
+_MOST_WORKERS = 8
+_sources: list[Sources] = []  # a worker's own
+
+
+def start(entries: Mapping[str, FigureEntry], sources: Sources) -> dict[str, Future[figures.Drawn]]:
+    """Returns at once. The workers end with the last figure."""
+    if not entries:
+        return {}
+    fonts.install()
+    # A forked worker need not import and load everything again, but only Linux forks safely.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    pool = ProcessPoolExecutor(min(len(entries), cores, _MOST_WORKERS), context, _adopt, (sources,))
+    jobs = {name: pool.submit(_draw, name, entry) for name, entry in entries.items()}
+    pool.shutdown(wait=False)
+    return jobs
+
+
+def _adopt(sources: Sources) -> None:
+    _sources.append(sources)
+
+
+def _draw(name: str, entry: FigureEntry) -> figures.Drawn:
+    return figures.draw(name, entry, _sources[0])
