@@ -17,15 +17,15 @@ def render_paper(manifest: Path, out: Path, store: Store, probe_folders: Sequenc
     """Returns the lines that the notebook's last cell printed."""
     read_manifest(manifest, store)  # most mistakes are refused before a kernel starts
     places = {"manifest": manifest, "out": out, "store": store.root}
-    parameters = {name: os.fspath(path) for name, path in places.items()}
+    parameters = {name: os.fspath(path.absolute()) for name, path in places.items()}
     # The executed copy holds times, so it stays out of the output. It is kept only for a traceback.
     scratch, keep = Path(tempfile.mkdtemp(prefix="microbench-paper-")), False
     try:
-        with kernel_in(Path.cwd()) as kernel:
+        with kernel_in(scratch) as kernel:
             notebook = kernel.execute(
                 bundled("notebooks") / "paper.ipynb",
                 scratch / "paper.ipynb",
-                {**parameters, "probe_folders": list(map(os.fspath, probe_folders))},
+                {**parameters, "probe_folders": [os.fspath(own.absolute()) for own in probe_folders]},
             )
     except MicrobenchError as error:
         if getattr(error.__context__, "ename", None) == MicrobenchError.__name__:
