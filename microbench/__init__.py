@@ -1,7 +1,7 @@
 """A lab that measures and reverse-engineers NVIDIA GPUs.
 
-`run`, `load`, `compare` and `trace` are for using it. The other names in `__init__.pyi` are for writing probes.
-Each loads on first use, and none loads a CUDA library.
+`run`, `load`, `compare`, `trace`, `bench`, `sass`, `ptx` and `browse` are for using it. The other names in
+`__init__.pyi` are for writing probes. Each loads on first use, and none loads a CUDA library.
 """
 
 import lazy_loader

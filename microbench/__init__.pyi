@@ -61,6 +61,10 @@ from .core.units import KiB as KiB
 from .core.units import MiB as MiB
 from .core.units import format_bytes as format_bytes
 from .core.version import __version__ as __version__
+from .explore import bench as bench
+from .explore import browse as browse
+from .explore import ptx as ptx
+from .explore import sass as sass
 from .gpu import graphs as graphs
 from .gpu import native as native
 from .gpu.card import Gpu as Gpu
@@ -69,10 +73,12 @@ from .gpu.launchers import Launcher as Launcher
 from .gpu.module import Module as Module
 from .gpu.sequences import Sequences as Sequences
 from .gpu.sustained import Slice as Slice
+from .magics import load_ipython_extension as load_ipython_extension
 from .notebook import open_comparison as open_comparison
 from .notebook import open_report as open_report
 from .report import plots as plots
 from .report.comparison import Comparison as Comparison
+from .report.explore.bench import Bench as Bench
 from .report.paper.page import open_paper as open_paper
 from .report.plots import Plot as Plot
 from .report.results import Results as Results

@@ -6,6 +6,8 @@ from typing import Any
 
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
+from microbench.core.errors import MicrobenchError
+from microbench.core.probe import Probe
 from microbench.models import launch_cost
 from microbench.report.comparing.sides import Sides
 from microbench.report.comparison import Comparison
@@ -33,6 +35,11 @@ def run(
 
     `allow_oversubscription` can hang a GPU, and is only for a card that you own.
     """
+    if isinstance(probe, Probe):
+        raise MicrobenchError(
+            "A probe is run by its id, from its file. In a notebook, run `%load_ext microbench`, start the probe's "
+            'cell with `%%probe family.name`, and call microbench.run("family.name").'
+        )
     catalog = Catalog(probe_folders)
     patterns = [probe] if isinstance(probe, str) else list(probe) or [""]
     request = Request.checked(

@@ -105,7 +105,12 @@ def test_decoding_then_encoding_gives_the_same_bytes_on_every_shipped_kernel(cat
             if not kernel.startswith("sequence_"):
                 encoded.update(filter(None, map(encoded_as_by_the_compiler, listings[kernel])))
     assert kernels > 1000
-    assert set(encoded) >= {"FADD", "FMUL", "FFMA", "IMAD", "IADD3", "LOP3", "MOV", "DFMA", "HFMA2", "POPC", "NOP"}
+    assert set(encoded) >= {"FADD", "FMUL", "FFMA", "IMAD", "IADD3", "MOV", "DFMA", "HFMA2", "POPC", "NOP"}
+
+
+def test_the_three_way_xor_that_no_shipped_kernel_holds_is_encoded_as_by_the_compiler():
+    source = 'extern "C" __global__ void mix(int* words) { words[0] = words[1] ^ words[2] ^ words[3]; }'
+    assert "LOP3" in map(encoded_as_by_the_compiler, sass.disassemble(build(Cuda.of_text(source), 90).cubin)["mix"])
 
 
 def encoded_as_by_the_compiler(item):

@@ -1,13 +1,15 @@
 """Probe folders. `<folder>/<family>/<name>.py` is the probe `family.name`; names that start with `_` are helpers."""
 
+import contextlib
 import fnmatch
 import hashlib
 import importlib
 import inspect
+import os
 import re
 import sys
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +19,9 @@ from microbench.toolchain.source import Code
 
 Folders = str | Path | Iterable[str | Path]
 FAMILIES = ("latency", "bandwidth", "tensor", "unified", "launch", "core")
+PROBE_ID = re.compile(r"[a-z][a-z0-9_]*\.[a-z][a-z0-9_]*")
+_PROBE_FILES = "[!_.]*/[!_.]*.py"
+_adopted: dict[Path, None] = {}
 
 
 def bundled(name: str) -> Path:
@@ -58,14 +63,17 @@ class Entry:
 def load_entry(path: Path) -> Entry:
     path = path.absolute()
     family, name = path.parent.name, path.stem
-    if not re.fullmatch(r"[a-z][a-z0-9_]*\.[a-z][a-z0-9_]*", f"{family}.{name}"):
+    if not PROBE_ID.fullmatch(f"{family}.{name}"):
         raise MicrobenchError(f"{path} cannot be a probe. Name it and its folder in a-z, 0-9 and underscores.")
     # Each probe folder becomes a private package, so that a probe can import its family's helpers.
-    package = f"microbench_probes_{hashlib.sha256(bytes(path.parents[1])).hexdigest()[:8]}"
+    own = path.parents[1] != bundled("probes")
+    identity = [bytes(path.parents[1]), *(_texts_beside(path) if own else ())]  # an edited probe is loaded anew
+    package = f"microbench_probes_{hashlib.sha256(b''.join(identity)).hexdigest()[:8]}"
     sys.modules.setdefault(package, types.ModuleType(package)).__path__ = [str(path.parents[1])]
     importlib.invalidate_caches()
     try:
-        module = importlib.import_module(f"{package}.{family}.{name}")
+        with _without_bytecode() if own else contextlib.nullcontext():
+            module = importlib.import_module(f"{package}.{family}.{name}")
     except Exception as error:
         raise MicrobenchError(f"The probe {path} fails to load ({type(error).__name__}: {error}). Mend it.") from error
     probe = getattr(module, "PROBE", None)
@@ -77,16 +85,36 @@ def load_entry(path: Path) -> Entry:
     return Entry(f"{family}.{name}", path, probe, inspect.cleandoc(module.__doc__))
 
 
+def _texts_beside(path: Path) -> list[bytes]:
+    return [each.read_bytes() for each in sorted(path.parent.glob("[!.]*.py")) if os.access(each, os.R_OK)]
+
+
+@contextlib.contextmanager
+def _without_bytecode() -> Iterator[None]:
+    """Python would take its cached copy for a file that was edited within a second, to the same length."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def adopt(folder: Path) -> None:
+    """From now on this process finds the folder's probes without being told."""
+    _adopted[folder.resolve()] = None
+
+
 class Catalog:
     """The built-in probes and those of any other folders, in the order of the report."""
 
     def __init__(self, folders: Folders = ()) -> None:
         folders = [folders] if isinstance(folders, str | Path) else folders
-        self.own_folders = [Path(folder).resolve() for folder in folders]
+        adopted = (folder for folder in _adopted if any(folder.glob(_PROBE_FILES)))
+        self.own_folders = list(dict.fromkeys([*(Path(folder).resolve() for folder in folders), *adopted]))
         self.folders = list(dict.fromkeys([bundled("probes"), *self.own_folders]))
         entries: dict[str, Entry] = {}
         for folder in self.folders:
-            paths = sorted(folder.glob("[!_.]*/[!_.]*.py"))
+            paths = sorted(folder.glob(_PROBE_FILES))
             if not paths:
                 raise MicrobenchError(f"{folder} holds no probes. Lay them out as <folder>/<family>/<name>.py.")
             for entry in map(load_entry, paths):

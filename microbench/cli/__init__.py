@@ -11,8 +11,10 @@ def main() -> None:
     try:
         from microbench.cli.commands import app
         from microbench.cli.figures import figures
+        from microbench.cli.starter import new
 
         app.command()(figures)
+        app.command()(new)
         app(prog_name="microbench")
     except MicrobenchError as error:
         sys.exit(f"microbench: {error}")

@@ -1,11 +1,18 @@
 """Errors meant for people: each names its cause and its remedy, and is shown without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 class MicrobenchError(Exception):
     """Something that the user can put right."""
+
+    @property
+    def _render_traceback_(self) -> Callable[[], list[str]]:
+        """IPython shows only the message, unless a fault in the user's own code lies behind it."""
+        if self.__cause__ is not None:
+            raise AttributeError("_render_traceback_")
+        return lambda: [f"{type(self).__name__}: {self}"]
 
 
 class NoCardError(MicrobenchError):

@@ -12,6 +12,9 @@ extern "C" __global__ void gate(volatile u32* released, u32* expired, u32 ticket
   }
 }
 
+// What a launch costs when it does nothing.
+extern "C" __global__ void nothing() {}
+
 // Waits for the nanosecond timer to tick, since it moves in steps of up to a microsecond.
 __device__ u64 next_tick() {
   const u64 first = nanoseconds();

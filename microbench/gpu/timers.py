@@ -15,6 +15,10 @@ SPAN_WORDS = 5  # the fields of Span in microbench.cuh
 _GATE_LIMIT_NS = 2_000_000_000
 
 
+class GateError(MicrobenchError):
+    """The timed work waited for the device, or took too long to queue."""
+
+
 @dataclass(frozen=True)
 class Spans:
     """What a kernel's `Stopwatch`es recorded, one entry a span."""
@@ -98,7 +102,7 @@ class EventClock:
                 self._flags.host[0] = self._ticket
         before, after = self._readings.get()
         if self._flags.host[1] == self._ticket:
-            raise MicrobenchError(
+            raise GateError(
                 "The timed work was not queued within 2 s, so host time would be counted. "
                 "It must only queue work: no waiting, allocating or compiling, and under 1000 launches."
             )

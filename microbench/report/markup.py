@@ -76,12 +76,16 @@ def _environment(for_html: bool) -> jinja2.Environment:
 
 def fragment(macro: str, *arguments: Any) -> Html:
     """Calls a macro of fragments.html."""
-    return Html(str(getattr(_environment(True).get_template("fragments.html").module, macro)(*arguments)))
+    return macro_of("fragments.html", macro, *arguments)
 
 
 def comparison_fragment(macro: str, *arguments: Any) -> Html:
     """Calls a macro of comparison.html."""
-    return Html(str(getattr(_environment(True).get_template("comparison.html").module, macro)(*arguments)))
+    return macro_of("comparison.html", macro, *arguments)
+
+
+def macro_of(template: str, macro: str, *arguments: Any) -> Html:
+    return Html(str(getattr(_environment(True).get_template(template).module, macro)(*arguments)))
 
 
 def render(template: str, **values: Any) -> str:

@@ -76,7 +76,7 @@ class ChainContract(Contract):
         return f"{named}at most {self.others} others and no spill in the loop between the clock reads{chain}"
 
     def _count_faults(self, region: Sequence[Instruction]) -> list[str]:
-        body = _loop_body(region)
+        body = loop_body(region)
         if not body:
             return ["the timed region holds no loop"]
         seen, faults = Counter(item.mnemonic for item in body), []
@@ -87,12 +87,12 @@ class ChainContract(Contract):
             faults.append(f"{rest} other instructions in the loop where {self.others} are allowed")
         if faults:
             faults.append(f"the loop holds {', '.join(f'{count} {name}' for name, count in seen.most_common(6))}")
-        if (depth := _longest_chain(body)) < self.depth:
+        if (depth := longest_chain(body)) < self.depth:
             faults.append(f"the longest dependent chain has {depth} instructions, not {self.depth}")
         return faults
 
 
-def _loop_body(region: Sequence[Instruction]) -> Sequence[Instruction]:
+def loop_body(region: Sequence[Instruction]) -> Sequence[Instruction]:
     """From the target of the last backward branch to that branch."""
     labelled = {item.label: index for index, item in enumerate(region) if item.label}
     for index, item in reversed(list(enumerate(region))):
@@ -102,7 +102,7 @@ def _loop_body(region: Sequence[Instruction]) -> Sequence[Instruction]:
     return []
 
 
-def _longest_chain(body: Sequence[Instruction]) -> int:
+def longest_chain(body: Sequence[Instruction]) -> int:
     """Follows registers and predicates, from an instruction's leading operands to any later one's others."""
     depths: dict[str, int] = {}
     longest, skip_to = 0, ""

@@ -15,6 +15,7 @@ from microbench.toolchain.cache import digest
 from microbench.toolchain.contract import Contract
 
 SUM_WORDS = 2**15  # the length of the array that `deposit` in sums.cuh adds to
+TEXT_NAME = "cell.cu"
 _LIBRARY_HEADERS = Path(__file__).with_name("include")
 _QUOTED_INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
@@ -63,6 +64,11 @@ class Cuda(Code):
         self.defines = {name: str(int(value) if isinstance(value, bool) else value) for name, value in defines.items()}
         self.headers: dict[str, str] = {}
 
+    @classmethod
+    def of_text(cls, text: str, *, flags: Sequence[str] = ()) -> Self:
+        """Source that is in no file. Its quoted includes are looked for in the working directory."""
+        return cls(Path.cwd() / TEXT_NAME, flags=flags).with_header(TEXT_NAME, text)
+
     def with_header(self, name: str, text: str) -> Self:
         """Supply generated text, which the source reads by `#include "name"`."""
         extended = copy.copy(self)
@@ -80,13 +86,14 @@ class Cuda(Code):
 
     def files(self) -> dict[str, str]:
         """The source first, then every header that it reaches by a quoted include, each by its include name."""
-        if self.file is None or not self.file.is_file():
+        if self.file is None or not (self.file.name in self.headers or self.file.is_file()):
             raise MicrobenchError(f"The kernel source {self.file and self.file.name} is missing. Put it by the probe.")
         texts: dict[str, str] = {}
         paths = {self.file.name: self.file}
         while unread := [name for name in paths if name not in texts]:
             path = paths[unread[0]]
-            texts[unread[0]] = text = path.read_text(encoding="utf-8-sig")
+            given = self.headers.get(unread[0])
+            texts[unread[0]] = text = path.read_text(encoding="utf-8-sig") if given is None else given
             for name in _QUOTED_INCLUDE.findall(text):
                 found = next((at / name for at in (path.parent, _LIBRARY_HEADERS) if (at / name).is_file()), None)
                 if found and not paths.setdefault(name, found).samefile(found):

@@ -1,0 +1,23 @@
+"""The command that starts a probe."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from microbench.catalog import own_probes
+
+_FOLDER = Path(own_probes.DEFAULT_FOLDER)
+
+
+def new(
+    probe: Annotated[str, typer.Argument(help="Its id, such as core.fadd.")],
+    folder: Annotated[Path, typer.Option("--probe-folder", help="The folder of your own probes.")] = _FOLDER,
+) -> None:
+    """Write a working probe to start from."""
+    for path in own_probes.write_starter(probe, folder):
+        print(f"Wrote {path}")
+    named = f"{probe} --probe-folder={shlex.quote(str(folder))}"
+    print(f"Check it with no GPU:  microbench check {named} --sass")
+    print(f"Measure it:            microbench run {named}")

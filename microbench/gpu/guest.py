@@ -1,0 +1,118 @@
+"""The card that the user's own process works on. Unlike `Gpu`, this leaves its allocator, streams and CPUs alone."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from microbench.core.device import Device
+from microbench.core.errors import MicrobenchError
+from microbench.gpu import driver
+from microbench.gpu.card import SUPPORT, Gpu
+from microbench.gpu.guard import AllocationGuard
+from microbench.gpu.module import Module
+from microbench.gpu.telemetry import Telemetry
+from microbench.gpu.timers import SPAN_WORDS, EventClock, Spans
+
+Work = Callable[[], object]
+
+
+def current_device() -> Device:
+    """Raises `NoCardError` without one."""
+    return _described(_current_index())
+
+
+def current_card() -> "GuestCard":
+    return _opened(_current_index())
+
+
+def _current_index() -> int:
+    driver.bindings()
+    return int(Gpu.import_libraries().cuda.Device().id)
+
+
+class GuestCard:
+    """Its work goes to CuPy's current stream."""
+
+    def __init__(self, index: int) -> None:
+        self._cupy = Gpu.import_libraries()
+        self.device = _described(index)
+        self.conditions = Telemetry(driver.card_uuid(index)).read
+        self._support = Module(SUPPORT, self.device.arch)
+        self._event_clock = EventClock(self._support, self.device.sm_count)
+        self._spin_spans = self.spans(self.device.sm_count)
+        self.launch_nothing = self._support.bind("nothing", 1, 1)
+        self.launch_nothing()
+        self.synchronize()
+
+    def on_stream(self, stream: Any) -> Any:
+        """A context in which that stream is CuPy's current one."""
+        if stream is None:
+            return contextlib.nullcontext()
+        streams, foreign = self._cupy.cuda.Stream, _Foreign(stream)
+        return streams.from_external(foreign) if foreign.handle else streams.null
+
+    def upload(self, values: NDArray[Any]) -> Any:
+        return self._cupy.asarray(values)
+
+    def spans(self, count: int) -> Any:
+        return self._cupy.zeros(count * SPAN_WORDS, np.uint64)
+
+    def synchronize(self) -> None:
+        """Every stream."""
+        self._cupy.cuda.runtime.deviceSynchronize()
+
+    def spin(self, seconds: float) -> float | None:
+        self._support.launch("spin", self.device.sm_count, 128, self._spin_spans, int(seconds * 1e9))
+        return Spans.from_words(self._spin_spans.get()).clock_mhz
+
+    def l2_flusher(self) -> Work:
+        """As `Gpu.flush_l2`. Its memory is outside CuPy's pool, and is freed with the function."""
+        cuda, words, grid = self._cupy.cuda, self.device.l2_bytes, (8 * self.device.sm_count, 256)
+        AllocationGuard(lambda: int(cuda.runtime.memGetInfo()[0])).admit_plain(4 * words)
+        scratch = self._cupy.ndarray(words, np.uint32, cuda.MemoryPointer(cuda.Memory(4 * words), 0))
+        self._support.launch("fill_random", *grid, scratch, words, 0)
+        return self._support.bind("checksum", *grid, scratch, words, self._cupy.zeros(1, np.uint32))
+
+    def device_seconds(self, work: Work) -> tuple[float, float | None]:
+        """With the SM clock in MHz."""
+        return self._event_clock.time(work)
+
+    def host_seconds(self, work: Work) -> tuple[float, float | None]:
+        self.synchronize()
+        began = time.perf_counter()
+        work()
+        self.synchronize()
+        return time.perf_counter() - began, self.spin(100e-6)
+
+    def overhang_seconds(self, work: Work) -> float:
+        """How long the device still needs once the current stream is done."""
+        work()
+        self.launch_nothing()  # as the timer's last event does, this makes the default stream wait for the others
+        self._cupy.cuda.get_current_stream().synchronize()
+        began = time.perf_counter()
+        self.synchronize()
+        return time.perf_counter() - began
+
+
+class _Foreign:
+    """A stream of CuPy, Numba, PyTorch or cuda-core, or its handle."""
+
+    def __init__(self, stream: Any) -> None:
+        self._kept = stream
+        if hasattr(stream, "__cuda_stream__"):
+            stream = stream.__cuda_stream__()[1]
+        self.handle = getattr(stream, "cuda_stream", stream)
+        if not isinstance(self.handle, int) or isinstance(self.handle, bool) or self.handle < 0:
+            raise MicrobenchError(f"{stream!r} is not a stream. Give one of CuPy, Numba or PyTorch, or its handle.")
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+_described = functools.cache(driver.describe)
+_opened = functools.cache(GuestCard)

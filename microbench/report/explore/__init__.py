@@ -1,0 +1,1 @@
+"""What the interactive lab shows: benchmarks, PTX, machine code, and a browser of stored runs."""

@@ -1,0 +1,110 @@
+"""Any CUDA C++ as machine code, with the source line behind each run of instructions. Needs no GPU."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from microbench.core.errors import MicrobenchError
+from microbench.toolchain import nvrtc, sass
+from microbench.toolchain.source import TEXT_NAME, Cuda
+
+_SECTION = re.compile(r"\s*\.section\s+\.text\.([^,\s]+)")
+_PLACE = re.compile(r'"([^"]+)", line (\d+)')
+_ADDRESS = re.compile(r"\s*/\*([0-9a-f]{4,})\*/")
+_RESOURCES = {
+    "registers": r"Used (\d+) registers",
+    "bytes of shared memory": r"(\d+) bytes smem",
+    "bytes of stack": r"(\d+) bytes stack frame",
+    "bytes spilled": r"(\d+) bytes spill stores",
+}
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Consecutive instructions of one source line. Those of an inlined header count as their caller's."""
+
+    line: int | None
+    source: str
+    code: list[sass.Instruction]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    resources: dict[str, int]
+    passages: list[Passage]
+
+    @property
+    def opcodes(self) -> Counter[str]:
+        return Counter(item.opcode for passage in self.passages for item in passage.code)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    target: str
+    compiler: str
+    warnings: str
+    kernels: list[Kernel]
+
+
+def annotate(source: str, arch: int, flags: Sequence[str] = ()) -> Compiled:
+    if not re.search(r"\S", source):
+        raise MicrobenchError("There is no source. Write a __global__ function.")
+    target = nvrtc.target_for(arch)
+    made = nvrtc.compile_cuda(Cuda.of_text(source, flags=["--generate-line-info", *_includes(), *flags]), target)
+    listing = sass.printed(bytes.fromhex(made["cubin"]), "--print-line-info-inline") if made["cubin"] else ""
+    lines, text = _source_lines(listing), source.split("\n")
+    kernels = [
+        Kernel(name, _resources(name, made["log"]), _passages(code, lines[name], text))
+        for name, code in sass.parse(listing).items()
+    ]
+    if not kernels:
+        raise MicrobenchError(
+            "The source compiles to no kernel. Write a __global__ function; "
+            "instantiate a template, as in `template __global__ void scale<float>(float*);`."
+        )
+    said = [line for line in made["log"].splitlines() if not re.search(r"^ptxas info|bytes stack frame", line)]
+    return Compiled(target, made["compiler"], "\n".join(said).strip(), kernels)
+
+
+def _includes() -> list[str]:
+    """So that <cuda_fp16.h> and <cuda/std/...> are found, where they are installed."""
+    from cuda import pathfinder
+
+    folders = (pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
+    return [f"--include-path={folder}" for folder in folders if folder]
+
+
+def _source_lines(listing: str) -> dict[str, dict[int, int | None]]:
+    """By kernel and address. nvdisasm lists a place and then each of its callers, before the first instruction."""
+    kernels: dict[str, dict[int, int | None]] = {}
+    current: dict[int, int | None] = {}
+    places: list[tuple[str, str]] = []
+    line = None
+    for row in listing.splitlines():
+        if section := _SECTION.match(row):
+            current, line = kernels.setdefault(section[1], {}), None
+        elif row.lstrip().startswith("//## File"):
+            places += _PLACE.findall(row)
+        elif address := _ADDRESS.match(row):
+            if places:
+                line = next((int(number) for file, number in places if Path(file).name == TEXT_NAME), None)
+            current[int(address[1], 16)], places = line, []
+    return kernels
+
+
+def _passages(code: Sequence[sass.Instruction], lines: dict[int, int | None], text: Sequence[str]) -> list[Passage]:
+    passages: list[Passage] = []
+    for item in code:
+        line = lines[item.address]
+        if not passages or passages[-1].line != line:
+            passages.append(Passage(line, text[line - 1].strip() if line and line <= len(text) else "", []))
+        passages[-1].code.append(item)
+    return passages
+
+
+def _resources(kernel: str, log: str) -> dict[str, int]:
+    own = log.partition(f"Function properties for {kernel}\n")[2].partition("Compiling entry function")[0]
+    return {name: int(found[1]) for name, pattern in _RESOURCES.items() if (found := re.search(pattern, own))}

@@ -1,0 +1,1 @@
+"""A few lines of PTX, read and then built into loops that can be timed."""
