@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -17,6 +18,11 @@ from tests.doubles import device
 
 FLOOR_US = 3.0
 STORE = ROOT / "reports"
+
+
+@functools.cache
+def recorded(gpu):
+    return microbench.load(gpu, store=STORE)
 
 
 class PlantedCard:
@@ -39,6 +45,7 @@ class PlantedCard:
         self.queued_us = 0
         self.calls.append("[")
         work()
+        self.calls.append("]")
         slowed = self.queued_us * (1 + self.drift * len(self.calls))
         return (FLOOR_US + slowed + self.rng.exponential(self.noise_us)) / 1e6, 1500.0
 
@@ -75,7 +82,7 @@ def card(monkeypatch):
 
 @pytest.fixture
 def h100(card):
-    card.device = microbench.load("h100", store=STORE).device
+    card.device = recorded("h100").device
     return card
 
 
@@ -89,14 +96,13 @@ def test_the_floor_is_taken_off_and_drift_falls_on_both_candidates(card):
     assert result["less"].ratio.value == pytest.approx(0.95, abs=0.002)
 
 
-@pytest.mark.parametrize(("cache", "last_rounds"), [("warm", "a[a b[b b[b a[a"), ("cold", "[a [b [b [a")])
+@pytest.mark.parametrize(
+    ("cache", "last_rounds"),
+    [("warm", "[] a[a] b[b] [] b[b] a[a]"), ("cold", "flush[] flush[a] flush[b] flush[] flush[b] flush[a]")],
+)
 def test_the_order_turns_round_and_each_call_finds_the_cache_that_was_asked_for(card, cache, last_rounds):
     microbench.bench(card.kernel(5, "a"), card.kernel(5, "b"), cache=cache, seconds=1e-6)
-    seen = "".join(card.calls)
-    if cache == "cold":
-        assert seen.count("flush[") == seen.count("[")
-        seen = seen.replace("flush[flush", "flush").replace("flush", "")
-    assert seen.replace("a[a[", "a[a").replace("b[b[", "b[b").endswith(last_rounds.replace(" ", ""))
+    assert "".join(card.calls).endswith(last_rounds.replace(" ", ""))
 
 
 def test_noise_gives_few_false_verdicts_and_a_planted_shift_is_found():
@@ -142,7 +148,7 @@ def test_work_that_escapes_the_timer_is_refused(card, monkeypatch):
     ],
 )
 def test_half_the_rate_of_the_lower_roof_is_half_the_speed_of_light(h100, options, finding, bound):
-    roof = microbench.load("h100", store=STORE)[finding].value
+    roof = recorded("h100")[finding].value
     light_us = options["operations"] / roof / 1e6 if bound == "bf16" else options["bytes"] / roof / 1e3
     result = microbench.bench(
         {"<b>&_%": h100.kernel(2 * light_us), "cheat": h100.kernel(light_us / 2)}, store=STORE, **options
@@ -157,7 +163,7 @@ def test_half_the_rate_of_the_lower_roof_is_half_the_speed_of_light(h100, option
 
 @pytest.mark.parametrize("gpu", RECORDED)
 def test_every_roof_is_recorded_and_under_its_rating(gpu):
-    card = dataclasses.replace(microbench.load(gpu, store=STORE).device, card_id="other")
+    card = dataclasses.replace(recorded(gpu).device, card_id="other")
     lanes = {"fp32": 128, "fp64": 64, "fp64-tensor": 128, "tf32": 1024, "fp16": 2048, "bf16": 2048}
     for math in roofline.kinds_of_math():
         roofs = roofline.measured(card, None, math, STORE)

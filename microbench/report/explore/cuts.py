@@ -25,9 +25,9 @@ def axes_of(reading: Reading) -> list[str]:
 
 
 def metrics_of(reading: Reading) -> list[str]:
-    """What the probe measured: the stored columns that end in a unit."""
+    """What the probe measured: the stored columns, those that end in a unit first."""
     taken = {*RUNNER_COLUMNS, HOST_SLOWDOWN, *axes_of(reading)}
-    return [name for name in reading.result.samples if name not in taken and _has_unit(name)]
+    return sorted((name for name in reading.result.samples if name not in taken), key=lambda name: not _has_unit(name))
 
 
 def values_of(reading: Reading, axis: str, held: Mapping[str, Any]) -> dict[str, Any]:
