@@ -87,7 +87,7 @@ def test_a_call_that_waits_is_refused_and_the_hosts_clock_can_time_it(cupy, last
 
 def test_a_warm_l2_is_faster_and_a_large_copy_is_near_the_dram_roof(cupy):
     def copy(size, **options):
-        x, out = cupy.random.default_rng(0).random((2, size // 8))
+        x, out = cupy.asarray(np.random.default_rng(0).random((2, size // 8)))
         return bench(lambda: cupy.negative(x, out), bytes=2 * size, operations=size // 8, math="fp64", **options)
 
     small = guest.current_device().l2_bytes // 8
@@ -108,7 +108,7 @@ def test_a_numba_kernel_that_never_ran_is_timed_on_cupys_arrays_and_its_own(cupy
         i = cuda.grid(1)
         out[i] = 2 * x[i]
 
-    x, out = cupy.random.default_rng(0).random((2, 2**24), cupy.float32)
+    x, out = cupy.asarray(np.random.default_rng(0).random((2, 2**24), np.float32))
     launch, own = double[2**16, 256], [cuda.as_cuda_array(array) for array in (x, out)]
     result = bench({"cupy's": lambda: launch(x, out), "numba's": lambda: launch(*own)})
     assert (out == 2 * x).all()

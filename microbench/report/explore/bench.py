@@ -102,7 +102,7 @@ class Bench:
             found.append("The roofs were measured on another card of this model.")
         on_dram = self.roofline and self.roofline.memory and self.roofline.memory.name == DRAM
         if on_dram and self.moved_bytes and self.moved_bytes < 8 * self.device.l2_bytes:
-            found.append("L2 can hold a part of so few bytes, and keeps what is written last, so the share is high.")
+            found.append("L2 can hold a part of so few bytes, such as the last writes, so the share may be too high.")
         return [*found, *filter(None, [self.no_roofline])]
 
     def figure(self) -> Chart:
