@@ -134,7 +134,7 @@ def test_the_error_is_the_smallest_of_three_timers_or_within_a_percent(lasting):
 @pytest.mark.parametrize(
     ("lines", "form"),
     [
-        ("fma.rn.f64 x, x, a, b;", "fma.rn.f64"),
+        ("add.rn.f64 x, x, a;", "add.rn.f64"),
         ("mul.rn.f32 d, a, b;", "mul.rn.f32"),
         ("shfl.sync.bfly.b32 x, x, a, 31, -1;", "shfl.sync.bfly.b32"),
     ],
