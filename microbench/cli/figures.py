@@ -28,6 +28,7 @@ def figures(
       another = { probe = "PROBE", gpus = ["h100"], where = { AXIS = ["VALUE"] } }
       [tables]
       file-name = ["FINDING", "FINDING"]
+      another = { findings = ["FINDING"], gpus = ["h100"] }
       [numbers]
       MacroName = { gpu = "h100", finding = "FINDING" }
 

@@ -1,22 +1,23 @@
 """Tables of findings: a row for each, and a column for each card."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
+from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 from microbench.core.units import format_value
 from microbench.report import tables
 from microbench.report.paper import latex
+from microbench.report.paper.manifest import TableEntry
 from microbench.report.paper.sources import Sources
 
-_MARKS = {
-    r"\dagger": ("Stale: the probe has changed since this run.", lambda finding: finding.stale),
-    r"\ast": ("Under a flagged condition, such as a lowered clock.", lambda finding: bool(finding.conditions)),
-}
+_STALE = "Stale: the probe has changed since this run"
 _SELF_EVIDENT = ("bytes", "ratio", "count", "choice", "exponent", "bits")
 _LONGEST_CELL = 16  # characters; a longer one wraps
+_EM = 0.52  # the width of a character, about
+_NARROWEST_EM = 7  # of the titles; a table with too many cards then juts out, and LaTeX warns
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,12 @@ class Table:
     rows: Sequence[Sequence[Finding | None]]  # None where a card's pinned runs lack the finding
 
     @classmethod
-    def of(cls, name: str, findings: Sequence[str], sources: Sources) -> "Table":
-        return cls(name, sources.gpus, [[sources.finding(gpu, own) for gpu in sources.gpus] for own in findings])
+    def of(cls, name: str, entry: TableEntry, sources: Sources) -> "Table":
+        rows = [[sources.finding(gpu, finding) for gpu in entry.gpus] for finding in entry.findings]
+        for finding, row in zip(entry.findings, rows, strict=True):
+            if not any(row):
+                raise MicrobenchError(f"No card of this table has {finding}. Add one to `gpus`, or drop the row.")
+        return cls(name, entry.gpus, rows)
 
     def frame(self) -> pd.DataFrame:
         cells = [(gpu, own) for row in self.rows for gpu, own in zip(self.gpus, row, strict=True) if own]
@@ -38,20 +43,30 @@ class Table:
     def notes(self) -> Iterator[str]:
         for row in self.rows:
             for gpu, own in zip(self.gpus, row, strict=True):
-                if own is None or own.value is None or own.stale:
-                    state = "not recorded" if own is None else f"{own.status}: {own.reason}" if own.reason else "stale"
-                    yield f"Table {self.name}: {_about(row).name} of {gpu} is {state}"
+                subject = f"Table {self.name}: {_about(row).name} of {gpu} is"
+                if own is None:
+                    yield f"{subject} not recorded"
+                elif own.value is None:
+                    yield f"{subject} {own.status}: {own.reason}"
+                elif own.stale:
+                    yield f"{subject} stale"
 
     def tabular(self, *, intervals: bool) -> str:
-        """It needs only booktabs, and is at most as wide as the line: the titles wrap in what the values leave."""
+        """It needs only booktabs. The titles wrap in what the values leave of the line."""
+        remarks = dict.fromkeys(remark for row in self.rows for own in row for remark in _remarks(own))
+        letters = (chr(ord("a") + at % 26) * (1 + at // 26) for at in range(len(remarks)))
+        marks = {remark: r"\dag" if remark == _STALE else next(letters) for remark in remarks}
         headings = [word for gpu in self.gpus for word in (gpu.upper(), "Interval")[: 1 + intervals]]
-        cells = [[cell for own in row for cell in _cells(own)[: 1 + intervals]] for row in self.rows]
+        cells = [[cell for own in row for cell in _cells(own, marks)[: 1 + intervals]] for row in self.rows]
         columns = zip(zip(headings, headings, strict=True), *cells, strict=True)
-        taken_em = sum(0.55 * min(_LONGEST_CELL, 1 + max(len(plain) for plain, _ in column)) for column in columns)
+        values_em = sum(_EM * min(_LONGEST_CELL, 1 + max(len(plain) for plain, _ in column)) for column in columns)
+        values = rf"{values_em:.1f}em+{2 * len(headings)}\tabcolsep"
         titles = [_title(_about(row)) for row in self.rows]
-        room = rf"\dimexpr\linewidth-{taken_em:.1f}em-{2 * len(headings)}\tabcolsep\relax"
+        wanted = f"{max(_NARROWEST_EM, _EM * max(map(len, titles))):.1f}em"
+        room = rf"\dimexpr\linewidth-({values})\relax"
+        width = rf"\ifdim{room}>{wanted} {wanted}\else\ifdim{room}<{_NARROWEST_EM}em {_NARROWEST_EM}em\else{room}\fi\fi"
         lines = [
-            rf"\begin{{tabular}}{{@{{}}p{{{room}}}{'r' * len(headings)}@{{}}}}",
+            rf"\begin{{tabular}}{{@{{}}p{{{width}}}{'r' * len(headings)}@{{}}}}",
             r"\toprule",
             _row(["Quantity", *map(latex.text, headings)]),
             r"\midrule",
@@ -60,14 +75,13 @@ class Table:
                 for title, row in zip(titles, cells, strict=True)
             ),
             r"\bottomrule",
-            *(
-                _row([rf"\multicolumn{{{1 + len(headings)}}}{{@{{}}l@{{}}}}{{\footnotesize $^{{{mark}}}${meaning}}}"])
-                for mark, (meaning, _) in _MARKS.items()
-                if any(mark in _marks(own) for row in self.rows for own in row if own)
-            ),
-            r"\end{tabular}",
         ]
-        return latex.HEADER + "\n".join(lines) + "\n"
+        if marks:
+            # The notes are set at no width, so that they stretch no column.
+            notes = " ".join(rf"\textsuperscript{{{mark}}}{latex.text(remark)}." for remark, mark in marks.items())
+            box = rf"\parbox[t]{{\dimexpr{width}+{values}\relax}}{{\footnotesize\raggedright {notes}}}"
+            lines.append(_row([rf"\multicolumn{{{1 + len(headings)}}}{{@{{}}l@{{}}}}{{\makebox[0pt][l]{{{box}}}}}"]))
+        return latex.HEADER + "\n".join([*lines, r"\end{tabular}"]) + "\n"
 
 
 def _about(row: Sequence[Finding | None]) -> Finding:
@@ -82,20 +96,22 @@ def _row(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _marks(finding: Finding) -> list[str]:
-    return [mark for mark, (_, applies) in _MARKS.items() if finding.value is not None and applies(finding)]
+def _remarks(finding: Finding | None) -> list[str]:
+    if finding is None or finding.value is None:
+        return []
+    return [_STALE] * finding.stale + [own[:1].upper() + own[1:] for own in finding.conditions]
 
 
-def _cells(finding: Finding | None) -> list[tuple[str, str]]:
+def _cells(finding: Finding | None, marks: Mapping[str, str]) -> list[tuple[str, str]]:
     """Its value and its interval, each as plain text and as LaTeX."""
     if finding is None or finding.value is None:
         word = finding.status if finding else "not recorded"
         return [(word, rf"\emph{{{word}}}"), ("", "")]
     value = finding.meaning or format_value(finding.value, finding.unit, with_unit=finding.unit in _SELF_EVIDENT)
     shown = latex.text(value) if finding.meaning else latex.quantity(value)
-    if marks := "".join(_marks(finding)):
-        shown = rf"$^{{{marks}}}${shown}"  # in front, so that the digits stay aligned
+    if own := ",".join(marks[remark] for remark in _remarks(finding)):
+        shown = rf"\textsuperscript{{{own}}}{shown}"  # in front, so that the digits stay aligned
     if len(value) > _LONGEST_CELL:
-        shown = rf"\parbox[t]{{{0.55 * _LONGEST_CELL:.1f}em}}{{\raggedleft {shown}\strut}}"
+        shown = rf"\parbox[t]{{{_EM * _LONGEST_CELL:.1f}em}}{{\raggedleft {shown}\strut}}"
     interval = tables.interval_text(finding)
     return [(value, shown), (interval, latex.quantity(interval))]

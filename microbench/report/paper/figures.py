@@ -1,6 +1,7 @@
 """One figure of the manifest, drawn by its probe, as files in both widths."""
 
 import io
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 from microbench.analysis.estimates import allowed_values, select
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.report import tables, theme
-from microbench.report.paper import fonts, inks, layout
+from microbench.report.paper import caveats, fonts, inks, layout
 from microbench.report.paper.manifest import FigureEntry
 from microbench.report.paper.sources import Sources
 
@@ -67,60 +68,61 @@ def samples_of(entry: FigureEntry, sources: Sources) -> pd.DataFrame:
     for axis, wanted in entry.where.items():
         if axis not in axes:
             raise unknown(f"axis of {entry.probe}:", axis, axes)
-        for value in set(allowed_values(wanted)) - set(samples[axis]):
-            raise unknown(f"value of {axis}:", str(value), map(str, samples[axis].unique()))
+        present = list(samples[axis].unique())
+        for value in allowed_values(wanted):
+            if value not in present:
+                if str(value) in map(str, present):
+                    raise MicrobenchError(f"{axis} = {value!r} has the wrong type. Add or remove the quotes.")
+                raise unknown(f"value of {axis}:", str(value), map(str, present))
     samples = select(samples, entry.where).reset_index(drop=True)
     if lacking := [gpu for gpu in entry.gpus if gpu not in samples["gpu"].unique()]:
-        raise MicrobenchError(f"No sample of {lacking[0]} matches `where`. Widen it, or leave the card out with `gpus`.")
+        raise MicrobenchError(f"No sample of {lacking[0]} matches `where`. Widen it, or choose cards with `gpus`.")
     return samples
 
 
 def draw(name: str, entry: FigureEntry, sources: Sources) -> Drawn:
     samples = samples_of(entry, sources)
-    files = {f"data/{name}.csv": tables.frame_csv(_card_first(samples)).encode()}
-    notes = []
+    doubts = {gpu: caveats.of_card(entry, gpu, sources) for gpu in entry.gpus}
+    caveat = caveats.sentences(doubts)
+    files = {f"data/{name}.csv": _csv(samples, doubts)}
+    notes = [f"Figure {name} is marked. {caveat}"] if caveat else []
     # A card keeps its ink through the paper, where there are inks enough.
     order = sources.gpus if len(sources.gpus) <= len(inks.INKS) else list(entry.gpus)
-    probe = sources.reading(entry.gpus[0], entry.probe).entry
     fonts.install()
-    with matplotlib.style.context(["default", _STYLE]):
-        figure = Figure(figsize=theme.SIZE_INCHES, dpi=72, layout="constrained")
-        measuring = FigureCanvasAgg(figure)
-        try:
-            probe.probe.draw(samples, figure.add_subplot())
-        except Exception as error:
-            if entry.where:
-                cause = f"{type(error).__name__}: {error}"
-                raise MicrobenchError(f"{probe.id} cannot draw this part of its sweep ({cause}). Widen `where`.") from error
-            raise probe.fault("draw", error) from error
-        figure.set_layout_engine("none")
-        inks.restyle(figure, {gpu: inks.INKS[order.index(gpu)] for gpu in entry.gpus})
-        if warning := _warning(entry, sources):
-            figure.supxlabel(warning, fontsize=inks.POINTS - 1)
-            notes.append(f"Figure {name} is marked. {warning}")
-        fitted = layout.Layout(figure)
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as warned:
+        warnings.filterwarnings("always", "Glyph")
+        figure = _by_probe(samples, entry, sources)
+        measuring = figure.canvas
+        keys = inks.restyle(figure, {gpu: inks.INKS[order.index(gpu)] for gpu in entry.gpus})
+        fitted = layout.Layout(figure, keys, caveat)
         for width in layout.WIDTHS:
             figure.set_canvas(measuring)
             if collisions := fitted.fit(width):
                 notes.append(f"Figure {width}/{name} is crowded: {collisions[0]}. Narrow it with `gpus` or `where`.")
             files |= {f"{width}/{name}.pdf": _pdf(figure), f"{width}/{name}.svg": _svg(figure)}
+    if any(str(own.message).startswith("Glyph") for own in warned):
+        notes.append(f"Figure {name} has a character that its fonts lack, drawn as a box. Change the probe's label.")
     return Drawn(files, notes)
 
 
-def _card_first(samples: pd.DataFrame) -> pd.DataFrame:
-    return samples[["gpu", "run", *samples.columns.drop(["gpu", "run", "warmup"], errors="ignore")]]
+def _by_probe(samples: pd.DataFrame, entry: FigureEntry, sources: Sources) -> Figure:
+    probe = sources.reading(entry.gpus[0], entry.probe).entry
+    figure = FigureCanvasAgg(Figure(figsize=theme.SIZE_INCHES, dpi=72, layout="constrained")).figure
+    try:
+        probe.probe.draw(samples, figure.add_subplot())
+    except Exception as error:
+        if not entry.where:
+            raise probe.fault("draw", error) from error
+        cause = f"{type(error).__name__}: {error}"
+        raise MicrobenchError(f"{probe.id} cannot draw this part of its sweep ({cause}). Widen `where`.") from error
+    figure.set_layout_engine("none")
+    return figure
 
 
-def _warning(entry: FigureEntry, sources: Sources) -> str:
-    """A figure travels without its notes, so these stand on the figure itself."""
-    readings = {gpu: sources.reading(gpu, entry.probe) for gpu in entry.gpus}
-    affected = {
-        "Stale recording": [gpu for gpu in readings if sources.stale(gpu, entry.probe)],
-        "Failed points left out": [
-            gpu for gpu, own in readings.items() if "failed" in (own.result.status, own.physics.outcome)
-        ],
-    }
-    return " ".join(f"{what}: {', '.join(gpus).upper()}." for what, gpus in affected.items() if gpus)
+def _csv(samples: pd.DataFrame, doubts: dict[str, list[str]]) -> bytes:
+    marked = samples.assign(caveats=samples["gpu"].map({gpu: "; ".join(own) for gpu, own in doubts.items()}))
+    first = ["gpu", "run", "caveats"]
+    return tables.frame_csv(marked[[*first, *marked.columns.drop([*first, "warmup"], errors="ignore")]]).encode()
 
 
 def _pdf(figure: Figure) -> bytes:

@@ -37,6 +37,8 @@ def embed(svg: str) -> str:
     """Puts the fonts inside an SVG whose text is still text."""
     used = set(map(ord, html.unescape("".join(re.findall(r">([^<]*)</(?:text|tspan)>", svg)))))
     faces = {FAMILY: _COMMON, FALLBACK: frozenset(used - _COMMON)}
+    # Drawing programs ignore embedded fonts. Times is about as narrow as STIX, so the layout holds there too.
+    svg = re.sub(f"(<(?:text|tspan) [^>]*'{FAMILY}', )", r"\1'Times New Roman', 'Liberation Serif', ", svg)
     rules = "".join(
         f"@font-face{{font-family:'{family}';"
         f"src:url(data:font/ttf;base64,{base64.b64encode(_cut(family, characters)).decode()})}}"

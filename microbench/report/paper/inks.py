@@ -3,66 +3,129 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from matplotlib.collections import Collection
+from matplotlib.collections import Collection, LineCollection
 from matplotlib.colors import to_hex, to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Annotation, Text
 
-from microbench.report.theme import colours
+from microbench.report.plots.frame import CEILING_LINE
+from microbench.report.theme import INK, colours
 
 POINTS = 8  # the size of all text, except what a probe sets smaller
 _SCALE = 0.66  # of the report's pens, markers and offsets
+_MARKERS = {"X": "s", "s": "v", "v": "P"}  # a small outlined cross reads as a square, so it comes last
+_DENSE = 30  # points on a curve, beyond which markers of full size would merge
 
 
 class Ink(NamedTuple):
     line: str
     face: str  # of markers and bars
     edge: str
+    dots: tuple[float, ...]  # of its ceilings
 
 
 # Pale and outlined, dark and solid, grey and outlined, black.
 INKS = (
-    Ink("#62aee0", "#dceefa", "#0067a3"),
-    Ink("#992e00", "#992e00", "#992e00"),
-    Ink("#008f68", "#45b592", "#00402f"),
-    Ink("#000000", "#000000", "#000000"),
+    Ink("#62aee0", "#dceefa", "#0067a3", (1, 3)),
+    Ink("#992e00", "#992e00", "#992e00", (1, 1)),
+    Ink("#008f68", "#45b592", "#00402f", (1, 1, 1, 4)),
+    Ink("#000000", "#000000", "#000000", (1, 1, 1, 1, 1, 4)),
 )
 
 
-def restyle(figure: Any, inks: Mapping[str, Ink]) -> None:
-    """`inks` has each card of the drawing. Its marks are known by the colour that the report gives it."""
-    cards = {colour: gpu for gpu, colour in colours(list(inks)).items()}
+def restyle(figure: Any, inks: Mapping[str, Ink]) -> dict[str, Any]:
+    """`inks` has each card of the drawing. Takes the legends away, and returns the keys for a new one."""
+    keys = _take_legends(figure)
+    cards = {colour: gpu for gpu, colour in colours(list(inks)).items()}  # marks are known by the report's colour
+    series = [key for key in keys.values() if isinstance(key, Line2D) and _is_series_key(key)]
+    # With no other card to tell apart, the fill is free to tell the series apart.
+    hollow = [key.get_marker() for key in series[1::2]] if len(inks) == 1 and len(series) > 1 else None
+    limited = set()
     for ax in figure.axes:
         for artist in (*ax.lines, *ax.patches, *ax.collections, *ax.texts):
-            if isinstance(artist, Line2D):
-                gpu = cards.get(to_hex(artist.get_color()))
-                _line(artist, inks[gpu] if gpu else None)
+            gpu = cards.get(_colour(artist))
+            if gpu and _is_ceiling(artist):
+                _ceiling(artist, inks, gpu)
+                limited.add(gpu)
+            elif isinstance(artist, Line2D):
+                ink = inks[gpu] if gpu else None
+                if hollow is not None and (ink or artist in series):
+                    dark = next(iter(inks.values()))
+                    ink = dark._replace(line=dark.edge, face="white" if artist.get_marker() in hollow else dark.edge)
+                _line(artist, ink, alone=hollow is not None)
             elif isinstance(artist, Text):
-                _text(artist, cards.get(to_hex(artist.get_color())), inks)
+                _text(artist, gpu, inks)
             else:
                 _area(artist, {colour: inks[gpu] for colour, gpu in cards.items()})
         ax.title.set_fontsize(POINTS)
         for axis in (ax.xaxis, ax.yaxis):
             if axis.get_tick_params().get("labelsize", 0) > POINTS:
                 axis.set_tick_params(labelsize=POINTS)
+    if hollow is not None:  # the card's own key would look like one more series
+        keys |= {gpu.upper(): Line2D([], [], linestyle="None") for gpu in inks if gpu.upper() in keys}
+    if limited and keys.pop("ceiling", None):
+        for gpu in filter(limited.__contains__, inks):
+            keys[f"{gpu.upper()} ceiling" if len(inks) > 1 else "ceiling"] = Line2D([], [], **_dotted(inks[gpu]))
+    return keys
 
 
-def _line(line: Any, ink: Ink | None) -> None:
-    line.set(linewidth=_SCALE * line.get_linewidth(), markersize=_SCALE * line.get_markersize())
+def _take_legends(figure: Any) -> dict[str, Any]:
+    drawn = {own.get_label(): own for ax in figure.axes for own in (*ax.lines, *ax.patches, *ax.collections)}
+    keys = {}
+    for legend in [*figure.legends, *filter(None, (ax.get_legend() for ax in figure.axes))]:
+        for text, copy in zip(legend.texts, legend.legend_handles, strict=True):
+            keys[text.get_text()] = drawn.get(text.get_text(), copy)  # the copy would miss the restyling
+        legend.remove()
+    return keys
+
+
+def _colour(artist: Any) -> str:
+    if isinstance(artist, LineCollection):
+        return next(map(to_hex, artist.get_edgecolor()), "")
+    return to_hex(artist.get_color()) if isinstance(artist, Line2D | Text) else ""
+
+
+def _is_series_key(key: Line2D) -> bool:
+    return _colour(key) == INK and key.get_markeredgewidth() == 0
+
+
+def _is_ceiling(artist: Any) -> bool:
+    if isinstance(artist, LineCollection):
+        return list(artist.get_linewidths()) == [CEILING_LINE["linewidth"]] and bool(artist.get_linestyles()[0][1])
+    return isinstance(artist, Line2D) and artist.get_linewidth() == CEILING_LINE["linewidth"] and artist.is_dashed()
+
+
+def _dotted(ink: Ink) -> dict[str, Any]:
+    return {"color": ink.edge, "linestyle": (0, ink.dots), "linewidth": 0.9}
+
+
+def _ceiling(artist: Any, inks: Mapping[str, Ink], gpu: str) -> None:
+    artist.set(**_dotted(inks[gpu]))
+    if isinstance(artist, LineCollection) and artist.axes and artist.axes.yaxis_inverted():
+        # It spans a row of bars. Kept to its card's lane, it crosses no other card's bar, and hides no other ceiling.
+        start, end = ((list(inks).index(gpu) + side) / len(inks) for side in (0, 1))
+        spans = [own for own in artist.get_segments() if len(own)]
+        artist.set_segments([[top + share * (bottom - top) for share in (start, end)] for top, bottom in spans])
+
+
+def _line(line: Any, ink: Ink | None, *, alone: bool) -> None:
+    points = len(line.get_xdata())
+    size = _SCALE * line.get_markersize() * (0.7 if points > _DENSE else 1.2 if alone and points else 1)
+    line.set(linewidth=_SCALE * line.get_linewidth(), markersize=size)
+    line.set_marker(_MARKERS.get(line.get_marker(), line.get_marker()))
     if ink is None:
         return
-    if not len(line.get_xdata()):  # it stands for the card in the legend, and must show its fill
-        line.set(marker="o" if line.get_marker() == "None" else line.get_marker(), markersize=5)
-    line.set(color=ink.line, markerfacecolor=ink.face, markeredgecolor=ink.edge, alpha=line.get_alpha())
-    if line.get_marker() != "None":
-        line.set(markeredgewidth=0 if ink.face == ink.edge and line.get_marker() not in "_|+x" else 0.5, alpha=None)
+    if not points:  # it is a key in the legend, and must show its fill
+        line.set(marker="o" if line.get_marker() == "None" else line.get_marker(), markersize=4 if alone else 4.6)
+    line.set(color=ink.line, markerfacecolor=ink.face, markeredgecolor=ink.edge, markeredgewidth=0.5)
 
 
 def _text(text: Text, gpu: str | None, inks: Mapping[str, Ink]) -> None:
     text.set_fontsize(min(POINTS - 1, float(text.get_fontsize())))
     if isinstance(text, Annotation) and text.anncoords == "offset points":
-        text.xyann = _SCALE * text.xyann[0], 0.55 * text.xyann[1]
+        across, up = text.xyann
+        text.xyann = _SCALE * across, 0.55 * up + (up > 0)
     if gpu:
         text.set_color(inks[gpu].edge)
         if len(inks) > 1:  # in grey, its colour no longer says whose it is
@@ -77,8 +140,9 @@ def _area(area: Any, inks: Mapping[str, Ink]) -> None:
             area.set(edgecolor=ink.edge if solid else "none", linewidth=0.5)
     elif isinstance(area, Collection) and area.get_array() is None:
         shape: Any = area
+        # The pale ink is there to differ from another card's. Alone, the dark one leaves more room for shades.
+        new = {colour: ink.edge if len(inks) == 1 else ink.line for colour, ink in inks.items()}
         for part in ("facecolor", "edgecolor"):
             if len(old := getattr(shape, f"get_{part}")()):
-                new = [to_rgba(inks[to_hex(own)].line, own[3]) if to_hex(own) in inks else own for own in old]
-                getattr(shape, f"set_{part}")(new)
+                getattr(shape, f"set_{part}")([to_rgba(new.get(to_hex(own), own), own[3]) for own in old])
         shape.set_linewidth([_SCALE * width for width in shape.get_linewidth()])

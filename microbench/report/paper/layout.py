@@ -3,11 +3,11 @@
 import itertools
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import FixedLocator, FuncFormatter
+from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator
 
 WIDTHS = {"double": 7.0, "single": 3.33}  # inches; widest first, since fitting only ever takes away
 _TALLEST = 8.4
@@ -18,18 +18,13 @@ _GAP = 3  # points between the labels of an axis
 
 
 class Layout:
-    def __init__(self, figure: Any) -> None:
+    def __init__(self, figure: Any, keys: Mapping[str, Any], footnote: str) -> None:
         self._figure = figure
         self._panels = [ax for ax in figure.axes if ax.get_subplotspec()]
         self._rows, self._columns = self._panels[0].get_gridspec().get_geometry()
         self._drawn_inches = figure.get_figheight() / self._rows
-        self._entries: dict[str, Any] = {}
-        legends = [*figure.legends, *filter(None, (ax.get_legend() for ax in figure.axes))]
-        handles = {own.get_label(): own for ax in figure.axes for own in (*ax.lines, *ax.patches, *ax.collections)}
-        for legend in legends:
-            for label, handle in zip((own.get_text() for own in legend.texts), legend.legend_handles, strict=True):
-                self._entries[label] = handles.get(label, handle)  # the legend's own copy predates the restyling
-            legend.remove()
+        self._entries, self._footnote = keys, footnote
+        self._foot: list[Any] = []
 
     def fit(self, width: str) -> list[str]:
         """Returns the labels that still collide, or leave the page."""
@@ -41,9 +36,10 @@ class Layout:
         if any(ax.yaxis_inverted() for ax in self._panels):  # a row for each label, so the probe chose the height
             row = max(1.0, _LANES_SHRINK * self._drawn_inches - 0.15)
         figure.set_figwidth(inches)
-        figure.set_figheight(round(min(_TALLEST, self._rows * row + self._legend(inches)), 2))
+        figure.set_figheight(round(min(_TALLEST, self._rows * row + self._legend(inches) + self._note(inches)), 2))
         for ax in self._panels:
             _wrap(ax, width, inches / self._columns, row)
+            _enough_ticks(ax.yaxis)
         engine = ConstrainedLayoutEngine(w_pad=0.02, h_pad=0.025, wspace=0.04, hspace=0.03)
         engine.execute(figure)
         if any([_thin(axis) for ax in self._panels for axis in (ax.xaxis, ax.yaxis)]):  # noqa: C419
@@ -72,8 +68,10 @@ class Layout:
             guess = sum(2.6 * max(map(len, labels[at::columns])) + 7 * (handle + 1) for at in range(columns))
             if guess > 72 * inches and columns > 1:  # making one is slow, so the hopeless are not tried
                 continue
+            by_column = [label for at in range(columns) for label in labels[at::columns]]  # so it reads in rows
+            keys = [self._entries[label] for label in by_column]
             legend = self._figure.legend(
-                self._entries.values(), labels, loc="outside upper center", ncols=columns, handlelength=handle
+                keys, by_column, loc="outside upper center", ncols=columns, handlelength=handle
             )
             box = legend.get_window_extent()
             if box.width < 72 * inches - 2 or columns == 1:
@@ -81,12 +79,20 @@ class Layout:
             legend.remove()
         return 0.0
 
+    def _note(self, inches: float) -> float:
+        """Under the panels. Returns its height."""
+        if not self._footnote:
+            return 0.0
+        self._foot = [self._figure.supxlabel(textwrap.fill(self._footnote, int(19 * inches)), size=7, linespacing=1.1)]
+        return float(self._foot[0].get_window_extent().height / 72)
+
     def _collisions(self) -> Iterator[str]:
-        texts = [text for legend in self._figure.legends for text in legend.texts]
+        texts = list(self._foot)
         for ax in self._panels:
             texts += [ax.title, ax.xaxis.label, ax.yaxis.label, *ax.texts, *_labels(ax.xaxis), *_labels(ax.yaxis)]
         # A text's box has room above and below its letters.
         boxes = [(own.get_text(), own.get_window_extent().padded(-0.8)) for own in texts if own.get_text()]
+        boxes += [("the legend", legend.get_window_extent().padded(-0.8)) for legend in self._figure.legends]
         page = self._figure.bbox
         for words, box in boxes:
             if not (page.contains(box.x0, box.y0) and page.contains(box.x1, box.y1)):
@@ -98,7 +104,8 @@ class Layout:
 
 
 def _wrap(ax: Any, width: str, panel_inches: float, row_inches: float) -> None:
-    for label, inches in ((ax.xaxis.label, panel_inches - 0.6), (ax.title, panel_inches - 0.5), (ax.yaxis.label, row_inches)):
+    room = {ax.xaxis.label: panel_inches - 0.6, ax.title: panel_inches - 0.5, ax.yaxis.label: row_inches}
+    for label, inches in room.items():
         label.set_text(textwrap.fill(label.get_text(), max(12, int(19 * inches))))
     if ax.yaxis_inverted() and isinstance(ax.yaxis.get_major_locator(), FixedLocator):
         places = ax.get_yticks()
@@ -110,6 +117,15 @@ def _wrap(ax: Any, width: str, panel_inches: float, row_inches: float) -> None:
         wrapped = [textwrap.fill(own, limit, break_long_words=False) for own in words]
         by_place = dict(zip(places, wrapped, strict=True))
         ax.yaxis.set_major_formatter(FuncFormatter(lambda place, _: by_place.get(place, "")))
+        for label in ax.get_yticklabels():
+            label.set_linespacing(0.95)  # the lines of one label must lie closer than two labels
+
+
+def _enough_ticks(axis: Any) -> None:
+    """A short log axis may have no number near its ends."""
+    low, high = axis.get_view_interval()
+    if isinstance(axis.get_major_locator(), LogLocator) and high < 12 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
 
 
 def _shown(axis: Any) -> list[tuple[float, Any]]:
@@ -130,8 +146,10 @@ def _thin(axis: Any) -> bool:
     """Where labels crowd, keeps every second or third number, or slants names. Returns whether it did."""
     shown, across = _shown(axis), axis.axis_name == "x"
     boxes = [label.get_window_extent().padded(_GAP / 2 if across else 0) for _, label in shown]
-    crowded = (step for step in itertools.count(1) if not any(a.overlaps(b) for a, b in itertools.pairwise(boxes[::step])))
-    if (step := next(crowded)) == 1:
+    step = 1
+    while any(first.overlaps(second) for first, second in itertools.pairwise(boxes[::step])):
+        step += 1
+    if step == 1:
         return False
     if all(label.get_text()[0] in "0123456789-\u2212" for _, label in shown) and not axis.get_inverted():
         words = {place: label.get_text() for place, label in shown[::step]}

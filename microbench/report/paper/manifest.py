@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,6 +26,11 @@ class FigureEntry(msgspec.Struct, frozen=True):
     where: dict[str, AxisValue | list[AxisValue]] = {}
 
 
+class TableEntry(msgspec.Struct, frozen=True):
+    findings: tuple[str, ...]
+    gpus: tuple[str, ...] = ()
+
+
 class NumberEntry(msgspec.Struct, frozen=True):
     gpu: str
     finding: str
@@ -37,24 +42,39 @@ class NumberEntry(msgspec.Struct, frozen=True):
 class Manifest:
     runs: Mapping[str, list[str]]
     figures: Mapping[str, FigureEntry]
-    tables: Mapping[str, list[str]]
+    tables: Mapping[str, TableEntry]
     numbers: Mapping[str, NumberEntry]
 
 
 def read_manifest(path: Path, store: Store) -> Manifest:
     """Checks all that can be checked without loading a sample."""
     try:
-        return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), store)
+        text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise MicrobenchError(f"There is no manifest {path}. Name yours, or write one.{_starter(store)}") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise MicrobenchError(f"{path} is not TOML in UTF-8 ({error}). Mend it there.") from None
+    except UnicodeDecodeError as error:
+        raise MicrobenchError(f"{path} is not in UTF-8 ({error}). Save it as UTF-8.") from None
+    try:
+        return _parse(tomllib.loads(text), store)
+    except tomllib.TOMLDecodeError as error:
+        raise MicrobenchError(f"{path} is not valid TOML: {error}.{_advice(text, str(error))}") from None
     except MicrobenchError as error:
         raise MicrobenchError(f"{path}: {error}") from None
 
 
+def _advice(text: str, complaint: str) -> str:
+    """Shows the line with its odd characters escaped, since a curly quote or a no-break space is hard to see."""
+    if not (place := re.search(r"at line (\d+)", complaint)):
+        return " Close the last quote or bracket."
+    line = text.split("\n")[int(place[1]) - 1]
+    if "overwrite" in complaint or "twice" in complaint:
+        return f" The name in {line!a} is used twice. Rename or remove one."
+    odd = "" if line.partition("#")[0].isascii() else " Retype it with straight quotes and plain spaces."
+    return f" The line reads {line!a}.{odd or ' Write name = value, with any text in straight quotes.'}"
+
+
 def _parse(document: dict[str, Any], store: Store) -> Manifest:
-    for key in document.keys() - Manifest.__annotations__:
+    for key in sorted(document.keys() - Manifest.__annotations__):
         raise unknown("section", key, Manifest.__annotations__)
 
     def section(key: str, rule: tuple[str, str] | None = None) -> dict[str, Any]:
@@ -74,7 +94,7 @@ def _parse(document: dict[str, Any], store: Store) -> Manifest:
     manifest = Manifest(
         runs,
         {name: _figure(name, entry, runs) for name, entry in section("figures", _FILE_NAME).items()},
-        {name: _names(entry, f"tables.{name}") for name, entry in section("tables", _FILE_NAME).items()},
+        {name: _table(name, entry, runs) for name, entry in section("tables", _FILE_NAME).items()},
         {name: _number(name, entry, runs) for name, entry in section("numbers", _MACRO_NAME).items()},
     )
     if not (manifest.figures or manifest.tables or manifest.numbers):
@@ -92,8 +112,17 @@ def _pins(gpu: str, entry: object, store: Store) -> list[str]:
 
 def _figure(name: str, entry: object, runs: Mapping[str, list[str]]) -> FigureEntry:
     figure = _typed({"probe": entry} if isinstance(entry, str) else entry, FigureEntry, f"figures.{name}")
-    gpus = dict.fromkeys(_pinned(gpu, runs, f"figures.{name}") for gpu in figure.gpus or runs)
-    return msgspec.structs.replace(figure, gpus=tuple(gpus))
+    return msgspec.structs.replace(figure, gpus=_cards(figure.gpus, runs, f"figures.{name}"))
+
+
+def _table(name: str, entry: object, runs: Mapping[str, list[str]]) -> TableEntry:
+    place = f"tables.{name}"
+    table = _typed(entry if isinstance(entry, dict) else {"findings": _names(entry, place)}, TableEntry, place)
+    return TableEntry(tuple(_names(table.findings, place)), _cards(table.gpus, runs, place))
+
+
+def _cards(gpus: Sequence[str], runs: Mapping[str, list[str]], place: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_pinned(gpu, runs, place) for gpu in gpus or runs))
 
 
 def _number(name: str, entry: object, runs: Mapping[str, list[str]]) -> NumberEntry:
@@ -123,8 +152,10 @@ def _names(entry: object, place: str) -> list[str]:
 
 def _typed(entry: object, kind: type[T], place: str) -> T:
     if isinstance(entry, dict) and (keys := getattr(kind, "__struct_fields__", None)):
-        for key in entry.keys() - keys:
+        for key in sorted(entry.keys() - keys):
             raise unknown(f"key in {place}:", key, keys)
+        if isinstance(entry.get("gpus"), str):
+            entry = {**entry, "gpus": [entry["gpus"]]}
     try:
         return msgspec.convert(entry, kind)
     except msgspec.ValidationError as error:

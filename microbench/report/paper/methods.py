@@ -50,7 +50,7 @@ def _cards(readings: Sequence[Reading]) -> Iterator[str]:
         samples = pd.concat(own.result.samples.loc[~own.result.samples["warmup"], _CONDITIONS] for own in own)
         summary = conditions.summarize(samples)
         if clock := summary["clock_mhz"]:
-            yield f"Its SM clock, measured with each sample, lay between {clock['min']:.0f} and {clock['max']:.0f} MHz."
+            yield f"Its measured SM clock lay between {clock['min']:.0f} and {clock['max']:.0f} MHz."
         if summary["throttle"]:
             yield f"NVML reported throttling ({', '.join(summary['throttle'])}) in some samples, which were kept."
 
@@ -61,16 +61,16 @@ def _tools(readings: Sequence[Reading]) -> Iterator[str]:
 
     compilers = {own.compiler for reading in readings for point in reading.result.points for own in point.listings}
     yield (
-        f"Samples were taken with microbench {versions('microbench')} on CUDA {versions('cuda')}, "
-        f"which changes no clock or other setting of the card, and analysed with microbench {__version__}."
+        f"Samples were taken with microbench {versions('microbench')} on CUDA {versions('cuda')}, and analysed with "
+        f"microbench {__version__}. The tool changes no clock or other setting of the card."
     )
     if compilers:
         yield f"Kernels were compiled with {_listed(sorted(compilers))}."
     points = [point for reading in readings for point in reading.result.points if point.status == "ok"]
-    code, output = (sum(point.proofs[name].outcome == "passed" for point in points) for name in ("machine_code", "output"))
+    code, output = (sum(own.proofs[name].outcome == "passed" for own in points) for name in ("machine_code", "output"))
     yield (
-        f"Of the {len(points)} configurations measured, {code} had their timed machine code checked against the "
-        f"intended instructions and {output} their output against a host reference"
+        f"Of the {len(points)} configurations that these probes completed, {code} had their timed machine code "
+        f"checked against the intended instructions and {output} their output against a host reference"
         f"{'; for the others the check does not apply' * (min(code, output) < len(points))}."
     )
     yield (
@@ -83,7 +83,9 @@ def _tools(readings: Sequence[Reading]) -> Iterator[str]:
 def _caveats(readings: Sequence[Reading]) -> Iterator[str]:
     caveats = {
         "Stale, since the probe has changed after the run": lambda own: own.stale,
-        "Failed or skipped, in whole or in part": lambda own: own.result.status != "ok",
+        "Failed or skipped, in whole or in part": lambda own: (
+            own.physics.outcome == "failed" or any(part.status != "ok" for part in (own.result, *own.result.points))
+        ),
         "Measured over fewer points, with the quick profile": lambda own: own.result.run.profile == "quick",
         "Measured over other axes than the standard ones": lambda own: bool(own.result.run.overrides),
         "Measured while the host was busy": lambda own: bool(conditions.slow_host_samples(own.result.samples)),
@@ -91,6 +93,5 @@ def _caveats(readings: Sequence[Reading]) -> Iterator[str]:
     for caveat, applies in caveats.items():
         if named := [f"{own.entry.id} on the {own.result.run.gpu.upper()}" for own in readings if applies(own)]:
             yield f"{caveat}: {_listed(named)}."
-    if len({own.result.shipped for own in readings}) > 1 or readings[0].result.shipped:
-        runs = sorted({own.result.run.id for own in readings if own.result.shipped})
+    if runs := sorted({own.result.run.id for own in readings if own.result.shipped}):
         yield f"{'Runs' if len(runs) > 1 else 'Run'} {_listed(runs)} came with microbench."

@@ -1,5 +1,6 @@
 """A macro for each quoted number. One that cannot be vouched for says so on the page, and in LaTeX's log."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from microbench.analysis.estimates import interval_of
@@ -10,9 +11,7 @@ from microbench.report.paper import latex
 from microbench.report.paper.manifest import NumberEntry
 from microbench.report.paper.sources import Sources
 
-_FLAG = (
-    r"\DeclareRobustCommand*{\microbenchflag}[2]{\PackageWarning{microbench}{#1 is #2}\mbox{\textbf{[#2]}}}" "\n"
-)
+_FLAG = r"\DeclareRobustCommand*{\microbenchflag}[2]{\PackageWarning{microbench}{#1 is #2}\mbox{\textbf{[#2]}}}" "\n"
 _UNORDERED = ("choice", "exponent")
 
 
@@ -25,9 +24,11 @@ class Quote:
     source: str
     conditions: str
 
-    @property
-    def note(self) -> str:
-        return f"\\{self.macro} is {self.flag}: {self.reason}"
+    def notes(self) -> Iterator[str]:
+        if self.flag:
+            yield f"\\{self.macro} is {self.flag}: {self.reason}"
+        if self.text and self.conditions:
+            yield f"\\{self.macro} has a condition that your text should state: {self.conditions}"
 
     def definition(self) -> str:
         flag = self.flag and rf"\microbenchflag{{{self.macro}}}{{{self.flag}}}"

@@ -47,8 +47,8 @@ class Paper:
         return "\n".join(f"{gpu}: {', '.join(runs)}" for gpu, runs in self._manifest.runs.items())
 
     def numbers(self) -> Html:
-        rows = [(f"\\{own.macro}", own.text, own.flag, own.source) for own in self._quotes]
-        return fragment("table", DataFrame(rows, columns=["Macro", "Reads", "Flag", "From"]))
+        rows = [(f"\\{own.macro}", own.text, own.flag, own.source, own.conditions) for own in self._quotes]
+        return fragment("table", DataFrame(rows, columns=["Macro", "Reads", "Flag", "From", "Conditions"]))
 
     def tables(self) -> Html:
         columns = ["gpu", "title", "value", "low", "high", "unit", "status", "stale"]
@@ -84,7 +84,8 @@ class Paper:
             texts[f"tables/double/{table.name}.tex"] = table.tabular(intervals=True)
             texts[f"tables/{table.name}.csv"] = tables.frame_csv(table.frame())
         files = {path: content for drawn in self._drawn.values() for path, content in drawn.files.items()}
-        notes = [*self._notes(), *write_files(Path(out), files | {path: own.encode() for path, own in texts.items()})]
+        notes = list(self._notes())
+        notes += write_files(Path(out), files | {path: own.encode() for path, own in texts.items()})
         counts = f"figures: {len(self._drawn)}, tables: {len(self._tables)}, numbers: {len(self._quotes)}"
         print(f"Wrote {out} ({counts})", *(f"Note: {note}" for note in notes), sep="\n")
 
@@ -109,9 +110,9 @@ class Paper:
     @functools.cached_property
     def _tables(self) -> list[Table]:
         made = []
-        for name, findings in self._manifest.tables.items():
+        for name, entry in self._manifest.tables.items():
             with self._entry("tables", name):
-                made.append(Table.of(name, findings, self._sources))
+                made.append(Table.of(name, entry, self._sources))
         return made
 
     @functools.cached_property
@@ -132,6 +133,6 @@ class Paper:
             if used := self._sources.used(gpu):
                 device = next(iter(used.values())).result.device
                 yield from (f"{gpu}: {note}" for note in Recording(device, used, ([], [])).notes)
-        yield from (quote.note for quote in self._quotes if quote.flag)
+        yield from (note for quote in self._quotes for note in quote.notes())
         yield from (note for table in self._tables for note in table.notes())
         yield from (note for drawn in self._drawn.values() for note in drawn.notes)

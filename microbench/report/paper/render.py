@@ -1,9 +1,10 @@
 """Runs the paper's notebook for the command."""
 
+import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from microbench.catalog.discovery import bundled
@@ -21,7 +22,7 @@ def render_paper(manifest: Path, out: Path, store: Store, probe_folders: Sequenc
     # The executed copy holds times, so it stays out of the output. It is kept only for a traceback.
     scratch, keep = Path(tempfile.mkdtemp(prefix="microbench-paper-")), False
     try:
-        with kernel_in(scratch) as kernel:
+        with kernel_in(scratch) as kernel, _children_use(scratch):
             notebook = kernel.execute(
                 bundled("notebooks") / "paper.ipynb",
                 scratch / "paper.ipynb",
@@ -36,3 +37,15 @@ def render_paper(manifest: Path, out: Path, store: Store, probe_folders: Sequenc
         if not keep:
             shutil.rmtree(scratch)
     return "".join(own.text for own in notebook.cells[-1].outputs if own.get("name") == "stdout").splitlines()
+
+
+@contextlib.contextmanager
+def _children_use(scratch: Path) -> Iterator[None]:
+    """The kernel is killed when it is done, so it cannot remove its own temporary files."""
+    before = os.environ.get("TMPDIR")
+    os.environ["TMPDIR"] = os.fspath(scratch)
+    try:
+        yield
+    finally:
+        del os.environ["TMPDIR"]
+        os.environ.update({} if before is None else {"TMPDIR": before})

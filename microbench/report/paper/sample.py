@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from microbench.report.paper import latex
 
 _OPENING = r"""\documentclass[10pt,twocolumn]{article}
-\usepackage[T1]{fontenc}
-\usepackage{lmodern,booktabs,graphicx}
+\usepackage{booktabs,graphicx}
 \usepackage[textwidth=7in,textheight=9.25in,columnsep=0.33in]{geometry}
 \input{numbers}
 \begin{document}

@@ -1,5 +1,6 @@
 """The pinned results. A paper uses few of them, so each probe and its samples load only when asked for."""
 
+import json
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -35,6 +36,11 @@ class Sources:
 
     def reading(self, gpu: str, probe: str) -> Reading:
         if probe not in self._stored[gpu]:
+            if others := [other for other in self.gpus if probe in self._stored[other]]:
+                raise MicrobenchError(
+                    f"The pinned runs of {gpu} do not hold {probe}. "
+                    f"Pin one that does, or choose the cards that have it: gpus = {json.dumps(others)}."
+                )
             raise unknown(f"probe in the pinned runs of {gpu}:", probe, self._stored[gpu])
         if probe not in self._paths:
             raise MicrobenchError(f"{probe} is recorded but was not found. Name its folder with --probe-folder.")
