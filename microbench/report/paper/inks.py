@@ -39,8 +39,8 @@ def restyle(figure: Any, inks: Mapping[str, Ink]) -> dict[str, Any]:
     keys = _take_legends(figure)
     cards = {colour: gpu for gpu, colour in colours(list(inks)).items()}  # marks are known by the report's colour
     series = [key for key in keys.values() if isinstance(key, Line2D) and _is_series_key(key)]
-    # With no other card to tell apart, the fill is free to tell the series apart.
-    hollow = [key.get_marker() for key in series[1::2]] if len(inks) == 1 and len(series) > 1 else None
+    markers = [key.get_marker() for key in series]
+    alone = len(inks) == 1
     limited = set()
     for ax in figure.axes:
         for artist in (*ax.lines, *ax.patches, *ax.collections, *ax.texts):
@@ -49,11 +49,13 @@ def restyle(figure: Any, inks: Mapping[str, Ink]) -> dict[str, Any]:
                 _ceiling(artist, inks, gpu)
                 limited.add(gpu)
             elif isinstance(artist, Line2D):
-                ink = inks[gpu] if gpu else None
-                if hollow is not None and (ink or artist in series):
-                    dark = next(iter(inks.values()))
-                    ink = dark._replace(line=dark.edge, face="white" if artist.get_marker() in hollow else dark.edge)
-                _line(artist, ink, alone=hollow is not None)
+                ink, marker = inks[gpu] if gpu else None, artist.get_marker()
+                if alone and (ink or artist in series):  # the fill is then free to tell the series apart
+                    (dark,) = inks.values()
+                    ink = dark._replace(line=dark.edge, face="white" if marker in markers[1::2] else dark.edge)
+                if "X" in markers and (artist in series or (gpu and len(artist.get_xdata()))):
+                    artist.set_marker(_MARKERS.get(marker, marker))
+                _line(artist, ink, alone=alone)
             elif isinstance(artist, Text):
                 _text(artist, gpu, inks)
             else:
@@ -62,8 +64,11 @@ def restyle(figure: Any, inks: Mapping[str, Ink]) -> dict[str, Any]:
         for axis in (ax.xaxis, ax.yaxis):
             if axis.get_tick_params().get("labelsize", 0) > POINTS:
                 axis.set_tick_params(labelsize=POINTS)
-    if hollow is not None:  # the card's own key would look like one more series
-        keys |= {gpu.upper(): Line2D([], [], linestyle="None") for gpu in inks if gpu.upper() in keys}
+    for gpu, own in inks.items():  # a card's key must not look like one more series
+        if gpu.upper() in keys and alone:
+            keys[gpu.upper()] = Line2D([], [], linestyle="None")
+        elif gpu.upper() in keys and series:
+            keys[gpu.upper()] = Patch(facecolor=own.face, edgecolor=own.edge, linewidth=0.5)
     if limited and keys.pop("ceiling", None):
         for gpu in filter(limited.__contains__, inks):
             keys[f"{gpu.upper()} ceiling" if len(inks) > 1 else "ceiling"] = Line2D([], [], **_dotted(inks[gpu]))
@@ -113,7 +118,6 @@ def _line(line: Any, ink: Ink | None, *, alone: bool) -> None:
     points = len(line.get_xdata())
     size = _SCALE * line.get_markersize() * (0.7 if points > _DENSE else 1.2 if alone and points else 1)
     line.set(linewidth=_SCALE * line.get_linewidth(), markersize=size)
-    line.set_marker(_MARKERS.get(line.get_marker(), line.get_marker()))
     if ink is None:
         return
     if not points:  # it is a key in the legend, and must show its fill

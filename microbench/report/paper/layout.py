@@ -42,7 +42,9 @@ class Layout:
             _enough_ticks(ax.yaxis)
         engine = ConstrainedLayoutEngine(w_pad=0.02, h_pad=0.025, wspace=0.04, hspace=0.03)
         engine.execute(figure)
-        if any([_thin(axis) for ax in self._panels for axis in (ax.xaxis, ax.yaxis)]):  # noqa: C419
+        thinned = [_thin(axis) for ax in self._panels for axis in (ax.xaxis, ax.yaxis)]
+        lifted = [_lift(ax) for ax in self._panels]
+        if any(thinned + lifted):
             engine.execute(figure)
         return list(self._collisions())
 
@@ -119,6 +121,17 @@ def _wrap(ax: Any, width: str, panel_inches: float, row_inches: float) -> None:
         ax.yaxis.set_major_formatter(FuncFormatter(lambda place, _: by_place.get(place, "")))
         for label in ax.get_yticklabels():
             label.set_linespacing(0.95)  # the lines of one label must lie closer than two labels
+
+
+def _lift(ax: Any) -> bool:
+    """Raises a curve's label clear of the ones before it. Returns whether any moved."""
+    labels = [own for own in ax.texts if getattr(own, "anncoords", "") == "offset points" and own.xycoords == "data"]
+    moved = False
+    for earlier, later in itertools.combinations(labels, 2):
+        under, box = earlier.get_window_extent().padded(0.5), later.get_window_extent()
+        if box.overlaps(under):
+            later.xyann, moved = (later.xyann[0], later.xyann[1] + under.y1 - box.y0), True
+    return moved
 
 
 def _enough_ticks(axis: Any) -> None:
