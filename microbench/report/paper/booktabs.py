@@ -62,7 +62,7 @@ class Table:
         values_em = sum(_EM * min(_LONGEST_CELL, 1 + max(len(plain) for plain, _ in column)) for column in columns)
         values = rf"{values_em:.1f}em+{2 * len(headings)}\tabcolsep"
         titles = [_title(_about(row)) for row in self.rows]
-        wanted = f"{max(_NARROWEST_EM, _EM * max(map(len, titles))):.1f}em"
+        wanted = f"{max(_NARROWEST_EM, 1.15 * _EM * max(map(len, titles))):.1f}em"
         room = rf"\dimexpr\linewidth-({values})\relax"
         width = rf"\ifdim{room}>{wanted} {wanted}\else\ifdim{room}<{_NARROWEST_EM}em {_NARROWEST_EM}em\else{room}\fi\fi"
         lines = [
@@ -77,9 +77,10 @@ class Table:
             r"\bottomrule",
         ]
         if marks:
-            # The notes are set at no width, so that they stretch no column.
+            # The notes are set at no width, so that they stretch no column. `values` errs on the wide side.
             notes = " ".join(rf"\textsuperscript{{{mark}}}{latex.text(remark)}." for remark, mark in marks.items())
-            box = rf"\parbox[t]{{\dimexpr{width}+{values}\relax}}{{\footnotesize\raggedright {notes}}}"
+            box = rf"\parbox[t]{{\dimexpr{width}+({values})*4/5\relax}}{{\footnotesize\raggedright {notes}}}"
+            lines.append(r"\addlinespace[2pt]")
             lines.append(_row([rf"\multicolumn{{{1 + len(headings)}}}{{@{{}}l@{{}}}}{{\makebox[0pt][l]{{{box}}}}}"]))
         return latex.HEADER + "\n".join([*lines, r"\end{tabular}"]) + "\n"
 

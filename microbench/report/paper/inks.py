@@ -60,7 +60,8 @@ def restyle(figure: Any, inks: Mapping[str, Ink]) -> dict[str, Any]:
                 _text(artist, gpu, inks)
             else:
                 _area(artist, {colour: inks[gpu] for colour, gpu in cards.items()})
-        ax.title.set_fontsize(POINTS)
+        labels_on_top = ax.xaxis.get_major_ticks(1)[0].label2.get_visible()
+        ax.set_title(ax.get_title(), fontsize=POINTS, pad=14 if labels_on_top else None)
         for axis in (ax.xaxis, ax.yaxis):
             if axis.get_tick_params().get("labelsize", 0) > POINTS:
                 axis.set_tick_params(labelsize=POINTS)

@@ -47,7 +47,7 @@ def _cards(readings: Sequence[Reading]) -> Iterator[str]:
             f"on {_listed(sorted(reading.result.date for reading in own))}, "
             f"in run{'s' * (len(runs) > 1)} {_listed(runs)}."
         )
-        samples = pd.concat(own.result.samples.loc[~own.result.samples["warmup"], _CONDITIONS] for own in own)
+        samples = pd.concat(rows.loc[~rows["warmup"], _CONDITIONS] for rows in (one.result.samples for one in own))
         summary = conditions.summarize(samples)
         if clock := summary["clock_mhz"]:
             yield f"Its measured SM clock lay between {clock['min']:.0f} and {clock['max']:.0f} MHz."
@@ -69,7 +69,7 @@ def _tools(readings: Sequence[Reading]) -> Iterator[str]:
     points = [point for reading in readings for point in reading.result.points if point.status == "ok"]
     code, output = (sum(own.proofs[name].outcome == "passed" for own in points) for name in ("machine_code", "output"))
     yield (
-        f"Of the {len(points)} configurations that these probes completed, {code} had their timed machine code "
+        f"Of the {len(points)} configurations measured, {code} had their timed machine code "
         f"checked against the intended instructions and {output} their output against a host reference"
         f"{'; for the others the check does not apply' * (min(code, output) < len(points))}."
     )

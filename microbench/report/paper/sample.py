@@ -7,6 +7,7 @@ from microbench.report.paper import latex
 _OPENING = r"""\documentclass[10pt,twocolumn]{article}
 \usepackage{booktabs,graphicx}
 \usepackage[textwidth=7in,textheight=9.25in,columnsep=0.33in]{geometry}
+\setlength{\belowcaptionskip}{4pt}
 \input{numbers}
 \begin{document}
 \raggedbottom
