@@ -19,6 +19,7 @@ from matplotlib.colors import to_rgb
 
 import microbench
 from microbench.report.paper.inks import INKS
+from microbench.report.theme import colours
 from tests import command
 from tests.conftest import ROOT, snapshot
 
@@ -169,9 +170,11 @@ def test_cards_differ_in_lightness_so_that_no_reader_needs_hue():
         assert first.dots != second.dots
 
 
-def test_no_figure_keeps_a_colour_of_the_screen_palette(out):
-    for path in out.glob("*/*.svg"):
-        assert not re.search("#0072b2|#d55e00", path.read_text()), path
+def test_curves_and_bars_are_in_the_inks_for_print(out):
+    for name in ("memory-latency", "fences"):
+        svg = (out / "single" / f"{name}.svg").read_text()
+        assert all(ink.face in svg for ink in INKS[:2])
+        assert not any(colour in svg for colour in colours(list(MANIFEST["runs"])).values())
 
 
 def test_make_passes_the_manifest_on_as_typed():

@@ -2,11 +2,13 @@
 
 import errno
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import microbench
 from microbench.core.errors import MicrobenchError
+from microbench.report.paper import workers
 from microbench.report.paper.folder import write_files
 from microbench.report.paper.manifest import read_manifest
 from tests import command
@@ -121,6 +123,14 @@ def test_a_card_that_lacks_a_row_says_so(store, pins, path, capsys):
     microbench.open_paper(path, store=store.root).write(path.parent)
     assert r"& \emph{not recorded} \\" in (path.parent / "tables" / "single" / "a.tex").read_text()
     assert "latency.l1_cycles of h200 is not recorded" in capsys.readouterr().out
+
+
+def test_workers_that_are_not_forked_draw_the_same_bytes(store, pins, path, monkeypatch):
+    path.write_text(f'{pins}{FIGURE}b = "{DRAM}"')
+    microbench.open_paper(path, store=store.root).write(path.parent / "usual")
+    monkeypatch.setattr(workers, "sys", SimpleNamespace(platform="darwin"))
+    microbench.open_paper(path, store=store.root).write(path.parent / "spawned")
+    assert snapshot(path.parent / "spawned") == snapshot(path.parent / "usual")
 
 
 def test_a_failed_command_leaves_the_earlier_output(store, pins, path):

@@ -1,6 +1,7 @@
 """Doubtful results are marked wherever they appear, and odd labels stay text."""
 
 import dataclasses
+import re
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -71,8 +72,8 @@ def test_a_stale_result_is_marked_everywhere(after, capsys):
     assert all("H100: stale recording." in paper[width] for width in layout.WIDTHS)
     assert set(paper["data"]["caveats"]) == {"stale recording"}
     assert paper["csv"]["stale"]
-    assert r"& \textsuperscript{\dag" in paper["table"]
-    assert r"\textsuperscript{\dag}Stale" in paper["table"]
+    assert r"& \textsuperscript{$\dagger$" in paper["table"]
+    assert r"\textsuperscript{$\dagger$}Stale" in paper["table"]
     assert paper["macro"].endswith(r"GB/s~\microbenchflag{N}{stale}}")
     assert f"Stale, since the probe has changed after the run: {DRAM} on the H100" in paper["methods"]
     assert r"Note: \N is stale" in capsys.readouterr().out
@@ -103,6 +104,16 @@ def test_a_quick_run_is_marked(after, capsys):
     assert "H100: quick profile." in paper["single"]
     assert "From the quick profile." in paper["table"]
     assert r"\N has a condition" in capsys.readouterr().out
+
+
+def test_the_methods_tell_two_pinned_runs_apart(tmp_path):
+    store = small_store(tmp_path / "reports", [DRAM, "latency.chase"], ["h100"])
+    first = store.results("h100")[0].run.id
+    run_again(store, {DRAM: unchanged}, driver="999.1")
+    manifest = tmp_path / "paper.toml"
+    manifest.write_text(f'[runs]\nh100 = ["{first}", "{LATER}"]\n[tables]\nt = ["latency.l1_cycles", "{READ}"]')
+    methods = microbench.open_paper(manifest, store=store.root).methods().text
+    assert re.search(f"in run {first}.*We ran {DRAM} apart, on .*driver 999.1.* in run {LATER}", methods)
 
 
 def test_an_inconclusive_finding_is_marked_everywhere(lab, of_demo):

@@ -55,7 +55,7 @@ class Table:
         """It needs only booktabs. The titles wrap in what the values leave of the line."""
         remarks = dict.fromkeys(remark for row in self.rows for own in row for remark in _remarks(own))
         letters = (chr(ord("a") + at % 26) * (1 + at // 26) for at in range(len(remarks)))
-        marks = {remark: r"\dag" if remark == _STALE else next(letters) for remark in remarks}
+        marks = {remark: r"$\dagger$" if remark == _STALE else next(letters) for remark in remarks}
         headings = [word for gpu in self.gpus for word in (gpu.upper(), "Interval")[: 1 + intervals]]
         cells = [[cell for own in row for cell in _cells(own, marks)[: 1 + intervals]] for row in self.rows]
         columns = zip(zip(headings, headings, strict=True), *cells, strict=True)

@@ -9,16 +9,12 @@ from microbench.report.paper.sources import Sources
 _MOST_NAMED = 2  # findings; more are counted
 
 
-def of_card(entry: FigureEntry, gpu: str, sources: Sources) -> list[str]:
-    return list(_caveats(entry, gpu, sources))
-
-
 def sentences(caveats: dict[str, list[str]]) -> str:
     """From each card's caveats."""
     return " ".join(f"{gpu.upper()}: {'; '.join(own)}." for gpu, own in caveats.items() if own)
 
 
-def _caveats(entry: FigureEntry, gpu: str, sources: Sources) -> Iterator[str]:
+def of_card(entry: FigureEntry, gpu: str, sources: Sources) -> Iterator[str]:
     reading = sources.reading(gpu, entry.probe)
     result, shown = reading.result, reading.points_matching(entry.where)
     if sources.stale(gpu, entry.probe):
@@ -38,5 +34,7 @@ def _caveats(entry: FigureEntry, gpu: str, sources: Sources) -> Iterator[str]:
             yield f"{status} ({', '.join(titles) if len(titles) <= _MOST_NAMED else f'{len(titles)} findings'})"
     if result.run.profile != "full":
         yield f"{result.run.profile} profile"
+    if result.run.overrides:
+        yield f"other values of {', '.join(result.run.overrides)}"
     if slow_host_samples(result.samples):
         yield "busy host"

@@ -82,7 +82,7 @@ def samples_of(entry: FigureEntry, sources: Sources) -> pd.DataFrame:
 
 def draw(name: str, entry: FigureEntry, sources: Sources) -> Drawn:
     samples = samples_of(entry, sources)
-    doubts = {gpu: caveats.of_card(entry, gpu, sources) for gpu in entry.gpus}
+    doubts = {gpu: list(caveats.of_card(entry, gpu, sources)) for gpu in entry.gpus}
     caveat = caveats.sentences(doubts)
     files = {f"data/{name}.csv": _csv(samples, doubts)}
     notes = [f"Figure {name} is marked. {caveat}"] if caveat else []

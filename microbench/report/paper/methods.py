@@ -41,9 +41,9 @@ def _cards(readings: Sequence[Reading]) -> Iterator[str]:
             device.driver and f"driver {device.driver}",
             device.host_cpu and f"host CPU {device.host_cpu}",
         ]
-        subject = f"{_listed(reading.entry.id for reading in own)} were measured apart, on" if index else "We measured"
+        subject = f"We ran {_listed(reading.entry.id for reading in own)} apart, on" if index else "We measured"
         yield (
-            f"{'The results of ' * bool(index)}{subject} one {device.name} ({', '.join(map(str, filter(None, facts)))}) "
+            f"{subject} one {device.name} ({', '.join(map(str, filter(None, facts)))}) "
             f"on {_listed(sorted(reading.result.date for reading in own))}, "
             f"in run{'s' * (len(runs) > 1)} {_listed(runs)}."
         )
