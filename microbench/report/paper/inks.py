@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.collections import Collection, LineCollection
-from matplotlib.colors import to_hex, to_rgba
+from matplotlib.colors import to_hex, to_rgba, to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Annotation, Text
@@ -14,7 +15,8 @@ from microbench.report.theme import INK, colours
 
 POINTS = 8  # the size of all text, except what a probe sets smaller
 _SCALE = 0.66  # of the report's pens, markers and offsets
-_MARKERS = {"X": "s", "s": "v", "v": "P"}  # a small outlined cross reads as a square, so it comes last
+# A small outlined X reads as a square, so the series take these shapes instead.
+_MARKERS: dict[Any, str] = {"X": "s", "s": "v", "v": "P"}
 _DENSE = 30  # points on a curve, beyond which markers of full size would merge
 
 
@@ -53,7 +55,7 @@ def restyle(figure: Any, inks: Mapping[str, Ink]) -> dict[str, Any]:
                 if alone and (ink or artist in series):  # the fill is then free to tell the series apart
                     (dark,) = inks.values()
                     ink = dark._replace(line=dark.edge, face="white" if marker in markers[1::2] else dark.edge)
-                if "X" in markers and (artist in series or (gpu and len(artist.get_xdata()))):
+                if "X" in markers and (artist in series or (gpu and np.size(artist.get_xdata()))):
                     artist.set_marker(_MARKERS.get(marker, marker))
                 _line(artist, ink, alone=alone)
             elif isinstance(artist, Text):
@@ -88,7 +90,7 @@ def _take_legends(figure: Any) -> dict[str, Any]:
 
 def _colour(artist: Any) -> str:
     if isinstance(artist, LineCollection):
-        return next(map(to_hex, artist.get_edgecolor()), "")
+        return next(map(to_hex, to_rgba_array(artist.get_edgecolor())), "")
     return to_hex(artist.get_color()) if isinstance(artist, Line2D | Text) else ""
 
 
@@ -98,7 +100,8 @@ def _is_series_key(key: Line2D) -> bool:
 
 def _is_ceiling(artist: Any) -> bool:
     if isinstance(artist, LineCollection):
-        return list(artist.get_linewidths()) == [CEILING_LINE["linewidth"]] and bool(artist.get_linestyles()[0][1])
+        lines: Any = artist
+        return list(lines.get_linewidth()) == [CEILING_LINE["linewidth"]] and bool(lines.get_linestyle()[0][1])
     return isinstance(artist, Line2D) and artist.get_linewidth() == CEILING_LINE["linewidth"] and artist.is_dashed()
 
 
@@ -140,8 +143,9 @@ def _text(text: Text, gpu: str | None, inks: Mapping[str, Ink]) -> None:
 def _area(area: Any, inks: Mapping[str, Ink]) -> None:
     if isinstance(area, Patch):
         if ink := inks.get(to_hex(area.get_facecolor())):
-            solid = area.get_facecolor()[3] == 1
-            area.set(facecolor=ink.face if solid else to_rgba(ink.line, area.get_facecolor()[3]))
+            opacity = to_rgba(area.get_facecolor())[3]
+            solid = opacity == 1
+            area.set(facecolor=ink.face if solid else to_rgba(ink.line, opacity))
             area.set(edgecolor=ink.edge if solid else "none", linewidth=0.5)
     elif isinstance(area, Collection) and area.get_array() is None:
         shape: Any = area

@@ -1,6 +1,6 @@
 """The methods paragraph. Each fact in it is read from the results that the paper draws or quotes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pandas as pd
 
@@ -81,7 +81,7 @@ def _tools(readings: Sequence[Reading]) -> Iterator[str]:
 
 
 def _caveats(readings: Sequence[Reading]) -> Iterator[str]:
-    caveats = {
+    caveats: dict[str, Callable[[Reading], bool]] = {
         "Stale, since the probe has changed after the run": lambda own: own.stale,
         "Failed or skipped, in whole or in part": lambda own: (
             own.physics.outcome == "failed" or any(part.status != "ok" for part in (own.result, *own.result.points))
