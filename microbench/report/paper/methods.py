@@ -84,7 +84,7 @@ def _caveats(readings: Sequence[Reading]) -> Iterator[str]:
     caveats: dict[str, Callable[[Reading], bool]] = {
         "Stale, since the probe has changed after the run": lambda own: own.stale,
         "Failed or skipped, in whole or in part": lambda own: (
-            own.physics.outcome == "failed" or any(part.status != "ok" for part in (own.result, *own.result.points))
+            own.physics.outcome == "failed" or {own.result.status, *(p.status for p in own.result.points)} != {"ok"}
         ),
         "Measured over fewer points, with the quick profile": lambda own: own.result.run.profile == "quick",
         "Measured over other axes than the standard ones": lambda own: bool(own.result.run.overrides),
