@@ -39,7 +39,7 @@ figures: $(call installed)
 	@"$(PYTHON)" -m microbench figures -- $${MANIFEST:+"$$MANIFEST"}
 
 lab: $(call installed,lab $(MEASURING))
-	PYTHONPATH="$$PWD$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)" -m jupyterlab notebooks/overview.ipynb \
+	PYTHONPATH="$$PWD$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)" -m jupyterlab notebooks/explore.ipynb \
 		--ServerApp.root_dir=. $$([ "$$(id -u)" = 0 ] && echo --allow-root)
 
 lint: $(call installed,test)
