@@ -62,7 +62,7 @@ def test_only_a_figure_of_our_own_method_has_a_ratio(compared):
     assert table["ratio"].isna().equals(table["reason"] != "")
 
 
-def test_views_divide_only_by_what_is_known(compared):
+def test_views_divide_only_by_what_is_known(compared, store):
     per_sm, per_cycle = compared.table("per_sm"), compared.table("per_cycle")
     recording = compared.recordings[0]
     rate = recording.finding("tensor.wgmma_bf16_tflops")
@@ -72,7 +72,7 @@ def test_views_divide_only_by_what_is_known(compared):
     assert one(per_cycle, name=rate.name, gpu="h100")["value"] == pytest.approx(counted, rel=0.03)
     assert one(per_sm, name="tensor.mma_bf16_tflops", gpu="A100 PCIe")["value"] == pytest.approx(310.6 / 108)
     assert one(per_cycle, name="bandwidth.l2_read_gbps", gpu="A100 PCIe")["value"] == pytest.approx(2007.9 / 108)
-    assert "A100 80GB" not in set(per_sm["gpu"])
+    assert "V100" not in set(microbench.compare("h100 v100", store=store).table("per_sm")["gpu"])  # no count of SMs
     assert set(per_cycle.query("name == 'tensor.mma_bf16_tflops'")["kind"]) == {"measured"}
     assert not per_cycle["name"].str.contains("dram|latency").any()
     assert "A100 PCIe" not in set(compared.table("absolute").query("name == 'bandwidth.l2_read_gbps'")["gpu"])
@@ -121,7 +121,6 @@ def test_names_choose_whole_words_or_an_architecture(catalog):
     ("names", "message"),
     [
         ("h100 a101", "Nothing is recorded for a101.*ampere.*A100 PCIe"),
-        ("a100 v100", "only published figures.*h100"),
         ("a100", "two different GPUs"),
         ("h100 ../h200", "not a GPU label"),
         ("h100@latest h100@previous", "no previous run"),
@@ -132,6 +131,29 @@ def test_names_choose_whole_words_or_an_architecture(catalog):
 def test_a_bad_name_is_refused_with_the_choices(store, names, message):
     with pytest.raises(MicrobenchError, match=message):
         microbench.compare(names, store=store)
+
+
+def test_cards_that_are_only_published_are_set_beside_a_recording(store):
+    done = command.microbench("compare", "volta turing a100", "--format", "csv", "--store", store)
+    assert (done.returncode, "set beside h100" in done.stderr) == (0, True)
+    rows = list(csv.DictReader(io.StringIO(done.stdout)))
+    assert {row["gpu"] for row in rows if row["kind"] == "measured"} == {"h100"}
+    assert {"V100", "NVIDIA T1000", "A100 80GB"} <= {row["gpu"] for row in rows}
+
+
+def test_with_no_names_all_recorded_gpus_are_compared(store):
+    done = command.microbench("compare", "--format", "csv", "--store", store)
+    assert {row["gpu"] for row in csv.DictReader(io.StringIO(done.stdout))} == {"h100", "h200"}
+    assert "set beside" not in done.stderr
+
+
+def test_every_difference_from_a_paper_has_a_reason_or_says_that_none_is_known(shipped):
+    table = microbench.compare("h100 a100", store=shipped.root).table("reproduction")
+    assert len(table) == len(reproduction.claims_of(Catalog()))  # each names a figure that the recording has
+    assert (table["reason"] == "").equals(table["verdict"] == "agrees")
+    guesses = table["reason"][table["reason"].str.contains(r"\bmay\b|perhaps|guess")]
+    assert len(guesses)
+    assert guesses.str.startswith("The cause is not known.").all()
 
 
 def test_a_wrong_store_is_not_papered_over_with_published_figures(tmp_path):
@@ -183,13 +205,13 @@ def test_a_reason_is_given_only_for_the_difference_that_it_explains(compared, tm
     )
     known = one(table, result="DRAM latency, the 2024 chase")
     assert (known["verdict"], known["published"], "guess" in known["reason"]) == ("higher", "478.8 cycles", False)
-    assert one(table, result="mma rate (theirs FP16, ours BF16)")["reason"].startswith("A guess")
+    assert one(table, result="mma rate (theirs FP16, ours BF16)")["reason"].startswith("The cause is not known. A")
 
     store = small_store(tmp_path, ["latency.chase"], ["h100"])
     run_again(store, {"latency.chase": scaled("latency_cycles", 0.5)})
     table = microbench.compare("h100 a100", store=store.root).table("reproduction")
     halved = one(table, result="DRAM latency, the 2024 chase")
-    assert (halved["verdict"], halved["reason"]) == ("lower", "No reason is recorded for this card.")
+    assert (halved["verdict"], halved["reason"]) == ("lower", "The cause is not known.")
 
 
 @pytest.mark.parametrize(
@@ -203,7 +225,7 @@ def test_a_reason_is_given_only_for_the_difference_that_it_explains(compared, tm
         ("published", "finding,card,value,method,source,sms\nlatency.l1_cycles,X1,3,m,s,0", "sms is '0'"),
         ("views", "finding,per_sm,per_cycle\nlatency.l1_cycles,yes,no", "is in cycles"),
         ("tolerances", "probe,finding,percent\n*,*,-1", "cannot be negative"),
-        ("reproductions", "paper,result,finding,card,published,source,reason\np,r,a.b_ns,c,1,s,why", "known or guess"),
+        ("reproductions", "paper,result,finding,card,published,source,reason\np,r,a.b_ns,c,1,s,why", "needs its basis"),
     ],
 )
 def test_a_bad_data_file_is_refused_by_line(lab, name, text, message):

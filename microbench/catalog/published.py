@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from microbench.catalog.data_files import number, one_of, read_rows, whole
 from microbench.catalog.discovery import Catalog
-from microbench.core.units import GiB, format_bytes, parse_count, unit_of
+from microbench.core.units import GiB, KiB, MiB, format_bytes, parse_count, unit_of
 
 MATCHES = ("like", "unlike", "rating")
 ARCHITECTURES = {
@@ -34,6 +34,8 @@ _UNITS = {
     "products": ("count", 1),
     "instructions": ("count", 1),
     "us": ("µs", 1),
+    "KB": ("bytes", KiB),  # of on-chip memory, as NVIDIA writes it
+    "MiB": ("bytes", MiB),
 }
 
 
@@ -107,7 +109,7 @@ def _parse(row: Mapping[str, str]) -> Published:
         row["source"],
         unit,
         format_bytes(value) if unit == "bytes" else as_printed(row["value"], row["unit"] or ours),
-        value != given,
+        value != given and unit != "bytes",
         one_of(row, "match", MATCHES, "unlike"),
         whole(row, "arch"),
         whole(row, "sms"),

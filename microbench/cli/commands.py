@@ -172,6 +172,7 @@ def compare(
     """Compare GPUs, or two runs of one. For two runs, exit with 3 if a finding is worse, changed or lost."""
     comparison = api.compare(gpus or Store(store).gpus(), store=store, probe_folders=probe_folders or ())
     parts = parts_of(comparison)
+    printing.note_stand_in(parts, gpus or ())
     with shared_findings.sharing():  # the notebook need not work out again what the verdicts needed
         sass_fails = fail_on_sass and bool(parts.edits.edits)
         if parts.two_runs and not parts.judged:

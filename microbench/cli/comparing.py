@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from pandas import DataFrame
@@ -29,6 +30,11 @@ def show(comparison: Comparison, form: str) -> None:
     for label, recording in parts.measured.items():
         for note in recording.notes:
             print(f"Note: {label}: {note}", file=sys.stderr)
+
+
+def note_stand_in(parts: Parts, asked: Sequence[str]) -> None:
+    if 0 < len(set(" ".join(asked).replace(",", " ").lower().split())) == len(parts.only_published):
+        print(f"Note: these have only published figures, so they are set beside {parts.names[0]}.", file=sys.stderr)
 
 
 def _records(frame: DataFrame) -> Any:

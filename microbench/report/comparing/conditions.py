@@ -41,6 +41,7 @@ def _facts_of(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _while_measuring(recordings: list[Recording]) -> Iterator[list[str]]:
+    alike: dict[tuple[str, ...], list[str]] = {}  # probes that differed in the same way share a row
     for probe in recordings[0].readings:
         if not all(probe in own.readings and len(own.readings[probe].result.samples) for own in recordings):
             continue
@@ -51,6 +52,7 @@ def _while_measuring(recordings: list[Recording]) -> Iterator[list[str]]:
             yield [f"Median SM clock in {probe}", *(f"{clock:.0f} MHz" for clock in clocks)]
         throttles = ["unavailable" if own["throttle"] is None else ", ".join(own["throttle"]) or "none" for own in seen]
         if len(set(throttles) - {"unavailable"}) > 1:
-            yield [f"Throttling in {probe}", *throttles]
+            alike.setdefault(("Throttling in", *throttles), []).append(probe)
         if len(set(hosts := ["busy" if slow_host_samples(rows) else "quiet" for rows in samples])) > 1:
-            yield [f"The host during {probe}", *hosts]
+            alike.setdefault(("The host during", *hosts), []).append(probe)
+    yield from ([f"{what} {', '.join(probes)}", *states] for (what, *states), probes in alike.items())

@@ -20,7 +20,8 @@ _COLUMNS = ("paper", "result", "finding", "card", "published", "source")
 _WITHIN_PERCENT = 5.0
 _OPERATOR = re.compile(" [/-] ")
 _OF_CEILING = "% of ceiling"
-_NO_REASON = "No reason is recorded for this card."
+_NOT_KNOWN = "The cause is not known."
+_BASES = {"known": "", "guess": f"{_NOT_KNOWN} A guess, not tested: ", "unknown": f"{_NOT_KNOWN} "}
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,7 @@ class Claim:
     sms: int | None  # if given, rates are compared an SM
     within_percent: float
     source: str
-    reason: str
-    guess: bool
+    reason: str  # which says so itself if it is not established
     explains: tuple[str, int | None]  # the direction and the architecture that the reason was written for
 
 
@@ -93,11 +93,11 @@ def _parse(row: Mapping[str, str]) -> Claim:
         if sms:
             first, last = first / sms, last / sms
             text += f" ({format_number(first)} {unit} an SM)"
-        elif first != ends[0]:
+        elif first != ends[0] and unit != "bytes":
             text += f" ({as_printed(f'{first:.4g}', unit)})"
         bounds = -math.inf if given.startswith("under ") else first, math.inf if given.startswith("over ") else last
-    if row["reason"] and not row["basis"]:
-        raise ValueError("a reason needs its basis: known or guess")
+    if not (basis := one_of(row, "basis", _BASES)) and row["reason"]:
+        raise ValueError("a reason needs its basis: known, guess or unknown")
     return Claim(
         row["paper"],
         row["result"],
@@ -110,8 +110,7 @@ def _parse(row: Mapping[str, str]) -> Claim:
         sms,
         number(row["within"]) if row["within"] else _WITHIN_PERCENT,
         row["source"],
-        row["reason"],
-        one_of(row, "basis", ("known", "guess")) == "guess",
+        row["reason"] and _BASES[basis] + row["reason"],
         (one_of(row, "when", ("higher", "lower", "differs")), whole(row, "arch")),
     )
 
@@ -190,5 +189,5 @@ def _reason(claim: Claim, verdict: str, arch: int) -> str:
         return "" if verdict == "agrees" else "The interval is too wide to tell."
     direction, written_for = claim.explains
     if not claim.reason or direction not in ("", verdict) or written_for not in (None, arch):
-        return _NO_REASON
-    return f"A guess, not tested. {claim.reason}" if claim.guess else claim.reason
+        return _NOT_KNOWN
+    return claim.reason

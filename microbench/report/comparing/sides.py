@@ -40,11 +40,8 @@ class Sides:
                 "A comparison needs two different GPUs, or two runs of one, as in h100@previous h100@latest. "
                 f"Name them from those recorded: {', '.join(recorded) or 'none'}."
             )
-        if not chosen:
-            raise MicrobenchError(
-                f"{' and '.join(published)} have only published figures, which are set beside measured ones. "
-                f"Add a recorded GPU: {', '.join(recorded)}."
-            )
+        if not chosen:  # published figures are set beside a measured card, which gives the findings and the ratios
+            chosen[recorded[0]] = recorded[0], None
         return cls({key: Recording.stored(store, gpu, catalog, run) for key, (gpu, run) in chosen.items()}, published)
 
 
