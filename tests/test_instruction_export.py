@@ -1,20 +1,15 @@
-"""A probe's table: in the report, in a browser, as CSV and from the command line."""
+"""A probe's table: in the report, as CSV and from the command line."""
 
 import csv
 import io
 import json
-import os
-import shutil
-import subprocess
 from urllib.parse import unquote
 
-import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
 import microbench
 from microbench.report import pages
-from microbench.report.markup import fragment
 from tests import command
 
 HOSTILE = "=</script><b>&"
@@ -55,28 +50,3 @@ def test_a_probe_describes_its_points_in_columns_and_its_fault_is_named(lab):
     lab.add("bad", options="describe=lambda point, listings: listings[0]")
     with pytest.raises(microbench.MicrobenchError, match=r"describe\(\) of demo.bad failed"):
         _ = microbench.run("demo.bad", **lab.places).samples
-
-
-def test_in_a_browser_long_tables_search_and_sort_each_by_itself(tmp_path):
-    browser = shutil.which("chromium") or pytest.skip("Chromium is not installed")
-    rates = [10.0, None, 9.5, -2.0, 100.0, *[50.0] * 25]
-    frame = pd.DataFrame({"Form": [*(f"add.{n}" for n in range(4)), HOSTILE, *["MUL"] * 25], "Rate": rates})
-    inspect = """<script>onload = () => {
-      const [one, other] = document.querySelectorAll(".browse"), seen = [];
-      const shown = box => [...box.querySelectorAll("tbody tr")].filter(row => row.offsetHeight).map(row => row.cells[0].textContent);
-      const search = text => { const box = one.querySelector("input"); box.value = text; box.dispatchEvent(new Event("input", {bubbles: true})); };
-      search("ADD");
-      for (const _ of [0, 1]) { one.querySelectorAll("th button")[1].click(); seen.push(shown(one)); }
-      search("9.5 add"); seen.push(shown(one), one.querySelector("output").value);
-      search("<b>"); seen.push(shown(one), shown(other).length, one.querySelector("input").offsetHeight > 0);
-      document.title = JSON.stringify(seen);
-    }</script>"""  # noqa: E501
-    table = fragment("table", frame)._repr_html_()
-    (tmp_path / "page.html").write_text(f"<meta charset=utf-8>{fragment('style').text}{table}{table}{inspect}")
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-quic"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    shown = subprocess.run([browser, *flags, "--dump-dom", tmp_path / "page.html"], capture_output=True, timeout=120)
-    up, down = ["add.3", "add.2", "add.0", "add.1"], ["add.0", "add.2", "add.3", "add.1"]
-    seen = json.loads(BeautifulSoup(shown.stdout, "html.parser").title.text)
-    assert seen == [up, down, ["add.2"], "1 of 30 rows", [HOSTILE], 30, True]

@@ -157,7 +157,7 @@ class ReportPage:
     def findings(self) -> Html:
         families = dict.fromkeys(entry.family for entry in self._entries)
         own = [item for family in families for item in self._recording.findings_of(family).values()]
-        return fragment("findings_by_probe", own)
+        return fragment("findings", own, True)
 
     def published(self) -> Html:
         """Figures for this architecture. Those of others stand in only where it has none; a comparison has them all."""
@@ -172,7 +172,11 @@ class ReportPage:
         return fragment("evidence", [readings[entry.id] for entry in self._entries if entry.id in readings])
 
     def datasheet(self) -> Html:
-        return fragment("datasheet", [item for item in self._recording.findings if item.headline])
+        headlines = [item for item in self._recording.findings if item.headline]
+        # Only a rendered report has the families' pages beside it.
+        pages = {family: f"{family}.html" for family in families_with_notebooks(self._recording.families)}
+        links = {probe: f"{pages.get(probe.partition('.')[0], '')}#{probe}" for probe in self._recording.readings}
+        return fragment("datasheet", headlines, links if shared_findings.rendering() else {})
 
     def card(self) -> Html:
         return fragment("card", [self._recording])
@@ -201,7 +205,7 @@ class ComparisonPage:
         return comparison_fragment("changes", parts, changes.summary(parts.verdicts), changes.FAILING)
 
     def cards(self) -> Html:
-        return fragment("card", self.comparison.recordings)
+        return comparison_fragment("cards", self.comparison.recordings)
 
     def conditions(self) -> Html:
         return comparison_fragment("conditions", conditions.differences(self._parts.short))

@@ -11,6 +11,7 @@ from microbench.core.units import format_value
 from microbench.report import tables
 
 _FIELD = re.compile(r"\{([\w.]+)(?:/([\w.]+))?(?::(\w+))?\}")
+_LONGEST_UNBROKEN = 24  # characters that fit a phone's line
 _FORMS = ("interval", "share", "percent", "clock", "point", "method", "reported")
 
 
@@ -26,7 +27,9 @@ def fill(sentence: str, recording: Recording, family: str) -> Markup:
     """
 
     def field(found: re.Match[str]) -> str:
-        return Markup("{}" if found[3] == "method" else "<b>{}</b>").format(_field(found, recording, family))
+        text = _field(found, recording, family)
+        bold = '<b class="wraps">{}</b>' if len(text) > _LONGEST_UNBROKEN else "<b>{}</b>"
+        return Markup("{}" if found[3] == "method" else bold).format(text)
 
     try:
         return Markup(_FIELD.sub(field, str(escape(sentence))))

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from collections import ChainMap, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -64,7 +65,8 @@ def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog) -> Pa
     notebook = execute(*_paths("compare", folder), {"gpus": list(gpus), **_locations(catalog, folder)})
     models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
     reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
-    title = " and ".join(models).upper()
+    *others, last = (model.upper() for model in models)
+    title = f"{', '.join(others)} and {last}" if others else last
     _write_page(_exporter(), notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
     return folder / "index.html"
 
@@ -100,8 +102,15 @@ def _exporter() -> Any:
     )
     exporter.register_filter("markdown2html", markdown2html_mistune)
     exporter.register_filter("highlight_code", Highlight2HTML(pygments_lexer="python"))  # type: ignore[no-untyped-call]
+    exporter.register_filter("sections", _sections)
     exporter.register_filter("base64", lambda text: base64.b64encode(text.encode()).decode())
     return exporter
+
+
+def _sections(body: str) -> list[tuple[str, str]]:
+    """Each heading's anchor and words, both still escaped."""
+    headings = re.findall(r'<h2 id="([^"]*)">(.*?)</h2>', body, re.DOTALL)
+    return [(anchor, re.sub(r'<a class="anchor-link".*?</a>|<[^>]*>', "", words)) for anchor, words in headings]
 
 
 def _write_page(exporter: Any, notebook: Any, path: Path, subject: str, pages: Mapping[str, str]) -> None:
