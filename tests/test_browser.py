@@ -90,6 +90,11 @@ def test_a_reader_goes_from_the_comparison_to_a_figures_section_and_between_page
         assert stands_under_the_header(page, "All-findings")
         assert not page.locator("#sections a:visible").count()
 
+        figure = page.locator("figure").first
+        assert figure.evaluate("own => own.scrollWidth == own.clientWidth")
+        figure.click()
+        assert (figure.locator("img").bounding_box()["width"] > 600, visit.overflow()) == (True, 0)
+
         assert not page.locator(".code").first.is_visible()
         page.locator("header label").click()
         assert page.locator(".code").first.is_visible()
@@ -129,7 +134,7 @@ def test_the_comparison_sorts_its_ratios_and_searches_and_downloads_its_reproduc
         page = visit.page
         box = page.locator(".browse").first
         sort_by(box, "÷")
-        ratios = list(map(float, box.locator(f"{SHOWN_ROWS} > td:last-child b").all_inner_texts()))
+        ratios = list(map(float, box.locator(f"{SHOWN_ROWS} > td b").all_inner_texts()))
         assert ratios == sorted(ratios) != ratios[::-1]
 
         box = page.locator(".browse:has(#repeats)")

@@ -141,6 +141,11 @@ def test_cards_that_are_only_published_are_set_beside_a_recording(store):
     assert {"V100", "NVIDIA T1000", "A100 80GB"} <= {row["gpu"] for row in rows}
 
 
+def test_with_no_figure_of_our_own_method_there_is_no_ratio_chart(store):
+    with pytest.raises(MicrobenchError, match="no ratio"):
+        microbench.compare("h100 t1000", store=store).figure("ratios")
+
+
 def test_with_no_names_all_recorded_gpus_are_compared(store):
     done = command.microbench("compare", "--format", "csv", "--store", store)
     assert {row["gpu"] for row in csv.DictReader(io.StringIO(done.stdout))} == {"h100", "h200"}
@@ -254,6 +259,7 @@ def test_the_page_marks_published_figures_and_a_users_labels_stay_text(lab):
 
     marks = page.select(".mark:not(.measured)")
     assert {mark.select_one(".series").text for mark in marks} == {*A100S, label}
+    assert "A100 80GB, published" in page.find("td", title="bandwidth.dram_read_gbps").parent.text
     assert page.select(".measured .bounds")
     assert not any(mark.select(".bounds") for mark in marks)
     assert all(mark.select_one(".tag").text == "other method" for mark in page.select(".mark.unlike"))

@@ -11,7 +11,7 @@ from bs4 import BeautifulSoup
 import microbench
 from microbench import Finding
 from microbench.analysis.intervals import Interval
-from microbench.report.comparing.changes import FAILING, Tolerance, judge
+from microbench.report.comparing.changes import Tolerance, judge
 from tests import command
 from tests.comparing import LATER, run_again, scaled, small_store, unchanged, with_listings
 from tests.conftest import ROOT
@@ -51,14 +51,18 @@ def test_a_planted_shift_gets_its_verdict(store, probe, metric, factor, name, ve
     assert set(found[~found.index.str.startswith(probe.partition(".")[0])]) == {"not compared"}
 
 
-def test_real_runs_on_other_days_and_hosts_raise_no_alarm(tmp_path):
+def test_real_runs_of_older_formats_compare_and_their_counts_of_cycles_agree(tmp_path):
+    """Rates by the clock may truly differ, since the current recording can be of another card and host."""
+    counted = []
     for fixture in ("format1", "format2"):
         earlier = next((ROOT / "tests" / "fixtures" / fixture).glob("h200/runs/*"))
         store = small_store(tmp_path / fixture, [folder.name for folder in earlier.iterdir()], ["h200"])
         shutil.copytree(earlier, store.root / "h200" / "runs" / earlier.name)
         table = microbench.compare(f"h200@{earlier.name}", "h200", store=store.root).table("changes")
         assert table["change_percent"].abs().max() > 0
-        assert not table["verdict"].isin(FAILING).any(), table
+        assert "lost" not in set(table["verdict"]), table
+        counted += list(table["verdict"][table["unit"] == "FMA/cycle/SM"])
+    assert set(counted) == {"same"}
 
 
 @pytest.mark.parametrize(
@@ -96,6 +100,21 @@ def test_moved_code_is_no_change_of_sass(store):
 
     run_again(store, {CHASE: with_listings(moved)})
     assert microbench.compare(RUNS, store=store.root).table("sass").empty
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "differs"),
+    [(" +; stall=.*", "", False), (" +;", " ;", False), (r"stall=\d+", "stall=15", True)],
+    ids=["a listing without control bits", "other padding", "other control bits"],
+)
+def test_control_bits_count_only_where_both_listings_have_them(store, pattern, replacement, differs):
+    def printed_anew(listing):
+        sass = [re.sub(pattern, replacement, line) for line in listing.sass]
+        assert sass != list(listing.sass)
+        return dataclasses.replace(listing, sass=sass, cubin_hash=f"new{listing.cubin_hash}")
+
+    run_again(store, {CHASE: with_listings(printed_anew)})
+    assert microbench.compare(RUNS, store=store.root).table("sass").empty != differs
 
 
 def test_new_sass_and_a_new_driver_are_reported_and_fail_only_on_request(store):

@@ -93,12 +93,15 @@ class Parts:
             return None, "its figures have no ratio"
         return figure.value / base.value, ""
 
+    def published_ratios(self, row: Row) -> list[tuple[Published, float]]:
+        tried = ((figure, self.published_ratio(row, figure)[0]) for figure in self.published_for(row.about.name))
+        return [(figure, ratio) for figure, ratio in tried if ratio]
+
     def ratio_chart(self) -> Chart | None:
         """Of the headline figures, and of those with a published one."""
         ratios: list[charts.Ratio] = []
         for row in (row for row in self.rows if row.about.unit != "%"):  # a ratio of two shares misleads
-            theirs = [(own.card, self.published_ratio(row, own)[0]) for own in self.published_for(row.about.name)]
-            own = [charts.Ratio(row.about, card, ratio, None) for card, ratio in theirs if ratio]
+            own = [charts.Ratio(row.about, figure.card, ratio, None) for figure, ratio in self.published_ratios(row)]
             if own or row.about.headline:
                 cells = zip(self.gpus[1:], row.cells[1:], strict=True)
                 own += [charts.Ratio(row.about, gpu, cell.ratio.value, cell.ratio) for gpu, cell in cells if cell.ratio]
@@ -243,6 +246,11 @@ class Comparison:
             raise unknown("recorded probe", probe, (*own, *recorded))
         if drawn := own[probe]() if probe in own else self._parts.overlaid(probe):
             return drawn
+        if probe == "ratios" and len(self.gpus) == 1:
+            raise MicrobenchError(
+                f"None of these published figures is by a method like that of a finding of {self.gpus[0]}, so there "
+                "is no ratio. The absolute view has them all."
+            )
         if probe in own:
             raise MicrobenchError(f"These recordings lack the findings for {probe}. Measure more probes.")
         raise MicrobenchError(f"{probe} has no samples to draw. See the notes for why, and measure it again.")

@@ -211,7 +211,11 @@ class ComparisonPage:
         return comparison_fragment("conditions", conditions.differences(self._parts.short))
 
     def ratios(self) -> Html:
-        return comparison_fragment("ratios", self._parts.gpus, [row for row in self._parts.rows if row.about.headline])
+        """The headline findings, if several GPUs were measured, and those with a published figure of our method."""
+        parts = self._parts
+        theirs = {row.about.name: own for row in parts.rows if (own := parts.published_ratios(row))}
+        rows = [row for row in parts.rows if row.about.name in theirs or (row.about.headline and len(parts.gpus) > 1)]
+        return comparison_fragment("ratios", parts.gpus, rows, theirs)
 
     def figure(self, name: str) -> Chart | Html:
         """As `Comparison.figure`, but a figure that cannot be drawn leaves the page whole."""

@@ -89,9 +89,9 @@ def judge(about: Finding, old: Interval, new: Interval, tolerance: Tolerance) ->
         return "inconclusive", "the intervals overlap"
     if gap <= max(floor, size * tolerance.percent / 100):
         why = f": {tolerance.why}" if tolerance.why else ""
-        return "inconclusive", f"the intervals are within the {tolerance.percent:g} % that runs may differ by{why}"
+        return "inconclusive", f"the gap is within the {tolerance.percent:g} % that runs may differ by{why}"
     better = tolerance.better or _BETTER.get(unit_of(about.name).quantity, "neither")
-    reason = f"the intervals are over {tolerance.percent:g} % apart" if tolerance.percent else "it should be exact"
+    reason = f"the gap is over {tolerance.percent:g} % of the smaller" if tolerance.percent else "it should be exact"
     if better == "neither":
         return "changed", reason
     return "better" if (new.value > old.value) == (better == "higher") else "worse", reason

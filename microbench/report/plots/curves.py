@@ -112,12 +112,15 @@ def _scatter(ax: Plot, cases: DataFrame, x: Series, y: Series, style: str | None
 
 def level(ax: Plot, first: float, last: float, value: float, *, gpu: str, row: int = 0) -> None:
     """Marks a plateau on a curve. `row` stacks the labels of several GPUs."""
+    from matplotlib.text import Annotation
+
     colour = next((line.get_color() for line in ax.lines if line.get_label() == gpu.upper()), colours([gpu])[gpu])
     ax.plot([first, last], [value, value], color=colour, alpha=0.18, linewidth=8, solid_capstyle="round", zorder=1)
     # A short plateau's label would run into the rise after it, so it stands before the plateau's start.
     short = last < 2.5 * first
-    place, offset = (
-        ((first, value), (-7, 2 + 16 * row)) if short else ((np.sqrt(first * last), value), (0, 7 + 16 * row))
-    )
+    # The labels of one level stack from the same height, or a lower plateau's would fall onto the one under it.
+    earlier = [text.xy for text in ax.texts if isinstance(text, Annotation)] if row else []
+    y = max([value, *(own for x, own in earlier if first / 2 <= x <= last and own < 1.2 * value)])
+    place, offset = ((first, y), (-7, 2 + 12 * row)) if short else ((np.sqrt(first * last), y), (0, 7 + 12 * row))
     align = "right" if short else "center"
     ax.annotate(format_number(value), place, offset, textcoords="offset points", ha=align, color=colour)
