@@ -143,7 +143,9 @@ def test_independent_inferences_about_the_memory_system_agree(shipped, gpu):
     assert smallest.low <= value("l1_sets_count") * value("l1_ways_count") * value("l1_line_bytes") <= smallest.high
     assert value("l2_near_size_bytes") * value("l2_partitions_count") == pytest.approx(value("l2_size_bytes"), rel=0.02)
     assert value("l2_size_bytes") == pytest.approx(results["latency.l2_size_bytes"].reported, rel=0.03)
-    assert (value("gpc_count"), value("clusters_in_one_gpc_percent")) == (value("cluster_homes_count"), 100)
+    assert value("clusters_in_one_gpc_percent") == 100
+    # A GPC holds two clusters of 8. If they always take the same halves of it, nothing joins those.
+    assert value("gpc_count") <= value("cluster_homes_count") < 2 * value("gpc_count")
     for level in ("shared", "l1", "readonly", "texture", "constant_l1"):
         assert value(f"single_{level}_cycles") == pytest.approx(value(f"{level}_cycles"), abs=2.1)
     # The second plateau is half far hits and half near misses. A chain sees a miss's mean, with its slow tail.

@@ -72,7 +72,7 @@ def _as_roof(name: str, finding: Finding, recording: Recording) -> Roof:
     source = f"{finding.name}, {source_of(recording, finding)}"
     if scale := {"GB/s": 1e9, "TFLOP/s": 1e12}.get(finding.unit):
         return Roof(name, scale * finding.value, source)
-    # Over a short kernel the clock can read a little above the card's highest.
+    # A few busy SMs can run a little above the card's highest clock.
     clocks = filter(None, [finding.clock_mhz, recording.device.max_clock_mhz])
     sms, clock_mhz = recording.device.sm_count, min(clocks)
     return Roof(name, 2e6 * finding.value * sms * clock_mhz, f"{source}, times {sms} SMs at {clock_mhz:.0f} MHz")
