@@ -18,6 +18,7 @@ from microbench.runner import rounds, snippets
 from microbench.store.folder import DEFAULT_ROOT, Store
 from microbench.toolchain import annotated
 from microbench.toolchain.snippets import loops, reading
+from microbench.toolchain.snippets.values import Values, operands, starting
 
 Candidate = Callable[..., object]
 _ARCH_WITHOUT_A_CARD = 90
@@ -64,21 +65,21 @@ def bench(
     try:
         return timed(roofline.measured(card.device, memory or None, math if operations else None, store))
     except MicrobenchError as error:  # the times are still good
-        return timed(no_roofline=str(error))
+        return timed(no_roofline=f"The rates are not held against a roof. {error}")
 
 
 def sass(source: str, arch: int | str | Sequence[int | str] | None = None, *, flags: Sequence[str] = ()) -> Sass:
     """Compile CUDA C++ and show its machine code. Needs no GPU. By default, for the visible card or else sm_90."""
-    named = [arch] if isinstance(arch, int | str) else arch or [default_arch()]
-    options = flags.split() if isinstance(flags, str) else flags
+    named: Sequence[Any] = arch if isinstance(arch, list | tuple) and arch else [arch or None]
+    options = flags.split() if isinstance(flags, str) else list(map(str, flags))
     return Sass([annotated.annotate(source, _arch(each), options) for each in named])
 
 
-def ptx(lines: str, arch: int | str | None = None, *, values: Mapping[str, float | str] | None = None) -> Ptx:
+def ptx(lines: str, arch: int | str | None = None, *, values: Values | None = None) -> Ptx:
     """The latency and throughput of a few lines of PTX. Without a card of that `arch`, only their machine code."""
     snippet, target = reading.read(lines), _arch(arch)
-    operands = loops.operands(snippet, values or {})
-    built = loops.build_loops(snippet, target)
+    start = starting(snippet, values or {})
+    words, built = operands(snippet, start), loops.build_loops(snippet, target)
     if built.removed:
         return Ptx(built)
     try:
@@ -87,7 +88,7 @@ def ptx(lines: str, arch: int | str | None = None, *, values: Mapping[str, float
         return Ptx(built, unmeasured=f"Timing these lines needs a GPU. {error.cause}")
     if device.arch != target:
         return Ptx(built, unmeasured=f"Timing these lines needs an sm_{target}; this card is an sm_{device.arch}.")
-    return Ptx(built, device, snippets.measure(guest.current_card(), built, operands))
+    return Ptx(built, device, snippets.measure(guest.current_card(), built, words), values=start)
 
 
 def browse(*, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> Any:

@@ -13,6 +13,8 @@ from microbench.core.errors import MicrobenchError, NoCardError
 from microbench.gpu import guest
 from microbench.report.explore.display import Shown
 from microbench.report.explore.listings import Ptx, Sass
+from microbench.runner.request import standard_axes
+from microbench.runner.sweep import explain
 
 
 class _Options(argparse.ArgumentParser):
@@ -65,15 +67,22 @@ def probe(line: str, cell: str) -> Shown:
     options.add_argument("--folder", type=Path, default=Path(own_probes.DEFAULT_FOLDER))
     given = options.parse_args(options.words(line))
     suffix = ".cu" if given.cuda else ".py"
-    entry = own_probes.write_cell(given.id, given.folder, suffix, cell)
+    before = own_probes.saved(given.id, given.folder)
+    try:
+        entry = own_probes.write_cell(given.id, given.folder, suffix, cell)
+    except OSError as error:
+        raise MicrobenchError(f"The cell cannot be saved ({error}). Name another folder with --folder.") from None
     outcomes, remarks = [], []
+    if before and entry and before.probe is not entry.probe and before.probe.version == entry.probe.version:
+        remarks.append("Results stored before this edit still count as current. If they should not, raise `version`.")
     if entry is None:
         remarks.append(f"Its Python goes into a cell that starts with `%%probe {given.id}`.")
     else:
         try:
+            standard_axes(entry)
             outcomes = list(check_contracts([entry], explore.default_arch()))
-        except MicrobenchError as error:
-            remarks.append(f"It is not checked: {error}")
+        except Exception as error:
+            remarks.append(f"It cannot be checked yet: {explain(error, entry.path)}")
     path = own_probes.path_of(given.id, given.folder).with_suffix(suffix)
     return Shown("checked", given.id, path, outcomes, remarks)
 

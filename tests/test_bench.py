@@ -172,6 +172,16 @@ def test_every_roof_is_recorded_and_under_its_rating(gpu):
         assert not roofs.same_card
 
 
+def test_a_local_recording_without_roofs_does_not_hide_the_checkouts(h100, lab, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+    monkeypatch.setenv("TEST_CARDS", h100.device.name)
+    lab.add("rate")
+    microbench.run("demo", **lab.places)
+    result = microbench.bench(h100.kernel(20), bytes=h100.device.l2_bytes)
+    assert result["A"].bound == "L2"
+    assert "No kernel reaches its roof" in repr(result)
+
+
 def test_with_no_recording_the_rates_stay_and_the_remedy_is_given(card):
     result = microbench.bench(card.kernel(1000), bytes=1e9, store=STORE)
     assert (result["A"].gbps, result["A"].share_of_light) == (pytest.approx(1000), None)

@@ -9,6 +9,7 @@ from microbench import MicrobenchError
 from microbench.catalog import discovery, own_probes
 from microbench.core.errors import NoCardError
 from microbench.gpu import guest
+from microbench.report.pages import families_with_notebooks
 from tests import command
 from tests.conftest import snapshot, write_manual_example
 
@@ -37,7 +38,7 @@ def test_a_probe_from_a_cell_runs_loads_and_follows_each_edit(shell, lab):
     text = cell_of(lab)
     for old, new, expected in [("", "", 100), ("100.0", "200.0", 200), ("size_bytes=1)", "size_bytes=2)", 400)]:
         text = text.replace(old, new)
-        shell.run_cell_magic("probe", "demo.rate", text)
+        assert ("raise version" in repr(shell.run_cell_magic("probe", "demo.rate", text))) == bool(old)
         results = microbench.run("demo.rate")
         assert results["demo.rate_gbps"].value == microbench.load("test-card")["demo.rate_gbps"].value == expected
     assert "<img" in results._repr_html_()
@@ -48,15 +49,30 @@ def test_a_probe_from_a_cell_runs_loads_and_follows_each_edit(shell, lab):
 def test_a_cell_that_does_not_load_or_would_overwrite_an_edit_changes_nothing(shell, lab):
     shell.run_cell_magic("probe", "demo.rate", cell_of(lab))
     before = snapshot(lab.folder / "myprobes")
-    for probe in ("demo.rate", "demo.other"):
-        with pytest.raises(MicrobenchError, match="SyntaxError"):
-            shell.run_cell_magic("probe", probe, "def (")
+    for probe, text in (("demo.rate", "def ("), ("demo.other", "raise SystemExit")):
+        with pytest.raises(MicrobenchError, match="fails to load"):
+            shell.run_cell_magic("probe", probe, text)
     assert snapshot(lab.folder / "myprobes") == before
     saved = lab.folder / "myprobes" / "demo" / "rate.py"
     saved.write_text(edited := saved.read_text() + "# by hand\n")
     with pytest.raises(MicrobenchError, match="no cell wrote"):
         shell.run_cell_magic("probe", "demo.rate", cell_of(lab))
     assert saved.read_text() == edited
+
+
+def test_a_faulty_part_or_a_folder_of_other_code_is_named(shell, lab):
+    for options, fault in (("axes=lambda device: [1]", "axes() of demo.rate"), ("build=lambda point: 1 / 0", "Zero")):
+        assert fault in repr(shell.run_cell_magic("probe", "demo.rate", cell_of(lab, options=options)))
+    (lab.folder / "project" / "utils").mkdir(parents=True)
+    (lab.folder / "project" / "utils" / "files.py").touch()
+    for folder, complaint in (("project", "files.py needs a docstring"), ("project/utils/files.py", "cannot be saved")):
+        with pytest.raises(MicrobenchError, match=complaint):
+            shell.run_cell_magic("probe", f"demo.next --folder {folder}", cell_of(lab))
+    assert discovery.Catalog().own_folders == [lab.folder / "myprobes"]
+
+
+def test_a_family_of_the_users_never_takes_a_notebook_of_its_name():
+    assert families_with_notebooks(["latency", "explore", "paper", "mine"]) == ["latency"]
 
 
 def test_a_cells_kernel_is_checked_against_its_contract(shell, lab):

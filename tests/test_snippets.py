@@ -11,7 +11,7 @@ from pandas import DataFrame
 import microbench
 from microbench import MicrobenchError
 from microbench.report.explore.listings import Ptx
-from microbench.toolchain.snippets import loops, reading
+from microbench.toolchain.snippets import loops, reading, values
 from tests.doubles import device
 
 MMA = "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {d0,d1,d2,d3}, {a0,a1,a2,a3}, {b0,b1}, {c0,c1,c2,c3};"
@@ -29,6 +29,15 @@ def built(lines, arch=90):
         ("mul.f32 t, x, a; // fused\nadd.f32 x, t, b;", 90, "FFMA"),
         ("setp.lt.f32 p, x, a; selp.f32 x, b, c, p;", 90, "FSETP.GEU.AND + FSEL"),
         ("cvt.f64.f32 w, x; cvt.rn.f32.f64 x, w;", 90, "F2F.F64.F32 + F2F.F32.F64"),
+        ("// as nvcc prints it\n.loc 1 7 3\n{ .reg .b32 %t; add.f32 %t, %f1, %f2; mov.b32 %f1, %t; }", 90, "FADD"),
+        (
+            MMA.replace("mma.sync", "mma.sp::ordered_metadata.sync")
+            .replace("k16", "k32")
+            .replace("b1}", "b1,b2,b3}")
+            .replace(";", ", e, 0;"),
+            90,
+            "HMMA.SP.16832.F32.BF16",
+        ),
         (MMA, 90, "HMMA.16816.F32.BF16"),
     ],
 )
@@ -42,6 +51,8 @@ def test_a_pass_is_what_the_long_loop_adds(lines, arch, a_pass):
     [
         ("xor.b32 x, x, a;", "removed these lines"),
         ("add.s32 x, x, a;", "merged these lines: a pass adds only 0.5"),
+        (MMA.replace("k16", "k32").replace("bf16", "e4m3"), "removed the HMMA of these lines from the loop"),
+        ("div.approx.f32 x, x, y;", "removed the MUFU"),
         ("mad.wide.u32 s, a, b, s;", "broke the chain"),
         ("add.f32 x, x, a; sin.approx.f32 t, x;", "removes `sin.approx.f32 t, x;`"),
     ],
@@ -58,6 +69,9 @@ def test_what_the_compiler_removed_gets_a_reason_and_no_figure(lines, cause):
     [
         ("add.f32 y, y, a; xor.b32 x, x, b;", "only of the SASS shown"),
         ("mov.u32 lane, %laneid; mad.lo.u32 x, x, x, lane;", "`mov.u32 lane, %laneid;` is the same on every pass"),
+        ("@p ex2.approx.ftz.f32 d, a;", "hands on d as a"),
+        ("setp.gt.f32 p, x, y; @p ex2.approx.ftz.f32 x, x;", "predicate is false does no work"),
+        ("mov.u32 %r3, -1; shfl.sync.down.b32 %r5|%p1, %r1, 1, 31, %r3;", "hands on %r5 as %r1"),
         ("add.f16 x, x, a;", "several chains with one instruction"),
         ("div.rn.f32 x, x, a;", "may depend on the values"),
     ],
@@ -80,6 +94,7 @@ def test_where_the_timed_code_differs_from_the_lines_that_is_said(lines, remark)
         ('add.f32 x, x, a"); evil("', "semicolon"),
         ("mov.u32 x, %clock;", "reads a timer"),
         ("shfl.sync.idx.b32 x, x, a, 31, members;", "wait for ever"),
+        ("mov.u32 m, -1; add.u32 m, m, x; shfl.sync.idx.b32 x, x, a, 31, m;", "wait for ever"),
         ("@p vote.sync.ballot.b32 x, q, -1;", "wait for ever"),
         ("add.f32 x, x, a; add.f64 x, x, b;", "x is used as .f32, and as .f64"),
         ("setp.lt.f32 p, a, b;", "no chain"),
@@ -102,11 +117,15 @@ def test_any_text_is_read_into_a_chain_or_refused(parts):
 
 def test_values_take_their_registers_types():
     snippet = reading.read("add.f16x2 h, h, h; add.f64 %x, %x, %x; add.s32 n, n, n; @p add.s16 m, m, m;")
-    words = loops.operands(snippet, {"h": 2, "x": "-1.5", "n": "-1", "p": 0})[:: loops.LANES]
+    words = values.operands(snippet, {"h": 2, "x": "0dBFF8000000000000", "n": "-1", "p": 0})[:: loops.LANES]
     assert words[:5].tolist() == [0x40004000, int(np.float64(-1.5).view(np.uint64)), 2**32 - 1, 3, 0]
-    for values, complaint in [({"n": 1.5}, "cannot hold"), ({"m": 2**16}, "cannot hold"), ({"z": 1}, "Choose from")]:
+    for given_values, complaint in [
+        ({"n": 1.5}, "cannot hold"),
+        ({"m": 2**16}, "cannot hold"),
+        ({"z": 1}, "Choose from"),
+    ]:
         with pytest.raises(MicrobenchError, match=complaint):
-            loops.operands(snippet, values)
+            values.operands(snippet, given_values)
 
 
 @pytest.mark.parametrize(("rate", "shown"), [(127.0, True), (129.0, False)])
@@ -134,6 +153,15 @@ def test_each_instruction_stands_under_its_source_line_for_each_architecture():
         assert kernel.resources["bytes of shared memory"] == 256
     assert "&lt;b&gt;&amp;_%" in listing._repr_html_()
     assert "stall=" in repr(listing)
+
+
+def test_a_pasted_kernel_compiles_with_its_usual_headers_and_a_routine_stands_apart():
+    source = "".join(f"#include <{name}>\n" for name in ("cstdint", "stdio.h", "math.h", "float.h", "mma.h"))
+    source += "__global__ void k(float* x, uint32_t i, std::int64_t j) { x[i] = fminf(x[i] / x[j], FLT_MAX); }"
+    listing = microbench.sass(source, 90, flags="-O3")
+    (kernel,) = listing.compiled[0].kernels
+    assert "slowpath" in kernel.passages[-1].routine
+    assert (kernel.opcodes["MUFU"], kernel.opcodes["RET"]) == (1, 0)
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def load_entry(path: Path) -> Entry:
     try:
         with _without_bytecode() if own else contextlib.nullcontext():
             module = importlib.import_module(f"{package}.{family}.{name}")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise MicrobenchError(f"The probe {path} fails to load ({type(error).__name__}: {error}). Mend it.") from error
     probe = getattr(module, "PROBE", None)
     if not isinstance(probe, Probe) or not module.__doc__:
@@ -107,9 +107,9 @@ def adopt(folder: Path) -> None:
 class Catalog:
     """The built-in probes and those of any other folders, in the order of the report."""
 
-    def __init__(self, folders: Folders = ()) -> None:
+    def __init__(self, folders: Folders = (), *, with_adopted: bool = True) -> None:
         folders = [folders] if isinstance(folders, str | Path) else folders
-        adopted = (folder for folder in _adopted if any(folder.glob(_PROBE_FILES)))
+        adopted = (folder for folder in _adopted if with_adopted and any(folder.glob(_PROBE_FILES)))
         self.own_folders = list(dict.fromkeys([*(Path(folder).resolve() for folder in folders), *adopted]))
         self.folders = list(dict.fromkeys([bundled("probes"), *self.own_folders]))
         entries: dict[str, Entry] = {}

@@ -4,7 +4,7 @@ import hashlib
 import string
 from pathlib import Path
 
-from microbench.catalog.discovery import PROBE_ID, Entry, adopt, bundled, load_entry
+from microbench.catalog.discovery import PROBE_ID, Catalog, Entry, adopt, bundled, load_entry
 from microbench.core.errors import MicrobenchError
 
 DEFAULT_FOLDER = "myprobes"
@@ -18,7 +18,7 @@ def path_of(probe: str, folder: Path) -> Path:
     relative = Path(*probe.split(".")).with_suffix(".py")
     if (bundled("probes") / relative).exists():
         raise MicrobenchError(f"{probe} is a built-in probe. Choose another name.")
-    return folder / relative
+    return folder.expanduser() / relative
 
 
 def write_starter(probe: str, folder: Path) -> list[Path]:
@@ -38,6 +38,7 @@ def write_starter(probe: str, folder: Path) -> list[Path]:
 def write_cell(probe: str, folder: Path, suffix: str, text: str) -> Entry | None:
     """Returns the probe, if it has its Python part by now. Python that does not load leaves the folder as it was."""
     python = path_of(probe, folder)
+    folder = python.parents[1]
     path, new = python.with_suffix(suffix), text.encode()
     receipt = path.with_name(f".{path.name}.cell")  # the hash of what a cell last wrote there
     old = path.read_bytes() if path.exists() else None
@@ -48,13 +49,21 @@ def write_cell(probe: str, folder: Path, suffix: str, text: str) -> Entry | None
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(new)
     try:
-        entry = load_entry(python) if python.exists() else None
+        entry = Catalog([folder], with_adopted=False).entries[probe] if python.exists() else None
     except MicrobenchError:
         path.unlink() if old is None else path.write_bytes(old)
         raise
     receipt.write_text(_hash(new))
-    adopt(folder)
+    if entry:
+        adopt(folder)
     return entry
+
+
+def saved(probe: str, folder: Path) -> Entry | None:
+    try:
+        return load_entry(path_of(probe, folder))
+    except (MicrobenchError, OSError):
+        return None
 
 
 def _hash(text: bytes) -> str:

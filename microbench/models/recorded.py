@@ -12,8 +12,11 @@ from microbench.store.folder import DEFAULT_ROOT, Store
 
 def stores(store: str | Path | None) -> dict[str, Store]:
     """Where each recorded GPU is. By default that is the working directory's results, or else a checkout's own."""
-    roots: list[str | Path] = [bundled(DEFAULT_ROOT), DEFAULT_ROOT] if store is None else [store]
-    return {gpu: folder for folder in map(Store, roots) for gpu in folder.gpus()}
+    return {gpu: folder for folder in reversed(in_turn(store)) for gpu in folder.gpus()}
+
+
+def in_turn(store: str | Path | None) -> list[Store]:
+    return [Store(DEFAULT_ROOT), Store(bundled(DEFAULT_ROOT))] if store is None else [Store(store)]
 
 
 def recorded_gpu(gpu: str, store: str | Path | None) -> Recording:
@@ -31,7 +34,7 @@ def recording_of(store: Store, gpu: str) -> Recording:
 
 @functools.lru_cache(maxsize=4)
 def _loaded(root: Path, gpu: str, results: tuple[object, ...]) -> Recording:
-    return Recording.stored(Store(root), gpu, Catalog())
+    return Recording.stored(Store(root), gpu, Catalog(with_adopted=False))
 
 
 def source_of(recording: Recording, finding: Finding) -> str:

@@ -1,6 +1,7 @@
 """A card's measured roofs, and the time that they allow a piece of work."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from microbench.catalog.recording import Recording
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
-from microbench.models.recorded import recording_of, source_of, stores
+from microbench.models.recorded import in_turn, recording_of, source_of
+from microbench.store.folder import Store
 
 DRAM, L2 = "DRAM", "L2"
 
@@ -20,6 +22,7 @@ class Roof:
     name: str
     per_second: float  # bytes or operations
     source: str
+    card_id: str
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,8 @@ class Roofline:
 
 @functools.cache
 def _rows() -> list[tuple[str, str, str]]:
-    columns = ("roof", "probe", "finding")
-    return read_rows(Catalog(), "roofs.csv", columns, lambda row: (row["roof"], row["probe"], row["finding"]))
+    catalog, columns = Catalog(with_adopted=False), ("roof", "probe", "finding")
+    return read_rows(catalog, "roofs.csv", columns, lambda row: (row["roof"], row["probe"], row["finding"]))
 
 
 def kinds_of_math() -> list[str]:
@@ -45,34 +48,35 @@ def kinds_of_math() -> list[str]:
 
 
 def measured(device: Device, memory: str | None, math: str | None, store: str | Path | None) -> Roofline:
-    folder = stores(store).get(device.label)
-    recording = recording_of(folder, device.label) if folder else None
-    memory_roof, compute_roof = (_roof(recording, device, name) if name else None for name in (memory, math))
-    return Roofline(memory_roof, compute_roof, bool(recording and recording.device.card_id == device.card_id))
+    folders = [folder for folder in in_turn(store) if device.label in folder.gpus()]
+    roofs = [_roof(folders, device.label, name) if name else None for name in (memory, math)]
+    return Roofline(roofs[0], roofs[1], all(roof.card_id == device.card_id for roof in roofs if roof))
 
 
-def _roof(recording: Recording | None, device: Device, name: str) -> Roof:
-    """The highest of the findings that stand for it."""
-    rows, roofs = [row[1:] for row in _rows() if row[0] == name], []
-    for probe, wanted in rows:
-        if recording and probe in recording.readings and not recording.readings[probe].result.run.overrides:
-            usable = (own for own in recording.readings[probe].findings if own.status == "ok" and not own.stale)
-            roofs += [_as_roof(name, finding, recording) for finding in usable if finding.name == wanted]
-    if not roofs:
-        probes = " ".join(dict.fromkeys(probe for probe, _ in rows))
-        raise MicrobenchError(
-            f"No current {name} roof is recorded for {device.label}. Measure it with `microbench run {probes}`, "
-            "or name the results folder with store=."
-        )
-    return max(roofs, key=lambda roof: roof.per_second)
+def _roof(folders: Sequence[Store], gpu: str, name: str) -> Roof:
+    """The highest of the findings that stand for it, in the first folder that has any."""
+    rows = [row[1:] for row in _rows() if row[0] == name]
+    for recording in (recording_of(folder, gpu) for folder in folders):
+        standard = {probe: own for probe, own in recording.readings.items() if not own.result.run.overrides}
+        found = [
+            own for probe, wanted in rows if probe in standard for own in standard[probe].findings if own.name == wanted
+        ]
+        if roofs := [_as_roof(name, own, recording) for own in found if own.status == "ok" and not own.stale]:
+            return max(roofs, key=lambda roof: roof.per_second)
+    probes = " ".join(dict.fromkeys(probe for probe, _ in rows))
+    raise MicrobenchError(
+        f"No current {name} roof is recorded for {gpu}. Measure it with `microbench run {probes}`, "
+        "or name the results folder with store=."
+    )
 
 
 def _as_roof(name: str, finding: Finding, recording: Recording) -> Roof:
     assert finding.value is not None
     source = f"{finding.name}, {source_of(recording, finding)}"
+    card = recording.readings[finding.probe].result.device.card_id
     if scale := {"GB/s": 1e9, "TFLOP/s": 1e12}.get(finding.unit):
-        return Roof(name, scale * finding.value, source)
+        return Roof(name, scale * finding.value, source, card)
     # A few busy SMs can run a little above the card's highest clock.
     clocks = filter(None, [finding.clock_mhz, recording.device.max_clock_mhz])
     sms, clock_mhz = recording.device.sm_count, min(clocks)
-    return Roof(name, 2e6 * finding.value * sms * clock_mhz, f"{source}, times {sms} SMs at {clock_mhz:.0f} MHz")
+    return Roof(name, 2e6 * finding.value * sms * clock_mhz, f"{source}, times {sms} SMs at {clock_mhz:.0f} MHz", card)

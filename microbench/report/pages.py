@@ -9,7 +9,7 @@ from pandas import DataFrame
 
 from microbench.analysis.workload import Workload
 from microbench.catalog import shared_findings
-from microbench.catalog.discovery import Catalog, Entry, bundled
+from microbench.catalog.discovery import FAMILIES, Catalog, Entry
 from microbench.catalog.published import all_published
 from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
@@ -33,7 +33,7 @@ OVERVIEW = "overview"
 
 
 def families_with_notebooks(families: Iterable[str]) -> list[str]:
-    return [family for family in dict.fromkeys(families) if (bundled("notebooks") / f"{family}.ipynb").exists()]
+    return [family for family in dict.fromkeys(families) if family in FAMILIES]
 
 
 def _show(*blocks: object) -> None:

@@ -11,7 +11,7 @@ from microbench.analysis.verdicts import Verdict, paired_verdict
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.units import format_number
-from microbench.models.roofline import DRAM, Roofline
+from microbench.models.roofline import DRAM, L2, Roofline
 from microbench.report.explore import display
 from microbench.report.explore.bench_chart import bench_chart
 from microbench.report.theme import Chart
@@ -100,8 +100,11 @@ class Bench:
         found = [f"{own.name}: {note}" for own in self.timings.values() for note in self._notes_on(own)]
         if self.roofline and not self.roofline.same_card:
             found.append("The roofs were measured on another card of this model.")
-        on_dram = self.roofline and self.roofline.memory and self.roofline.memory.name == DRAM
-        if on_dram and self.moved_bytes and self.moved_bytes < 8 * self.device.l2_bytes:
+        memory = self.roofline.memory.name if self.roofline and self.roofline.memory else None
+        times_l2 = (self.moved_bytes or 0) / self.device.l2_bytes
+        if memory == L2 and times_l2 > 0.4:
+            found.append("So many bytes do not all stay near in L2. No kernel reaches its roof, and the share is low.")
+        if memory == DRAM and times_l2 < 8:
             found.append("L2 can hold a part of so few bytes, such as the last writes, so the share may be too high.")
         return [*found, *filter(None, [self.no_roofline])]
 
@@ -174,7 +177,7 @@ def _conclusion(own: Timing, first: str, tolerance: float) -> str:
     takes = "takes {:.3f} times as long ({:.3f} to {:.3f})".format(*own.ratio)
     margin = f"{100 * tolerance:g} % or {RESOLUTION_US:g} µs"
     if own.verdict == "inconclusive":
-        return f"{own.name} against {first} is inconclusive: it {takes}, and the margin is {margin}. Raise seconds=."
+        return f"{own.name} against {first} is inconclusive: it {takes}, and the margin is {margin}."
     if own.verdict == "same":
         return f"{own.name} is the same as {first}, within {margin}: it {takes}."
     return f"{own.name} is {own.verdict} than {first}: it {takes}."

@@ -1,7 +1,7 @@
 """What `sass` and `ptx` return."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from pandas import DataFrame
 
@@ -28,7 +28,7 @@ class Sass:
                 used = ", ".join(f"{count} {what}" for what, count in kernel.resources.items() if count)
                 lines.append(f"{kernel.name} on {each.target}: {used}")
                 for passage in kernel.passages:
-                    lines += [f"// {passage.line}: {passage.source}"] if passage.line else []
+                    lines += [f"// {passage.heading}"] if passage.heading else []
                     lines += map(str, passage.code)
         return "\n".join(lines)
 
@@ -44,6 +44,7 @@ class Ptx:
     device: Device | None = None
     samples: DataFrame | None = None
     unmeasured: str = ""
+    values: Mapping[str, float | str] = field(default_factory=dict)  # that the registers started with
 
     @property
     def reason(self) -> str:

@@ -2,24 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
-from numpy.typing import NDArray
-
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError
 from microbench.toolchain import sass
 from microbench.toolchain.binary import Binary, build
 from microbench.toolchain.contract import Contract, longest_chain, loop_body
 from microbench.toolchain.snippets.reading import PREDICATE, Snippet, bits
 from microbench.toolchain.source import Cuda
 
-LANES, FULL_BLOCK = 32, 1024
-_FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "tf32": np.float32, "f64": np.float64}
+LANES, FULL_BLOCK, MOST_CHAINS = 32, 1024, 4
 _COPIES = ("MOV", "IMAD.MOV", "UMOV", "CS2R")
+_COSTLY = re.compile(r"\w*MMA|MUFU|SHFL|POPC|FLO|BREV|[FI]2[FI]|REDUX|MATCH|VOTE")
 _SET_UP = (*_COPIES, "LDG", "STG", "LDC", "LDCU", "ULDC")
 _TIMED = "const u64* operands, u64* kept, float* tallies, Span* spans, int laps, int trips"
 
@@ -68,6 +64,14 @@ class Built:
         """Why there is nothing honest to time, or None."""
         if unused := self.snippet.unused:
             return f"The compiler removes `{unused[0]}`, since nothing reads its result. Use it, or leave the line out."
+        # A line that is the same on every pass may leave the loop, and has a remark of its own.
+        if all(line.opcode == "mov" for line in self.snippet.constant) and (
+            gone := _costly(self.alone) - _costly(self.a_pass)
+        ):
+            return (
+                f"The compiler removed the {', '.join(sorted(gone))} of these lines from the loop, and left "
+                f"{mix(self.a_pass)}. Feed the result into an operand of that work, so that it differs on each pass."
+            )
         work, depth = self._work, longest_chain(self.long.body) - longest_chain(self.short.body)
         # A chain cannot be followed through a call.
         if work >= 1 and (self.routines or depth >= self.long.passes - self.short.passes):
@@ -86,7 +90,10 @@ class Built:
     @property
     def remarks(self) -> list[str]:
         """Where what is timed differs from what was written."""
-        found = [f"`{line}` is the same on every pass, so it is not timed." for line in self.snippet.constant]
+        constant = self.snippet.constant
+        found = [f"`{line}` is the same on every pass, so it may have left the loop." for line in constant]
+        if any(line.guard for line in self.snippet.lines):
+            found.append("A line whose predicate is false does no work. Set the starting values so that it is true.")
         work, loaded_flags = self._work, [self.snippet.types[name] for name in self.snippet.inputs].count(PREDICATE)
         if work < self.alone.total() - loaded_flags:
             found.append(
@@ -113,7 +120,7 @@ def build_loops(snippet: Snippet, arch: int) -> Built:
     without, once = (_mnemonics(_before_routines(code[f"alone{passes}"]), _SET_UP) for passes in (0, 1))
     size = max(1, (once - without).total())
     words = sum(-(-bits(snippet.types[name]) // 32) for name in snippet.carried)
-    chains = min(4, max(1, 16 // words))  # a block of 1024 threads leaves each 64 registers
+    chains = min(MOST_CHAINS, max(1, 16 // words))  # a block of 1024 threads leaves each 64 registers
 
     def passes(instructions: int, fewest: int) -> int:
         return max(fewest, instructions // size // 4 * 4)  # so that registers which take turns need no move
@@ -133,29 +140,10 @@ def build_loops(snippet: Snippet, arch: int) -> Built:
     return Built(snippet, source, binary, short, long, wide, once - without)
 
 
-def operands(snippet: Snippet, values: Mapping[str, float | str]) -> NDArray[np.uint64]:
-    """A row of lanes for each input of each chain. A float starts as 1, and anything else as 3, unless it is given."""
-    inputs = {name.lstrip("%"): name for name in snippet.inputs}
-    given = {name.lstrip("%"): value for name, value in values.items()}
-    if strangers := given.keys() - inputs.keys():
-        raise unknown("input register", strangers.pop(), inputs)
-    words = [_word(name, snippet.types[register], given.get(name)) for name, register in inputs.items()]
-    return np.array(words * 4, np.uint64).repeat(LANES)
-
-
-def _word(name: str, kind: str, value: float | str | None) -> int:
-    scalar, _, packed = kind.partition("x")
-    width = bits(kind) // int(packed or 1)
-    try:
-        if scalar in _FLOATS:
-            one = int(np.array(1 if value is None else float(value), _FLOATS[scalar]).view(f"u{width // 8}"))
-        elif -(1 << width - 1) <= (one := int(str(3 if value is None else value), 0)) < 1 << width or width == 1:
-            one = bool(one) if width == 1 else one % (1 << width)
-        else:
-            raise ValueError
-    except (TypeError, ValueError):
-        raise MicrobenchError(f"{name} is a .{kind}, which cannot hold {value!r}. Give a number that fits.") from None
-    return sum(one << shift for shift in range(0, bits(kind), width))
+def _costly(mnemonics: Iterable[str]) -> set[str]:
+    """The slow kinds of work among these, which no other instruction can stand in for."""
+    opcodes = {mnemonic.partition(".")[0] for mnemonic in mnemonics}
+    return set(filter(_COSTLY.fullmatch, opcodes)) | ({"FP64"} if opcodes & {"DADD", "DMUL", "DFMA"} else set())
 
 
 def _mnemonics(code: Sequence[sass.Instruction], without: tuple[str, ...] = ()) -> Counter[str]:

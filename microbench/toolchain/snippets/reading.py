@@ -1,7 +1,7 @@
 """A user's PTX: its registers and their widths, and the chain that runs from one pass over the lines to the next."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from microbench.core.errors import MicrobenchError, unknown
@@ -14,11 +14,12 @@ _OPCODES = frozenset(
 )
 _WITH_MEMBER_MASK = ("match", "redux", "shfl", "vote")
 _WHOLE_WARP = (*_WITH_MEMBER_MASK, "mma", "movmatrix")
+_ALL_LANES = ("-1", "0xffffffff", "4294967295")
 _SPECIAL = re.compile(r"%(n?(tid|ctaid)\.[xyz]|laneid|lanemask_\w\w|n?warpid|n?smid)|WARP_SZ")
 _NAME = re.compile(r"(?<![\w.$%])(?:%n?(?:tid|ctaid)\.[xyz]|[%$]?[A-Za-z_][\w$]*)")
 _TYPE = re.compile(r"pred|(?:tf|bf|[subf])(\d+)(?:x([24]))?|u?e(\d)m(\d)(?:x([24]))?")
 _STATEMENT = re.compile(r"(?:@(!?[%$\w]+)\s+)?([a-z][\w.:]*)(?:\s+([\w\s%$,.{}|!+-]*))?", re.ASCII)
-_COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/|^[ \t]*\.loc\b[^\n]*", re.DOTALL | re.MULTILINE)
 _MOST_LINES = 64
 PREDICATE = "pred"
 # Operands that are 32 bits wide whatever the instruction's type, by their places.
@@ -47,9 +48,12 @@ class Line:
         return _registers(self.operands[0])
 
     @property
+    def used(self) -> list[str]:
+        return [*_registers(" ".join(self.operands[1:])), *_registers(self.guard)]
+
+    @property
     def read(self) -> list[str]:
-        kept = self.written if self.guard else []  # a line that may not run leaves the old value
-        return [*_registers(" ".join(self.operands[1:])), *_registers(self.guard), *kept]
+        return [*self.used, *(self.written if self.guard else [])]  # a line that may not run leaves the old value
 
     def renamed(self, names: Mapping[str, str]) -> "Line":
         def text(part: str) -> str:
@@ -93,7 +97,7 @@ class Snippet:
             if live.isdisjoint(_results(line)):
                 dead.append(line)
             else:
-                live = live - set(_results(line)) | set(_sources(line))
+                live = live - set(_results(line)) | set(_sources(line, line.read))
         return dead[::-1]
 
     @property
@@ -101,9 +105,9 @@ class Snippet:
         """The lines that give the same result on every pass."""
         varying, same = set(self.carried), []
         for line in self.lines:
-            if varying.isdisjoint(_sources(line)):
+            if varying.isdisjoint(_sources(line, line.used)):
                 same.append(line)
-                varying -= set(_results(line))
+                varying -= set() if line.guard else set(_results(line))
             else:
                 varying |= set(_results(line))
         return same
@@ -120,11 +124,12 @@ def bits(kind: str) -> int:
 def read(text: str) -> Snippet:
     lines: list[Line] = []
     declared: dict[str, str] = {}
-    for statement in filter(None, (" ".join(part.split()) for part in _COMMENTS.sub(" ", text).split(";"))):
+    for part in _COMMENTS.sub(" ", text).split(";"):
+        statement = " ".join(part.split()).lstrip("{} ")  # without the braces of a scope
         if statement.startswith(".reg"):
             declared |= _declaration(statement)
-        else:
-            lines.append(_line(statement))
+        elif statement:
+            lines.append(_never_waiting(_line(statement), lines))
     if not 0 < len(lines) <= _MOST_LINES:
         raise MicrobenchError(f"Give 1 to {_MOST_LINES} instructions, such as `fma.rn.f32 x, x, a, b;`.")
     types: dict[str, str] = {}
@@ -143,14 +148,15 @@ def read(text: str) -> Snippet:
 
 def _chained(snippet: Snippet) -> Snippet:
     """Where no result comes back as an input, the last becomes the first input that has its width."""
-    if snippet.carried:
+    # The old value that a skipped line leaves behind is no chain.
+    inputs = replace(snippet, lines=tuple(replace(line, guard="") for line in snippet.lines)).inputs
+    if set(inputs) & set(snippet.written):
         return snippet
-    fed: dict[str, str] = {}
-    for result in snippet.lines[-1].written:
-        # An accumulating instruction takes its sums last.
-        inputs = _registers(snippet.lines[-1].operands[-1]) if snippet.lines[-1].opcode == "mma" else snippet.inputs
-        alike = (name for name in inputs if bits(snippet.types[name]) == bits(snippet.types[result]))
-        if (name := next((name for name in alike if name not in fed and name in snippet.inputs), None)) is not None:
+    last, fed = snippet.lines[-1], dict[str, str]()
+    wanted = _registers(" ".join(last.operands[3:4])) if last.opcode == "mma" else inputs  # its sums
+    for result in last.written:
+        alike = (name for name in wanted if bits(snippet.types[name]) == bits(snippet.types[result]))
+        if (name := next((name for name in alike if name not in fed and name in inputs), None)) is not None:
             fed[name] = result
     if not fed:
         raise MicrobenchError(
@@ -158,7 +164,6 @@ def _chained(snippet: Snippet) -> Snippet:
             "Add a line that turns the result into an input, such as a selp after a setp."
         )
     # Renaming the results, not the inputs, keeps the names that the user gives values to.
-    last = snippet.lines[-1]
     target = last.renamed({result: name for name, result in fed.items()}).operands[0]
     lines = (*snippet.lines[:-1], replace(last, operands=(target, *last.operands[1:])))
     pairs = ", ".join(f"{result} as {name}" for name, result in fed.items())
@@ -180,8 +185,16 @@ def _line(statement: str) -> Line:
     line = Line(found[1] or "", found[2], operands)
     if re.search(r"%(clock|globaltimer|pm\d)", statement):
         raise MicrobenchError(f"`{line}` reads a timer, which would cut the timed region. Write a probe for that.")
-    partial = opcode in _WITH_MEMBER_MASK and operands[-1].lower() not in ("-1", "0xffffffff")
-    if opcode in _WHOLE_WARP and (line.guard or partial):
+    return line
+
+
+def _never_waiting(line: Line, before: Sequence[Line]) -> Line:
+    """The compiler's own PTX moves a mask into a register first."""
+    masked, mask = line.opcode in _WITH_MEMBER_MASK, line.operands[-1]
+    setter = next((earlier for earlier in reversed(before) if mask in earlier.written), None)
+    if setter and setter.opcode == "mov" and not setter.guard and setter.operands[0] == mask:
+        mask = setter.operands[-1]
+    if line.opcode in _WHOLE_WARP and (line.guard or (masked and mask.lower().rstrip("u") not in _ALL_LANES)):
         raise MicrobenchError(f"`{line}` could wait for ever. Give it no predicate, and -1 as any member mask.")
     return line
 
@@ -204,8 +217,8 @@ def _results(line: Line) -> list[str]:
     return [*line.written, *["the carry"] * ("cc" in line.mnemonic.split("."))]
 
 
-def _sources(line: Line) -> list[str]:
-    return [*line.read, *["the carry"] * (line.opcode in ("addc", "subc", "madc"))]
+def _sources(line: Line, registers: list[str]) -> list[str]:
+    return [*registers, *["the carry"] * (line.opcode in ("addc", "subc", "madc"))]
 
 
 def _operand_types(line: Line) -> Iterator[tuple[str, str]]:
@@ -230,7 +243,7 @@ def _type_at(line: Line, kinds: list[str], place: int) -> str:
     if place in _WORDS.get(line.opcode, ()) or line.opcode in ("dp2a", "dp4a", "movmatrix"):
         return "u32"
     if line.opcode == "mma":  # its narrow elements are packed into words
-        kind = kinds[min(place, len(kinds) - 1)]
+        kind = kinds[place] if place < min(4, len(kinds)) else "b32"
         return f"{kind}x2" if kind in ("f16", "bf16") else kind if bits(kind) >= 32 else "b32"
     if "wide" in line.mnemonic.split(".") and place in (0, 3):
         return f"{kinds[-1][0]}{2 * bits(kinds[-1])}"
