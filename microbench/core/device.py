@@ -8,7 +8,7 @@ from microbench.core.units import GiB, KiB, MiB
 
 # Only these exact products get the bare model name. Every other variant keeps its whole name.
 _SHORT_LABELS = {"NVIDIA H100 80GB HBM3": "h100"}
-_REPORT_FOLDERS = ("compare", "paper")
+_REPORT_FOLDERS = ("compare", "fleet", "paper", "repeats")
 
 MANAGED_LIMIT_BYTES = 1 * GiB  # of all managed memory together
 MOST_OVERSUBSCRIBED = 1.25  # times the card's memory, where a user lifts that limit
