@@ -10,11 +10,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is handled like Ctrl-C
     try:
         from microbench.cli.commands import app
-        from microbench.cli.figures import figures
-        from microbench.cli.starter import new
 
-        app.command()(figures)
-        app.command()(new)
         app(prog_name="microbench")
     except MicrobenchError as error:
         sys.exit(f"microbench: {error}")

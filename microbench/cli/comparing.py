@@ -1,16 +1,62 @@
-"""A comparison in the terminal, or as CSV or JSON."""
+"""The `compare` command: a comparison as a page, in the terminal, or as CSV or JSON."""
 
 import json
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from pandas import DataFrame
 
+from microbench import api
+from microbench.catalog import shared_findings
 from microbench.cli import terminal
+from microbench.cli.options import ROOT, Format, ProbeFoldersOption, StoreOption
+from microbench.core.errors import MicrobenchError
 from microbench.report import tables
 from microbench.report.comparing import changes, conditions
 from microbench.report.comparison import Comparison, Parts, parts_of
+from microbench.store.folder import Store
+
+_REGRESSION = 3  # an exit status: 1 is any error, and 2 a misused option
+
+
+def compare(
+    gpus: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Recorded GPUs; cards or architectures with published figures (a100, ampere); or two runs "
+            "(h100@previous h100@latest, or h100@RUN). Ratios are to the first measured. Default: all recorded."
+        ),
+    ] = None,
+    form: Annotated[
+        Format | None, typer.Option("--format", case_sensitive=False, help="Print the comparison, and write no page.")
+    ] = None,
+    fail_on_sass: Annotated[
+        bool, typer.Option("--fail-on-sass", help="For two runs: also exit with 3 if any timed SASS differs.")
+    ] = False,
+    store: StoreOption = ROOT,
+    probe_folders: ProbeFoldersOption = None,
+) -> None:
+    """Compare GPUs, or two runs of one. For two runs, exit with 3 if a finding is worse, changed or lost."""
+    comparison = api.compare(gpus or Store(store).gpus(), store=store, probe_folders=probe_folders or ())
+    parts = parts_of(comparison)
+    note_stand_in(parts, gpus or ())
+    with shared_findings.sharing():  # the notebook need not work out again what the verdicts needed
+        sass_fails = fail_on_sass and bool(parts.edits.edits)
+        if parts.two_runs and not parts.judged:
+            reasons = "; ".join(dict.fromkeys(change.reason for change in parts.verdicts)) or "they have none"
+            raise MicrobenchError(
+                f"The two runs have no finding to compare ({reasons}). Name two runs of the same probes and profile."
+            )
+        if form is None:
+            from microbench.report.site import render_comparison
+
+            print(f"Wrote {render_comparison(parts.names, Store(store), parts.catalog)}")
+        if form or parts.two_runs:
+            show(comparison, form or Format.table)
+    if sass_fails or (parts.two_runs and any(change.verdict in changes.FAILING for change in parts.verdicts)):
+        raise typer.Exit(_REGRESSION)
 
 
 def show(comparison: Comparison, form: str) -> None:

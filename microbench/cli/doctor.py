@@ -5,7 +5,12 @@ import os
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+import typer
+from pandas import DataFrame
+
 from microbench.catalog.discovery import Catalog
+from microbench.cli import terminal
+from microbench.cli.options import ROOT, StoreOption
 from microbench.core.errors import MicrobenchError, NoCardError, SkipError
 from microbench.gpu.card import SUPPORT
 from microbench.runner import session
@@ -17,6 +22,14 @@ class Check(NamedTuple):
     name: str
     state: Literal["ok", "absent", "broken"]
     detail: str
+
+
+def doctor(store: StoreOption = ROOT) -> None:
+    """Say what this machine can do, and how to mend what it cannot."""
+    checks = examine(Store(store))
+    terminal.show_frame(DataFrame(checks).rename(columns=str.capitalize))
+    if any(check.state == "broken" for check in checks):
+        raise typer.Exit(1)
 
 
 def examine(store: Store) -> list[Check]:

@@ -12,7 +12,6 @@ from rich.table import Table
 from microbench.catalog.contracts import Checked
 from microbench.catalog.discovery import Entry
 from microbench.catalog.recording import Recording
-from microbench.cli.doctor import Check
 from microbench.report import tables, trace_tables
 from microbench.runner.request import standard_axes
 
@@ -121,9 +120,3 @@ def _names_and_figures(headings: Sequence[str], rows: Sequence[Sequence[str]], w
     for row in rows:
         table.add_row(*row, end_section="\n" in row[0])
     return table
-
-
-def show_checks(checks: Sequence[Check]) -> bool:
-    """Returns whether nothing is broken."""
-    _show_table(("Check", "State", "Detail"), checks)
-    return all(check.state != "broken" for check in checks)

@@ -1,0 +1,24 @@
+"""Arguments and options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from microbench.store.folder import DEFAULT_ROOT
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+ROOT = Path(DEFAULT_ROOT)
+GpuArgument = Annotated[str, typer.Argument(help="A recorded GPU, such as h100.")]
+ProbesArgument = Annotated[list[str] | None, typer.Argument(help="Ids, families or wildcards. Default: all.")]
+StoreOption = Annotated[Path, typer.Option("--store", help="The results folder.")]
+ProbeFoldersOption = Annotated[list[Path] | None, typer.Option("--probe-folder", help="A folder of your own probes.")]
+RunOption = Annotated[str | None, typer.Option("--run", help="Only this run, such as a sweep over your own axes.")]
+FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False)]

@@ -1,0 +1,75 @@
+"""The commands that print what is stored: `findings`, `table` and `list`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from microbench import api
+from microbench.catalog.discovery import Catalog
+from microbench.catalog.recording import Recording
+from microbench.cli import terminal
+from microbench.cli.options import (
+    ROOT,
+    Format,
+    FormatOption,
+    GpuArgument,
+    ProbeFoldersOption,
+    RunOption,
+    StoreOption,
+)
+from microbench.core.errors import MicrobenchError
+from microbench.report import tables
+from microbench.store.folder import Store
+
+
+def findings(
+    gpu: GpuArgument,
+    form: FormatOption = Format.table,
+    run_id: RunOption = None,
+    store: StoreOption = ROOT,
+    probe_folders: ProbeFoldersOption = None,
+) -> None:
+    """Print a GPU's findings, worked out afresh from its samples."""
+    recording = api.load(gpu, run=run_id, store=store, probe_folders=probe_folders or ()).recording
+    if form is Format.table:
+        terminal.show_findings(recording)
+        return
+    if form is Format.json:
+        print(json.dumps(list(map(tables.as_record, recording.findings)), indent=2, allow_nan=False))
+    else:
+        print(tables.as_csv(recording.findings), end="")
+    terminal.show_notes(recording)
+
+
+def table(
+    gpu: GpuArgument,
+    probe: Annotated[str, typer.Argument(help="The id of a probe that has a table.")],
+    form: FormatOption = Format.table,
+    run_id: RunOption = None,
+    store: StoreOption = ROOT,
+    probe_folders: ProbeFoldersOption = None,
+) -> None:
+    """Print the table that the report shows under a probe's figure."""
+    results = api.load(gpu, run=run_id, store=store, probe_folders=probe_folders or ())
+    frame, recording = results.table(probe), results.recording
+    terminal.show_notes(recording, without=[other for other in recording.readings if other != probe])
+    if frame.empty:
+        raise MicrobenchError(f"{probe} has no rows to show for {recording.gpu}. Measure it again.")
+    if form is Format.table:
+        terminal.show_frame(frame)
+    elif form is Format.json:
+        print(frame.to_json(orient="records", indent=2))
+    else:
+        print(tables.frame_csv(frame), end="")
+
+
+def list_probes(
+    probes: Annotated[list[str] | None, typer.Argument(help="Name some to see their method and axes.")] = None,
+    store: StoreOption = ROOT,
+    probe_folders: ProbeFoldersOption = None,
+) -> None:
+    """List the probes, and the state of each one's recordings."""
+    catalog, folder = Catalog(probe_folders or ()), Store(store)
+    recordings = [Recording.stored(folder, gpu, catalog) for gpu in folder.gpus()]
+    terminal.show_probes(catalog.select(probes or ()), recordings, detailed=bool(probes))
