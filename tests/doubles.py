@@ -21,12 +21,23 @@ class IdleGpu:
         return [device(name) for name in os.environ.get("TEST_CARDS", "NVIDIA Test Card").split(";") if name]
 
     @staticmethod
+    def use_of(index):
+        return {"used_before_bytes": 0, "busy_before_percent": 0}
+
+    @staticmethod
     def import_libraries():
         pass
 
     def __init__(self, index=0):
         self.device = self.visible_devices()[index]
         self.clock_mhz, self.throttle = 1500.0, ""
+        self.gap_us = 1.0
+
+    def longest_gap_us(self, seconds):
+        return self.gap_us
+
+    def other_processes(self):
+        return 0
 
     def software(self):
         return {"python": "test"}

@@ -31,6 +31,8 @@ _PCIE_GBPS_A_LANE = {3: 8 / 8 * 128 / 130, 4: 16 / 8 * 128 / 130, 5: 32 / 8 * 12
 
 def dram_pin_rate(samples: DataFrame, device: Device) -> Ceiling:
     """GB/s, reads and writes together."""
+    if device.mig:
+        return Ceiling(None, "a MIG slice has a share of the memory bus, which is not known")
     if not device.memory_clock_mhz or not device.memory_bus_bits:
         return Ceiling(None, "the driver reports no memory clock or bus width")
     rate = 2 * device.memory_clock_mhz * device.memory_bus_bits / 8 / 1000

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from pandas import DataFrame
 
+from microbench.core.finding import Finding
+
 _DIP = 0.03
 HOST_SLOWDOWN = "host_slowdown_ratio"  # a column of the probes that ask for a quiet host
 OTHER_LOAD = "another load was on the card"  # how that flag starts
@@ -38,6 +40,10 @@ def flags(samples: DataFrame, max_clock_mhz: float | None, mean_clock_mhz: float
     if slow := slow_host_samples(samples):
         found.append(f"the host's core ran slowly in {slow} of {len(samples)} samples")
     return found
+
+
+def under_other_load(finding: Finding) -> bool:
+    return any(flag.startswith(OTHER_LOAD) for flag in finding.conditions)
 
 
 def slow_host_samples(samples: DataFrame) -> int:

@@ -10,6 +10,7 @@ from pandas import DataFrame
 
 from microbench.analysis import conditions
 from microbench.analysis.ceilings import ALLOWANCE
+from microbench.analysis.company import tenancy
 from microbench.analysis.estimates import allowed_values, one_row_a_sample, select
 from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Entry
@@ -203,7 +204,7 @@ class Reading:
         behind = self._behind(measured, claim)
         proofs = {name: Proof.weakest(p.proofs[name] for p in measured.values()) for name in PROOF_NAMES[:2]}
         proofs["physics"], ceiling = self._physics(claim, behind.rows)
-        flags = list(behind.flags)
+        flags = [*self._other_load, *behind.flags]
         if not all(point.settled for point in measured.values()):
             flags.append("warm-up reached its time limit before settling")
         if skipped:
@@ -226,6 +227,14 @@ class Reading:
         if weakest.outcome == "failed":
             return finding.withheld("failed", weakest.reason)
         return replace(finding, proofs=untried) if finding.value is None else finding
+
+    @functools.cached_property
+    def _other_load(self) -> list[str]:
+        """A look sees a load only now and then, so it taints the whole probe, and what is built on that."""
+        if (own := tenancy(self.result)).state == "shared":
+            return [own.reason]
+        tainted = sorted({used.probe for used in self._used.values() if conditions.under_other_load(used)})
+        return [f"{conditions.OTHER_LOAD} during {', '.join(tainted)}, which this uses"] if tainted else []
 
     def _behind(self, points: Iterable[int], claim: Finding) -> _Behind:
         """Many findings rest on the same samples."""

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from microbench.analysis.company import tenancy
 from microbench.analysis.conditions import slow_host_samples
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.catalog.reading import Reading
@@ -33,7 +34,7 @@ class Recording:
             if result.probe not in readings
         ]
         newest = max(results, key=lambda result: result.started)
-        return cls(newest.device, readings, ([*_mixtures(ordered)], [*notes, *strangers]))
+        return cls(newest.device, readings, ([*_platform(newest.device), *_mixtures(ordered)], [*notes, *strangers]))
 
     @classmethod
     def stored(cls, store: Store, gpu: str, catalog: Catalog, run: str | None = None) -> "Recording":
@@ -55,7 +56,7 @@ class Recording:
 
     def notes_without(self, probes: Collection[str]) -> list[str]:
         shown = [reading for probe, reading in self.readings.items() if probe not in probes]
-        own = [*(note for reading in shown for note in _about(reading)), *_busy_host(shown)]
+        own = [*(note for reading in shown for note in _about(reading)), *_busy_host(shown), *_other_load(shown)]
         return [note for note in (*self._remarks[0], *own, *self._remarks[1]) if not note.startswith(tuple(probes))]
 
     @property
@@ -101,6 +102,20 @@ def _busy_host(readings: Sequence[Reading]) -> Iterable[str]:
     slowed = [reading.entry.family for reading in readings if slow_host_samples(reading.result.samples)]
     for family, count in Counter(slowed).items():
         yield f"The host was busy during {count} of the {family} probes, so their host times are high."
+
+
+def _other_load(readings: Sequence[Reading]) -> Iterable[str]:
+    if shared := [reading.entry.id for reading in readings if tenancy(reading.result).state == "shared"]:
+        yield f"Another load was on the card during {', '.join(shared)}. Do not trust their figures; measure again."
+
+
+def _platform(device: Device) -> Iterable[str]:
+    if device.mig:
+        yield f"This is a MIG slice of {device.sm_count} SMs. Its figures are not those of the whole card."
+    if device.mps:
+        yield "The card was reached through MPS, which changes launch times and may hide another client's load."
+    if device.wsl:
+        yield "This ran under WSL, where launches pass through Windows and pages do not migrate on demand."
 
 
 def _mixtures(results: Sequence[Result]) -> Iterable[str]:

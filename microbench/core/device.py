@@ -42,6 +42,9 @@ class Device:
     host_numa_nodes: int | None = None
     numa_node: int | None = None  # the card's
     cpu_binding: str | None = None  # the measuring CPUs are "local" or "remote" to that node, or it is "unknown"
+    mig: bool | None = None  # a slice of a card, not all of it
+    mps: bool | None = None  # reached through a server that lets several processes' kernels run at once
+    wsl: bool | None = None
 
     @property
     def unified_mode(self) -> str | None:
@@ -54,9 +57,11 @@ class Device:
 
     @property
     def label(self) -> str:
-        if self.name in _SHORT_LABELS:
+        if self.name in _SHORT_LABELS and not self.mig:
             return _SHORT_LABELS[self.name]
         words = [word for word in re.findall(r"[a-z0-9]+", self.name.lower()) if word not in ("nvidia", "geforce")]
+        if self.mig and "mig" not in words:
+            words += ["mig", f"{self.sm_count}sm"]
         label = "-".join(words) or "gpu"
         if label in (*_SHORT_LABELS.values(), *_REPORT_FOLDERS):
             return f"{label}-{round(self.memory_bytes / GiB)}gib"

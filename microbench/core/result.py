@@ -69,6 +69,16 @@ class PointRecord:
     listings: Sequence[Listing] = ()
 
 
+@dataclass(frozen=True)
+class Company:
+    """The signs of others on the card while a probe ran. `None` means that NVML would not say."""
+
+    longest_gaps_us: Sequence[float]  # for each look, the longest that a spinning kernel was kept off the card
+    other_processes: int | None = None
+    used_before_bytes: int | None = None  # before the run opened the card, as is the next
+    busy_before_percent: int | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """One try at one probe."""
@@ -84,6 +94,8 @@ class Result:
     points: Sequence[PointRecord]
     samples: "DataFrame"
     shipped: bool = False  # came with the repository, not from this user
+    company: Company | None = None
+    overhead_s: Mapping[str, float] = field(default_factory=dict)  # what the run did since the probe before
 
     @property
     def device(self) -> Device:

@@ -27,6 +27,7 @@ from microbench.toolchain.source import Code, Cuda
 
 SUPPORT = Cuda(Path(__file__).with_name("support.cu"))
 _PACKAGES = ("numpy", "numba", "numba-cuda", "cuda-bindings", "cuda-core", "nvidia-cublas", "nvidia-cublas-cu12")
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 T = TypeVar("T")
 
 
@@ -34,6 +35,7 @@ class Gpu:
     """Device arrays are CuPy arrays, and all work goes to one stream unless `at_once` spreads it."""
 
     visible_devices = staticmethod(driver.visible_devices)
+    use_of = staticmethod(driver.use_of)
 
     @staticmethod
     def import_libraries() -> Any:
@@ -69,6 +71,7 @@ class Gpu:
         self._event_clock = EventClock(self._support, self.device.sm_count)
         self._full_grid = (8 * self.device.sm_count, 256)
         self._checksum = self.zeros(1, np.uint32)
+        self._longest_gap_ns = self.zeros(1, np.uint64)
         self._kept: dict[Hashable, Any] = {}
         self._sample_clock_mhz: float | None = None
 
@@ -85,7 +88,12 @@ class Gpu:
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
         self._guard.admit_plain(math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize)
-        return self._cupy.empty(shape, dtype)
+        try:
+            return self._cupy.empty(shape, dtype)
+        except self._cupy.cuda.runtime.CUDARuntimeError as error:
+            if error.status != _OUT_OF_MEMORY:
+                raise
+            raise SkipError("The card ran out of memory. Stop other work on it, or choose smaller sizes.") from None
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
         array = self.empty(shape, dtype)
@@ -310,6 +318,15 @@ class Gpu:
         """Keep every SM busy for a while, and return their clock in MHz."""
         self._support.launch("spin", self.device.sm_count, 128, self._spin_spans, int(seconds * 1e9))
         return Spans.from_words(self._spin_spans.get()).clock_mhz
+
+    def longest_gap_us(self, seconds: float) -> float:
+        """The longest that one spinning thread is kept off the card in so long."""
+        self._support.launch("watch", 1, 1, self._longest_gap_ns, int(seconds * 1e9))
+        return int(self._longest_gap_ns.get()[0]) / 1000
+
+    def other_processes(self) -> int | None:
+        listed = self._telemetry.processes()
+        return listed - 1 if listed else None  # a list without us is one that hides processes
 
     def conditions(self) -> dict[str, Any]:
         """The conditions of the sample just taken. If no timer saw the clock, it is read now."""

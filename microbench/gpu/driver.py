@@ -68,9 +68,17 @@ def describe(index: int) -> Device:
         key = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", key, handle))
 
+    def known(name: str) -> bool | None:
+        try:
+            return bool(attribute(name))
+        except (MicrobenchError, AttributeError):  # the driver or the bindings are older than the attribute
+            return None
+
     identity, around = card_uuid(index), topology(index)
+    telemetry = Telemetry(identity)
+    product = call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode().strip()
     return Device(
-        name=call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode().strip(),
+        name=product,
         arch=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
         sm_count=attribute("MULTIPROCESSOR_COUNT"),
         l2_bytes=attribute("L2_CACHE_SIZE"),
@@ -89,8 +97,15 @@ def describe(index: int) -> Device:
         host_numa_nodes=len(around.cpus) or None,
         numa_node=around.card_node,
         cpu_binding=around.binding,
-        **Telemetry(identity).description(),
+        mig=telemetry.is_slice or "MIG" in product.split(),
+        mps=known("MPS_ENABLED"),
+        wsl=host.under_wsl(),
+        **telemetry.description(),
     )
+
+
+def use_of(index: int) -> dict[str, int | None]:
+    return Telemetry(card_uuid(index)).use()
 
 
 def prefetch(address: int, size: int, device_index: int | None, stream: int) -> None:

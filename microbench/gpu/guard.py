@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 
 from microbench.core.device import MANAGED_LIMIT_BYTES, MOST_OVERSUBSCRIBED
-from microbench.core.errors import MicrobenchError, SkipError
+from microbench.core.errors import SkipError
 from microbench.core.units import MiB, format_bytes
 from microbench.gpu import host
 
@@ -29,7 +29,7 @@ class AllocationGuard:
         free = self._free_bytes()
         # Managed pages may still have to move in, so their headroom stays reserved.
         if size > 0.9 * free - _MANAGED_HEADROOM * self._managed_bytes:
-            raise MicrobenchError(
+            raise SkipError(
                 f"Allocating {format_bytes(size)} would fill the card, which has {format_bytes(free)} free. "
                 "Stop other work on it, or choose smaller sizes."
             )

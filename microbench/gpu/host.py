@@ -84,6 +84,10 @@ def _left_to_group(group: Path) -> float:
     return max(0, int(limit) - int(used or 0) + sum(map(int, cached)))
 
 
+def under_wsl() -> bool:
+    return "microsoft" in platform.release().lower()
+
+
 def cpu_name() -> str:
     named = re.search(r"^model name\s*: (.+)", _text(Path("/proc/cpuinfo")), re.MULTILINE)
     return named[1] if named else platform.machine()

@@ -53,6 +53,18 @@ extern "C" __global__ void spin(Span* spans, u64 duration_ns) {
   if (threadIdx.x == 0) spans[blockIdx.x] = {begin_cycle, end_cycle, begin_ns, end_ns, sm_id()};
 }
 
+// The longest pause between two readings of the timer. Only another process's turn on the card makes a long one.
+extern "C" __global__ void watch(u64* longest_ns, u64 duration_ns) {
+  const u64 begin = nanoseconds();
+  u64 last = begin, longest = 0;
+  while (last - begin < duration_ns) {
+    const u64 now = nanoseconds();
+    longest = max(longest, now - last);
+    last = now;
+  }
+  *longest_ns = longest;
+}
+
 extern "C" __global__ void fill_random(u32* words, u64 count, u32 seed) {
   const u64 stride = u64(gridDim.x) * blockDim.x;
   for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += stride) words[i] = random_word(i, seed);

@@ -29,6 +29,7 @@ class Telemetry:
 
     def __init__(self, card_uuid: str) -> None:
         self._nvml: Any = None
+        self.is_slice = False
         self._read_at = -float("inf")
         self._reading: dict[str, Any] = {}
         try:
@@ -39,6 +40,9 @@ class Telemetry:
         self._nvml = pynvml
         self._ask("nvmlInit")
         self._handle = self._ask("nvmlDeviceGetHandleByUUID", f"GPU-{card_uuid}")
+        if self._handle is None:
+            self._handle = self._ask("nvmlDeviceGetHandleByUUID", f"MIG-{card_uuid}")
+            self.is_slice = self._handle is not None
 
     def description(self) -> dict[str, Any]:
         confidential = self._ask("nvmlSystemGetConfComputeState")
@@ -50,6 +54,18 @@ class Telemetry:
             "confidential_computing": None if confidential is None else bool(confidential.ccFeature),
         }
 
+    def use(self) -> dict[str, int | None]:
+        """How much of the card is taken. Asked before we open it, this is other processes' use."""
+        # The first version of the call counts the driver's own reserve as used.
+        memory = self._card("MemoryInfo", getattr(self._nvml, "nvmlMemory_v2", None))
+        rates = self._card("UtilizationRates")
+        return {"used_before_bytes": memory and int(memory.used), "busy_before_percent": rates and int(rates.gpu)}
+
+    def processes(self) -> int | None:
+        """How many have the card open. A container may hide some, or all."""
+        listed = self._card("ComputeRunningProcesses")
+        return None if listed is None else len(listed)
+
     def link(self) -> dict[str, int]:
         """The PCIe link as it is now, as far as it is reported. It slows down when idle."""
         now = {"link_generation": "CurrPcieLinkGeneration", "link_lanes": "CurrPcieLinkWidth"}
@@ -60,7 +76,7 @@ class Telemetry:
             reasons = self._card("CurrentClocksEventReasons")
             self._reading = {
                 "nvml_clock_mhz": self._card("ClockInfo", 1),  # NVML_CLOCK_SM
-                "power_w": _from_milli(self._card("PowerUsage")),
+                "power_w": self._of_whole_card("PowerUsage"),
                 "temperature_c": self._card("Temperature", 0),  # NVML_TEMPERATURE_GPU
                 "throttle": None if reasons is None else throttle_reasons(reasons),
             }
@@ -69,7 +85,11 @@ class Telemetry:
 
     def energy_joules(self) -> float | None:
         """A running total, which the card brings up to date only now and then."""
-        return _from_milli(self._card("TotalEnergyConsumption"))
+        return self._of_whole_card("TotalEnergyConsumption")
+
+    def _of_whole_card(self, what: str) -> float | None:
+        """A slice would be charged with what its neighbours draw."""
+        return None if self.is_slice else _from_milli(self._card(what))
 
     def _card(self, what: str, *arguments: Any) -> Any:
         return None if self._handle is None else self._ask(f"nvmlDeviceGet{what}", self._handle, *arguments)

@@ -10,7 +10,7 @@ from microbench.catalog.discovery import Entry
 from microbench.catalog.reading import Reading
 from microbench.core.finding import Proof, Status
 from microbench.core.probe import Point
-from microbench.core.result import RUNNER_COLUMNS, PointRecord, Result
+from microbench.core.result import RUNNER_COLUMNS, Company, PointRecord, Result
 from microbench.runner.sweep import Measured, explain
 
 
@@ -22,6 +22,13 @@ def overall_status(records: Sequence[PointRecord], rest: tuple[Status, str]) -> 
     if all(record.status == "skipped" for record in records):
         return "skipped", records[0].reason if records else "the probe has no points on this device"
     return "ok", ""
+
+
+def all_company(seen: Sequence[Company], use_before: Mapping[str, int | None]) -> Company | None:
+    """What each of a probe's processes saw, together."""
+    gaps_us = [gap for each in seen for gap in each.longest_gaps_us]
+    counts = [each.other_processes for each in seen if each.other_processes is not None]
+    return Company(gaps_us, max(counts, default=None), **use_before) if seen else None
 
 
 def held_to_physics(entry: Entry, result: Result) -> Result:

@@ -8,6 +8,7 @@ from typing import Any, Self
 from rich import progress as bars
 from rich.console import Console
 
+from microbench.analysis.company import tenancy
 from microbench.core.result import Result
 
 _REDRAW_S = 0.5  # drawing takes host time, which some probes measure
@@ -94,7 +95,11 @@ class Progress:
 
     def end(self, result: Result) -> None:
         self._probe_s = 0.0
-        remark = "  ".join(filter(None, [_left(self._left_s()) if self._waiting_s else "", result.reason]))
+        self._waiting_s.pop(result.probe, None)
+        if (waited_s := sum(result.overhead_s.values())) > 1:
+            self.say(f"  {'compile and start':<32}{waited_s:5.1f} s")
+        left, (state, load) = _left(self._left_s()) if self._waiting_s else "", tenancy(result)
+        remark = "  ".join(filter(None, [left, result.reason, load if state == "shared" else ""]))
         self.say(f"  {result.probe:<24}{result.status:<8}{result.duration_s:5.1f} s  {remark}".rstrip())
 
     def _left_s(self) -> float:

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
+from microbench.analysis.company import tenancy
 from microbench.catalog.reading import Reading
 from microbench.core.device import Device
 from microbench.core.result import Result, Run
@@ -43,7 +44,9 @@ def resumable(
     recent = datetime.now(UTC) - datetime.fromisoformat(run.started) < _RESUME_WITHIN
     if request.resume == "yes" or (interrupted and recent):
         readings = (Reading(entry, tries[entry.id].load()) for entry in request.entries if entry.id in tries)
-        return run, {
-            kept.entry.id: kept.result for kept in readings if kept.result.status != "failed" and not kept.stale
-        }
+        return run, {kept.entry.id: kept.result for kept in readings if _sound(kept)}
     return None
+
+
+def _sound(reading: Reading) -> bool:
+    return reading.result.status != "failed" and not reading.stale and tenancy(reading.result).state != "shared"

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import pkgutil
+import signal
 import sys
 import threading
 import time
@@ -14,23 +15,16 @@ from typing import Any
 from microbench.catalog.discovery import load_entry
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Point
-from microbench.core.result import Run
+from microbench.core.result import Company, Run
 from microbench.gpu import native
 from microbench.gpu.card import SUPPORT
+from microbench.runner.compiling import Plan, codes_of, compile_plan
 from microbench.runner.sweep import explain, sweep
 from microbench.toolchain import numba_backend
 from microbench.toolchain.binary import build_ahead
-from microbench.toolchain.source import Code, Numba
+from microbench.toolchain.source import Numba
 
 _BEAT_S = 0.2
-
-
-def _codes(plan: dict[Path, list[Point]]) -> list[Code]:
-    codes: list[Code] = []
-    for path, points in plan.items():
-        with contextlib.suppress(Exception):  # the fault is reported when its point is measured
-            codes += map(load_entry(path).code, points)
-    return codes
 
 
 class Server:
@@ -43,21 +37,27 @@ class Server:
     def devices(self) -> Any:
         return self._gpu_class.visible_devices()
 
-    def compile(self, plan: dict[Path, list[Point]], arch: int) -> None:
-        build_ahead([SUPPORT, *_codes(plan)], arch, self._beat)
+    def use(self, index: int) -> Any:
+        return self._gpu_class.use_of(index)
 
-    def warm_up(self, plan: dict[Path, list[Point]], arch: int) -> None:
+    def compile(self, plan: Plan, arch: int, cores: int) -> None:
+        for probe in compile_plan(plan, arch, cores):
+            self._report(probe)
+
+    def warm_up(self, plan: Plan, arch: int) -> None:
         """What each process must do for itself, and no cache spares it. The card is not touched."""
         self._gpu_class.import_libraries()
-        if all(load_entry(path).probe.process_axis for path in plan):
-            return  # these are many, and short-lived
+        probes = [load_entry(path).probe for path in plan]
+        # Those of new processes are many, and short-lived.
+        if all(probe.process_axis or not probe.sampling.quiet_host for probe in probes):
+            return
         native.script([native.pause(0)])  # compiles the loop
-        if kernel := next((code for code in _codes(plan) if isinstance(code, Numba)), None):
+        if kernel := next((code for code in codes_of(plan) if isinstance(code, Numba)), None):
             numba_backend.warm_up(kernel, f"sm_{arch}")
 
-    def prepare(self, plan: dict[Path, list[Point]], arch: int) -> None:
+    def prepare(self, plan: Plan, arch: int) -> None:
         """All of a start that does not touch the card, and that several workers can therefore do at once."""
-        self.compile(plan, arch)
+        build_ahead([SUPPORT, *codes_of(plan)], arch, self._report)
         self._gpu_class.import_libraries()
 
     def open(self, index: int) -> dict[str, str]:
@@ -65,20 +65,21 @@ class Server:
         gc.freeze()  # or each later collection would walk everything that was imported, for a quarter of a second
         return dict(self._gpu.software())
 
-    def measure(self, path: Path, points: dict[int, Point], run: Run) -> None:
-        for measured in sweep(self._gpu, load_entry(path), points, run, self._beat):
-            self._connection.send(("part", measured))
+    def measure(self, path: Path, points: dict[int, Point], run: Run) -> Company:
+        company = sweep(self._gpu, load_entry(path), points, run, self._report)
         self._gpu.end_probe()
+        return company
 
-    def _beat(self) -> None:
-        if time.monotonic() - self._beat_at > _BEAT_S:
-            self._connection.send(("part", None))
+    def _report(self, part: object = None) -> None:
+        """With nothing to tell, it shows now and then that this process is alive."""
+        if part is not None or time.monotonic() - self._beat_at > _BEAT_S:
+            self._connection.send(("part", part))
             self._beat_at = time.monotonic()
 
 
 def _exit_with_parent() -> None:
     os.read(0, 1)  # returns when the parent's end of the pipe closes, even if it was killed
-    os._exit(0)
+    os.killpg(0, signal.SIGKILL)  # with any that it has forked
 
 
 def main(descriptor: str, gpu_class: str) -> None:

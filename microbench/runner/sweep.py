@@ -16,10 +16,11 @@ from microbench.core.errors import MicrobenchError, ProofError, SkipError
 from microbench.core.finding import Proof, Status
 from microbench.core.output import OutputChecks
 from microbench.core.probe import Point, Sample
-from microbench.core.result import RUNNER_COLUMNS, PointRecord, Run
+from microbench.core.result import RUNNER_COLUMNS, Company, PointRecord, Run
 from microbench.gpu.card import Gpu
 from microbench.gpu.module import Module
 from microbench.runner import stopping
+from microbench.runner.lookout import Lookout
 from microbench.runner.quiet import QuietCore, quiet_core
 
 _FOLDERS = re.compile(r"(?<![\w/])/(?:[^\s/'\"]+/)+")
@@ -33,12 +34,13 @@ class Measured:
 
 
 def sweep(
-    gpu: Gpu, entry: Entry, points: Mapping[int, Point], run: Run, beat: Callable[[], None]
-) -> Iterator[Measured]:
-    """`points` are by their place in the whole sweep. Yields each as it ends, and calls `beat` after every sample."""
+    gpu: Gpu, entry: Entry, points: Mapping[int, Point], run: Run, report: Callable[[Measured | None], None]
+) -> Company:
+    """`points` are by their place in the whole sweep. Reports each as it ends, and None after any other sample."""
     oversubscribe = run.allow_oversubscription and entry.probe.oversubscribed_axes is not None
     gpu.begin_probe(entry.id, run.seed, oversubscribe=oversubscribe)
     awake = stopping.wake(gpu.spin)
+    lookout = Lookout(gpu)
     began = time.monotonic()
     core = quiet_core() if entry.probe.sampling.quiet_host else None
     waiting = [_Sampler(gpu, entry, index, point, began, awake, core) for index, point in points.items()]
@@ -46,8 +48,11 @@ def sweep(
         for sampler in waiting[: len(waiting) if entry.probe.sampling.interleave else 1]:
             if measured := sampler.step():
                 waiting.remove(sampler)
-                yield measured
-            beat()
+            report(measured)
+            # A point's samples may be slices of one unbroken load, unless it takes turns with others.
+            if measured or entry.probe.sampling.interleave:
+                lookout.look_if_due()
+    return lookout.last_look()
 
 
 def explain(error: BaseException, probe_file: Path | None = None) -> str:

@@ -1,10 +1,13 @@
 """The parent's handle on a worker. It serves probe after probe. Once stopped, the next request starts another."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
 import sys
+import tempfile
+import threading
 from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -12,6 +15,7 @@ from typing import Any, Self
 
 from microbench.core.environment import child_environment
 from microbench.core.errors import MicrobenchError
+from microbench.toolchain import cache
 
 GPU_CLASS = "microbench.gpu.card:Gpu"
 SET_UP_DEADLINE_S = 180
@@ -21,8 +25,21 @@ class WorkerLostError(MicrobenchError):
     """The worker crashed, or missed a deadline and was stopped."""
 
 
+@functools.cache
+def _spare_cache() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="microbench-")
+
+
+def _environment() -> dict[str, str]:
+    """Workers hand kernels to each other through the cache, so they get a temporary one where it is read-only."""
+    if cache.writable():
+        return child_environment()
+    return child_environment() | dict.fromkeys(("XDG_CACHE_HOME", "CUPY_CACHE_DIR"), _spare_cache().name)
+
+
 class Worker:
     def __init__(self) -> None:
+        self._dismissed, self._starting = False, threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._connection: Connection
 
@@ -32,14 +49,28 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """Ahead of the first request, which would otherwise wait for it."""
+        with self._starting:
+            if self._dismissed:
+                raise WorkerLostError("the run has ended")
+            if self._process is None:
+                self._spawn()
+
+    def dismiss(self) -> None:
+        """Stops it for good, even if another thread is about to ask it something."""
+        with self._starting:
+            self._dismissed = True
+        self.stop()
+
+    def _spawn(self) -> None:
         self._connection, theirs = Pipe()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "microbench.runner.serve", str(theirs.fileno()), GPU_CLASS],
             stdin=subprocess.PIPE,
             stdout=sys.__stderr__,  # a probe's print() must not end up in piped JSON
             pass_fds=[theirs.fileno()],
-            env=child_environment(),
+            env=_environment(),
             start_new_session=True,  # Ctrl-C goes to the parent alone
         )
         theirs.close()
@@ -48,8 +79,7 @@ class Worker:
         self, request: str, *arguments: Any, deadline_s: float, on_part: Callable[[Any], None] | None = None
     ) -> Any:
         """Sends a request and returns its answer. The worker may be silent for at most `deadline_s` at a time."""
-        if self._process is None:
-            self._start()
+        self.start()
         try:
             self._connection.send((request, arguments))
             while self._connection.poll(deadline_s):
@@ -60,7 +90,7 @@ class Worker:
                     raise value
                 if on_part:
                     on_part(value)
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             raise WorkerLostError(f"the worker process crashed ({self.stop(grace_s=2)})") from None
         self.stop()
         raise WorkerLostError(f"the worker process hung for {deadline_s:g} s and was stopped")

@@ -20,16 +20,17 @@ from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Proof
 from microbench.core.probe import Point
-from microbench.core.result import Listing, PointRecord, Result, Run
+from microbench.core.result import Company, Listing, PointRecord, Result, Run
 from microbench.store import parquet
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 RECORD = "record.json"
 POINTS = "points.json.xz"
 SAMPLES = "samples.parquet"
 _GZIP_POINTS = "points.json.gz"  # of formats 2 and 3. Format 1 kept the points in the record.
 FILES = (RECORD, POINTS, _GZIP_POINTS, SAMPLES)
 SHIPPED = "shipped"  # an empty file in a run's folder
+_OWN_CHECKSUM = "record_sha256"
 _PLAIN_FIELDS = ("probe", "probe_version", "status", "reason", "started", "duration_s", "software")
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, ValueError, LookupError, TypeError, AttributeError)
 T = TypeVar("T")
@@ -54,11 +55,14 @@ def write(result: Result, folder: Path) -> None:
         "format_version": FORMAT_VERSION,
         **{name: getattr(result, name) for name in _PLAIN_FIELDS},
         "run": result.run,
+        "company": result.company,
+        "overhead_s": result.overhead_s,
         "conditions": conditions.summarize(result.samples),
         "compilers": sorted({listing.compiler for listing in listings}),
         "points_sha256": hashlib.sha256(contents[POINTS]).hexdigest(),
         "samples_sha256": hashlib.sha256(contents[SAMPLES]).hexdigest(),
     }
+    record[_OWN_CHECKSUM] = _checksum(json.loads(_json(record)))
     lines = ",\n".join(f"{_json(key)}:{_json(value)}" for key, value in record.items())  # a key a line, for diffs
     for name, content in {**contents, RECORD: f"{{\n{lines}\n}}\n".encode()}.items():
         with (folder / name).open("wb") as file:
@@ -69,6 +73,12 @@ def write(result: Result, folder: Path) -> None:
 
 def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), default=dataclasses.asdict, allow_nan=False)
+
+
+def _checksum(record: dict[str, Any]) -> str:
+    """Of the values, so that other line ends or spacing do no harm."""
+    values = {key: value for key, value in record.items() if key != _OWN_CHECKSUM}
+    return hashlib.sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 class StoredResult:
@@ -83,8 +93,12 @@ class StoredResult:
                     f"{folder} is in format {record['format_version']}, and this microbench reads up to "
                     f"{FORMAT_VERSION}. Upgrade microbench."
                 )
+            if (record["format_version"] >= 5 or _OWN_CHECKSUM in record) and record[_OWN_CHECKSUM] != _checksum(record):
+                raise ValueError("it differs from what was measured")
             self.run = Run(**{**record["run"], "device": Device(**record["run"]["device"])})
             self._fields = {name: record[name] for name in _PLAIN_FIELDS}
+            self._fields["company"] = Company(**record["company"]) if record.get("company") else None
+            self._fields["overhead_s"] = record.get("overhead_s", {})
             datetime.fromisoformat(record["started"])
             self._inline_points = _points(record) if record["format_version"] == 1 else None
             self._checksums = {SAMPLES: record["samples_sha256"]}

@@ -91,18 +91,19 @@ def build(code: Code, arch: int) -> Binary:
     return _built[key]
 
 
+def fill_cache(code: Code, arch: int) -> None:
+    """Compile and disassemble. A failure is left for `build` to raise where it belongs."""
+    with contextlib.suppress(MicrobenchError):
+        sass.disassemble(build(code, arch).cubin)
+
+
 def build_ahead(codes: Iterable[Code], arch: int, after_each: Callable[[], None] = lambda: None) -> None:
-    """Compile and disassemble in parallel. A failure is left for `build` to raise where it belongs."""
-
-    def prepare(code: Code) -> None:
-        with contextlib.suppress(MicrobenchError):
-            sass.disassemble(build(code, arch).cubin)
-
+    """`fill_cache` in threads, so that this process keeps what was built."""
     distinct = {}
     for code in codes:
         with contextlib.suppress(MicrobenchError):
             distinct[code.source_hash()] = code
     slowest_first = sorted(distinct.values(), key=lambda code: not isinstance(code, Numba))
     with ThreadPoolExecutor(min(16, len(os.sched_getaffinity(0)) + 1)) as pool:
-        for _ in pool.map(prepare, slowest_first):
+        for _ in pool.map(lambda code: fill_cache(code, arch), slowest_first):
             after_each()

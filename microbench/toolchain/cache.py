@@ -13,6 +13,15 @@ def folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "microbench"
 
 
+def writable() -> bool:
+    try:
+        folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder()).close()
+    except OSError:
+        return False
+    return True
+
+
 def digest(value: object) -> str:
     """SHA-256 of bytes, or of anything that JSON can hold."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()

@@ -1,0 +1,94 @@
+"""What gets ready behind the measuring worker: the kernels, and the workers whose turn comes later."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from microbench.core.errors import MicrobenchError
+from microbench.core.probe import Point
+from microbench.runner.worker import SET_UP_DEADLINE_S, Worker
+
+_SPARED_CORES = 2  # for the measuring worker and for this process
+_MOST_CORES = 16
+
+
+class Duty(NamedTuple):
+    name: str  # a family, or a probe that needs new processes
+    plan: dict[Path, list[Point]]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+class Preparation:
+    def __init__(self) -> None:
+        self._compiler = Worker()
+        self._compiler.start()
+        self._all = [self._compiler]
+        self._waiting: dict[str, list[Worker]] = {}
+        self._compiled: dict[Path, threading.Event] = {}
+        self._jobs: list[Future[None]] = []
+        self._threads = ThreadPoolExecutor(64)
+        self._beside_timing = cores() >= 2 * _SPARED_CORES
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._all:
+            worker.dismiss()
+        self._threads.shutdown()
+
+    def begin(self, plan: dict[Path, list[Point]], duties: Sequence[Duty], arch: int) -> None:
+        self._compiled = {path: threading.Event() for path in plan}
+        self._jobs.append(self._threads.submit(self._compile, plan, arch))
+        for duty in duties:
+            self._waiting.setdefault(duty.name, []).append(worker := self._new())
+            self._jobs.append(self._threads.submit(self._stand_by, worker, duty, arch))
+
+    def wait_for(self, probe: Path, *, timed_on_device: bool) -> None:
+        """Only a timing that the host has no part in may go on beside the rest, and only with cores to spare."""
+        if timed_on_device and self._beside_timing:
+            self._compiled[probe].wait()
+        else:
+            wait(self._jobs)
+
+    def has(self, name: str) -> bool:
+        return bool(self._waiting.get(name))
+
+    def take(self, name: str) -> Worker:
+        """One that waits for this duty, or else one that has yet to start."""
+        return self._waiting[name].pop(0) if self.has(name) else self._new()
+
+    def _new(self) -> Worker:
+        self._all.append(Worker())
+        return self._all[-1]
+
+    def _compile(self, plan: dict[Path, list[Point]], arch: int) -> None:
+        def note(probe: Path | None) -> None:
+            if probe:
+                self._compiled[probe].set()
+
+        share = min(_MOST_CORES, cores() - _SPARED_CORES if self._beside_timing else cores())
+        try:
+            with contextlib.suppress(MicrobenchError):  # the probe at fault will fail again, alone
+                self._compiler.ask("compile", plan, arch, share, deadline_s=SET_UP_DEADLINE_S, on_part=note)
+        finally:
+            self._compiler.dismiss()
+            for event in self._compiled.values():
+                event.set()
+
+    def _stand_by(self, worker: Worker, duty: Duty, arch: int) -> None:
+        """It warms up while the kernels compile, then reads its own, and is idle and without the card after that."""
+        if self._beside_timing:
+            next(iter(self._compiled.values())).wait()  # the first probe has the cores first
+        with contextlib.suppress(MicrobenchError):
+            worker.ask("warm_up", duty.plan, arch, deadline_s=SET_UP_DEADLINE_S)
+            for probe in duty.plan:
+                self._compiled[probe].wait()
+            worker.ask("prepare", duty.plan, arch, deadline_s=SET_UP_DEADLINE_S)
