@@ -134,6 +134,13 @@ class Catalog:
             chosen.update(matches)
         return [entry for entry in self.entries.values() if entry.id in chosen]
 
+    def for_headlines(self) -> list[Entry]:
+        """The probes behind the datasheet, with those whose findings they use, and all of a user's own."""
+        wanted = [e.id for e in self.entries.values() if e.probe.headline or e.path.parents[1] != self.folders[0]]
+        for probe in wanted:  # grows as it goes
+            wanted += [used for used in self.entries[probe].probe.uses if used in self.entries and used not in wanted]
+        return [entry for entry in self.entries.values() if entry.id in wanted]
+
 
 def report_order(name: str) -> tuple[int, str]:
     family = name.partition(".")[0]

@@ -66,6 +66,7 @@ class Probe:
     describe: Callable[[Point, Sequence[Any]], Mapping[str, AxisValue]] | None = None  # stored listings -> columns
     process_axis: str | None = None  # each value of this axis is measured in a new process
     timed_on_device: bool = False  # the host's pace cannot change its figures, so it may run while others compile
+    headline: bool = False  # it gives a figure of the datasheet, so the quick profile runs it
 
     def lacks(self, device: Device) -> str | None:
         """Why this probe cannot run on the device, or None."""

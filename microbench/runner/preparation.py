@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from microbench.catalog.discovery import Entry
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Point
 from microbench.runner.worker import SET_UP_DEADLINE_S, Worker
@@ -25,6 +26,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def _cores_to_spare() -> bool:
+    return cores() >= 2 * _SPARED_CORES
+
+
+def may_overlap(entry: Entry) -> bool:
+    """Only a timing that the host has no part in may go on beside other work, and only with cores to spare."""
+    return entry.probe.timed_on_device and _cores_to_spare()
+
+
 class Preparation:
     def __init__(self) -> None:
         self._compiler = Worker()
@@ -34,7 +44,6 @@ class Preparation:
         self._compiled: dict[Path, threading.Event] = {}
         self._jobs: list[Future[None]] = []
         self._threads = ThreadPoolExecutor(64)
-        self._beside_timing = cores() >= 2 * _SPARED_CORES
 
     def __enter__(self) -> Self:
         return self
@@ -51,10 +60,10 @@ class Preparation:
             self._waiting.setdefault(duty.name, []).append(worker := self._new())
             self._jobs.append(self._threads.submit(self._stand_by, worker, duty, arch))
 
-    def wait_for(self, probe: Path, *, timed_on_device: bool) -> None:
-        """Only a timing that the host has no part in may go on beside the rest, and only with cores to spare."""
-        if timed_on_device and self._beside_timing:
-            self._compiled[probe].wait()
+    def wait_for(self, entry: Entry) -> None:
+        """For its own kernels, or else until everything is ready and idle."""
+        if may_overlap(entry):
+            self._compiled[entry.path].wait()
         else:
             wait(self._jobs)
 
@@ -74,7 +83,7 @@ class Preparation:
             if probe:
                 self._compiled[probe].set()
 
-        share = min(_MOST_CORES, cores() - _SPARED_CORES if self._beside_timing else cores())
+        share = min(_MOST_CORES, cores() - _SPARED_CORES if _cores_to_spare() else cores())
         try:
             with contextlib.suppress(MicrobenchError):  # the probe at fault will fail again, alone
                 self._compiler.ask("compile", plan, arch, share, deadline_s=SET_UP_DEADLINE_S, on_part=note)
@@ -85,7 +94,7 @@ class Preparation:
 
     def _stand_by(self, worker: Worker, duty: Duty, arch: int) -> None:
         """It warms up while the kernels compile, then reads its own, and is idle and without the card after that."""
-        if self._beside_timing:
+        if _cores_to_spare():
             next(iter(self._compiled.values())).wait()  # the first probe has the cores first
         with contextlib.suppress(MicrobenchError):
             worker.ask("warm_up", duty.plan, arch, deadline_s=SET_UP_DEADLINE_S)

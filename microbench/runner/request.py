@@ -43,6 +43,8 @@ class Request:
         entries = catalog.select(patterns)
         if str(profile).lower() not in PROFILES:
             raise unknown("profile", str(profile), PROFILES)
+        if profile.lower() == "quick" and list(patterns) in ([], ["*"]):
+            entries = catalog.for_headlines()
         if not isinstance(seed, int) or seed < 0:
             raise MicrobenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
         if not isinstance(allow_oversubscription, bool):

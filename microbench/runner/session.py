@@ -1,6 +1,7 @@
 """A run from start to end: pick the card, compile, measure probe by probe, and save each result as it comes."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from microbench.core.probe import Point
 from microbench.core.result import Company, PointRecord, Result, Run
 from microbench.runner import schedule
 from microbench.runner.outcome import all_company, held_to_physics, overall_status, sample_table
-from microbench.runner.preparation import Preparation
+from microbench.runner.preparation import Preparation, may_overlap
 from microbench.runner.progress import Progress
 from microbench.runner.request import Request
 from microbench.runner.runs import new_run, now, resumable
@@ -59,11 +60,16 @@ def measure(request: Request, store: Store) -> list[Result]:
             session.start([entry for entry in entries if not entry.probe.lacks(device)], points)
 
         results = dict(finished)
-        for entry in entries:
+        saver, saving = stack.enter_context(ThreadPoolExecutor(1)), None
+        for entry, following in itertools.zip_longest(entries, entries[1:]):
             result = session.measure(entry, points[entry.id])
             with overhead.on("save"):
                 results[entry.id] = held_to_physics(entry, result)
-                store.save(results[entry.id])
+                if saving:
+                    saving.result()
+                saving = saver.submit(store.save, results[entry.id])
+                if not (following and may_overlap(following)):
+                    saving.result()
                 progress.end(results[entry.id])
         return [results[entry.id] for entry in request.entries]
 
@@ -153,7 +159,7 @@ class _Session:
 
     def _get_ready_for(self, entry: Entry) -> None:
         with self._overhead.on("compile"):
-            self._preparation.wait_for(entry.path, timed_on_device=entry.probe.timed_on_device)
+            self._preparation.wait_for(entry)
         with self._overhead.on("open"):
             if entry.probe.process_axis is not None:
                 self._close_card()  # a card in exclusive mode admits one process

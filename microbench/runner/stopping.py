@@ -37,12 +37,14 @@ def stop_reason(values: Sequence[float], spent_s: float, sampling: Sampling) -> 
     return "time limit" if spent_s >= sampling.time_limit_s else None
 
 
-def wake(spin: Callable[[float], float | None], limit_s: float = _SPIN_LIMIT_S) -> bool:
+def wake(spin: Callable[[float], float | None], limit_s: float = _SPIN_LIMIT_S, top_mhz: float | None = None) -> bool:
     """Load the card until its clock stops climbing from idle. Returns whether it did within the limit."""
     clocks: list[float] = []
     deadline = time.monotonic() + limit_s
     while time.monotonic() < deadline:
         clocks.append(spin(_SPIN_S) or 0.0)
+        if top_mhz and clocks[-1] >= (1 - _SPIN_SPREAD) * top_mhz:  # it can climb no further
+            return True
         if len(clocks) >= _SPIN_WINDOW and _steady(clocks[-_SPIN_WINDOW:], _SPIN_SPREAD):
             return True
     return False

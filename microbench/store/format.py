@@ -93,7 +93,9 @@ class StoredResult:
                     f"{folder} is in format {record['format_version']}, and this microbench reads up to "
                     f"{FORMAT_VERSION}. Upgrade microbench."
                 )
-            if (record["format_version"] >= 5 or _OWN_CHECKSUM in record) and record[_OWN_CHECKSUM] != _checksum(record):
+            if (record["format_version"] >= 5 or _OWN_CHECKSUM in record) and record[_OWN_CHECKSUM] != _checksum(
+                record
+            ):
                 raise ValueError("it differs from what was measured")
             self.run = Run(**{**record["run"], "device": Device(**record["run"]["device"])})
             self._fields = {name: record[name] for name in _PLAIN_FIELDS}

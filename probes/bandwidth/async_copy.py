@@ -111,4 +111,5 @@ PROBE = Probe(
     needs=[arch_at_least(80, "cp.async")],
     ceilings={"rate_tflops": ceilings.fp32_tflops},
     sampling=Sampling(max_samples=16, interleave=True),
+    timed_on_device=True,
 )

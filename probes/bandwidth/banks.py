@@ -112,4 +112,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(min_samples=6, max_samples=12),
+    timed_on_device=True,
 )

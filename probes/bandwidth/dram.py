@@ -103,4 +103,6 @@ PROBE = Probe(
     draw=draw,
     ceilings={"bandwidth_gbps": ceilings.dram_pin_rate},
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

@@ -93,4 +93,5 @@ PROBE = Probe(
     needs=[arch_at_least(90, "distributed shared memory")],
     ceilings={"rate_bytes_per_cycle_per_sm": ceilings.l1_rate, "bandwidth_gbps": ceilings.l1_gbps},
     sampling=SAMPLING,
+    timed_on_device=True,
 )

@@ -108,4 +108,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={"bandwidth_gbps": ceiling},
     sampling=Sampling(min_samples=6, max_samples=12),
+    timed_on_device=True,
 )

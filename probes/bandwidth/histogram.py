@@ -111,4 +111,5 @@ PROBE = Probe(
     needs=[arch_at_least(90, "distributed shared memory")],
     ceilings={"bandwidth_gbps": ceilings.dram_pin_rate},
     sampling=Sampling(min_samples=12, max_samples=16),
+    timed_on_device=True,
 )

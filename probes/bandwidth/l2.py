@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from pandas import DataFrame
 
 from microbench import (
-    Axes,
     Cuda,
     Device,
     Finding,
@@ -36,7 +35,7 @@ from microbench import (
 from ._slices import inside_l2, slice_reader, slice_reads
 
 
-def axes(device: Device) -> Axes:
+def axes(device: Device) -> list[Grid]:
     common: Grid = {"lines": ["own", "in turn", "at once"], "footprint_bytes": [inside_l2(device)]}
     return [
         {**common, "threads": [512, 1024], "loads": [2, 4, 8]},
@@ -85,10 +84,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
+    quick_axes=lambda device: [{**grid, "lines": ["own"]} for grid in axes(device)],
     build=build,
     measure=measure,
     analyze=analyze,
     draw=draw,
     ceilings={"bandwidth_gbps": ceilings.l1_gbps},
     sampling=Sampling(tolerance=0.002, min_samples=12, max_samples=24, interleave=True),
+    timed_on_device=True,
+    headline=True,
 )

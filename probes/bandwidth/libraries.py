@@ -103,4 +103,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={"bandwidth_gbps": ceilings.dram_pin_rate},
     sampling=SAMPLING,
+    timed_on_device=True,
 )

@@ -93,4 +93,6 @@ PROBE = Probe(
     draw=draw,
     ceilings={"rate_bytes_per_cycle_per_sm": ceilings.l1_rate, "bandwidth_gbps": ceilings.l1_gbps},
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

@@ -105,4 +105,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={"bandwidth_gbps": ceilings.dram_pin_rate},
     sampling=Sampling(min_samples=6, max_samples=12),
+    timed_on_device=True,
 )

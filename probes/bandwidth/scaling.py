@@ -108,4 +108,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={"bandwidth_gbps": ceiling},
     sampling=SAMPLING,
+    timed_on_device=True,
 )

@@ -11,14 +11,14 @@ from collections.abc import Iterator
 
 from pandas import DataFrame
 
-from microbench import Axes, Cuda, Device, Finding, Gpu, KiB, Module, Plot, Point, Probe, Sample, best, ceilings, plots
+from microbench import Cuda, Device, Finding, Gpu, Grid, KiB, Module, Plot, Point, Probe, Sample, best, ceilings, plots
 
 from ._tma_read import NEEDS, SAMPLING, tma_array, tma_reader, tma_reads
 
 GRIDS = {"1 an SM": 1, "2 an SM": 2, "4 an SM": 4}
 
 
-def axes(device: Device) -> Axes:
+def axes(device: Device) -> list[Grid]:
     sizes = [KiB, 2 * KiB, 4 * KiB, 8 * KiB, 16 * KiB]
     return [
         {"grid": ["1 an SM"], "stages": [1, 2, 4, 8], "copy_bytes": sizes},
@@ -57,6 +57,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
+    quick_axes=lambda device: axes(device)[-1],
     build=build,
     measure=measure,
     analyze=analyze,
@@ -64,4 +65,6 @@ PROBE = Probe(
     needs=NEEDS,
     ceilings={"bandwidth_gbps": ceilings.dram_pin_rate},
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

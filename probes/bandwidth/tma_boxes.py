@@ -84,4 +84,5 @@ PROBE = Probe(
     needs=NEEDS,
     ceilings={"bandwidth_gbps": ceilings.dram_pin_rate},
     sampling=SAMPLING,
+    timed_on_device=True,
 )

@@ -102,4 +102,5 @@ PROBE = Probe(
     needs=[hardware_multicast],
     ceilings={"delivered_gbps": ceilings.l1_gbps, "bandwidth_gbps": ceilings.dram_pin_rate},
     sampling=SAMPLING,
+    timed_on_device=True,
 )

@@ -147,4 +147,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(tolerance=0.01, min_samples=6, max_samples=12),
+    timed_on_device=True,
 )

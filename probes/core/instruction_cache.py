@@ -161,4 +161,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=SAMPLING,
+    timed_on_device=True,
 )

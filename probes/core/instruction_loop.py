@@ -110,4 +110,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=SAMPLING,
+    timed_on_device=True,
 )

@@ -239,4 +239,6 @@ PROBE = Probe(
     derive=derive,
     ceilings={RATE: rate_ceiling},
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

@@ -177,4 +177,6 @@ PROBE = Probe(
     uses={f"core.{probe}": ["*"] for probe in USES},
     describe=describe,
     derive=derive,
+    timed_on_device=True,
+    headline=True,
 )

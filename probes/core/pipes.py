@@ -181,4 +181,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={RATE: rate_ceiling},
     sampling=SAMPLING,
+    timed_on_device=True,
 )

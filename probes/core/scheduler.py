@@ -220,4 +220,6 @@ PROBE = Probe(
     draw=draw,
     tabulate=tabulate,
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

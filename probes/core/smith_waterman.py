@@ -151,4 +151,6 @@ PROBE = Probe(
     draw=draw,
     ceilings={RATE: rate_ceiling},
     sampling=replace(SAMPLING, min_samples=3 * SMS, max_samples=3 * SMS),
+    timed_on_device=True,
+    headline=True,
 )

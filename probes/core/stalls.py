@@ -155,4 +155,6 @@ PROBE = Probe(
     draw=draw,
     tabulate=tabulate,
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

@@ -59,5 +59,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 
 
 PROBE = Probe(
-    version=1, needs=NEEDS, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=SAMPLING
+    version=1,
+    needs=NEEDS,
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=SAMPLING,
+    timed_on_device=True,
 )

@@ -105,4 +105,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(tolerance=0.02, min_samples=6, max_samples=10, warmup_limit_s=0),
+    timed_on_device=True,
 )

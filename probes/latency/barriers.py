@@ -130,4 +130,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(tolerance=0.01, min_samples=12, max_samples=24, warmup_limit_s=0),
+    timed_on_device=True,
 )

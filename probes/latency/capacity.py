@@ -22,6 +22,7 @@ from microbench import (
     Device,
     Finding,
     Gpu,
+    Grid,
     KiB,
     MicrobenchError,
     Module,
@@ -50,13 +51,17 @@ NAMES = {
 }
 
 
-def axes(device: Device) -> Axes:
+def axes(device: Device) -> list[Grid]:
     return [
         {"cache": ["l1", "readonly", "texture"], "stride_bytes": [32, 64, 128, 256, 512]},
         {"cache": ["constant"], "stride_bytes": [16, 32, 64, 128, 256]},
         {"cache": ["l2"], "stride_bytes": [64, 128, 256, 512]},
         {"cache": ["l2_near"], "stride_bytes": [64]},
     ]
+
+
+def quick_axes(device: Device) -> Axes:
+    return [{**grid, "cache": [cache]} for grid in axes(device) for cache in ("l1", "l2") if cache in grid["cache"]]
 
 
 def build(point: Point) -> Cuda:
@@ -121,9 +126,12 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
+    quick_axes=quick_axes,
     build=build,
     measure=measure,
     analyze=analyze,
     draw=draw,
     sampling=Sampling(min_samples=3, max_samples=3, warmup_limit_s=0),
+    timed_on_device=True,
+    headline=True,
 )

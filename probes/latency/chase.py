@@ -58,10 +58,10 @@ def footprints(device: Device, density: float) -> list[int]:
     return sorted(set(itertools.chain(*steps)))
 
 
-def axes(device: Device, density: float = 1) -> Axes:
-    coarse = [size for size in footprints(device, density / 2) if size <= 2 * device.l2_bytes]
+def axes(device: Device) -> Axes:
+    coarse = [size for size in footprints(device, 0.5) if size <= 2 * device.l2_bytes]
     return [
-        {"order": ["random"], "footprint_bytes": footprints(device, density)},
+        {"order": ["random"], "footprint_bytes": footprints(device, 1)},
         {"order": ["sequential"], "footprint_bytes": coarse},
     ]
 
@@ -144,10 +144,12 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
-    quick_axes=lambda device: axes(device, density=0.6),
+    quick_axes=lambda device: {"order": ["random"], "footprint_bytes": footprints(device, 0.6)},
     build=build,
     measure=measure,
     analyze=analyze,
     draw=draw,
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

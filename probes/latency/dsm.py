@@ -104,4 +104,6 @@ PROBE = Probe(
     draw=draw,
     needs=[arch_at_least(90, "distributed shared memory")],
     sampling=Sampling(min_samples=6, max_samples=6),
+    timed_on_device=True,
+    headline=True,
 )

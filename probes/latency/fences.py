@@ -82,4 +82,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(tolerance=0.01, max_samples=16),
+    timed_on_device=True,
 )

@@ -133,4 +133,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(min_samples=2, max_samples=2, warmup_limit_s=0),
+    timed_on_device=True,
 )

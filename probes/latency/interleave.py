@@ -95,4 +95,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(min_samples=3, max_samples=3, warmup_limit_s=0),
+    timed_on_device=True,
 )

@@ -148,4 +148,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={"bandwidth_gbps": ceilings.dram_pin_rate},
     sampling=Sampling(tolerance=0.01, max_samples=12),
+    timed_on_device=True,
 )

@@ -98,4 +98,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     plots.bars(ax, samples, samples["level"].str.upper(), "latency_cycles")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=SAMPLING)
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=SAMPLING,
+    timed_on_device=True,
+)

@@ -137,4 +137,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(min_samples=5, max_samples=5, warmup_limit_s=0),
+    timed_on_device=True,
 )

@@ -87,4 +87,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     plots.shares(ax, samples, rows, columns, ~hit_flags(samples), "% of lines evicted")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=SAMPLING)
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=SAMPLING,
+    timed_on_device=True,
+)

@@ -144,4 +144,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
         plots.distributions(ax, net, net["level"].map(TITLES), "latency_cycles")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=SAMPLING)
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=SAMPLING,
+    timed_on_device=True,
+)

@@ -139,4 +139,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     ax.set_ylim(0.98 * samples["latency_cycles"].min(), 1.02 * samples["latency_cycles"].max())
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=SAMPLING)
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=SAMPLING,
+    timed_on_device=True,
+)

@@ -74,4 +74,5 @@ PROBE = Probe(
     draw=draw,
     needs=[arch_at_least(90, "TMA")],
     sampling=SAMPLING,
+    timed_on_device=True,
 )

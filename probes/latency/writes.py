@@ -99,4 +99,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     plots.shares(ax, samples, caches, sizes, hit_flags(samples), "% of loads that hit")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=SAMPLING)
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=SAMPLING,
+    timed_on_device=True,
+)

@@ -154,4 +154,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=rounds(30),
+    headline=True,
 )

@@ -120,4 +120,5 @@ PROBE = Probe(
     process_axis="process",
     ceilings={"read_gbps": ceilings.dram_pin_rate},
     sampling=rounds(20, warm_up=False),
+    headline=True,
 )

@@ -113,7 +113,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
-    quick_axes=lambda device: {"path": list(PATHS), "batch": [1, QUEUED]},
+    quick_axes=lambda device: {"path": list(PATHS), "batch": [QUEUED]},
     build=build,
     measure=measure,
     analyze=analyze,
@@ -121,4 +121,5 @@ PROBE = Probe(
     sampling=Sampling(
         tolerance=0.01, min_samples=15, max_samples=30, time_limit_s=0.05, interleave=True, quiet_host=True
     ),
+    headline=True,
 )

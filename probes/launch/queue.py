@@ -104,9 +104,11 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
+    quick_axes=lambda device: {"argument_bytes": [SIZES["queue_depth"]]},
     build=build,
     measure=measure,
     analyze=analyze,
     draw=draw,
     sampling=Sampling(min_samples=9, max_samples=9, warmup_limit_s=0),
+    headline=True,
 )

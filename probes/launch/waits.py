@@ -132,4 +132,5 @@ PROBE = Probe(
     draw=draw,
     derive=in_microseconds,
     sampling=rounds(20),
+    headline=True,
 )

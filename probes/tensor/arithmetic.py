@@ -158,4 +158,5 @@ PROBE = Probe(
     draw=draw,
     tabulate=tabulate,
     sampling=ONCE,
+    timed_on_device=True,
 )

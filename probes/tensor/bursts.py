@@ -75,4 +75,6 @@ PROBE = Probe(
     draw=draw,
     ceilings={"rate_tflops": load_ceiling},
     sampling=Sampling(min_samples=6, max_samples=6, warmup_limit_s=0, interleave=True),
+    timed_on_device=True,
+    headline=True,
 )

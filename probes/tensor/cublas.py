@@ -74,4 +74,6 @@ PROBE = Probe(
     draw=draw,
     ceilings={"rate_tflops": ceilings.tensor_16bit_tflops},
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

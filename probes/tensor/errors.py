@@ -157,4 +157,5 @@ PROBE = Probe(
     draw=draw,
     tabulate=tabulate,
     sampling=Sampling(min_samples=SAMPLES, max_samples=SAMPLES, warmup_limit_s=0),
+    timed_on_device=True,
 )

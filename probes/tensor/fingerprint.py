@@ -138,4 +138,5 @@ PROBE = Probe(
     draw=draw,
     tabulate=tabulate,
     sampling=ONCE,
+    timed_on_device=True,
 )

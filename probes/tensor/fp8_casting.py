@@ -153,4 +153,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={"rate_tflops": rate_ceiling},
     sampling=SINGLE_GEMMS,
+    timed_on_device=True,
 )

@@ -82,4 +82,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={"rate_tflops": type_ceiling},
     sampling=SINGLE_GEMMS,
+    timed_on_device=True,
 )

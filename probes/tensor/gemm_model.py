@@ -49,9 +49,9 @@ COST_TITLES = {
 }
 
 
-def axes(device: Device) -> Axes:
+def axes(device: Device, shapes: int = SHAPES_A_TYPE) -> Axes:
     types = gemm_types(device, *gemm_model.TYPES)
-    return {"type": types, "use": ["fit", "held_out"], "shape": list(range(1, SHAPES_A_TYPE + 1))}
+    return {"type": types, "use": ["fit", "held_out"], "shape": list(range(1, shapes + 1))}
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -134,6 +134,7 @@ PROBE = Probe(
     version=1,
     needs=[arch_at_least(80, "BF16")],
     axes=axes,
+    quick_axes=lambda device: axes(device, SHAPES_A_TYPE // 2),
     build=library,
     measure=measure,
     uses=MEASURED_RATES,
@@ -142,4 +143,6 @@ PROBE = Probe(
     draw=draw,
     ceilings={"rate_tflops": type_ceiling},
     sampling=SINGLE_GEMMS,
+    timed_on_device=True,
+    headline=True,
 )

@@ -192,4 +192,5 @@ PROBE = Probe(
     tabulate=tabulate,
     ceilings={RATE: ceilings.l1_rate},
     sampling=Sampling(min_samples=12, max_samples=12, warmup_limit_s=0.01),
+    timed_on_device=True,
 )

@@ -154,4 +154,5 @@ PROBE = Probe(
     tabulate=tabulate,
     ceilings={"rate_tflops": load_ceiling},
     sampling=TO_THE_END,
+    headline=True,
 )

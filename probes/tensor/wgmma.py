@@ -83,4 +83,6 @@ PROBE = Probe(
     draw=draw,
     ceilings=CEILINGS,
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

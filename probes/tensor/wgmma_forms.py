@@ -175,4 +175,6 @@ PROBE = Probe(
     tabulate=tabulate,
     ceilings={RATE: rate_ceiling},
     sampling=SAMPLING,
+    timed_on_device=True,
+    headline=True,
 )

@@ -101,4 +101,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=AFRESH,
+    headline=True,
 )

@@ -97,4 +97,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=Sampling(tolerance=0.01, min_samples=12, max_samples=24, warmup_limit_s=0.01),
+    headline=True,
 )

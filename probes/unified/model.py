@@ -174,4 +174,5 @@ PROBE = Probe(
     tabulate=tabulate,
     draw=draw,
     sampling=AFRESH,
+    headline=True,
 )

@@ -48,6 +48,12 @@ def axes(device: Device) -> Axes:
     return [by_share(), {**by_share(), **by_size}]
 
 
+def quick_axes(device: Device) -> Axes:
+    """What the cost model needs."""
+    managed = {**by_share(), "strategy": ["managed"]}
+    return [managed, {**managed, "size_bytes": list(model.PATTERN_SIZES), "one_page_in": [model.SIZED_ONE_IN]}]
+
+
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     handoffs = int(point.size_bytes == model.PATTERN_BYTES)
     work = model.Workload(point.size_bytes, handoffs=handoffs, pattern=point.pattern, share=1 / point.one_page_in)
@@ -93,6 +99,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
+    quick_axes=quick_axes,
     build=build,
     measure=measure,
     analyze=analyze,

@@ -97,4 +97,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={"bandwidth_gbps": ceiling},
     sampling=AFRESH,
+    headline=True,
 )

@@ -216,4 +216,5 @@ PROBE = Probe(
     draw=draw,
     ceilings={"bandwidth_gbps": link_ceiling},
     sampling=AFRESH,
+    headline=True,
 )
