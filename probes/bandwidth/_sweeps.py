@@ -14,7 +14,9 @@ LABELS = {
 }
 
 
-def draw_sweeps(ax: Plot, samples: DataFrame, usual: Mapping[str, int], metric: str, *, style: str) -> None:
+def draw_sweeps(
+    ax: Plot, samples: DataFrame, usual: Mapping[str, int], metric: str, *, style: str, ceiling: bool = True
+) -> None:
     """A panel for each axis of `usual`, and one for `sms`, whose usual value is the most that each GPU ran on."""
     at_usual = DataFrame({axis: samples[axis] == value for axis, value in usual.items()})
     at_usual["sms"] = samples["sms"] == samples.groupby("gpu")["sms"].transform("max")
@@ -22,5 +24,5 @@ def draw_sweeps(ax: Plot, samples: DataFrame, usual: Mapping[str, int], metric: 
     with plots.panels(ax, at_usual.shape[1] // rows, rows, share_y=True) as made:
         for panel, axis in zip(made, at_usual, strict=True):
             swept = samples[at_usual.drop(columns=axis).all(axis=1)]
-            plots.curve(panel, swept, axis, metric, style=style, linear_x=axis == "sms")
+            plots.curve(panel, swept, axis, metric, style=style, linear_x=axis == "sms", ceiling=ceiling)
             panel.set_xlabel(LABELS[axis])

@@ -95,8 +95,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    shown = samples.assign(level=samples["level"].str.upper()).drop(columns="bandwidth_gbps_ceiling")
-    draw_sweeps(ax, shown, USUAL, "bandwidth_gbps", style="level")
+    shown = samples.assign(level=samples["level"].str.upper())
+    draw_sweeps(ax, shown, USUAL, "bandwidth_gbps", style="level", ceiling=False)
 
 
 PROBE = Probe(

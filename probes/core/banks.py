@@ -122,10 +122,12 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     runs = select(samples, {"experiment": APART})
-    plots.curve(ax, runs if len(runs) else samples, "setting", "time_cycles", linear_x=True)
-    ax.set(
-        xlabel="Distance between an FMUL's two source registers", ylabel="Cycles an instruction", xticks=SETTINGS[APART]
-    )
+    if runs.empty:  # a sweep over the user's own axes
+        plots.curve(ax, samples, "setting", "time_cycles", style="experiment", linear_x=True)
+        return
+    plots.curve(ax, runs, "setting", "time_cycles", linear_x=True)
+    ax.set(xlabel="Distance between an FMUL's two source registers", ylabel="Cycles an instruction")
+    ax.set_xticks(SETTINGS[APART])
 
 
 PROBE = Probe(

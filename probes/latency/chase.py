@@ -33,14 +33,13 @@ from microbench import (
     Sample,
     crossing,
     edge,
-    find_plateaus,
     geometric,
-    median_interval,
     medians,
     plots,
     timed,
 )
 
+from ._levels import level_findings, plateaus
 from ._ring import HOPS_A_LAP, LAPS, LINE_BYTES, SAMPLING, Ring, walk
 
 LEVELS = {"l1": "L1 latency", "l2": "L2 latency", "l2_far": "L2 latency, second plateau", "dram": "DRAM latency"}
@@ -74,14 +73,14 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     return walk(gpu, code, Ring.over(gpu, point.footprint_bytes, point.order))
 
 
-def curve(samples: DataFrame, order: str, metric: str = "latency_cycles") -> Series:
-    return medians(samples, metric, "footprint_bytes", order=order)
+def curve(samples: DataFrame, order: str) -> Series:
+    return medians(samples, "latency_cycles", "footprint_bytes", order=order)
 
 
-def name_levels(plateaus: list[Plateau], device: Device) -> dict[str, Plateau]:
+def name_levels(flats: list[Plateau], device: Device) -> dict[str, Plateau]:
     """The device's sizes only choose the names, so that a partial sweep cannot pass one level off as another."""
     levels: dict[str, Plateau] = {}
-    for plateau in plateaus:
+    for plateau in flats:
         if plateau.first <= 16 * KiB:
             if plateau.last <= 4 * device.shared_bytes_per_sm:
                 levels["l1"] = plateau
@@ -95,23 +94,17 @@ def name_levels(plateaus: list[Plateau], device: Device) -> dict[str, Plateau]:
     return levels
 
 
-def level_findings(key: str, plateau: Plateau | None, samples: DataFrame) -> Iterator[Finding]:
-    for unit in ("cycles", "ns"):
-        name, title = f"latency.{key}_{unit}", LEVELS[key]
-        headline = unit == "cycles" and (plateau is not None or key != "l2_far")
-        if plateau is None:
-            reason = "the curve has no plateau at this level"
-            yield Finding(name, title=title, headline=headline, status="inconclusive", reason=reason)
-        else:
-            level = median_interval(curve(samples, "random", f"latency_{unit}")[list(map(int, plateau.sizes))])
-            where = {"order": "random", "footprint_bytes": plateau.sizes}
-            yield Finding(name, *level, title=title, method=LEVEL_METHOD, headline=headline, where=where, among={})
+def level(key: str, plateau: Plateau | None, samples: DataFrame) -> Iterator[Finding]:
+    headline = plateau is not None or key != "l2_far"  # only an L2 of two partitions has that one
+    return level_findings(
+        key, samples, {"order": "random"}, plateau, title=LEVELS[key], method=LEVEL_METHOD, headline=headline, among={}
+    )
 
 
-def edge_finding(key: str, plateau: Plateau | None, plateaus: list[Plateau], samples: DataFrame) -> Finding:
+def edge_finding(key: str, plateau: Plateau | None, flats: list[Plateau], samples: DataFrame) -> Finding:
     name, title = f"latency.{key}_edge_bytes", f"Footprint halfway out of {EDGES[key]}"
     random, sequential = curve(samples, "random"), curve(samples, "sequential")
-    above = dict(itertools.pairwise(plateaus)).get(plateau) if plateau else None
+    above = dict(itertools.pairwise(flats)).get(plateau) if plateau else None
     if plateau is None or above is None:
         reason = "the curve does not show this level and the next"
     elif (found := edge(random.index, random, plateau, above)) is None:
@@ -126,18 +119,16 @@ def edge_finding(key: str, plateau: Plateau | None, plateaus: list[Plateau], sam
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    random = curve(samples, "random")
-    plateaus = find_plateaus(random.index, random)
-    levels = name_levels(plateaus, device)
-    latencies = [finding for key in LEVELS for finding in level_findings(key, levels.get(key), samples)]
-    return latencies + [edge_finding(key, levels.get(key), plateaus, samples) for key in EDGES]
+    flats = plateaus(samples, order="random")
+    levels = name_levels(flats, device)
+    latencies = [finding for key in LEVELS for finding in level(key, levels.get(key), samples)]
+    return latencies + [edge_finding(key, levels.get(key), flats, samples) for key in EDGES]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     plots.curve(ax, samples, "footprint_bytes", "latency_cycles", style="order")
     for row, (gpu, own) in enumerate(samples.groupby("gpu", sort=False)):
-        random = curve(own, "random")
-        for plateau in find_plateaus(random.index, random):
+        for plateau in plateaus(own, order="random"):
             plots.level(ax, plateau.first, plateau.last, plateau.level.value, gpu=gpu, row=row)
 
 

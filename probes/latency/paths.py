@@ -30,16 +30,15 @@ from microbench import (
     Sample,
     Sampling,
     check,
-    find_plateaus,
     first_rise,
     geometric,
     inferred,
-    median_interval,
     medians,
     plots,
     timed,
 )
 
+from ._levels import level_findings, plateaus
 from ._one_sm import launch_on
 
 OPCODES = {"shared": "LDS", "readonly": "LDG.64.CONSTANT", "texture": "TLD", "constant": "LDC"}
@@ -85,34 +84,20 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         yield {"latency_cycles": took.cycles[0] / HOPS, "latency_ns": took.ns[0] / HOPS}
 
 
-def plateaus(samples: DataFrame, path: str) -> list[Plateau]:
-    curve = medians(samples, "latency_cycles", "footprint_bytes", path=path)
-    return find_plateaus(curve.index, curve)
-
-
 def level(samples: DataFrame, name: str, title: str, path: str, plateau: Plateau | None) -> Iterator[Finding]:
-    where = {"path": path, "footprint_bytes": plateau.sizes} if plateau else {"path": path}
-    for unit in ("cycles", "ns"):
-        yield inferred(
-            f"latency.{name}_{unit}",
-            median_interval(medians(samples, f"latency_{unit}", "footprint_bytes", **where)) if plateau else None,
-            "the curve has no plateau at this level",
-            title=f"{title} latency",
-            method="random chain on SM 0; median over the footprints on the plateau",
-            headline=(name, unit) == ("shared", "cycles"),
-            where=where,
-            among={"path": path},
-        )
+    method, curve = "random chain on SM 0; median over the footprints on the plateau", {"path": path}
+    return level_findings(
+        name, samples, curve, plateau, title=f"{title} latency", method=method, headline=name == "shared", among=curve
+    )
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     found: list[Finding] = []
     for path, title in TITLES.items():
-        first = next((plateau for plateau in plateaus(samples, path) if plateau.first <= KiB), None)
-        found += level(
-            samples, "constant_l1" if path == "constant" else path, title + " L1" * (path == "constant"), path, first
-        )
-    levels = plateaus(samples, "constant")
+        first = next((plateau for plateau in plateaus(samples, path=path) if plateau.first <= KiB), None)
+        name, title = ("constant_l1", f"{title} L1") if path == "constant" else (path, title)
+        found += level(samples, name, title, path, first)
+    levels = plateaus(samples, path="constant")
     second = levels[1] if len(levels) > 1 and levels[0].first <= KiB else None
     curve = medians(samples, "latency_cycles", "footprint_bytes", path="constant")
     beyond = curve[curve.index >= second.first] if second else curve.iloc[:0]
