@@ -14,6 +14,7 @@ from microbench import MicrobenchError
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.published import ARCHITECTURES, all_published, figures_named, published_figures
 from microbench.core.units import unit_of
+from microbench.models import roofline
 from microbench.report.comparing import changes, reproduction, views
 from tests import command
 from tests.comparing import run_again, scaled, small_store
@@ -94,6 +95,16 @@ def test_published_marks_are_hollow_and_the_roofline_turns_at_the_measured_ridge
     assert lines["H200, measured"].get_xydata()[1] == pytest.approx([1e3 * peak / read, peak])
     assert all(line.is_dashed() for label, line in lines.items() if "published" in label)
     assert "NVIDIA A100-PCIE-40GB, published, other method" in lines
+
+
+def test_the_comparison_and_bench_have_one_fp32_roof(tmp_path):
+    store = small_store(tmp_path, ["bandwidth.dram", "core.instructions", "unified.passes"]).root
+    compared = microbench.compare("h100 h200", store=store)
+    (panel,) = (ax for ax in compared.figure("rooflines").figure.axes if ax.get_title("left").startswith("FP32"))
+    (drawn,) = (line.get_ydata()[-1] for line in panel.lines if line.get_label() == "H200, measured")
+    of_bench = roofline.measured(compared.recordings[1].device, None, "fp32", store).compute
+    assert drawn == pytest.approx(of_bench.per_second / 1e12)
+    assert drawn > compared.recordings[1].finding("unified.compute_tflops").value  # a kernel that also loads and stores
 
 
 def test_conditions_list_only_what_differed(compared):

@@ -76,7 +76,15 @@ def _as_roof(name: str, finding: Finding, recording: Recording) -> Roof:
     card = recording.readings[finding.probe].result.device.card_id
     if scale := {"GB/s": 1e9, "TFLOP/s": 1e12}.get(finding.unit):
         return Roof(name, scale * finding.value, source, card)
+    if (scaled := to_whole_card(finding, recording.device)) is None:
+        raise MicrobenchError(f"No clock is recorded for {finding.name}, so it gives no roof. Measure it again.")
+    return Roof(name, 1e12 * scaled[0] * finding.value, f"{source}, {scaled[1]}", card)
+
+
+def to_whole_card(finding: Finding, device: Device) -> tuple[float, str] | None:
+    """The factor from FMAs a cycle an SM to the card's TFLOP/s, and the same in words. None without a clock."""
     # A few busy SMs can run a little above the card's highest clock.
-    clocks = filter(None, [finding.clock_mhz, recording.device.max_clock_mhz])
-    sms, clock_mhz = recording.device.sm_count, min(clocks)
-    return Roof(name, 2e6 * finding.value * sms * clock_mhz, f"{source}, times {sms} SMs at {clock_mhz:.0f} MHz", card)
+    clock_mhz = min(filter(None, [finding.clock_mhz, device.max_clock_mhz]), default=None)
+    if clock_mhz is None:
+        return None
+    return 2e-6 * device.sm_count * clock_mhz, f"times {device.sm_count} SMs at {clock_mhz:.0f} MHz"

@@ -111,8 +111,8 @@ class Parts:
 
     def rooflines(self) -> Chart | None:
         rows = {row.about.name: row for row in self.rows}
-        roofs = [(rule, rows[name]) for name, rule in self.rules.items() if rule.roof and name in rows]
-        groups = [(rule, self.view("absolute", [row], self.short)[0]) for rule, row in roofs]
+        roofs = [(rule, rows[name].about) for name, rule in self.rules.items() if rule.roof and name in rows]
+        groups = [(rule, views.roof(about, self.short, self.published_for(about.name))) for rule, about in roofs]
         return charts.rooflines(groups, self.palette)
 
     def overlaid(self, probe: str) -> Chart | None:

@@ -1,7 +1,7 @@
 """Measured and published figures side by side: as they are, for an SM, and for a cycle of an SM."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pandas import DataFrame
 
@@ -12,16 +12,18 @@ from microbench.catalog.published import WHOLE_CARD_CYCLE, Published
 from microbench.catalog.recording import Recording
 from microbench.core.finding import Finding
 from microbench.core.units import format_value, unit_of
+from microbench.models.roofline import to_whole_card
 
 VIEWS = ("absolute", "per_sm", "per_cycle")
 ROOFS = ("memory", "cache", "compute")
 # For a rate of the whole card: its unit a cycle an SM, and the factor once it is divided by the SMs and the MHz.
 _PER_CYCLE = {"GB/s": ("B/cycle/SM", 1e3), "TFLOP/s": ("FMA/cycle/SM", 1e6 / 2)}
+_SM_RATES = ("FMA/cycle/SM", "results/cycle/SM")  # these too can be a compute roof
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A row of views.csv. Only a finding that all SMs work on has one."""
+    """A row of views.csv. Only a finding that all SMs work on has one, or an SM's rate that stands for a roof."""
 
     finding: str
     views: tuple[str, ...]
@@ -66,7 +68,8 @@ class Group:
 def rules_of(catalog: Catalog) -> dict[str, Rule]:
     def parse(row: Mapping[str, str]) -> Rule:
         unit, roof = unit_of(row["finding"]).symbol, one_of(row, "roof", ROOFS)
-        if unit not in _PER_CYCLE or (roof and (roof == "compute") != (unit == "TFLOP/s")):
+        of_the_card = unit in _PER_CYCLE and (not roof or (roof == "compute") == (unit == "TFLOP/s"))
+        if not of_the_card and not (roof == "compute" and unit in _SM_RATES):
             raise ValueError(f"{row['finding']} is in {unit}; memory takes GB/s, and compute TFLOP/s")
         views = tuple(view for view in VIEWS[1:] if one_of(row, view, ("yes", "no")) == "yes")
         return Rule(row["finding"], views, roof, row["roof_name"] or row["finding"])
@@ -88,6 +91,18 @@ def group(view: str, about: Finding, measured: Mapping[str, Recording], publishe
         if isinstance(reason, str):
             left_out.setdefault(reason, []).append(series)
     return Group(about, _unit_in(view, about.unit), [mark for _, mark in tried if isinstance(mark, Mark)], left_out)
+
+
+def roof(about: Finding, measured: Mapping[str, Recording], published: Iterable[Published]) -> Group:
+    """For the whole card. An SM's rate is scaled as for `bench`; a published one has no clock to scale it by."""
+    if about.unit not in _SM_RATES:
+        return group("absolute", about, measured, published)
+    of_an_sm, marks = group("absolute", about, measured, ()), []
+    for mark in of_an_sm.marks:
+        own = measured[mark.series]
+        if (finding := own.finding(about.name)) and (scaled := to_whole_card(finding, own.device)):
+            marks.append(Mark(mark.series, mark.kind, scaled[0] * mark.value, "TFLOP/s", basis=scaled[1]))
+    return replace(of_an_sm, unit="TFLOP/s", marks=marks)
 
 
 def as_frame(groups: Iterable[Group]) -> DataFrame:
