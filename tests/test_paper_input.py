@@ -147,14 +147,14 @@ def test_a_failed_command_leaves_the_earlier_output(store, pins, path):
 
 def test_a_full_disk_changes_nothing(tmp_path, monkeypatch):
     write_files(tmp_path, {"single/a": b"old", "double/a": b"old", "single/gone": b"old"})
-    before, write = snapshot(tmp_path), Path.write_bytes
+    before, room = snapshot(tmp_path), [1]
 
-    def until_full(path, content):
-        if "double" in path.parts:
+    def until_full(handle):
+        if not room:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, content)
+        room.pop()
 
-    monkeypatch.setattr(Path, "write_bytes", until_full)
+    monkeypatch.setattr("os.fsync", until_full)
     with pytest.raises(MicrobenchError, match="No space left"):
         write_files(tmp_path, {"single/a": b"new", "double/a": b"new"})
     assert snapshot(tmp_path) == before

@@ -12,6 +12,8 @@ def main() -> None:
         from microbench.cli.commands import app
 
         app(prog_name="microbench")
+    except KeyboardInterrupt:  # while the commands load; later, Typer does the same
+        sys.exit(130)
     except MicrobenchError as error:
         sys.exit(f"microbench: {error}")
     except OSError as error:

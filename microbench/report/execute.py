@@ -3,14 +3,18 @@
 import contextlib
 import logging
 import os
+import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import nbformat
 import papermill
+from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
@@ -18,12 +22,14 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from microbench.core.environment import child_environment
 from microbench.core.errors import MicrobenchError, unknown
+from microbench.store import files
 
 _CELL_LIMIT_S = 1800
 _LONGEST_SOCKET_FOLDER = 60  # a Unix socket's whole path must fit in about 100 bytes
 _QUIET = logging.getLogger("microbench.kernel")
 _QUIET.addHandler(logging.NullHandler())
 _QUIET.propagate = False
+T = TypeVar("T")
 
 
 def check_parameters(notebook: Path, parameters: Mapping[str, Any]) -> None:
@@ -40,14 +46,23 @@ def check_parameters(notebook: Path, parameters: Mapping[str, Any]) -> None:
             raise MicrobenchError(f"The parameter {name} of {notebook.name} takes a {kind.__name__}, not {value!r}.")
 
 
+class _Client(AsyncKernelClient):
+    async def wait_for_ready(self, timeout: float | None = None) -> None:
+        """A kernel that died on starting is left for the first request to find, after which nbclient tidies up."""
+        with contextlib.suppress(RuntimeError):
+            await super().wait_for_ready(timeout)
+
+
 class Kernel(AsyncKernelManager):
     """No installed kernel spec is consulted, and the sockets are files in `private`, so no port can clash."""
 
     def __init__(self, private: Path, working_folder: Path) -> None:
         sockets = {"transport": "ipc", "ip": os.fspath(private / "socket")}
         super().__init__(**sockets, connection_file=os.fspath(private / "kernel.json"), log=_QUIET)
+        self.client_factory = _Client
         self._private, self._working_folder = private, working_folder
         self._clients: list[Any] = []
+        self._abandoned = False
 
     @property
     def kernel_spec(self) -> KernelSpec:
@@ -59,8 +74,19 @@ class Kernel(AsyncKernelManager):
 
     async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
         # Other kernels keep the remaining cores busy.
-        environment = {"OPENBLAS_NUM_THREADS": "1", **child_environment(), "IPYTHONDIR": os.fspath(self._private)}
+        environment = {"OPENBLAS_NUM_THREADS": "1", **child_environment()}
+        # It is killed when it is done, so it cannot remove its own temporary files.
+        environment |= dict.fromkeys(("IPYTHONDIR", "TMPDIR"), os.fspath(self._private))
         await super().start_kernel(**{**options, "cwd": os.fspath(self._working_folder), "env": environment})
+        if self._abandoned:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """From any thread: kills the kernel and what it started, now or as soon as it runs."""
+        self._abandoned = True
+        if process := getattr(self.provisioner, "process", None):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
 
     def client(self, **options: Any) -> Any:
         self._clients.append(super().client(**options))
@@ -69,10 +95,13 @@ class Kernel(AsyncKernelManager):
     def execute(self, notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
         """Returns the executed notebook. The kernel stays, so that the next one need not import everything again."""
         check_parameters(notebook, parameters)
+        with files.explained(output.parent):
+            files.require_writable(output.parent)
+        draft = self._private / "executed.ipynb"
         try:
-            return papermill.execute_notebook(
+            executed = papermill.execute_notebook(
                 notebook,
-                output,
+                draft,
                 dict(parameters),
                 kernel_name="python3",
                 language="python",
@@ -85,6 +114,7 @@ class Kernel(AsyncKernelManager):
                 shutdown_kernel="immediate",
             )
         except papermill.PapermillExecutionError as error:
+            files.write_whole(output, draft.read_text(encoding="utf-8"))
             cause = f"{error.ename}: {error.evalue}".removeprefix("MicrobenchError: ")
             raise MicrobenchError(f"{notebook.name} failed. {cause} (The traceback is in {output}.)") from None
         except (DeadKernelError, CellTimeoutError) as error:
@@ -92,6 +122,8 @@ class Kernel(AsyncKernelManager):
         finally:
             while self._clients:  # nbclient closes only those of a kernel that it owns
                 self._clients.pop().stop_channels()
+        files.write_whole(output, draft.read_text(encoding="utf-8"))
+        return executed
 
 
 @contextlib.contextmanager
@@ -107,7 +139,30 @@ def kernel_in(working_folder: Path) -> Iterator[Kernel]:
                 run_sync(kernel.shutdown_kernel)(now=True)
 
 
+def on_kernels(count: int, working_folder: Path, work: Callable[[Kernel], T]) -> list[T]:
+    """Hands each of so many kernels to `work`, in a thread. The first error, or Ctrl-C, ends them all at once.
+
+    In the main thread nbclient would take over the signals, and report an interruption as a dead kernel.
+    """
+    kernels: list[Kernel] = []
+    ending = threading.Event()
+
+    def serve() -> T:
+        with kernel_in(working_folder) as kernel:
+            kernels.append(kernel)
+            if ending.is_set():
+                kernel.abandon()
+            return work(kernel)
+
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            return [job.result() for job in as_completed([pool.submit(serve) for _ in range(count)])]
+        finally:
+            ending.set()
+            for kernel in kernels:
+                kernel.abandon()
+
+
 def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
     """On a kernel of its own, in the folder of `output`."""
-    with kernel_in(output.parent) as kernel:
-        return kernel.execute(notebook, output, parameters)
+    return on_kernels(1, output.parent, lambda kernel: kernel.execute(notebook, output, parameters))[0]

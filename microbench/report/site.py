@@ -5,7 +5,6 @@ import os
 import re
 from collections import ChainMap, deque
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,9 @@ from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, bundled
 from microbench.catalog.recording import Recording
 from microbench.report import markup, tables
-from microbench.report.execute import execute, kernel_in
+from microbench.report.execute import Kernel, execute, on_kernels
 from microbench.report.pages import OVERVIEW, families_with_notebooks
+from microbench.store.files import write_whole
 from microbench.store.folder import Store
 
 _SVG = "image/svg+xml"
@@ -37,23 +37,19 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
     took = {family: sum(own.result.duration_s for own in readings if own.entry.family == family) for family in families}
     waiting = deque([*sorted(families, key=lambda family: -took[family]), OVERVIEW])
 
-    def work_off() -> dict[str, str]:
+    def work_off(kernel: Kernel) -> dict[str, str]:
         """Takes notebooks until none waits, and returns their figures."""
         exporter = _exporter()
         figures: dict[str, str] = {}
-        with kernel_in(folder) as kernel:
-            while name := _next_of(waiting):
-                notebook = kernel.execute(*_paths(name, folder), parameters)
-                _write_page(exporter, notebook, folder / pages[name], recording.device.name, pages)
-                figures |= _figures(notebook)
+        while name := _next_of(waiting):
+            notebook = kernel.execute(*_paths(name, folder), parameters)
+            _write_page(exporter, notebook, folder / pages[name], recording.device.name, pages)
+            figures |= _figures(notebook)
         return figures
 
     kernels = min(len(pages), os.cpu_count() or 1)
-    with shared_findings.sharing(), ThreadPoolExecutor(kernels) as pool:
-        try:
-            drawn = [job.result() for job in as_completed([pool.submit(work_off) for _ in range(kernels)])]
-        finally:
-            waiting.clear()  # after an error or Ctrl-C, no further notebook starts
+    with shared_findings.sharing():
+        drawn = on_kernels(kernels, folder, work_off)
         _write_readme(recording, folder, ChainMap(*drawn))
         _write_tables(recording, folder)
     return folder / pages[OVERVIEW]
@@ -61,7 +57,6 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
 
 def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog) -> Path:
     folder = store.root / "compare"
-    folder.mkdir(exist_ok=True)
     notebook = execute(*_paths("compare", folder), {"gpus": list(gpus), **_locations(catalog, folder)})
     models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
     reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
@@ -115,7 +110,7 @@ def _sections(body: str) -> list[tuple[str, str]]:
 
 def _write_page(exporter: Any, notebook: Any, path: Path, subject: str, pages: Mapping[str, str]) -> None:
     resources = {"subject": subject, "pages": pages, "page": path.name}
-    path.write_text(exporter.from_notebook_node(notebook, resources)[0], encoding="utf-8")
+    write_whole(path, exporter.from_notebook_node(notebook, resources)[0])
 
 
 def _figures(notebook: Any) -> dict[str, str]:
@@ -128,19 +123,17 @@ def _write_tables(recording: Recording, folder: Path) -> None:
     for probe, reading in recording.readings.items():
         path = folder / tables.csv_path(probe)
         if reading.table is not None and len(reading.table):
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(tables.frame_csv(reading.table), encoding="utf-8")
+            write_whole(path, tables.frame_csv(reading.table))
         else:
             path.unlink(missing_ok=True)  # an earlier report's figures must not stand in for withheld ones
 
 
 def _write_readme(recording: Recording, folder: Path, figures: Mapping[str, str]) -> None:
-    (folder / "figures").mkdir(exist_ok=True)
     sections = []
     for probe, reading in recording.readings.items():
         if any(finding.headline for finding in reading.findings) and reading.entry.question in figures:
-            (folder / "figures" / f"{probe}.svg").write_text(figures[reading.entry.question], encoding="utf-8")
+            write_whole(folder / "figures" / f"{probe}.svg", figures[reading.entry.question])
             # Both come from the probe's own file: a docstring that is Markdown already, and a checked name.
             sections.append((Markup(reading.entry.question), Markup(f"figures/{probe}.svg")))
     text = markup.render("README.md", recording=recording, sections=sections)
-    (folder / "README.md").write_text(text, encoding="utf-8")
+    write_whole(folder / "README.md", text)

@@ -1,21 +1,27 @@
 """A GPU's current results as one zip file, laid out as in the store."""
 
+import contextlib
 import filecmp
+import gzip
+import lzma
+import os
 import re
-import shutil
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from microbench.core.errors import MicrobenchError
-from microbench.core.units import GiB, format_bytes
+from microbench.core.units import GiB, MiB, format_bytes
+from microbench.store import files, parquet
 from microbench.store.folder import Store
-from microbench.store.format import FILES, SHIPPED
+from microbench.store.format import FILES, SHIPPED, StoredResult
 
 UNPACKED_LIMIT_BYTES = 1 * GiB
 _NAME = r"[A-Za-z0-9][\w.-]{0,99}"
 _MEMBER = re.compile(rf"{_NAME}/runs/{_NAME}/(?:{SHIPPED}|{_NAME}/(?:{'|'.join(map(re.escape, FILES))}))", re.A)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 
 
 def export(store: Store, gpu: str, path: Path, run: str | None = None) -> int:
@@ -26,69 +32,145 @@ def export(store: Store, gpu: str, path: Path, run: str | None = None) -> int:
         stored.load()  # a damaged result is named here, not on the other machine
     if path.exists() and not _is_export(path):
         raise MicrobenchError(f"{path} exists and is not an earlier export. Choose another name.")
-    files = {stored.folder / name for stored in results for name in stored.file_names}
-    files |= {stored.folder.parent / SHIPPED for stored in results if stored.shipped}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-            for file in sorted(files):
-                archive.write(file, file.relative_to(store.root).as_posix())
-        draft.replace(path)
+    sources = {stored.folder / name for stored in results for name in stored.file_names}
+    sources |= {stored.folder.parent / SHIPPED for stored in results if stored.shipped}
+    members = {source.relative_to(store.root).as_posix(): source for source in sorted(sources)}
+    for name in members:
+        if not _MEMBER.fullmatch(name):  # as after copying a folder by hand; it could not be imported
+            raise MicrobenchError(
+                f"{members[name]} cannot be exported. Name its folders in a-z, 0-9, '.', '-' and '_'."
+            )
+    with files.explained(path, "name another file"), files.drafts_in(path.parent) as scratch:
+        with (scratch / path.name).open("wb") as draft:
+            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+                for name, source in members.items():
+                    archive.write(source, name)
+            draft.flush()
+            os.fsync(draft.fileno())
+        (scratch / path.name).replace(path)
     return len(results)
 
 
 def import_(store: Store, path: Path) -> tuple[int, int]:
     """Checks the whole archive before it adds anything. Returns how many results were new, and how many it held."""
     with tempfile.TemporaryDirectory() as scratch:
-        unpacked = Store(scratch)
         try:
-            _unpack(path, unpacked.root)
-            results = [stored for gpu in unpacked.gpus() for stored in unpacked.results(gpu)]
-            for stored in results:
-                stored.load()
-            if not results:
-                raise MicrobenchError("it holds no results")
+            _unpack(path, Path(scratch))
+            results = _checked_results(Store(scratch))
+        except files.WriteError:
+            raise
         except MicrobenchError as error:
             cause = str(error).replace(f"{scratch}/", "").partition(". Restore")[0].partition(". Move")[0].rstrip(".")
             raise MicrobenchError(
                 f"Cannot import {path}: {cause}. Nothing was changed. Archives are made by `microbench export`."
             ) from None
-        targets = {stored: store.root / stored.folder.relative_to(scratch) for stored in results}
-        for stored, target in targets.items():
-            if target.exists() and filecmp.cmpfiles(stored.folder, target, stored.file_names, False)[1:] != ([], []):
-                raise MicrobenchError(
-                    f"{target} differs from the result of the same name in {path}. Nothing was changed. "
-                    "If it is damaged, move it out of the store and import again; if not, use another --store."
-                )
-        new = {stored: target for stored, target in targets.items() if not target.exists()}
-        for stored, target in new.items():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if stored.shipped:
-                (target.parent / SHIPPED).touch()
-            with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as beside:
-                shutil.copytree(stored.folder, Path(beside, target.name)).rename(target)
-    return len(new), len(results)
+        new = {}
+        for stored in results:
+            if (target := store.root / stored.folder.relative_to(scratch)).exists():
+                _require_same(stored, target, path)
+            else:
+                new[stored] = target
+        added = 0
+        # All are written aside first, so that a full disk adds none.
+        with files.explained(store.root), files.uninterrupted(), _drafts(new) as drafts:
+            for stored, target in new.items():
+                if stored.shipped:
+                    (target.parent / SHIPPED).touch()
+                if files.move_unless_taken(drafts[stored], target):
+                    added += 1
+                else:  # another import was quicker
+                    _require_same(stored, target, path)
+    return added, len(results)
+
+
+def _require_same(stored: StoredResult, target: Path, archive: Path) -> None:
+    if filecmp.cmpfiles(stored.folder, target, stored.file_names, False)[1:] != ([], []):
+        raise MicrobenchError(
+            f"{target} differs from the result of the same name in {archive}. Nothing was replaced. "
+            "If it is damaged, move it out of the store and import again; if not, use another --store."
+        )
+
+
+@contextlib.contextmanager
+def _drafts(targets: dict[StoredResult, Path]) -> Iterator[dict[StoredResult, Path]]:
+    with contextlib.ExitStack() as stack:
+        runs = {target.parent for target in targets.values()}
+        beside = {run: stack.enter_context(files.drafts_in(run)) for run in runs}
+        drafts = {stored: beside[target.parent] / target.name for stored, target in targets.items()}
+        for stored, draft in drafts.items():
+            draft.mkdir()
+            for name in stored.file_names:
+                files.write_through(draft / name, (stored.folder / name).read_bytes())
+        yield drafts
 
 
 def _is_export(path: Path) -> bool:
+    if not path.is_file():
+        return False
     try:
         with zipfile.ZipFile(path) as archive:
             return all(map(_MEMBER.fullmatch, archive.namelist()))
-    except zipfile.BadZipFile:
+    except _DAMAGE:
         return path.stat().st_size == 0
 
 
 def _unpack(path: Path, folder: Path) -> None:
+    for name, content in _members(path):
+        with files.explained(folder.parent, "set TMPDIR to another folder"):
+            try:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with (folder / name).open("xb") as file:
+                    file.write(content)
+            except (FileExistsError, NotADirectoryError):
+                raise MicrobenchError(f"{name!r} clashes with another of its files") from None
+
+
+def _members(path: Path) -> Iterator[tuple[str, bytes]]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
-            if stray := [member.filename for member in members if not _MEMBER.fullmatch(member.filename)]:
-                raise MicrobenchError(f"{stray[0]!r} is not part of a result")
-            if sum(member.file_size for member in members) > UNPACKED_LIMIT_BYTES:
-                raise MicrobenchError(f"it unpacks to more than {format_bytes(UNPACKED_LIMIT_BYTES)}")
-            archive.extractall(folder, members)
+        file = path.open("rb")
     except OSError as error:
         raise MicrobenchError(error.strerror or str(error)) from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            members = [member for member in archive.infolist() if member.file_size or member.filename[-1:] != "/"]
+            if stray := [member.filename for member in members if not _MEMBER.fullmatch(member.filename)]:
+                raise MicrobenchError(f"{stray[0]!r} is not part of a result")
+            _require_within_limit(sum(member.file_size for member in members))
+            for member in members:
+                with archive.open(member) as packed:  # never more than it says that it holds
+                    yield member.filename, packed.read(member.file_size + 1)
+    except _DAMAGE as error:
         raise MicrobenchError(f"it is not a whole zip file ({error})") from None
+
+
+def _checked_results(unpacked: Store) -> Sequence[StoredResult]:
+    results = [stored for gpu in unpacked.gpus() for stored in unpacked.results(gpu)]
+    if not results:
+        raise MicrobenchError("it holds no results")
+    total_bytes = 0
+    for stored in results:
+        if not re.fullmatch(_NAME, str(stored.run.id), re.A):  # resuming a run writes to the folder of that name
+            raise MicrobenchError(f"{stored.run.id!r} cannot be the name of a run")
+        for name in stored.file_names:
+            _require_within_limit(total_bytes := total_bytes + _opened_bytes(stored.folder / name))
+        stored.load()
+    return results
+
+
+def _opened_bytes(path: Path) -> int:
+    """A result's files are compressed themselves. One that is damaged is left for `load` to name."""
+    size = 0
+    with contextlib.suppress(*_DAMAGE):
+        if path.suffix == ".parquet":
+            return parquet.opened_bytes(path)
+        if path.suffix not in (".xz", ".gz"):
+            return path.stat().st_size
+        with lzma.open(path) if path.suffix == ".xz" else gzip.open(path) as file:
+            while size <= UNPACKED_LIMIT_BYTES and (piece := file.read(MiB)):
+                size += len(piece)
+    return size
+
+
+def _require_within_limit(size: int) -> None:
+    if size > UNPACKED_LIMIT_BYTES:
+        raise MicrobenchError(f"it unpacks to more than {format_bytes(UNPACKED_LIMIT_BYTES)}")

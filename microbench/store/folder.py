@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import itertools
 import os
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from microbench.core.device import parse_label
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.result import Result, Run
+from microbench.store import files
 from microbench.store import format as result_format
 from microbench.store.format import StoredResult
 
@@ -91,14 +91,17 @@ class Store:
     def writing(self, run: Run) -> Iterator[bool]:
         """Holds a run's folder against other processes. Gives False if one of them has it already."""
         folder = self.run_folder(run)
-        folder.mkdir(parents=True, exist_ok=True)
-        handle = os.open(folder, os.O_RDONLY)
+        with files.explained(self.root):
+            folder.mkdir(parents=True, exist_ok=True)
+            handle = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             free = True
         except OSError as error:  # some network file systems have no locks
             free = not isinstance(error, BlockingIOError)
         try:
+            with files.explained(self.root):
+                files.require_writable(folder)
             yield free
         finally:
             if free:
@@ -108,12 +111,9 @@ class Store:
 
     def save(self, result: Result) -> Path:
         folder = self.run_folder(result.run)
-        folder.mkdir(parents=True, exist_ok=True)
         names = itertools.chain([result.probe], (f"{result.probe}-try{n}" for n in itertools.count(2)))
-        target = next(folder / name for name in names if not (folder / name).exists())
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-            draft = Path(scratch, target.name)
+        with files.explained(self.root), files.drafts_in(folder) as scratch:
+            draft = scratch / result.probe
             draft.mkdir()
             result_format.write(result, draft)
-            draft.rename(target)
-        return target
+            return next(folder / name for name in names if files.move_unless_taken(draft, folder / name))

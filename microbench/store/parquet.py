@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa  # type: ignore[import-untyped]
@@ -17,6 +18,13 @@ def pack(samples: pd.DataFrame) -> bytes:
     # pandas' description and Arrow's copy of it outweigh the values of a short table, so only the needed part stays.
     described = [column for column in table.schema.pandas_metadata["columns"] if column["numpy_type"] not in _INFERRED]
     return _written(table, _smallest_encodings(table), {"index_columns": [], "columns": described})
+
+
+def opened_bytes(path: Path) -> int:
+    """About the memory that reading it would take, from its footer."""
+    layout = parquet.read_metadata(path)
+    groups = [layout.row_group(at) for at in range(layout.num_row_groups)]
+    return sum(max(group.total_byte_size, 8 * group.num_rows * group.num_columns) for group in groups)
 
 
 def _smallest_encodings(table: pa.Table) -> dict[str, str]:

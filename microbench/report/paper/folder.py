@@ -1,14 +1,16 @@
 """Writing the output folder, which may hold the user's own files too. None of those is ever lost."""
 
 import contextlib
+import fcntl
 import hashlib
 import itertools
 import json
-import tempfile
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from microbench.core.errors import MicrobenchError
+from microbench.store.files import drafts_in, explained, uninterrupted, write_through
 
 _LEDGER = ".written.json"  # the checksum of each file that is ours
 
@@ -19,12 +21,13 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> list[str]:
         path = folder / name
         if blocked := path if path.is_dir() else next((above for above in path.parents if above.is_file()), None):
             raise MicrobenchError(f"{blocked} is in the way of {name}. Move it, or name another folder with --out.")
-    earlier = _read_ledger(folder)
-    ledger = {name: _checksum(content) for name, content in files.items()}
-    try:
+    with explained(folder, "name another folder with --out"), _alone_in(folder):
+        earlier = _read_ledger(folder)
+        ledger = {name: _checksum(content) for name, content in files.items()}
         present = {name: _checksum_on_disk(folder / name) for name in sorted(earlier.keys() | ledger.keys())}
         changed = {name: content for name, content in files.items() if present[name] != ledger[name]}
-        with _drafts(folder, {**changed, _LEDGER: json.dumps(ledger, indent=0, sort_keys=True).encode()}) as drafts:
+        new = {**changed, _LEDGER: json.dumps(ledger, indent=0, sort_keys=True).encode()}
+        with uninterrupted(), _drafts(folder, new) as drafts:
             notes = []
             for name, found in present.items():
                 path, foreign = folder / name, found not in (None, earlier.get(name), ledger.get(name))
@@ -37,25 +40,38 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> list[str]:
                 if name in changed:
                     drafts[name].replace(path)
             drafts[_LEDGER].replace(folder / _LEDGER)
-    except OSError as error:
-        raise MicrobenchError(
-            f"{folder} cannot be written ({error}). Check its permissions and the free space, or use --out."
-        ) from error
     return notes
+
+
+def read_files(folder: Path) -> dict[str, bytes]:
+    """What `write_files` last wrote there."""
+    return {name: (folder / name).read_bytes() for name in json.loads((folder / _LEDGER).read_bytes())}
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Waits for any other writer, whose files would otherwise be mixed with ours and pass for the user's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
 
 
 @contextlib.contextmanager
 def _drafts(folder: Path, files: Mapping[str, bytes]) -> Iterator[dict[str, Path]]:
     """Each lies beside its target, so that a full disk or a locked folder shows before anything is replaced."""
     with contextlib.ExitStack() as stack:
-        scratch: dict[Path, str] = {}
+        scratch: dict[Path, Path] = {}
         drafts = {}
         for name, content in files.items():
             if (parent := (folder / name).parent) not in scratch:
-                parent.mkdir(parents=True, exist_ok=True)
-                scratch[parent] = stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=parent))
-            drafts[name] = Path(scratch[parent], Path(name).name)
-            drafts[name].write_bytes(content)
+                scratch[parent] = stack.enter_context(drafts_in(parent))
+            drafts[name] = scratch[parent] / Path(name).name
+            write_through(drafts[name], content)
         yield drafts
 
 

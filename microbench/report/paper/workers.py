@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 
@@ -30,6 +31,15 @@ def start(entries: Mapping[str, FigureEntry], sources: Sources) -> dict[str, Fut
 
 def _adopt(sources: Sources) -> None:
     _sources.append(sources)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """The pool's workers would wait for ever for a parent that was killed."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 def _draw(name: str, entry: FigureEntry) -> figures.Drawn:
