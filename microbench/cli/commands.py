@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from microbench.cli import archives, comparing, compiling, doctor, figures, measuring, reading, starter, tracing
+from microbench.cli import archives, comparing, compiling, doctor, figures, measuring, reading, spread, starter, tracing
 from microbench.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -24,6 +24,7 @@ def _options(version: Annotated[bool, typer.Option("--version", callback=_print_
 app.command("run")(measuring.run)
 app.command("report")(measuring.report)
 app.command("compare")(comparing.compare)
+app.command("spread")(spread.spread)
 app.command("findings")(reading.findings)
 app.command("table")(reading.table)
 app.command("trace")(tracing.trace)

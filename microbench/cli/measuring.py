@@ -17,7 +17,7 @@ from microbench.runner import session
 from microbench.runner.request import Request, Resume
 from microbench.store.folder import Store
 
-_Profile = Annotated[str, typer.Option(help="full, or quick for fewer points.")]
+_Profile = Annotated[str, typer.Option(help="full, or quick for the headline figures from fewer points.")]
 _Resume = Annotated[
     bool | None,
     typer.Option(

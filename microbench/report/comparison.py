@@ -11,6 +11,7 @@ from microbench.analysis.intervals import Interval
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.catalog.published import MATCHES, Published
 from microbench.catalog.recording import Recording
+from microbench.catalog.spreads import known_spreads
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
 from microbench.report.comparing import changes, charts, conditions, machine_code, reproduction, views
@@ -128,7 +129,9 @@ class Parts:
 
     @cached_property
     def verdicts(self) -> list[changes.Change]:
-        return changes.changes_between(*self._runs(), changes.tolerances_of(self.catalog))
+        before, after = self._runs()
+        spreads = known_spreads(self.catalog, after.gpu)
+        return changes.changes_between(before, after, changes.tolerances_of(self.catalog), spreads)
 
     @cached_property
     def edits(self) -> machine_code.Edits:

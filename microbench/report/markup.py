@@ -10,7 +10,7 @@ import jinja2
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from microbench.analysis import conditions, estimates
+from microbench.analysis import company, conditions, estimates
 from microbench.core.finding import PROOF_NAMES
 from microbench.core.units import format_bytes
 from microbench.report import tables
@@ -28,6 +28,7 @@ _FILTERS = (
     tables.device_facts,
     tables.tally,
     format_bytes,
+    company.tenancy,
     conditions.summarize,
     estimates.one_row_a_sample,
 )

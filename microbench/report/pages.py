@@ -13,12 +13,13 @@ from microbench.catalog.discovery import FAMILIES, Catalog, Entry
 from microbench.catalog.published import all_published
 from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
+from microbench.catalog.spreads import known_spreads
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
 from microbench.models.core_timing import sm_core_of
 from microbench.models.launch_cost import cost_of
 from microbench.models.placement_cost import placement_of
-from microbench.report import advice, plots, sentences, tables
+from microbench.report import advice, plots, runs, sentences, tables
 from microbench.report.comparing import changes, conditions, views
 from microbench.report.comparison import Comparison, parts_of
 from microbench.report.diagram import draw_tiers
@@ -180,6 +181,16 @@ class ReportPage:
 
     def card(self) -> Html:
         return fragment("card", [self._recording])
+
+    def spread(self) -> Html:
+        gpu = self._recording.gpu
+        table = runs.spread_table(self._recording.findings, known_spreads(self._catalog, gpu))
+        if table.empty:
+            return fragment("notes", [f"No spread is recorded for {gpu}. `microbench spread` gives one from 3 runs."])
+        return self.table(table)
+
+    def time_spent(self) -> Html:
+        return self.table(runs.time_table(self._recording))
 
     def provenance(self) -> Html:
         missing = [probe for probe in self._catalog.entries if probe not in self._recording.readings]

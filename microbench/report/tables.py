@@ -92,6 +92,11 @@ def tally(words: Iterable[str]) -> str:
     return ", ".join(f"{word} ({count})" for word, count in Counter(words).most_common())
 
 
+def _ways_in(device: Device) -> str:
+    ways = {"a MIG slice": device.mig, "MPS": device.mps, "WSL": device.wsl}
+    return ", ".join(way for way, used in ways.items() if used) or "the driver alone"
+
+
 def device_facts(device: Device) -> dict[str, str]:
     def known(template: str, *values: object) -> str:
         return "unavailable" if None in values else template.format(*values)
@@ -106,6 +111,7 @@ def device_facts(device: Device) -> dict[str, str]:
         "Copy engines": known("{}", device.copy_engines),
         "Unified memory mode": known("{}", device.unified_mode),
         "Confidential computing": {True: "on", False: "off", None: "unavailable"}[device.confidential_computing],
+        "Reached through": "unavailable" if device.mig is None else _ways_in(device),
         "Host CPU": known("{}", device.host_cpu),
         "Host NUMA nodes": known("{}", device.host_numa_nodes),
         "The card's node": known("{}, with {} CPUs measuring", device.numa_node, device.cpu_binding),

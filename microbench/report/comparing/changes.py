@@ -1,27 +1,31 @@
 """A verdict on each finding of two runs of one model.
 
 An interval covers one run, and runs differ by more. So a change counts only if the gap between the two intervals is
-wider than that finding's tolerance, which tolerances.csv holds.
+wider than that finding's tolerance. That comes from tolerances.csv, and from the measured spreads of spreads.csv.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from pandas import DataFrame
 
+from microbench.analysis.conditions import under_other_load
 from microbench.analysis.estimates import interval_of
 from microbench.analysis.intervals import Interval
 from microbench.catalog.data_files import number, one_of, read_rows
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
+from microbench.catalog.spreads import Spread
 from microbench.core.finding import Finding
 from microbench.core.units import unit_of
 
 VERDICTS = ("worse", "lost", "changed", "better", "inconclusive", "same", "new", "not compared")
 FAILING = VERDICTS[:3]
 LEAST_PERCENT = 3.0
+_ONE_CARD_PERCENT = 2.0  # runs in a row do not show what another day's temperature does
+_SPREADS = 2  # the widest gap of five runs is about 2.3 standard deviations
 _EXACT_UNITS = ("choice", "exponent", "bits")
 _FLOORS = {"cycles": 0.5, "%": 1.0}  # a share of a figure near zero would allow nothing
 _BETTER = {"rate": "higher", "frequency": "higher", "latency": "lower", "time": "lower", "cost in energy": "lower"}
@@ -35,6 +39,7 @@ class Tolerance:
     floor: float | None = None  # in the finding's unit
     better: str = ""
     why: str = ""
+    own: bool = False  # from a user's folder, so no measured spread overrides it
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,17 @@ def tolerances_of(catalog: Catalog) -> list[Tolerance]:
         better = one_of(row, "better", ("higher", "lower", "neither"))
         return Tolerance(row["probe"] or "*", row["finding"] or "*", percent, floor, better, row["why"])
 
-    return read_rows(catalog, "tolerances.csv", ("probe", "finding", "percent"), parse)
+    def rows_of(source: Catalog) -> list[Tolerance]:
+        return read_rows(source, "tolerances.csv", ("probe", "finding", "percent"), parse)
+
+    every = rows_of(catalog)
+    built_in = len(rows_of(Catalog(with_adopted=False))) if catalog.own_folders else len(every)
+    return [replace(row, own=place >= built_in) for place, row in enumerate(every)]
 
 
-def changes_between(before: Recording, after: Recording, tolerances: Sequence[Tolerance]) -> list[Change]:
+def changes_between(
+    before: Recording, after: Recording, tolerances: Sequence[Tolerance], spreads: Mapping[str, Spread] | None = None
+) -> list[Change]:
     """The gravest first."""
     old, new = ({finding.name: finding for finding in own.findings} for own in (before, after))
     changes = []
@@ -75,6 +87,8 @@ def changes_between(before: Recording, after: Recording, tolerances: Sequence[To
             changes.append(Change(about, was, now, *unjudged))
         elif (first := interval_of(was)) and (second := interval_of(now)):
             tolerance = _tolerance_for(about, tolerances)
+            if spreads and name in spreads:
+                tolerance = _with_spread(about, tolerance, spreads[name], _repeats_on_one_card(about, before, after))
             changes.append(Change(about, was, now, *judge(about, first, second, tolerance), tolerance.percent))
     return sorted(changes, key=lambda change: VERDICTS.index(change.verdict))
 
@@ -133,6 +147,27 @@ def _tolerance_for(about: Finding, tolerances: Sequence[Tolerance]) -> Tolerance
     return Tolerance("*", "*", 0 if about.unit in (*_EXACT_UNITS, "count") else LEAST_PERCENT)
 
 
+def _repeats_on_one_card(about: Finding, before: Recording, after: Recording) -> bool:
+    """Whether nothing is left of what the table allows for: neither another card, nor the host's load."""
+    old, new = (side.readings[about.probe] for side in (before, after))
+    one_card = old.result.device.card_id == new.result.device.card_id != ""
+    return one_card and about.headline and new.entry.probe.timed_on_device
+
+
+def _with_spread(about: Finding, table: Tolerance, spread: Spread, one_card: bool) -> Tolerance:
+    """The measured spread widens a tolerance anywhere, but narrows it only under the conditions of its own runs."""
+    if about.unit in _EXACT_UNITS or table.own:
+        return table
+    percent, floor = _SPREADS * (spread.percent or 0), _SPREADS * spread.width
+    why = f"{spread.runs} runs on one card lay within {spread.percent or 0:.2g} %"
+    if one_card:
+        floor = max(floor, table.floor or 0)
+        return replace(
+            table, percent=round(max(percent, min(table.percent, _ONE_CARD_PERCENT)), 1), floor=floor, why=why
+        )
+    return replace(table, percent=round(percent, 1), why=why) if percent > table.percent else table
+
+
 def _without_figures(
     probe: str, was: Finding | None, now: Finding | None, before: Recording, after: Recording
 ) -> tuple[str, str] | None:
@@ -151,6 +186,8 @@ def _without_figures(
         return "not compared", "recorded with another version of the probe"
     if (old.result.run.profile, old.result.run.overrides) != (new.result.run.profile, new.result.run.overrides):
         return "not compared", "measured with different profiles or axes"
+    if any(finding and under_other_load(finding) for finding in (was, now)):
+        return "not compared", "another load was on the card"
     if had and not has:
         status, reason = (now.status, now.reason) if now else (new.result.status, new.result.reason)
         if status == "ok":

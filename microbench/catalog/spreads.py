@@ -1,0 +1,73 @@
+"""How far a finding moves between separate runs on one card."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from microbench.analysis.conditions import under_other_load
+from microbench.catalog.data_files import number, read_rows, whole
+from microbench.catalog.discovery import Catalog
+from microbench.catalog.recording import Recording
+from microbench.core.device import parse_label
+from microbench.core.errors import MicrobenchError
+from microbench.store.folder import Store
+
+FEWEST_RUNS = 3
+COLUMNS = ("gpu", "finding", "runs", "lowest", "median", "highest")
+
+
+@dataclass(frozen=True)
+class Spread:
+    gpu: str
+    finding: str
+    runs: int
+    lowest: float
+    median: float
+    highest: float
+
+    @property
+    def width(self) -> float:
+        return self.highest - self.lowest
+
+    @property
+    def percent(self) -> float | None:
+        """The width as a share of the median, unless that is zero."""
+        return 100 * self.width / abs(self.median) if self.median else None if self.width else 0.0
+
+
+def like_runs(store: Store, gpu: str, catalog: Catalog) -> list[Recording]:
+    """Each run of the newest one's card, profile and seed, over the standard axes."""
+    runs = [*{stored.run.id: stored.run for stored in store.results(store.require(gpu))}.values()]
+    kinds = {run.id: (run.device.card_id, run.profile, run.seed) for run in runs if not run.overrides}
+    like = [run for run, kind in kinds.items() if kind == [*kinds.values()][-1]]
+    if len(like) < FEWEST_RUNS:
+        raise MicrobenchError(
+            f"A spread needs {FEWEST_RUNS} runs of one card, profile and seed, and {store.root} has {len(like)} like "
+            "its newest. Repeat `microbench run --profile quick --fresh` on that card."
+        )
+    return [Recording.stored(store, gpu, catalog, run) for run in like]
+
+
+def spreads_over(runs: Sequence[Recording]) -> list[Spread]:
+    """Of each finding that has a figure, on a card with no other load, in enough of the runs."""
+    values: dict[str, list[float]] = {}
+    for finding in (finding for run in runs for finding in run.findings):
+        if finding.value is not None and not under_other_load(finding):
+            values.setdefault(finding.name, []).append(finding.value)
+    return [
+        Spread(runs[0].gpu, name, len(own), min(own), statistics.median(own), max(own))
+        for name, own in values.items()
+        if len(own) >= FEWEST_RUNS
+    ]
+
+
+def known_spreads(catalog: Catalog, gpu: str) -> dict[str, Spread]:
+    """Those of spreads.csv for this model, by finding. A user's own folder overrides the built-in one."""
+
+    def parse(row: Mapping[str, str]) -> Spread:
+        figures = [number(row[column]) for column in COLUMNS[3:]]
+        if figures != sorted(figures):
+            raise ValueError("lowest, median and highest are out of order")
+        return Spread(parse_label(row["gpu"]), row["finding"], whole(row, "runs") or FEWEST_RUNS, *figures)
+
+    return {each.finding: each for each in read_rows(catalog, "spreads.csv", COLUMNS, parse) if each.gpu == gpu}

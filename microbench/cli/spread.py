@@ -1,0 +1,28 @@
+"""The `spread` command."""
+
+import sys
+
+from microbench.catalog.discovery import Catalog
+from microbench.catalog.spreads import like_runs, spreads_over
+from microbench.cli import terminal
+from microbench.cli.options import ROOT, Format, FormatOption, GpuArgument, ProbeFoldersOption, StoreOption
+from microbench.report import runs, tables
+from microbench.store.folder import Store
+
+
+def spread(
+    gpu: GpuArgument,
+    form: FormatOption = Format.table,
+    store: StoreOption = ROOT,
+    probe_folders: ProbeFoldersOption = None,
+) -> None:
+    """Print how far findings move between runs on one card. The table has the headline ones; CSV and JSON have all."""
+    repeats = like_runs(Store(store), gpu, Catalog(probe_folders or ()))
+    spreads = spreads_over(repeats)
+    print(f"{len(repeats)} runs on card {repeats[-1].device.card_id}", file=sys.stderr)
+    if form is Format.table:
+        terminal.show_frame(runs.spread_table(repeats[-1].findings, {each.finding: each for each in spreads}))
+    elif form is Format.json:
+        print(runs.spread_records(spreads).to_json(orient="records", indent=2))
+    else:
+        print(tables.frame_csv(runs.spread_records(spreads)), end="")
