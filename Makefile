@@ -2,6 +2,7 @@
 # make compare [GPUS="h100 h200"]
 # make figures [MANIFEST=paper.toml]
 # make lab | test | test-gpu
+# make slurm | slurm-stop    a one-node Slurm for the fleet tests; needs root
 #
 # PYTHON=python3 uses that interpreter as it is. Otherwise an active conda environment that has microbench
 # is used, or .venv is made on first use.
@@ -25,7 +26,7 @@ installed = $(addprefix .venv/installed-,base $(1))
 endif
 endif
 
-.PHONY: report compare figures lab test test-gpu lint lock
+.PHONY: report compare figures lab test test-gpu lint lock slurm slurm-stop
 .NOTPARALLEL:
 
 report: $(call installed,$(MEASURING))
@@ -53,6 +54,12 @@ test: lint $(call installed,$(CUDA))
 
 test-gpu: $(call installed,test $(CUDA))
 	"$(PYTHON)" -m pytest tests/gpu
+
+slurm:
+	@tests/slurm/cluster start
+
+slurm-stop:
+	@tests/slurm/cluster stop
 
 # Keeps the pinned versions where pyproject.toml still allows them. Needs uv.
 lock:

@@ -4,7 +4,19 @@ from typing import Annotated
 
 import typer
 
-from microbench.cli import archives, comparing, compiling, doctor, figures, measuring, reading, spread, starter, tracing
+from microbench.cli import (
+    archives,
+    comparing,
+    compiling,
+    doctor,
+    figures,
+    fleet,
+    measuring,
+    reading,
+    spread,
+    starter,
+    tracing,
+)
 from microbench.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -36,3 +48,4 @@ app.command("export")(archives.export)
 app.command("import")(archives.import_)
 app.command("figures")(figures.figures)
 app.command("new")(starter.new)
+app.add_typer(fleet.app, name="fleet")

@@ -35,6 +35,7 @@ class Gpu:
     """Device arrays are CuPy arrays, and all work goes to one stream unless `at_once` spreads it."""
 
     visible_devices = staticmethod(driver.visible_devices)
+    card_uuid = staticmethod(driver.card_uuid)
     use_of = staticmethod(driver.use_of)
 
     @staticmethod

@@ -40,6 +40,9 @@ class Server:
     def use(self, index: int) -> Any:
         return self._gpu_class.use_of(index)
 
+    def identities(self) -> Any:
+        return [(self._gpu_class.card_uuid(index), device) for index, device in enumerate(self.devices())]
+
     def compile(self, plan: Plan, arch: int, cores: int) -> None:
         for probe in compile_plan(plan, arch, cores):
             self._report(probe)

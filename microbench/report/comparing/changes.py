@@ -138,6 +138,11 @@ def as_frame(changes: Iterable[Change]) -> DataFrame:
     return frame.astype(dict.fromkeys(figures, "Float64"))
 
 
+def tolerance_between_cards(about: Finding, rows: Sequence[Tolerance], spreads: Mapping[str, Spread]) -> Tolerance:
+    table = _tolerance_for(about, rows)
+    return _with_spread(about, table, spreads[about.name], one_card=False) if about.name in spreads else table
+
+
 def _tolerance_for(about: Finding, tolerances: Sequence[Tolerance]) -> Tolerance:
     """The last row that matches counts, so a user's own folder overrides the built-in one."""
     if about.unit not in _EXACT_UNITS:

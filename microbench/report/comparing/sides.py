@@ -27,7 +27,7 @@ class Sides:
             name, at, run = word.partition("@")
             label = parse_label(name)
             if at:
-                run = _run_id(store, store.require(label), run)
+                run = run_id(store, store.require(label), run)
                 chosen[f"{label}@{run}"] = label, run
             elif label in recorded:
                 chosen[label] = label, None
@@ -45,7 +45,7 @@ class Sides:
         return cls({key: Recording.stored(store, gpu, catalog, run) for key, (gpu, run) in chosen.items()}, published)
 
 
-def _run_id(store: Store, gpu: str, run: str) -> str:
+def run_id(store: Store, gpu: str, run: str) -> str:
     runs = {stored.run.id: stored.run for stored in store.results(gpu)}
     if run in runs:
         return run

@@ -1,0 +1,76 @@
+"""`fleet run` and `fleet check`."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pandas import DataFrame
+
+from microbench.catalog.discovery import Catalog
+from microbench.cli import terminal
+from microbench.cli.options import ProbeFoldersOption
+from microbench.core.errors import MicrobenchError
+from microbench.fleet import running, slurm
+from microbench.fleet.folder import DEFAULT_FOLDER, FleetFolder
+from microbench.fleet.survey import left_to_do, survey
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Measure many cards, and accept or reject them.")
+
+_Folder = Annotated[Path, typer.Option(help="The fleet's folder. On a cluster, one that every node can write to.")]
+
+
+@app.command()
+def run(
+    partition: Annotated[str | None, typer.Option(help="Every node of this Slurm partition.")] = None,
+    nodes: Annotated[str | None, typer.Option(help="These Slurm nodes: gpu[001-200].")] = None,
+    profile: Annotated[str | None, typer.Option(help="quick or full. Default: the folder's, or quick.")] = None,
+    probes: Annotated[list[str] | None, typer.Option(help="Only these: ids, families or wildcards.")] = None,
+    gpus_per_node: Annotated[
+        int | None, typer.Option(min=1, help="How many cards a node should have. Default: what Slurm says.")
+    ] = None,
+    sbatch: Annotated[list[str] | None, typer.Option(help="An option for sbatch: account=ops, time=90.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Set these nodes' results aside, and measure anew.")] = False,
+    wait: Annotated[bool, typer.Option(help="Wait until Slurm's jobs have ended.")] = True,
+    folder: _Folder = DEFAULT_FOLDER,
+    probe_folders: ProbeFoldersOption = None,
+) -> None:
+    """Measure every GPU of this machine, or of Slurm nodes. Repeated, it measures only what is missing."""
+    fleet = FleetFolder(folder)
+    wanted = running.wanted_plan(fleet, profile, probes or (), probe_folders or ())
+    on_slurm = partition is not None or nodes is not None or running.planned_on_slurm(fleet)
+    if not on_slurm and (sbatch or not wait):
+        raise MicrobenchError("--sbatch and --no-wait are for Slurm. Add --partition or --nodes, or leave them out.")
+    try:
+        if on_slurm:
+            options = slurm.sbatch_options(sbatch or ())
+            names = running.run_on_slurm(
+                fleet, wanted, partition=partition, hostlist=nodes, gpus=gpus_per_node, sbatch=options, again=again
+            )
+            if not wait and not any(fleet.plan().nodes[name].refusal for name in names):
+                print("Not waiting. Repeat the command without --no-wait to follow the jobs.")
+                return
+            running.wait(fleet, names if wait else ())
+        else:
+            names = running.run_here(fleet, wanted, gpus=gpus_per_node, again=again)
+    except KeyboardInterrupt:
+        rest = f"The jobs go on; `scancel --name={slurm.JOB_NAME}` ends them" if on_slurm else "Results are saved"
+        print(f"microbench: interrupted. {rest}. The same command, without --again, resumes.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    _show_what_is_left(fleet, names if wait else [name for name in names if fleet.plan().nodes[name].refusal])
+
+
+def _show_what_is_left(fleet: FleetFolder, names: list[str]) -> None:
+    plan = fleet.plan()
+    nodes = survey(fleet, plan, Catalog(plan.probe_folders, with_adopted=False), set(names))
+    left = [(node.name, card, *trouble) for node in nodes for card, trouble in left_to_do(node, plan)]
+    if left:
+        terminal.show_frame(DataFrame(left, columns=["Node", "Card", "State", "Reason"]))
+    cards = sum(len(node.cards) for node in nodes) - sum(bool(card) for _, card, *_ in left)
+    whole = len(nodes) - len({node for node, *_ in left})
+    print(f"Measured in full: {whole} of {len(nodes)} nodes, {cards} cards. The results are in {fleet.root}.")
+    if left:
+        states = ", ".join(f"{count} {state}" for state, count in Counter(row[2] for row in left).items())
+        raise MicrobenchError(f"The fleet is incomplete ({states}). The same command repeats only what is missing.")
+    print("Judge them with `microbench fleet check`.")
