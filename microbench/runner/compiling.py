@@ -2,59 +2,57 @@
 
 import contextlib
 import multiprocessing
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 
 from microbench.catalog.discovery import load_entry
-from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Point
-from microbench.gpu.card import SUPPORT
-from microbench.toolchain import nvrtc
 from microbench.toolchain.binary import fill_cache
 from microbench.toolchain.source import Code, Library, Numba
 
 Plan = Mapping[Path, Sequence[Point]]
-_inherited: list[Code] = []  # by the forked processes, since code cannot be pickled
+
+
+def distinct_codes(path: Path, points: Sequence[Point]) -> dict[str, tuple[Point, Code]]:
+    """By source hash, each with a point that builds it. A fault in one is reported when its point is measured."""
+    found: dict[str, tuple[Point, Code]] = {}
+    with contextlib.suppress(Exception):
+        entry = load_entry(path)
+        for point in points:
+            if not isinstance(code := entry.code(point), Library):
+                found.setdefault(code.source_hash(), (point, code))
+    return found
 
 
 def codes_of(plan: Plan) -> list[Code]:
-    """Each distinct one. A fault in one is reported when its point is measured."""
-    distinct: dict[str, Code] = {}
-    for path, points in plan.items():
-        with contextlib.suppress(Exception):
-            for code in map(load_entry(path).code, points):
-                if not isinstance(code, Library):
-                    distinct.setdefault(code.source_hash(), code)
-    return list(distinct.values())
+    return [code for path, points in plan.items() for _, code in distinct_codes(path, points).values()]
 
 
 def compile_plan(plan: Plan, arch: int, cores: int) -> Iterator[Path | None]:
     """Yields each probe once its kernels are in the cache, in the plan's order, and None after each kernel."""
-    places: dict[str, int] = {SUPPORT.source_hash(): 0}
-    _inherited[:] = [SUPPORT]
-    needs: dict[Path, list[int]] = {}
-    for path, points in plan.items():
-        needs[path] = [0]
-        for code in codes_of({path: points}):
-            if (place := places.setdefault(code.source_hash(), len(places))) == len(_inherited):
-                _inherited.append(code)
-            needs[path].append(place)
-    with contextlib.suppress(MicrobenchError):
-        nvrtc.version()  # loads it once for all
-    # A process's first Numba kernel takes ten times as long as a later one, so one process takes them all, at once.
-    in_python = [place for place, code in enumerate(_inherited) if isinstance(code, Numba)]
-    others = [[place] for place in range(len(_inherited)) if place not in in_python]
-    batches = [in_python, *others] if in_python else others
-    with ProcessPoolExecutor(min(cores, len(batches)), multiprocessing.get_context("fork")) as pool:
-        jobs = {place: job for batch in batches for job in [pool.submit(_compile, batch, arch)] for place in batch}
-        for path, needed in needs.items():
-            for place in needed:
-                jobs[place].exception()  # waits
+    jobs: dict[str, Future[None]] = {}
+    waiting: deque[tuple[Path, list[Future[None]]]] = deque()
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("fork")) as pool:
+        for path, points in plan.items():
+            needed = distinct_codes(path, points)
+            new = [key for key in needed if key not in jobs]
+            # A process's first Numba kernel takes ten times as long as a later one, so one process takes them all.
+            in_python = [key for key in new if isinstance(needed[key][1], Numba)]
+            for batch in filter(None, [in_python, *([key] for key in new if key not in in_python)]):
+                jobs |= dict.fromkeys(batch, pool.submit(_compile, path, [needed[key][0] for key in batch], arch))
+            waiting.append((path, [jobs[key] for key in needed]))
+            while waiting and all(job.done() for job in waiting[0][1]):
+                yield waiting.popleft()[0]
+        for path, own in waiting:
+            for job in own:
+                job.exception()  # waits
                 yield None
             yield path
 
 
-def _compile(places: Sequence[int], arch: int) -> None:
-    for place in places:
-        fill_cache(_inherited[place], arch)
+def _compile(path: Path, points: Sequence[Point], arch: int) -> None:
+    """From points, since code cannot be pickled."""
+    for code in codes_of({path: points}):
+        fill_cache(code, arch)

@@ -1,0 +1,76 @@
+"""What may go on beside a timing, and what the runner says of its own time."""
+
+import time
+
+import pytest
+
+import microbench
+from microbench.catalog.discovery import Catalog
+from microbench.report.runs import time_table
+from microbench.runner import preparation
+from microbench.runner.request import Request
+from microbench.toolchain import cache
+
+STAMPED = 'check(True, "")\nyield {"rate_gbps": 1.0, "pid": os.getpid(), "at": time.time()}'
+
+
+def with_slow_compile(lab, seconds):
+    """A probe whose kernel is slow to compile. Returns the file that notes when that ended."""
+    done = lab.folder / "compiled"
+    lab.add("zslow", STAMPED, options="build=slow")
+    slow = f"""
+def slow(point):
+    import inspect
+    callers = [frame.function for frame in inspect.stack()]
+    if "_compile" in callers:
+        time.sleep({seconds})
+        Path({str(done)!r}).write_text(str(time.time()))
+    return Cuda() if "compile_plan" in callers else Library("made on the host")
+
+PROBE ="""
+    path = lab.probes / "demo" / "zslow.py"
+    path.with_suffix(".cu").write_text('extern "C" __global__ void nothing() {}')
+    path.write_text(path.read_text().replace("PROBE =", slow))
+    return done
+
+
+@pytest.mark.parametrize(("cores", "overlaps"), [(4, True), (3, False)])
+def test_only_device_timings_overlap_compiling_and_only_with_cores_to_spare(lab, monkeypatch, cores, overlaps):
+    monkeypatch.setattr(preparation, "cores", lambda: cores)
+    lab.add("a_host", STAMPED)
+    lab.add("b_device", STAMPED, options="timed_on_device=True")
+    done = with_slow_compile(lab, 10)
+    began = time.monotonic()
+    results = microbench.run("demo", **lab.places)
+    took_s, compiled_at = time.monotonic() - began, float(done.read_text())
+    first = results.samples.groupby("probe").first()
+    assert (first.at["demo.b_device", "at"] < compiled_at) == overlaps
+    assert first.at["demo.a_host", "at"] > compiled_at
+    assert first.at["demo.b_device", "pid"] != first.at["demo.a_host", "pid"] == first.at["demo.zslow", "pid"]
+
+    spent = time_table(results.recording).set_index("Spent on")["Seconds"]
+    assert spent["Waiting for the compiler"] > 4
+    assert spent["Measuring: demo"] < spent["Waiting for the compiler"]
+    assert 0.7 * took_s < spent["In all"] < took_s + 0.1
+
+
+def test_workers_share_a_temporary_cache_where_the_usual_one_cannot_be_written(lab, monkeypatch):
+    (blocked := lab.folder / "home").write_text("a file, so that not even root can make a folder in it")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(blocked / ".cache"))
+    assert not cache.writable()
+    with_slow_compile(lab, 0)
+    entries = 'len(list(Path(os.environ["XDG_CACHE_HOME"], "microbench").glob("*.json")))'
+    lab.add("counting", f'check(True, "")\nyield {{"rate_gbps": 1.0, "entries": {entries}}}')
+    assert microbench.run("demo", **lab.places).samples["entries"].min() == 2  # the kernel, and its listing
+
+
+def test_the_quick_profile_runs_the_headline_probes_their_inputs_and_a_users_own(lab):
+    lab.add("mine")
+    catalog = Catalog(lab.probes)
+
+    def chosen(*patterns, profile="quick"):
+        return {entry.id for entry in Request.checked(catalog, patterns, profile=profile).entries}
+
+    assert chosen() == chosen("*") < chosen(profile="full") == set(catalog.entries)
+    assert {"demo.mine", "core.model", "core.dispatch"} <= chosen()
+    assert "latency.sets" in chosen("latency") - chosen()
