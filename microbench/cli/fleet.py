@@ -10,14 +10,17 @@ from pandas import DataFrame
 
 from microbench.catalog.discovery import Catalog
 from microbench.cli import terminal
-from microbench.cli.options import ProbeFoldersOption
+from microbench.cli.options import ROOT, ProbeFoldersOption, StoreOption
 from microbench.core.errors import MicrobenchError
 from microbench.fleet import running, slurm
 from microbench.fleet.folder import DEFAULT_FOLDER, FleetFolder
 from microbench.fleet.survey import left_to_do, survey
+from microbench.store.folder import Store
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Measure many cards, and accept or reject them.")
 
+_REJECTED = 3  # an exit status: 1 is any error, and 2 a misused option
+_MOST_ROWS = 100  # in the terminal; the page has them all
 _Folder = Annotated[Path, typer.Option(help="The fleet's folder. On a cluster, one that every node can write to.")]
 
 
@@ -74,3 +77,45 @@ def _show_what_is_left(fleet: FleetFolder, names: list[str]) -> None:
         states = ", ".join(f"{count} {state}" for state, count in Counter(row[2] for row in left).items())
         raise MicrobenchError(f"The fleet is incomplete ({states}). The same command repeats only what is missing.")
     print("Judge them with `microbench fleet check`.")
+
+
+@app.command()
+def check(
+    policy: Annotated[Path | None, typer.Option(help="A TOML file of limits. See docs/fleets.md.")] = None,
+    reference: Annotated[
+        list[str] | None, typer.Option(help="A run in --store (h100, h100@latest, h100@RUN), or a fleet's folder.")
+    ] = None,
+    require: Annotated[
+        list[str] | None, typer.Option(help="Findings that must pass: names, families, wildcards or `headline`.")
+    ] = None,
+    folder: _Folder = DEFAULT_FOLDER,
+    output: Annotated[Path | None, typer.Option(help="Where the pages and the CSV go. Default: FOLDER/check.")] = None,
+    store: StoreOption = ROOT,
+    probe_folders: ProbeFoldersOption = None,
+) -> None:
+    """Hold each card against a policy, a reference and like cards. Exit with 3 unless all that is required passes."""
+    from microbench.fleet import checking, pages  # slow to import, and needed by no other command
+    from microbench.fleet import policy as policies
+
+    fleet = FleetFolder(folder)
+    rules = policies.read_policy(policy) if policy else policies.Policy()
+    catalog = Catalog(probe_folders or fleet.plan().probe_folders, with_adopted=False)
+    outcome = checking.check(
+        fleet, catalog, Store(store), rules.requiring(require) if require else rules, reference or ()
+    )
+    shown = [subject for subject in pages.gravest_first(outcome.subjects) if subject.notable]
+    rows = [(own.node or "the fleet", own.card, own.verdict, "; ".join(pages.remarks(own, 1))) for own in shown]
+    if rows:
+        terminal.show_frame(DataFrame(rows[:_MOST_ROWS], columns=["Node", "Card", "Verdict", "Why"]))
+    if len(rows) > _MOST_ROWS:
+        print(f"and {len(rows) - _MOST_ROWS} more")
+    if missing := [node.name for node in outcome.nodes if node.trouble and node.trouble.verdict == "missing"]:
+        print(f"Missing nodes: {','.join(missing)}")
+    for note in outcome.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    print(pages.conclusion(outcome), flush=True)
+    against = [*([f"the policy {policy.name}"] if policy else ()), *(f"the reference {own}" for own in reference or ())]
+    index = pages.write(outcome, fleet, output or fleet.pages, against + ["like cards"] * rules.fleet.peers)
+    print(f"Wrote {index} and {index.with_name(pages.CSV)}")
+    if not outcome.passed:
+        raise typer.Exit(_REJECTED)

@@ -1,0 +1,55 @@
+"""The benchmark of `fleet check`: 200 nodes of 8 cards. `pytest -s` prints its time.
+
+Each card's folder holds the H100's recorded results of the headline probes, as hard links, and a sealed summary of
+their findings with planted noise.
+"""
+
+import resource
+import time
+
+import numpy as np
+import pandas as pd
+
+from microbench.fleet import summary
+from microbench.fleet.folder import PlannedNode
+from microbench.store.folder import Store
+from tests import command
+from tests.conftest import ROOT
+from tests.planted_fleets import RATE, Planted, copier, scaled, shipped_results
+
+NODES, CARDS = 200, 8
+PLANTED = {"gpu017": {RATE: 0.9}, "gpu101": {"unified.pinned_h2d_gbps": 0.5}, "gpu164": {"latency.l2_cycles": 1.2}}
+
+
+def processor_seconds():
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
+def test_1600_runs_are_checked_in_under_a_minute(tmp_path, catalog):
+    probes = [entry.id for entry in catalog.for_headlines()]
+    fleet = Planted(tmp_path / "fleet", catalog, "full", probes)
+    copier(shipped_results(probes))(tmp_path / "real")
+    real = summary.renewed(tmp_path / "real", catalog, fleet.code)
+    fill = copier(Store(tmp_path / "real").results("h100"), link=True)
+    measured = [name for name, own in real.figures.items() if own.headline and own.low != own.high]
+    rng = np.random.default_rng(0)
+    for node in (f"gpu{number:03}" for number in range(1, NODES + 1)):
+        noise = [dict(zip(measured, rng.normal(1, 0.004, len(measured)).tolist(), strict=True)) for _ in range(CARDS)]
+        noise[3] |= PLANTED.get(node, {})
+        fleet.node(node, *(scaled(real, factors) for factors in noise), fill=fill)
+    fleet.expect("gpu201", PlannedNode(CARDS, "accept"))
+
+    before, began = processor_seconds(), time.monotonic()
+    policy = ROOT / "docs" / "fleet-policy.toml"
+    done = command.microbench("fleet", "check", "--folder", fleet.folder.root, "--policy", policy)
+    took = processor_seconds() - before
+    print(
+        f"\n{NODES * CARDS} runs of {len(probes)} probes: {took:.1f} s of CPU, {time.monotonic() - began:.1f} s in all"
+    )
+
+    assert done.returncode == 3, done.stderr
+    assert "Nodes: 197 of 201 pass (1 missing). Cards: 1597 pass, 3 fail." in done.stdout, done.stdout[:3000]
+    failed = pd.read_csv(fleet.folder.pages / "verdicts.csv", low_memory=False).query("verdict == 'fail'")
+    assert dict(zip(failed["node"], failed["check"], strict=True)) == {node: min(own) for node, own in PLANTED.items()}
+    assert took < 60
