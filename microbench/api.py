@@ -1,16 +1,18 @@
 """The lab from Python: measure, load, compare, and read a trace."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
+from microbench.catalog.sample import SampleWarning, for_reading
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Probe
 from microbench.models import launch_cost
 from microbench.report.comparing.sides import Sides
-from microbench.report.comparison import Comparison
+from microbench.report.comparison import Comparison, parts_of
 from microbench.report.results import Results
 from microbench.report.trace import EXAMPLE_TRACE as EXAMPLE_TRACE
 from microbench.report.trace import Trace, trace_path
@@ -49,8 +51,14 @@ def run(
 
 
 def load(gpu: str, *, run: str | None = None, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> Results:
-    """A GPU's current results: the newest good one of each probe, or those of one `run`. Needs no GPU."""
-    return Results(Recording.stored(Store(store), gpu, Catalog(probe_folders), run))
+    """A GPU's current results: the newest good one of each probe, or those of one `run`. Needs no GPU.
+
+    Where the default folder has no run of that GPU, the sample that ships with microbench stands in, with a warning.
+    """
+    folder = for_reading(store)
+    recording = Recording.stored(folder, gpu, Catalog(probe_folders), run)
+    _warn_of_samples(folder, [recording])
+    return Results(recording)
 
 
 def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> Comparison:
@@ -59,9 +67,15 @@ def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_
     A name is a recorded GPU, one run of it ("h100@RUN", "h100@previous", "h100@latest"), or a card or an architecture
     that has published figures ("a100", "ampere").
     """
-    catalog = Catalog(probe_folders)
+    folder = for_reading(store)
+    comparison = compare_in(folder, gpus, Catalog(probe_folders))
+    _warn_of_samples(folder, parts_of(comparison).recordings)
+    return comparison
+
+
+def compare_in(store: Store, gpus: Iterable[str | Sequence[str]], catalog: Catalog) -> Comparison:
     words = " ".join(gpu if isinstance(gpu, str) else " ".join(gpu) for gpu in gpus).replace(",", " ").split()
-    sides = Sides.named(words, Store(store), catalog)
+    sides = Sides.named(words, store, catalog)
     return Comparison(sides.measured, sides.published, catalog)
 
 
@@ -74,3 +88,9 @@ def trace(path: str | Path | None = None, *, gpu: str | None = None, store: str 
     chosen = None if gpu is None else launch_cost.chosen_cost(gpu, store)  # a misspelt card fails before a long read
     analysis = analyze(file)
     return Trace(analysis, chosen or launch_cost.nearest_cost(analysis.busiest_card, store))
+
+
+def _warn_of_samples(store: Store, recordings: Iterable[Recording]) -> None:
+    for recording in recordings:
+        for remark in store.remarks(recording.gpu):
+            warnings.warn(remark, SampleWarning, stacklevel=3)

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from microbench.catalog.discovery import Catalog, Folders
+from microbench.catalog.sample import for_reading
 from microbench.core.errors import MicrobenchError, NoCardError, unknown
 from microbench.gpu import guest
 from microbench.models import roofline
 from microbench.report.explore.bench import Bench
 from microbench.report.explore.listings import Ptx, Sass
 from microbench.runner import rounds, snippets
-from microbench.store.folder import DEFAULT_ROOT, Store
+from microbench.store.folder import DEFAULT_ROOT
 from microbench.toolchain import annotated
 from microbench.toolchain.snippets import loops, reading
 from microbench.toolchain.snippets.values import Values, operands, starting
@@ -97,7 +98,7 @@ def browse(*, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> 
         from microbench.report.explore.browser import Browser
     except ModuleNotFoundError as error:
         raise MicrobenchError(f'Browsing needs ipywidgets ({error}). Install the lab: pip install ".[lab]".') from None
-    return Browser(Store(store), Catalog(probe_folders))
+    return Browser(for_reading(store), Catalog(probe_folders))
 
 
 def _is_number(value: Any) -> bool:

@@ -7,6 +7,7 @@ from microbench import api
 from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
+from microbench.catalog.sample import StoreWithSample, for_reading
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.report.pages import OVERVIEW, ComparisonPage, ReportPage
 from microbench.store.folder import DEFAULT_ROOT, Store
@@ -27,7 +28,9 @@ def open_report(
     """A family's page, or the "overview". With no `gpu`: the visible card if measuring, else the first recorded."""
     if not isinstance(measure, bool):
         raise MicrobenchError(f"measure must be True or False, not {measure!r}.")
-    folder, catalog = Store(store), Catalog(probe_folders)
+    # A notebook reaches the default folder by a relative path. A report's GPU was looked up before it began.
+    with_sample = shared_findings.rendering() or Path(store).resolve().name == DEFAULT_ROOT
+    folder, catalog = StoreWithSample(store) if with_sample else Store(store), Catalog(probe_folders)
     families = {OVERVIEW, *(entry.family for entry in catalog.entries.values())}
     if family not in families:
         raise unknown("family", family, families)
@@ -45,6 +48,8 @@ def open_report(
 
 
 def open_comparison(
-    gpus: Sequence[str], *, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()
+    gpus: Sequence[str], *, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = (), with_sample: bool = False
 ) -> ComparisonPage:
-    return ComparisonPage(api.compare(gpus, store=store, probe_folders=probe_folders), Catalog(probe_folders))
+    """`with_sample` lets the shipped sample stand in for a GPU that `store` lacks, as it does in the default folder."""
+    folder, catalog = StoreWithSample(store) if with_sample else for_reading(store), Catalog(probe_folders)
+    return ComparisonPage(api.compare_in(folder, [gpus], catalog), catalog)

@@ -1,5 +1,6 @@
-"""The distribution: one import name, with the probes and notebooks inside it."""
+"""The distribution: one import name, with the probes, notebooks and sample inside it. See also tests/install/check."""
 
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -7,10 +8,17 @@ import zipfile
 from hatchling.builders.wheel import WheelBuilder
 
 from tests.conftest import ROOT
+from tests.install.wheel_files import faults
+
+
+def build(checkout, folder):
+    (wheel,) = WheelBuilder(str(checkout)).build(directory=str(folder), versions=["standard"])
+    return wheel
 
 
 def test_the_wheel_carries_its_probes_and_notebooks_and_works_away_from_the_checkout(tmp_path, catalog):
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    wheel = build(ROOT, tmp_path)
+    assert faults(wheel, ROOT) == []
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
         archive.extractall(tmp_path / "site")
@@ -26,3 +34,29 @@ def test_the_wheel_carries_its_probes_and_notebooks_and_works_away_from_the_chec
     example = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "site", text=True)
     assert example.startswith(str(tmp_path / "site" / "microbench" / "notebooks"))
     assert {f"microbench/probes/{probe.replace('.', '/')}.py" for probe in catalog.entries} <= names
+
+
+def test_only_shipped_runs_of_gpus_go_into_the_wheel(tmp_path):
+    checkout = tmp_path / "checkout"
+    kept = ["reports/a1/runs/r/shipped", "reports/a1/runs/r/demo.x/record.json"]
+    left_out = [
+        "reports/a1/runs/own/demo.x/record.json",
+        "reports/a1/runs/r/.partial-1/record.json",
+        "reports/a1/index.html",
+        *(f"reports/{name}/runs/r/shipped" for name in ("fleet", "repeats", "fleet/a1", "repeats/a1")),
+        "notebooks/myruns/a1/runs/r/demo.x/record.json",
+        "probes/demo/__pycache__/x.pyc",
+    ]
+    for name in (*kept, *left_out, "microbench/core/version.py"):
+        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+        (checkout / name).touch()
+    for name in ("pyproject.toml", "hatch_build.py", "README.md", ".gitignore", "microbench/core/version.py"):
+        shutil.copy(ROOT / name, checkout / name)
+    wheel = build(checkout, tmp_path)
+    with zipfile.ZipFile(wheel) as archive:
+        names = {name.removeprefix("microbench/") for name in archive.namelist() if "dist-info" not in name}
+    assert names == {*kept, "core/version.py"}
+
+    (checkout / "probes/demo/new.cu").touch()
+    (checkout / kept[1]).unlink()
+    assert faults(wheel, checkout) == ["missing: microbench/probes/demo/new.cu", f"stray: microbench/{kept[1]}"]

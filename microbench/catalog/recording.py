@@ -44,7 +44,7 @@ class Recording:
             for again in (item.later_try for item in current)
             if again
         ]
-        return cls.of([item.stored.load() for item in current], catalog, later)
+        return cls.of([item.stored.load() for item in current], catalog, [*store.remarks(gpu), *later])
 
     @property
     def gpu(self) -> str:

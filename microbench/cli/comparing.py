@@ -10,6 +10,8 @@ from pandas import DataFrame
 
 from microbench import api
 from microbench.catalog import shared_findings
+from microbench.catalog.discovery import Catalog
+from microbench.catalog.sample import for_reading
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, Format, ProbeFoldersOption, StoreOption
 from microbench.core.errors import MicrobenchError
@@ -39,7 +41,8 @@ def compare(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Compare GPUs, or two runs of one. For two runs, exit with 3 if a finding is worse, changed or lost."""
-    comparison = api.compare(gpus or Store(store).gpus(), store=store, probe_folders=probe_folders or ())
+    folder, own = for_reading(store), Store(store).gpus()
+    comparison = api.compare_in(folder, gpus or (own if len(own) > 1 else folder.gpus()), Catalog(probe_folders or ()))
     parts = parts_of(comparison)
     note_stand_in(parts, gpus or ())
     with shared_findings.sharing():  # the notebook need not work out again what the verdicts needed
@@ -52,9 +55,11 @@ def compare(
         if form is None:
             from microbench.report.site import render_comparison
 
-            print(f"Wrote {render_comparison(parts.names, Store(store), parts.catalog)}")
+            print(f"Wrote {render_comparison(parts.names, folder, parts.catalog)}")
         if form or parts.two_runs:
             show(comparison, form or Format.table)
+        else:
+            terminal.show_remarks(folder, (recording.gpu for recording in parts.recordings))
     if sass_fails or (parts.two_runs and any(change.verdict in changes.FAILING for change in parts.verdicts)):
         raise typer.Exit(_REGRESSION)
 

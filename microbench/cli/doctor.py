@@ -9,6 +9,7 @@ import typer
 from pandas import DataFrame
 
 from microbench.catalog.discovery import Catalog
+from microbench.catalog.sample import for_reading
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, StoreOption
 from microbench.core.errors import MicrobenchError, NoCardError, SkipError
@@ -27,7 +28,7 @@ class Check(NamedTuple):
 def doctor(store: StoreOption = ROOT) -> None:
     """Say what this machine can do, and how to mend what it cannot."""
     checks = examine(Store(store))
-    terminal.show_frame(DataFrame(checks).rename(columns=str.capitalize))
+    terminal.show_frame(DataFrame(checks, columns=["Check", "State", "Detail"]))
     if any(check.state == "broken" for check in checks):
         raise typer.Exit(1)
 
@@ -56,7 +57,9 @@ def _check(name: str, examine_one: Callable[[], str]) -> Check:
 def _recordings(store: Store) -> str:
     counts = {gpu: len([stored.load() for stored in store.results(gpu)]) for gpu in store.gpus()}
     if not counts:
-        raise SkipError(f"none in {store.root}; run from the checkout, or pass --store")
+        samples = ", ".join(for_reading(store.root).gpus())
+        stand_in = f", so the shipped samples stand in ({samples})" if samples else ""
+        raise SkipError(f"none in {store.root}{stand_in}; measure with `microbench run`, or pass --store")
     return ", ".join(f"{gpu} ({count} results)" for gpu, count in counts.items())
 
 

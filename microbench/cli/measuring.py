@@ -9,6 +9,7 @@ import typer
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
+from microbench.catalog.sample import for_reading
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, ProbeFoldersOption, ProbesArgument, StoreOption
 from microbench.core.errors import MicrobenchError, NoCardError
@@ -73,7 +74,10 @@ def run(
 
 
 def report(
-    gpu: Annotated[str | None, typer.Argument(help="Default: the first visible card.")] = None,
+    gpu: Annotated[
+        str | None,
+        typer.Argument(help="Default: the first visible card; with no card and no results, the shipped sample."),
+    ] = None,
     measure: Annotated[Measure, typer.Option(case_sensitive=False, help="auto: if the card is here.")] = Measure.auto,
     probes: Annotated[list[str] | None, typer.Option(help="Measure only these: ids, families or wildcards.")] = None,
     profile: _Profile = "full",
@@ -93,11 +97,15 @@ def report(
         if measure is Measure.yes:
             raise
         why_not = error.cause
+    if measured is None:
+        own, folder = folder.gpus(), for_reading(store)
+        label = label or (None if own else next(iter(folder.gpus()), None))
     if label is None or label not in folder.gpus():
         raise MicrobenchError(f"{why_not} {folder.not_recorded(label)}")
     recording = Recording.stored(folder, label, catalog)
     if measured is None:
-        print(f"{label}: not measured. {why_not} Rendering the recording of {recording.dates}.", flush=True)
+        source = "shipped sample" if folder.remarks(label) else "recording"
+        print(f"{label}: not measured. {why_not} Rendering the {source} of {recording.dates}.", flush=True)
     from microbench.report.site import render_report  # slow to import, and needed by few commands
 
     print(f"Wrote {render_report(recording, folder, catalog)}")

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from microbench import api
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
+from microbench.catalog.sample import for_reading
 from microbench.cli import terminal
 from microbench.cli.options import (
     ROOT,
@@ -20,6 +20,7 @@ from microbench.cli.options import (
 )
 from microbench.core.errors import MicrobenchError
 from microbench.report import tables
+from microbench.report.results import Results
 from microbench.store.folder import Store
 
 
@@ -31,7 +32,7 @@ def findings(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Print a GPU's findings, worked out afresh from its samples."""
-    recording = api.load(gpu, run=run_id, store=store, probe_folders=probe_folders or ()).recording
+    recording = Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id)
     if form is Format.table:
         terminal.show_findings(recording)
         return
@@ -51,8 +52,8 @@ def table(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Print the table that the report shows under a probe's figure."""
-    results = api.load(gpu, run=run_id, store=store, probe_folders=probe_folders or ())
-    frame, recording = results.table(probe), results.recording
+    recording = Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id)
+    frame = Results(recording).table(probe)
     terminal.show_notes(recording, without=[other for other in recording.readings if other != probe])
     if frame.empty:
         raise MicrobenchError(f"{probe} has no rows to show for {recording.gpu}. Measure it again.")
@@ -71,5 +72,7 @@ def list_probes(
 ) -> None:
     """List the probes, and the state of each one's recordings."""
     catalog, folder = Catalog(probe_folders or ()), Store(store)
+    folder = folder if folder.gpus() else for_reading(store)
     recordings = [Recording.stored(folder, gpu, catalog) for gpu in folder.gpus()]
     terminal.show_probes(catalog.select(probes or ()), recordings, detailed=bool(probes))
+    terminal.show_remarks(folder, folder.gpus())

@@ -14,6 +14,7 @@ from microbench.catalog.discovery import Entry
 from microbench.catalog.recording import Recording
 from microbench.report import tables, trace_tables
 from microbench.runner.request import standard_axes
+from microbench.store.folder import Store
 
 
 def _console() -> Console:
@@ -39,6 +40,12 @@ def show_frame(frame: DataFrame) -> None:
 def show_notes(recording: Recording, *, without: Sequence[str] = ()) -> None:
     for note in recording.notes_without(without):
         print(f"Note: {note}", file=sys.stderr)
+
+
+def show_remarks(store: Store, gpus: Iterable[str]) -> None:
+    for gpu in gpus:
+        for remark in store.remarks(gpu):
+            print(f"Note: {gpu}: {remark}", file=sys.stderr)
 
 
 def show_findings(recording: Recording) -> None:

@@ -17,6 +17,7 @@ from nbconvert.filters.markdown_mistune import markdown2html_mistune
 from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, bundled
 from microbench.catalog.recording import Recording
+from microbench.catalog.sample import StoreWithSample
 from microbench.report import markup, tables
 from microbench.report.execute import Kernel, execute, on_kernels
 from microbench.report.pages import OVERVIEW, families_with_notebooks
@@ -29,6 +30,7 @@ _SVG = "image/svg+xml"
 def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
     """Returns the index page."""
     folder = store.root / recording.gpu
+    folder.mkdir(parents=True, exist_ok=True)
     families = families_with_notebooks(recording.families)
     pages = {OVERVIEW: "index.html", **{family: f"{family}.html" for family in families}}
     parameters = {"gpu": recording.gpu, **_locations(catalog, folder)}
@@ -50,6 +52,9 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
     kernels = min(len(pages), os.cpu_count() or 1)
     with shared_findings.sharing():
         drawn = on_kernels(kernels, folder, work_off)
+        for probe in catalog.entries.keys() - recording.readings.keys():  # left by a report of the shipped sample
+            (folder / tables.csv_path(probe)).unlink(missing_ok=True)
+            (folder / "figures" / f"{probe}.svg").unlink(missing_ok=True)
         _write_readme(recording, folder, ChainMap(*drawn))
         _write_tables(recording, folder)
     return folder / pages[OVERVIEW]
@@ -57,7 +62,9 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
 
 def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog) -> Path:
     folder = store.root / "compare"
-    notebook = execute(*_paths("compare", folder), {"gpus": list(gpus), **_locations(catalog, folder)})
+    folder.mkdir(parents=True, exist_ok=True)
+    parameters = {"gpus": list(gpus), "with_sample": isinstance(store, StoreWithSample), **_locations(catalog, folder)}
+    notebook = execute(*_paths("compare", folder), parameters)
     models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
     reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
     *others, last = (model.upper() for model in models)

@@ -84,6 +84,10 @@ class Store:
             chosen[probe] = Current(good[-1], None if good[-1] is standard[-1] else standard[-1])
         return chosen
 
+    def remarks(self, gpu: str) -> list[str]:
+        """What a reader must be told about where a GPU's results come from."""
+        return []
+
     def run_folder(self, run: Run) -> Path:
         return self.root / run.gpu / "runs" / run.id
 
