@@ -30,7 +30,6 @@ _SVG = "image/svg+xml"
 def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
     """Returns the index page."""
     folder = store.root / recording.gpu
-    folder.mkdir(parents=True, exist_ok=True)
     families = families_with_notebooks(recording.families)
     pages = {OVERVIEW: "index.html", **{family: f"{family}.html" for family in families}}
     parameters = {"gpu": recording.gpu, **_locations(catalog, folder)}
@@ -62,7 +61,6 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
 
 def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog) -> Path:
     folder = store.root / "compare"
-    folder.mkdir(parents=True, exist_ok=True)
     parameters = {"gpus": list(gpus), "with_sample": isinstance(store, StoreWithSample), **_locations(catalog, folder)}
     notebook = execute(*_paths("compare", folder), parameters)
     models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
