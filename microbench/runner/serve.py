@@ -71,6 +71,7 @@ class Server:
     def measure(self, path: Path, points: dict[int, Point], run: Run) -> Company:
         company = sweep(self._gpu, load_entry(path), points, run, self._report)
         self._gpu.end_probe()
+        gc.freeze()  # or each later collection would walk this probe's listings again
         return company
 
     def _report(self, part: object = None) -> None:

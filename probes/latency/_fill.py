@@ -36,10 +36,10 @@ def fill(trace: Trace, access: Access, stride_bytes: int, counts: Sequence[int],
 
 
 def _probes(access: Access, offsets: NDArray[np.int64]) -> Iterator[Step]:
-    for offset in offsets.tolist():
+    for offset, load in zip(offsets.tolist(), loads(offsets), strict=True):
         if access in (Access.CG, Access.ATOMIC):  # a load from the same page, so that no TLB miss passes for a miss
             yield sweep(Access.CG, offset ^ 64 * KiB ^ 32)
-        yield from loads(offset)
+        yield load
 
 
 def held(samples: DataFrame, **where: object) -> NDArray[np.float64]:

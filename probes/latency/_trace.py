@@ -192,7 +192,7 @@ class Trace:
         kinds = script[:, 0]
         values, first, repeat, _ = returned[32:].reshape(-1, 4)[kinds == 0].T
         check(np.array_equal(values, self._expected_values(script, stamp)), "a timed load returned the wrong word")
-        swept = sum(self._sum(Step(*step)) for step in script[(kinds > 0) & (kinds < Access.STORE.value)].tolist())
+        swept = self._total(script[(kinds > 0) & (kinds < Access.STORE.value)])
         check(returned[:32].sum(dtype=np.uint32) == swept % 2**32, "the untimed loads do not add up to the host's sum")
         return Timings(first[1:].astype(np.int64), repeat[1:].astype(np.int64))
 
@@ -214,6 +214,12 @@ class Trace:
             np.isin(loaded, np.concatenate([[], *stored])), stamp, self._words.at(loaded)
         )
         return expected
+
+    def _total(self, sweeps: NDArray[np.uint32]) -> int:
+        """Most are of one word, and those are summed at once."""
+        single = sweeps[:, 2] == 1
+        longer = sum(self._sum(Step(*step)) for step in sweeps[~single].tolist())
+        return longer + int(self._words.at(sweeps[single, 1]).sum(dtype=np.uint32))
 
     def _sum(self, step: Step) -> int:
         key = step._replace(access=0)

@@ -22,7 +22,6 @@ from microbench import (
     Device,
     Finding,
     Gpu,
-    Grid,
     KiB,
     MicrobenchError,
     Module,
@@ -51,7 +50,7 @@ NAMES = {
 }
 
 
-def axes(device: Device) -> list[Grid]:
+def axes(device: Device) -> Axes:
     return [
         {"cache": ["l1", "readonly", "texture"], "stride_bytes": [32, 64, 128, 256, 512]},
         {"cache": ["constant"], "stride_bytes": [16, 32, 64, 128, 256]},
@@ -61,7 +60,7 @@ def axes(device: Device) -> list[Grid]:
 
 
 def quick_axes(device: Device) -> Axes:
-    return [{**grid, "cache": [cache]} for grid in axes(device) for cache in ("l1", "l2") if cache in grid["cache"]]
+    return {"cache": ["l1", "l2"], "stride_bytes": [64, 128, 256]}
 
 
 def build(point: Point) -> Cuda:

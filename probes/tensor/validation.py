@@ -3,7 +3,7 @@
 Each instruction and format gets 100,000 dot products from the run's seed. A tenth each have narrow, wide or the widest
 exponents, products that cancel, an accumulator that cancels, subnormals, tiny or huge values, mostly zeros, or one
 sign. A fifth are chains of two or three instructions. The recording holds the seed, a digest of the card's results for
-each 1,000 cases, and the first 2,000 cases raw, with each format's operands stored once.
+each 1,000 cases, and the first 2,000 cases raw (100 if quick), with each format's operands stored once.
 
 The cases are made again on the host, and must equal the raw ones. A batch whose digest differs from the model's counts
 as wholly wrong, so a figure under 100 % is a lower bound. Two rivals show that the cases can tell models apart: the
@@ -48,8 +48,8 @@ CASES = BATCH * sum(batches for _, batches, _ in PARTS)
 RIVALS = {"a_bit_fewer_matches": "One bit\nfewer", "fp64_matches": "FP64 sum,\nrounded"}
 
 
-def axes(device: Device) -> Axes:
-    return {"form": [form.name for form in dot_forms(device)]}
+def axes(device: Device, raw_cases: int = RAW_BATCHES * BATCH) -> Axes:
+    return {"form": [form.name for form in dot_forms(device)], "raw_cases": [raw_cases]}
 
 
 def operand_words(dtype: str, cases: Cases) -> dict[str, NDArray[np.uint32]]:
@@ -70,7 +70,8 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     yield {"digest": digests(results), "batch": np.arange(len(results) // BATCH), "case_seed": seed}
     first_of_format = gpu.keep(("stored with", form.kind), lambda: form) == form
     operands = operand_words(form.kind, parts[0]) if first_of_format else {}
-    yield {"result_word": results[: RAW_BATCHES * BATCH].view(np.uint32), **operands}
+    raw = {"result_word": results[: RAW_BATCHES * BATCH].view(np.uint32), **operands}
+    yield {name: words[: point.raw_cases] for name, words in raw.items()}
 
 
 def checked(
@@ -88,7 +89,8 @@ def checked(
         "a_bit_fewer_matches": replace(model, alignment_bits=model.alignment_bits - 1).dot(a, b, c),
         "fp64_matches": exact,
     }
-    by_case = DataFrame({name: raw["result_word"] == each.view(np.uint32) for name, each in results.items()})
+    words = {name: each[: len(raw)].view(np.uint32) for name, each in results.items()}
+    by_case = DataFrame({name: raw["result_word"] == each for name, each in words.items()})
     return concat([DataFrame({"matches": digested["digest"] == digests(expected)}), by_case]).astype(float)
 
 
@@ -96,7 +98,7 @@ def cases_behind(rows: DataFrame, dtype: str) -> list[Cases]:
     parts = [fresh_cases(dtype, int(rows["case_seed"].max()), *part) for part in PARTS]
     words = DataFrame(operand_words(dtype, parts[0]))
     stored = rows.reindex(columns=["point", *words]).dropna().groupby("point")
-    if not all(np.array_equal(own[words.columns], words) for _, own in stored):
+    if not all(np.array_equal(own[words.columns], words.head(len(own))) for _, own in stored):
         raise MicrobenchError("the seed no longer gives the stored cases; measure again")
     return parts
 
@@ -166,6 +168,7 @@ PROBE = Probe(
     version=1,
     needs=[arch_at_least(75, "mma.sync m16n8k8")],
     axes=axes,
+    quick_axes=lambda device: axes(device, raw_cases=100),
     build=build,
     measure=measure,
     uses={"tensor.arithmetic": ["tensor.*"]},

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 
@@ -25,11 +26,11 @@ def results(card, tmp_path_factory):
 
 
 def counters(results, name, *metrics):
-    """Of the third launch of the kernel behind a finding, at the point that it quotes."""
+    """Medians over five launches of the kernel behind a finding, at the point that it quotes."""
     finding = results[name]
     (point,) = results.recording.readings[finding.probe].points_matching(finding.where).values()
     tool = ["ncu", "--clock-control=none", "--cache-control=none", "--csv", "--print-units=base"]
-    tool += [f"--kernel-name={point.listings[0].kernel}", "--launch-skip=2", "--launch-count=1"]
+    tool += [f"--kernel-name={point.listings[0].kernel}", "--launch-skip=2", "--launch-count=5"]
     program = [sys.executable, "-m", "tests.gpu.under_a_tool", "point", finding.probe, json.dumps(point.axes)]
     done = subprocess.run(
         [*tool, f"--metrics={','.join(metrics)}", *program], cwd=ROOT, capture_output=True, text=True, timeout=120
@@ -38,14 +39,18 @@ def counters(results, name, *metrics):
         pytest.skip("this user may not read the counters")
     assert done.returncode == 0, done.stdout + done.stderr
     rows = csv.DictReader(line for line in done.stdout.splitlines() if line.startswith('"'))
-    counted = {row["Metric Name"]: float(row["Metric Value"].replace(",", "")) for row in rows}
+    counted = {metric: [] for metric in metrics}
+    for row in rows:
+        counted[row["Metric Name"]].append(float(row["Metric Value"].replace(",", "")))
     print(f"{name} is {finding.value:.1f}; the counters are {counted}")
-    return counted
+    return {**point.axes, **{metric: statistics.median(values) for metric, values in counted.items()}}
 
 
 def test_dram_read_is_the_bytes_that_left_dram(results):
     counted = counters(results, name := "bandwidth.dram_read_gbps", FROM_DRAM, NS)
-    assert results[name].value == pytest.approx(counted[FROM_DRAM] / counted[NS], rel=0.02)
+    assert counted[FROM_DRAM] == pytest.approx(counted["array_bytes"], rel=0.001)
+    # The profiler's time for this kernel is about 3 % longer than the events' is without it.
+    assert results[name].value == pytest.approx(counted[FROM_DRAM] / counted[NS], rel=0.05)
 
 
 def test_l2_read_is_the_sectors_that_reached_the_sms_and_dram_has_no_part(results):

@@ -13,7 +13,7 @@ import sys
 from microbench import GiB, Gpu, MiB, Point
 from microbench.catalog.discovery import Catalog
 
-POINT_LIMIT_S = 4
+POINT_LIMIT_S = 12
 KINDS_A_PROBE = 4
 
 
@@ -38,7 +38,7 @@ def take(gpu, entry, point, samples):
 
 
 def one_point(probe, axes):
-    take(open_card(), Catalog().entries[probe], Point(json.loads(axes)), 4)
+    take(open_card(), Catalog().entries[probe], Point(json.loads(axes)), 8)
 
 
 def one_of_each_kind(entry, device):
@@ -56,7 +56,7 @@ def out_of_time(*_):
 def small(family):
     """Sweeps are sized from the device, so a small one gives small arrays."""
     gpu = open_card()
-    gpu.device = dataclasses.replace(gpu.device, l2_bytes=2 * MiB, memory_bytes=2 * GiB)
+    gpu.device = dataclasses.replace(gpu.device, l2_bytes=16 * MiB, memory_bytes=2 * GiB)
     signal.signal(signal.SIGALRM, out_of_time)
     for entry in Catalog().select([family]):
         for point in [] if entry.probe.lacks(gpu.device) else one_of_each_kind(entry, gpu.device):
