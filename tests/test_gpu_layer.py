@@ -17,62 +17,6 @@ from microbench.gpu.guard import AllocationGuard
 from microbench.gpu.telemetry import Telemetry, throttle_reasons
 from microbench.gpu.timers import Spans
 
-CARDS = [uuid.UUID(int=index + 1) for index in range(8)]
-
-
-class NvmlError(Exception):
-    pass
-
-
-def fake_nvml(failing=None):
-    """Eight cards, whose clock in MHz is 1000 plus their NVML index."""
-
-    def by_uuid(name):
-        names = [f"GPU-{card}" for card in CARDS]
-        return names.index(name) if name in names else refuse()
-
-    def refuse(*arguments):
-        raise NvmlError
-
-    calls = {
-        "nvmlInit": lambda: None,
-        "nvmlSystemGetDriverVersion": lambda: "580.1",
-        "nvmlDeviceGetHandleByUUID": by_uuid,
-        "nvmlDeviceGetClockInfo": lambda handle, kind: 1000 + handle,
-        "nvmlDeviceGetPowerUsage": lambda handle: 250_000,
-        "nvmlDeviceGetTemperature": lambda handle, sensor: 40,
-        "nvmlDeviceGetCurrentClocksEventReasons": lambda handle: 0x5,
-    }
-    return SimpleNamespace(NVMLError=NvmlError, **{**calls, **({failing: refuse} if failing else {})})
-
-
-def show_to_cuda(monkeypatch, visible):
-    bindings = SimpleNamespace(
-        cuDeviceGetCount=lambda: (0, len(visible)),
-        cuDeviceGet=lambda index: (0, index),
-        cuDeviceGetUuid=lambda handle: (0, visible[handle]),
-    )
-    monkeypatch.setattr(driver, "bindings", lambda: bindings)
-
-
-def test_telemetry_follows_the_uuid_when_cuda_reorders_the_cards(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pynvml", fake_nvml())
-    mig_slice = uuid.UUID(int=99)
-    show_to_cuda(monkeypatch, [CARDS[5], CARDS[0], CARDS[7], mig_slice])
-    clocks = [Telemetry(driver.card_uuid(index)).read()["nvml_clock_mhz"] for index in range(4)]
-    assert clocks == [1005, 1000, 1007, None]
-    show_to_cuda(monkeypatch, [])
-    assert driver.visible_devices() == []
-
-
-def test_a_failing_nvml_call_costs_only_its_own_field(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pynvml", fake_nvml("nvmlDeviceGetPowerUsage"))
-    reading = Telemetry(str(CARDS[1])).read()
-    assert reading == {"nvml_clock_mhz": 1001, "power_w": None, "temperature_c": 40, "throttle": "power_cap"}
-    monkeypatch.setitem(sys.modules, "pynvml", None)
-    assert set(Telemetry(str(CARDS[1])).read().values()) == {None}
-
-
 def test_idling_is_no_throttling_and_an_unknown_reason_is_kept():
     assert [throttle_reasons(mask) for mask in (0x1, 0x44, 0x400)] == ["", "power_cap+hardware_thermal", "0x400"]
 

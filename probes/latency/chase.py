@@ -109,6 +109,8 @@ def edge_finding(key: str, plateau: Plateau | None, flats: list[Plateau], sample
         reason = "the curve does not show this level and the next"
     elif (found := edge(random.index, random, plateau, above)) is None:
         reason = "the curve does not rise steadily from this level to the next"
+    elif sequential.empty:
+        reason = "the ring in address order, which must agree, was not measured"
     elif (second := crossing(sequential.index, sequential, plateau, above)) is None:
         reason = "the ring in address order shows no such edge"
     elif second.high < found.low or second.low > found.high:
