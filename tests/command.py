@@ -14,10 +14,10 @@ WITH_DOUBLE = (
 NO_CARD = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def start(*arguments, double=False, env=None):
+def start(*arguments, double=False, env=None, under=()):
     program = ["-c", WITH_DOUBLE] if double else ["-m", "microbench"]
     return subprocess.Popen(
-        [sys.executable, *program, *map(str, arguments)],
+        [*under, sys.executable, *program, *map(str, arguments)],
         cwd=ROOT,
         env={**os.environ, **NO_CARD, **(env or {})},
         stdout=subprocess.PIPE,

@@ -233,7 +233,7 @@ def test_a_reason_is_given_only_for_the_difference_that_it_explains(compared, tm
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("published", "finding,card,value\nlatency.l1_cycles,X1,3", "line 2.*no column method"),
+        ("published", "finding,card,value\nlatency.l1_cycles,X1,3", "line 1.*no column method"),
         ("published", "finding,card,value,method,source\nlatency.l1_cycles,X1,nan,m,s", "not a finite number"),
         ("published", "finding,card,value,method,source\nlatency.l1_cycles,X1,3,m,", "source is blank"),
         ("published", "finding,card,value,method,source\nlatency.l1_cycles,X1,3,m,a, b", "quote a cell"),

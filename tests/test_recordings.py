@@ -69,6 +69,13 @@ def test_real_rates_are_withheld_on_a_card_whose_pins_could_not_carry_them(shipp
     assert (reading.samples.groupby("point")["bandwidth_gbps"].median() < 2700).all()
 
 
+def test_a_whole_cards_work_put_down_to_one_sm_gives_no_figure(shipped, catalog):
+    real, rate = reading_of(shipped, catalog, "tensor.mma").result, "rate_fma_per_cycle_per_sm"
+    samples = real.samples.assign(**{rate: real.samples[rate] * real.device.sm_count})
+    findings = reading_of(shipped, catalog, "tensor.mma", samples=samples).findings
+    assert {(finding.value, finding.proofs["physics"].outcome) for finding in findings} == {(None, "failed")}
+
+
 def test_a_recording_of_another_probe_version_gives_no_figure(shipped, catalog):
     reading = reading_of(shipped, catalog, "latency.chase", probe_version=0)
     assert reading.stale

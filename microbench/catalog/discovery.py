@@ -15,6 +15,7 @@ from pathlib import Path
 
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.probe import Point, Probe
+from microbench.core.text import read_text
 from microbench.toolchain.source import Code
 
 Folders = str | Path | Iterable[str | Path]
@@ -75,6 +76,8 @@ def load_entry(path: Path) -> Entry:
         with _without_bytecode() if own else contextlib.nullcontext():
             module = importlib.import_module(f"{package}.{family}.{name}")
     except (Exception, SystemExit) as error:
+        if isinstance(error, SyntaxError | ValueError) and path.is_file():
+            read_text(path)  # names a wrong encoding more plainly than Python does
         raise MicrobenchError(f"The probe {path} fails to load ({type(error).__name__}: {error}). Mend it.") from error
     probe = getattr(module, "PROBE", None)
     if not isinstance(probe, Probe) or not module.__doc__:

@@ -29,6 +29,8 @@ _LONGEST_SOCKET_FOLDER = 60  # a Unix socket's whole path must fit in about 100 
 _QUIET = logging.getLogger("microbench.kernel")
 _QUIET.addHandler(logging.NullHandler())
 _QUIET.propagate = False
+# An interruption kills the kernel too, and a real death is reported by us.
+logging.getLogger("papermill").addFilter(lambda record: not str(record.msg).startswith("Kernel died"))
 T = TypeVar("T")
 
 
@@ -119,6 +121,11 @@ class Kernel(AsyncKernelManager):
             raise MicrobenchError(f"{notebook.name} failed. {cause} (The traceback is in {output}.)") from None
         except (DeadKernelError, CellTimeoutError) as error:
             raise MicrobenchError(f"The kernel of {notebook.name} died or hung ({error}). Try again.") from None
+        except OSError as error:
+            if error.errno not in files.NO_ROOM:
+                raise
+            with files.explained(self._private.parent, "set TMPDIR to another folder"):
+                raise
         finally:
             while self._clients:  # nbclient closes only those of a kernel that it owns
                 self._clients.pop().stop_channels()

@@ -21,6 +21,7 @@ from microbench.store.format import FILES, SHIPPED, StoredResult
 UNPACKED_LIMIT_BYTES = 1 * GiB
 _NAME = r"[A-Za-z0-9][\w.-]{0,99}"
 _MEMBER = re.compile(rf"{_NAME}/runs/{_NAME}/(?:{SHIPPED}|{_NAME}/(?:{'|'.join(map(re.escape, FILES))}))", re.A)
+_ENTRY_MARK = b"PK\x01\x02"  # of each entry in a zip file's directory
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 
 
@@ -132,6 +133,8 @@ def _members(path: Path) -> Iterator[tuple[str, bytes]]:
         raise MicrobenchError(error.strerror or str(error)) from None
     try:
         with file, zipfile.ZipFile(file) as archive:
+            if any(_ENTRY_MARK in member.extra + member.comment for member in archive.infolist()):
+                raise zipfile.BadZipFile("a wrong length in its directory hides some files")  # no checksum covers it
             members = [member for member in archive.infolist() if member.file_size or member.filename[-1:] != "/"]
             if stray := [member.filename for member in members if not _MEMBER.fullmatch(member.filename)]:
                 raise MicrobenchError(f"{stray[0]!r} is not part of a result")

@@ -15,7 +15,7 @@ from microbench.core.errors import MicrobenchError
 
 _DRAFT = ".partial-"
 _ABANDONED_S = 24 * 3600
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class WriteError(MicrobenchError, OSError):
@@ -30,7 +30,7 @@ def explained(place: Path, otherwise: str = "name another folder with --store") 
     except WriteError:
         raise
     except OSError as error:
-        remedy = "Make room and try again" if error.errno in _NO_ROOM else "Check the path and its permissions"
+        remedy = "Make room and try again" if error.errno in NO_ROOM else "Check the path and its permissions"
         raise WriteError(f"{place} cannot be written ({error.strerror or error}). {remedy}, or {otherwise}.") from None
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from microbench.core.errors import MicrobenchError
+from microbench.core.text import read_text
 from microbench.toolchain.cache import digest
 from microbench.toolchain.contract import Contract
 
@@ -93,7 +94,7 @@ class Cuda(Code):
         while unread := [name for name in paths if name not in texts]:
             path = paths[unread[0]]
             given = self.headers.get(unread[0])
-            texts[unread[0]] = text = path.read_text(encoding="utf-8-sig") if given is None else given
+            texts[unread[0]] = text = read_text(path) if given is None else given
             for name in _QUOTED_INCLUDE.findall(text):
                 found = next((at / name for at in (path.parent, _LIBRARY_HEADERS) if (at / name).is_file()), None)
                 if found and not paths.setdefault(name, found).samefile(found):

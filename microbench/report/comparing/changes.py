@@ -64,6 +64,8 @@ def tolerances_of(catalog: Catalog) -> list[Tolerance]:
         percent, floor = number(row["percent"]), number(row["floor"]) if row["floor"] else None
         if min(percent, floor or 0) < 0:
             raise ValueError("a tolerance cannot be negative")
+        if not any(fnmatchcase(probe, row["probe"] or "*") for probe in catalog.entries):
+            raise ValueError(f"no probe matches {row['probe']!r}; write an id, or a pattern such as latency.*")
         better = one_of(row, "better", ("higher", "lower", "neither"))
         return Tolerance(row["probe"] or "*", row["finding"] or "*", percent, floor, better, row["why"])
 

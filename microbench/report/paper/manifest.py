@@ -12,6 +12,7 @@ import msgspec
 from microbench.core.device import parse_label
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.probe import AxisValue
+from microbench.core.text import read_text
 from microbench.store.folder import Store
 
 FORMS = ("value", "interval", "share")
@@ -49,11 +50,9 @@ class Manifest:
 def read_manifest(path: Path, store: Store) -> Manifest:
     """Checks all that can be checked without loading a sample."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = read_text(path)
     except FileNotFoundError:
         raise MicrobenchError(f"There is no manifest {path}. Name yours, or write one.{_starter(store)}") from None
-    except UnicodeDecodeError as error:
-        raise MicrobenchError(f"{path} is not in UTF-8 ({error}). Save it as UTF-8.") from None
     try:
         return _parse(tomllib.loads(text), store)
     except tomllib.TOMLDecodeError as error:

@@ -11,12 +11,15 @@ from microbench.core.errors import MicrobenchError
 from microbench.report.execute import execute
 from microbench.report.paper.folder import read_files, write_files
 from microbench.report.paper.manifest import read_manifest
+from microbench.store.files import explained, require_writable
 from microbench.store.folder import Store
 
 
 def render_paper(manifest: Path, out: Path, store: Store, probe_folders: Sequence[Path]) -> list[str]:
     """Returns the lines that the notebook's last cell printed, and notes on the user's files."""
     read_manifest(manifest, store)  # most mistakes are refused before a kernel starts
+    with explained(out, "name another folder with --out"):
+        require_writable(next(place for place in (out, *out.absolute().parents) if place.is_dir()))
     # The executed copy holds times, so it stays out of the output. It is kept only for a traceback.
     scratch, keep = Path(tempfile.mkdtemp(prefix="microbench-paper-")), False
     try:

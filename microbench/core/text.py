@@ -1,0 +1,20 @@
+"""Files that people write by hand."""
+
+from pathlib import Path
+
+from microbench.core.errors import MicrobenchError
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, with any line ends and with or without a byte-order mark."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise MicrobenchError(
+            f"{path} is not in UTF-8 (line {line} has the byte {error.object[error.start]:#x}), "
+            "but perhaps in UTF-16 or a Windows code page. Save it as UTF-8."
+        ) from None
+    if "\0" in text:
+        raise MicrobenchError(f"{path} holds null characters, as UTF-16 does. Save it as UTF-8.")
+    return text
