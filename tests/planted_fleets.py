@@ -82,10 +82,13 @@ def shipped_results(probes, gpu="h100"):
 
 
 def copier(results, *, link=False):
+    sources = {f"{own.run.gpu}/runs/{own.run.id}/{own.folder.name}": own for own in results}
+
     def fill(place):
-        for own in results:
-            target = place / own.run.gpu / "runs" / own.run.id / own.folder.name
-            shutil.copytree(own.folder, target, copy_function=os.link if link else shutil.copyfile)
+        for folder, own in sources.items():
+            (target := place / folder).mkdir(parents=True)
+            for name in own.file_names:
+                (os.link if link else shutil.copyfile)(f"{own.folder}/{name}", f"{target}/{name}")
 
     return fill
 

@@ -161,6 +161,7 @@ def test_a_policy_chooses_what_is_required_and_how_tightly(fleet):
     assert verdicts(fleet.check(f"[fleet]\nrequire = 'latency'\n{LIMIT}"))[:2] == ["fail", "pass"]
     assert verdicts(fleet.check(LIMIT.replace("min", "tolerance_percent = 1, min")))[:2] == ["pass", "fail"]
     assert verdicts(fleet.check("[models.h100.limits]\n'*_cycles' = { max = 700 }"))[:2] == ["fail", "pass"]
+    assert verdicts(fleet.check(f"{LIMIT}'*_gbps' = {{ min = 9000, max = 3150 }}"))[:2] == ["fail", "pass"]
     assert verdicts(fleet.check(LIMIT.replace("min = 3000", "min_percent_of_ceiling = 81")))[2] == "fail"
     assert verdicts(fleet.check(LIMIT.replace("min = 3000", "min_percent_of_ceiling = 79")))[2] == "pass"
 

@@ -52,7 +52,7 @@ def test_without_a_card_a_job_comes_back_as_no_gpu(bench):
 
 
 def test_a_job_measures_the_cards_that_slurm_gave_it_and_a_repeat_submits_nothing(bench):
-    done = bench.run("--nodes", "node[1]", cards=[CARD] * 3, CUDA_VISIBLE_DEVICES="2")
+    done = bench.run("--nodes", "node[1]", cards=[CARD] * 3, CUDA_VISIBLE_DEVICES="2", SBATCH_JOB_NAME="x")
     assert done.returncode == 0, done.out + done.err
     assert [bench.tries(place, NODE) for place in range(3)] == [BOTH[:1], BOTH[:1], []]
     job, again = job_of(bench), bench.run()

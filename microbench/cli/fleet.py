@@ -1,4 +1,4 @@
-"""`fleet run` and `fleet check`."""
+"""`fleet run`, `fleet check` and `fleet drop`."""
 
 import sys
 from collections import Counter
@@ -47,21 +47,30 @@ def run(
         raise MicrobenchError("--sbatch and --no-wait are for Slurm. Add --partition or --nodes, or leave them out.")
     try:
         if on_slurm:
-            options = slurm.sbatch_options(sbatch or ())
+            options = slurm.sbatch_options(sbatch) if sbatch else None
             names = running.run_on_slurm(
                 fleet, wanted, partition=partition, hostlist=nodes, gpus=gpus_per_node, sbatch=options, again=again
             )
-            if not wait and not any(fleet.plan().nodes[name].refusal for name in names):
-                print("Not waiting. Repeat the command without --no-wait to follow the jobs.")
-                return
-            running.wait(fleet, names if wait else ())
+            if wait:
+                running.wait(fleet, names)
         else:
             names = running.run_here(fleet, wanted, gpus=gpus_per_node, again=again)
     except KeyboardInterrupt:
         rest = f"The jobs go on; `scancel --name={slurm.JOB_NAME}` ends them" if on_slurm else "Results are saved"
         print(f"microbench: interrupted. {rest}. The same command, without --again, resumes.", file=sys.stderr)
         raise typer.Exit(130) from None
-    _show_what_is_left(fleet, names if wait else [name for name in names if fleet.plan().nodes[name].refusal])
+    if wait:
+        _show_what_is_left(fleet, names)
+    else:
+        _show_refusals(fleet, names)
+
+
+def _show_refusals(fleet: FleetFolder, names: list[str]) -> None:
+    planned = fleet.plan().nodes
+    print("Not waiting. Repeat the command without --no-wait and --again to follow the jobs.")
+    if refused := [(name, planned[name].refusal) for name in names if planned[name].refusal]:
+        terminal.show_frame(DataFrame(refused, columns=["Node", "Reason"]))
+        raise MicrobenchError(f"{len(refused)} of {len(names)} nodes have no job. The same command tries them again.")
 
 
 def _show_what_is_left(fleet: FleetFolder, names: list[str]) -> None:
@@ -119,3 +128,10 @@ def check(
     print(f"Wrote {index} and {index.with_name(pages.CSV)}")
     if not outcome.passed:
         raise typer.Exit(_REJECTED)
+
+
+@app.command()
+def drop(nodes: Annotated[list[str], typer.Argument(help="Their names.")], folder: _Folder = DEFAULT_FOLDER) -> None:
+    """Take nodes out of the fleet. Their results move to FOLDER/earlier."""
+    running.drop(FleetFolder(folder), nodes)
+    print(f"Dropped {', '.join(nodes)} from {folder}")

@@ -1,6 +1,7 @@
 """A check as files: one page with the table and the spread, a CSV of every verdict, and a page for each outlier."""
 
 import functools
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,12 +13,12 @@ import numpy as np
 from pandas import DataFrame
 
 from microbench.core.units import format_value
-from microbench.fleet.checking import Outcome, Subject
 from microbench.fleet.folder import FleetFolder
+from microbench.fleet.outcome import Outcome, Subject
 from microbench.fleet.peers import Spread
 from microbench.fleet.rows import VERDICTS, Row
 from microbench.fleet.spread_chart import spread_chart
-from microbench.fleet.survey import SurveyedCard
+from microbench.fleet.survey import SurveyedCard, Verdict
 from microbench.report import markup, tables
 from microbench.store import files
 
@@ -88,7 +89,7 @@ def conclusion(outcome: Outcome) -> str:
     return f"{'Accepted' if outcome.passed else 'Not accepted'}. {nodes} Cards: {_counts(cards) or 'none'}."
 
 
-def _counts(counts: Counter[str] | Counter[object]) -> str:
+def _counts(counts: Counter[Verdict]) -> str:
     return ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(VERDICTS) if counts[verdict])
 
 
@@ -129,10 +130,13 @@ class _Strips:
 
 
 def _bars(spread: Spread) -> tuple[str, float, float]:
-    counts, _ = np.histogram(spread.values, _BINS) if np.ptp(spread.values) > 1e-9 * abs(spread.median) else ([], [])
-    heights = np.ceil(_STRIP_HEIGHT * np.sqrt(np.divide(counts, max(counts, default=1))))  # a lone card stays visible
-    path = "".join(f"M{place} {_STRIP_HEIGHT}h1v-{height:g}h-1z" for place, height in enumerate(heights) if height)
-    return (path, min(spread.values), max(spread.values)) if path else ("", 0, 0)
+    low, high = min(spread.values), max(spread.values)
+    if math.isclose(low, high):
+        return "", 0, 0
+    counts, _ = np.histogram(spread.values, _BINS)
+    heights = np.ceil(_STRIP_HEIGHT * np.sqrt(counts / counts.max()))  # a lone card stays visible
+    bars = (f"M{place} {_STRIP_HEIGHT}h1v-{height:g}h-1z" for place, height in enumerate(heights) if height)
+    return "".join(bars), low, high
 
 
 def _outlier_page(subject: Subject, card: SurveyedCard, fleet: FleetFolder, outcome: Outcome, strips: _Strips) -> str:
@@ -149,5 +153,6 @@ def _outlier_page(subject: Subject, card: SurveyedCard, fleet: FleetFolder, outc
         amount=lambda value, unit: "" if value is None else format_value(value, unit),
         report=shlex.join(["microbench", "report", card.card.device.label, "--measure", "no", "--store", store, *own]),
         again=shlex.join(["microbench", "fleet", "run", "--folder", str(fleet.root), *nodes, "--again"]),
+        on_slurm=bool(nodes),
         index=f"../{INDEX}",
     )

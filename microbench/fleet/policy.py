@@ -35,6 +35,11 @@ class Limit(msgspec.Struct, frozen=True):
     def bounds(self) -> bool:
         return (self.min, self.max, self.min_percent_of_ceiling) != (None, None, None)
 
+    def over(self, wider: "Limit") -> "Limit":
+        """What this one does not set stays as the wider one has it."""
+        given = {key: value for key, value in msgspec.structs.asdict(self).items() if value is not None}
+        return msgspec.structs.replace(wider, **given)
+
     def text(self, unit: str) -> str:
         ends = {"at least": self.min, "at most": self.max}
         parts = [f"{words} {format_value(end, unit)}" for words, end in ends.items() if end is not None]

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from microbench.catalog.discovery import Catalog, Folders
-from microbench.core.errors import MicrobenchError
+from microbench.core.errors import MicrobenchError, unknown
 from microbench.fleet import slurm
 from microbench.fleet.folder import FleetFolder, Plan, PlannedNode, as_name
 from microbench.fleet.node import measure_node
@@ -60,7 +60,7 @@ def run_on_slurm(
     known, queued = slurm.nodes(partition, hostlist), slurm.queue()
     with folder.planning(wanted) as plan:
         _adopt(plan, wanted, folder)
-        plan.sbatch |= sbatch or {}
+        plan.sbatch = plan.sbatch if sbatch is None else dict(sbatch)
         named = partition is not None or hostlist is not None
         names = list(known) if named else [name for name, node in plan.nodes.items() if node.partition]
         busy = [name for name in names if name in plan.nodes and plan.nodes[name].job in queued]
@@ -108,11 +108,24 @@ def wait(folder: FleetFolder, names: Sequence[str]) -> None:
                 if down or queued[job].stuck:
                     _say(f"Job {job} of {name} cannot start: {down or queued[job].reason}")
                     del jobs[job]
-            states = Counter(queued[job].state.lower() for job in jobs)
+            states = Counter(str(queued[job]) for job in jobs)
             if jobs and last != (last := ", ".join(f"{count} {state}" for state, count in sorted(states.items()))):
                 _say(f"Jobs: {last}")
         if jobs:
             time.sleep(min(_POLL_S[1], _POLL_S[0] + (time.monotonic() - began) / 20))
+
+
+def drop(folder: FleetFolder, names: Sequence[str]) -> None:
+    """Takes nodes out of the fleet, and sets their results aside."""
+    with folder.planning(folder.plan()) as plan:
+        known = folder.nodes(plan)
+        for name in names:
+            if name not in known:
+                raise unknown("node", name, known)
+        for name in names:
+            folder.set_aside(name)
+            plan.nodes.pop(name, None)
+            folder.save_plan(plan)
 
 
 def _adopt(plan: Plan, wanted: Plan, folder: FleetFolder) -> None:

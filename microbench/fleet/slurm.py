@@ -22,6 +22,8 @@ from microbench.fleet.node import measure_node
 
 JOB_NAME = "microbench-fleet"
 _OWN_OPTIONS = ("array", "gres", "job-name", "nodelist", "nodes", "output", "partition", "signal")
+# A user's defaults for sbatch would override those options.
+_OVERRIDING = ("ARRAY", "EXCLUSIVE", "GPUS", "GRES", "JOB_NAME", "NO_REQUEUE", "OUTPUT", "PARTITION", "SIGNAL", "WAIT")
 _UNAVAILABLE = ("down", "drain", "fail", "future", "inval", "unknown")
 _NEVER_STARTS = re.compile(r"held|BadConstraints|Invalid|Partition(Config|Down|Inactive|\w+Limit)|PerJob|Never", re.I)
 _COMMAND_LIMIT_S = 120
@@ -46,6 +48,10 @@ class Node:
 class Queued:
     state: str
     reason: str
+
+    def __str__(self) -> str:
+        waits = self.state == "PENDING" and self.reason != "None"
+        return f"pending ({self.reason.partition(',')[0]})" if waits else self.state.lower()
 
     @property
     def stuck(self) -> bool:
@@ -94,7 +100,7 @@ def queue() -> dict[str, Queued]:
 
 def sbatch_options(given: Sequence[str]) -> dict[str, str]:
     options = {}
-    for text in given:
+    for text in filter(str.strip, given):
         if not (match := re.fullmatch(r"(?:--)?([a-z][a-z-]+)(?:=([^\r\n]+))?", text.strip())):
             raise MicrobenchError(f"--sbatch {text!r} is not a long option of sbatch. Write it like account=ops.")
         if match[1] in _OWN_OPTIONS:
@@ -139,9 +145,7 @@ def _job_environment() -> Iterator[None]:
     """sbatch hands a job this process's environment, whose cards and allocation are not the job's."""
     before, inherited = dict(os.environ), child_environment()
     os.environ.clear()
-    os.environ.update(
-        {name: value for name, value in inherited.items() if name != VISIBLE and not _of_a_job(name, inherited)}
-    )
+    os.environ.update({name: value for name, value in inherited.items() if _handed_on(name, inherited)})
     try:
         yield
     finally:
@@ -149,8 +153,9 @@ def _job_environment() -> Iterator[None]:
         os.environ.update(before)
 
 
-def _of_a_job(name: str, environment: Mapping[str, str]) -> bool:
-    return "SLURM_JOB_ID" in environment and name.startswith("SLURM_") and not name.startswith("SLURM_CONF")
+def _handed_on(name: str, environment: Mapping[str, str]) -> bool:
+    of_a_job = "SLURM_JOB_ID" in environment and name.startswith("SLURM_") and not name.startswith("SLURM_CONF")
+    return not (of_a_job or name == VISIBLE or name.startswith(tuple(f"SBATCH_{own}" for own in _OVERRIDING)))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from microbench.store.format import StoredResult
 
 FILE = "findings.json"
 _PACKAGE = Path(__file__).resolve().parents[1]
-_NOT_ANALYSIS = ("cli", "fleet", "notebooks", "probes", "report", "traces")  # the catalog brings the probes
+_NOT_ANALYSIS = ("cli", "fleet", "notebooks", "probes", "report", "runner", "traces")  # the catalog brings the probes
 _SOURCES = (".py", ".cu", ".cuh", ".h", ".csv")
 _RETUNED = ("spreads.csv", "tolerances.csv")  # these change verdicts, and no finding
 

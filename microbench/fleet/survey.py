@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import os
+import signal
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -10,6 +11,9 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
+
+from rich.console import Console
+from rich.progress import track
 
 from microbench.catalog.discovery import Catalog
 from microbench.core.errors import MicrobenchError
@@ -20,6 +24,7 @@ from microbench.fleet.summary import Figure, Summary
 Verdict: TypeAlias = Literal["fail", "error", "invalid", "no GPU", "missing", "skipped", "no reference", "pass"]
 _READERS = 4  # threads, which hide a network file system's delays
 _FEWEST_FOR_A_POOL = 4
+_MOST_ANALYSES = 32  # at once; each holds about 400 MB
 
 
 class Trouble(NamedTuple):
@@ -154,11 +159,15 @@ def _summaries(folders: Sequence[Path], catalog: Catalog) -> dict[Path, Summary 
     renew = functools.partial(_renewed, probe_folders=tuple(catalog.own_folders), code=code)
     if len(outdated) < _FEWEST_FOR_A_POOL:
         return found | {folder: renew(folder) for folder in outdated}
-    print(f"Working out the findings of {len(outdated)} cards from their samples, once.", file=sys.stderr)
-    workers = min(len(outdated), len(os.sched_getaffinity(0)))
-    pool = ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("spawn"))
+    print(f"{len(outdated)} cards have no summary that fits their results and this microbench.", file=sys.stderr)
+    pool = ProcessPoolExecutor(
+        min(len(outdated), len(os.sched_getaffinity(0)), _MOST_ANALYSES),
+        multiprocessing.get_context("spawn"),
+        functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN),
+    )
     try:
-        return found | dict(zip(outdated, pool.map(renew, outdated), strict=True))
+        renewed = zip(outdated, pool.map(renew, outdated), strict=True)
+        return found | dict(track(renewed, "Analysing their samples", len(outdated), console=Console(stderr=True)))
     finally:
         pool.shutdown(cancel_futures=True)
 
