@@ -1,7 +1,7 @@
 # make report [GPU=h100] [MEASURE=auto|yes|no] [PROFILE=full|quick] [PROBES='latency.*']
 # make compare [GPUS="h100 h200"]
 # make figures [MANIFEST=paper.toml]
-# make lab | test | test-gpu
+# make lab | test | test-gpu | test-install
 # make slurm | slurm-stop    a one-node Slurm for the fleet tests; needs root
 #
 # PYTHON=python3 uses that interpreter as it is. Otherwise an active conda environment that has microbench
@@ -26,7 +26,7 @@ installed = $(addprefix .venv/installed-,base $(1))
 endif
 endif
 
-.PHONY: report compare figures lab test test-gpu lint lock slurm slurm-stop
+.PHONY: report compare figures lab test test-gpu test-install lint lock slurm slurm-stop
 .NOTPARALLEL:
 
 report: $(call installed,$(MEASURING))
@@ -54,6 +54,9 @@ test: lint $(call installed,$(CUDA))
 
 test-gpu: $(call installed,test $(CUDA))
 	"$(PYTHON)" -m pytest tests/gpu
+
+test-install:
+	tests/install/check
 
 slurm:
 	@tests/slurm/cluster start

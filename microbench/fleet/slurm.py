@@ -29,6 +29,7 @@ _NEVER_STARTS = re.compile(r"held|BadConstraints|Invalid|Partition(Config|Down|I
 _COMMAND_LIMIT_S = 120
 _START_MINUTES = 15  # for a first compile
 _CARD_MINUTES = {"quick": 4, "full": 20}
+_MOST_RESTARTS = 10  # or a time limit that is too short for one probe would requeue a job for ever
 _WARNING_S = 60  # before the time limit, at which a job requeues itself
 
 
@@ -118,7 +119,7 @@ def submit(folder: FleetFolder, node: str, planned: PlannedNode, profile: str, o
     if re.search(r"[%\\'\r\n]", str(logs)):
         raise MicrobenchError(f"Slurm cannot write logs to {logs}. Choose a --folder without %, \\ or quotes.")
     # Without srun, Python is the batch step itself, and has every CPU and every signal of the job.
-    executor = SlurmExecutor(logs, python=f"exec {shlex.quote(sys.executable)} -P")
+    executor = SlurmExecutor(logs, _MOST_RESTARTS, python=f"exec {shlex.quote(sys.executable)} -P")
     own: dict[str, Any] = {"exclusive": True, "requeue": True, "signal": f"B:USR2@{_WARNING_S}"}
     if not any(name.startswith("mem") for name in options):
         own["mem"] = 0  # all of the node's
@@ -177,7 +178,7 @@ class _Job:
         """Lets submitit requeue the job at its time limit. The stored results are all the state there is."""
         from submitit.helpers import DelayedSubmission
 
-        return DelayedSubmission(self)
+        return DelayedSubmission(self) if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < _MOST_RESTARTS else None
 
 
 def _ask(*command: str) -> list[str]:
