@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from pandas import DataFrame, Series
+from numpy.typing import NDArray
+from pandas import DataFrame, Index, Series
 
 from microbench.analysis.intervals import FEWEST_SAMPLES, Interval, median_interval, quantile_interval
 from microbench.core.finding import Finding
@@ -18,8 +19,14 @@ def allowed_values(wanted: Any) -> list[Any]:
 
 def select(samples: DataFrame, where: Mapping[str, Any]) -> DataFrame:
     """The rows whose axes have the given value, or one of the given values."""
-    chosen = [samples[axis].isin(allowed_values(wanted)).to_numpy() for axis, wanted in where.items()]
-    return samples[np.all(chosen, axis=0)] if chosen else samples
+    chosen = [_matches(samples[axis], allowed_values(wanted)) for axis, wanted in where.items()]
+    return samples.take(np.flatnonzero(np.all(chosen, axis=0))) if chosen else samples
+
+
+def _matches(column: Series, values: list[Any]) -> NDArray[np.bool_]:
+    if len(values) == 1 and type(values[0]) is int and column.dtype == np.int64:  # the commonest case, and quicker
+        return np.asarray(column.to_numpy() == values[0])
+    return column.isin(values).to_numpy()
 
 
 def medians(samples: DataFrame, metric: str, by: str | list[str], **where: Any) -> Series:
@@ -37,7 +44,8 @@ def inferred(name: str, outcome: Interval | float | None, otherwise: str, **abou
 
 
 def one_row_a_sample(samples: DataFrame) -> DataFrame:
-    return samples.drop_duplicates(["point", "sample"])
+    repeated = Index(samples["point"].to_numpy(np.int64) << 32 | samples["sample"].to_numpy(np.int64)).duplicated()
+    return samples.take(np.flatnonzero(~repeated)) if repeated.any() else samples
 
 
 def typical(

@@ -2,9 +2,9 @@
 
 import fnmatch
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pandas import DataFrame
 
@@ -20,6 +20,8 @@ from microbench.core.probe import Point
 from microbench.core.result import Listing, PointRecord, Result
 from microbench.core.units import RATE_ENDINGS, format_number, unit_of
 from microbench.toolchain.source import source_hashes
+
+T = TypeVar("T")
 
 
 class _Behind(NamedTuple):
@@ -46,8 +48,20 @@ class Reading:
         return self.result.probe_version == self.entry.probe.version
 
     @functools.cached_property
+    def _identity(self) -> list[object]:
+        used = [self._others[probe]._identity for probe in self.entry.probe.uses if probe in self._others]
+        return [self.result.run.id, self.result.run.gpu, self.result.probe, self.result.started, used]
+
+    def _once(self, work: Callable[[], T]) -> T:
+        """Among all the processes that render a report."""
+        return shared_findings.remember([work.__name__, self._identity], work)
+
+    @functools.cached_property
     def stale(self) -> bool:
         """Whether the kernel source or the probe's version has changed since this was recorded."""
+        return self._once(self._changed_since)
+
+    def _changed_since(self) -> bool:
         try:
             compiled = [point for point in self.result.points if point.listings]
             recorded = [point.listings[0].source_hash for point in compiled]
@@ -80,6 +94,9 @@ class Reading:
 
     @functools.cached_property
     def _derived(self) -> DataFrame:
+        return self._once(self._derive) if self.entry.probe.derive else self._derive()
+
+    def _derive(self) -> DataFrame:
         if not self.same_version:
             return self._rows.iloc[:0]
         rows = self._described()
@@ -104,7 +121,7 @@ class Reading:
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
-        return shared_findings.remember(self.result, self._analysed)
+        return self._once(self._analysed)
 
     def may_give(self, endings: tuple[str, ...]) -> bool:
         """Whether a finding's name could end so."""
@@ -136,6 +153,9 @@ class Reading:
     @functools.cached_property
     def table(self) -> DataFrame | None:
         """What the probe shows under its figure."""
+        return self._once(self._tabulated)
+
+    def _tabulated(self) -> DataFrame | None:
         if self.entry.probe.tabulate is None or self.samples.empty:
             return None
         findings = {finding.name: finding for finding in self.findings}

@@ -55,7 +55,7 @@ def compare(
         if form is None:
             from microbench.report.site import render_comparison
 
-            print(f"Wrote {render_comparison(parts.names, folder, parts.catalog)}")
+            print(f"Wrote {render_comparison(parts.names, folder, parts.catalog, parts.from_the_end())}")
         if form or parts.two_runs:
             show(comparison, form or Format.table)
         else:

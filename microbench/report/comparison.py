@@ -1,6 +1,6 @@
 """What `compare` returns: the same findings of several GPUs or runs, and published figures beside them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import pandas as pd
 
 from microbench.analysis.estimates import interval_of
 from microbench.analysis.intervals import Interval
+from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.catalog.published import MATCHES, Published
 from microbench.catalog.recording import Recording
@@ -16,8 +17,8 @@ from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
 from microbench.report.comparing import changes, charts, conditions, machine_code, reproduction, views
 from microbench.report.markup import comparison_fragment
-from microbench.report.results import Results
-from microbench.report.theme import Chart
+from microbench.report.results import Results, nothing_to_draw
+from microbench.report.theme import Chart, Picture
 
 _NO_RATIO = {"unlike": "published by another method", "rating": "a rating, not a measurement"}
 _TABLES = (*views.VIEWS, "conditions", "reproduction", "changes", "sass")
@@ -122,6 +123,24 @@ class Parts:
         placed = [figure for figure in self.published if figure.at and figure.finding.startswith(f"{family}.")]
         names = {finding.name for own in readings.values() for finding in own.findings} if placed else set()
         return charts.overlaid(readings, [figure for figure in placed if figure.finding in names], self.palette)
+
+    @property
+    def probes(self) -> list[str]:
+        """Those that any side has recorded, in the order of the page."""
+        return sorted({probe for own in self.recordings for probe in own.readings}, key=report_order)
+
+    def picture(self, probe: str) -> Picture | None:
+        def finished() -> Picture | None:
+            drawn = self.overlaid(probe)
+            return drawn.finished() if drawn else None
+
+        return shared_findings.remember(["overlaid", probe, self.names], finished)
+
+    def from_the_end(self) -> Iterator[object]:
+        """The slow parts of the page, a step at a time, for a second process to meet the notebook halfway."""
+        for recording in reversed(self.recordings):
+            yield from (reading.findings for reading in reversed(recording.readings.values()))
+        yield from map(self.picture, reversed(self.probes))
 
     @cached_property
     def repeats(self) -> list[reproduction.Repeat]:
@@ -244,7 +263,7 @@ class Comparison:
     def figure(self, probe: str) -> Chart:
         """A probe's curves, overlaid; or "ratios", or "rooflines"."""
         own = {"ratios": self._parts.ratio_chart, "rooflines": self._parts.rooflines}
-        recorded = {name for recording in self.recordings for name in recording.readings}
+        recorded = self._parts.probes
         if probe not in (*own, *recorded):
             raise unknown("recorded probe", probe, (*own, *recorded))
         if drawn := own[probe]() if probe in own else self._parts.overlaid(probe):
@@ -256,7 +275,7 @@ class Comparison:
             )
         if probe in own:
             raise MicrobenchError(f"These recordings lack the findings for {probe}. Measure more probes.")
-        raise MicrobenchError(f"{probe} has no samples to draw. See the notes for why, and measure it again.")
+        raise nothing_to_draw(probe)
 
     def __repr__(self) -> str:
         notes = (f"{label}: {note}" for label, own in self._parts.measured.items() for note in own.notes)

@@ -1,6 +1,7 @@
 """Runs notebooks with papermill, on a private kernel of this interpreter."""
 
 import contextlib
+import json
 import logging
 import os
 import signal
@@ -116,7 +117,7 @@ class Kernel(AsyncKernelManager):
                 shutdown_kernel="immediate",
             )
         except papermill.PapermillExecutionError as error:
-            files.write_whole(output, draft.read_text(encoding="utf-8"))
+            _keep(draft, notebook, output)
             cause = f"{error.ename}: {error.evalue}".removeprefix("MicrobenchError: ")
             raise MicrobenchError(f"{notebook.name} failed. {cause} (The traceback is in {output}.)") from None
         except (DeadKernelError, CellTimeoutError) as error:
@@ -129,8 +130,16 @@ class Kernel(AsyncKernelManager):
         finally:
             while self._clients:  # nbclient closes only those of a kernel that it owns
                 self._clients.pop().stop_channels()
-        files.write_whole(output, draft.read_text(encoding="utf-8"))
+        _keep(draft, notebook, output)
         return executed
+
+
+def _keep(draft: Path, notebook: Path, output: Path) -> None:
+    """papermill notes the paths that it was given, but the copy is passed around, and only needs the names."""
+    text = draft.read_text(encoding="utf-8")
+    for path, name in ((notebook, notebook.name), (draft, output.name)):
+        text = text.replace(json.dumps(os.fspath(path), ensure_ascii=False), json.dumps(name))
+    files.write_whole(output, text)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from pandas import DataFrame
 
 from microbench.analysis.workload import Workload
 from microbench.catalog import shared_findings
-from microbench.catalog.discovery import FAMILIES, Catalog, Entry
+from microbench.catalog.discovery import FAMILIES, Catalog
 from microbench.catalog.published import all_published
 from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
@@ -200,7 +200,7 @@ class ReportPage:
 class ComparisonPage:
     def __init__(self, comparison: Comparison, catalog: Catalog) -> None:
         self.comparison, self._parts = comparison, parts_of(comparison)
-        self._entries: Sequence[Entry] = list(catalog.entries.values())
+        self._entries = catalog.entries
 
     def _repr_html_(self) -> str:
         return comparison_fragment("banner", self._parts)._repr_html_()
@@ -256,9 +256,9 @@ class ComparisonPage:
     def probes(self) -> None:
         """Each probe's curves, overlaid, and the ratios of all its findings."""
         parts = self._parts
-        shown = [entry for entry in self._entries if any(entry.id in own.readings for own in parts.recordings)]
+        shown = [self._entries[probe] for probe in parts.probes]
         _show(comparison_fragment("contents", shown))
         for entry in shown:
             rows = [row for row in parts.rows if row.about.probe == entry.id]
             ratios = comparison_fragment("folded_ratios", parts.gpus, rows, entry.id)
-            _show(fragment("question", entry), parts.overlaid(entry.id), ratios)
+            _show(fragment("question", entry), parts.picture(entry.id), ratios)

@@ -1,9 +1,10 @@
 """What `run` and `load` return."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
+from microbench.catalog.discovery import Entry
 from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
 from microbench.core.device import Device
@@ -11,29 +12,34 @@ from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
 from microbench.report import tables
 from microbench.report.markup import fragment
+from microbench.report.plots.frame import Plot
 from microbench.report.theme import Chart
 
 
 def chart(readings: Sequence[Reading]) -> Chart | None:
     """One probe's figure over one or more GPUs, or None if none of them has a sample to show."""
-    shown = [reading.samples for reading in readings if not reading.samples.empty]
+    return probe_chart(readings[0].entry, [reading.samples for reading in readings]) if readings else None
+
+
+def probe_chart(
+    entry: Entry, samples: Sequence[pd.DataFrame], add: Callable[[Plot], None] | None = None
+) -> Chart | None:
+    """`add` draws on the plot afterwards, unless the probe has replaced it by panels."""
+    shown = [frame for frame in samples if not frame.empty]
     if not shown:
         return None
-    with Chart.drawing(readings[0].entry.question) as (drawn, ax):
+    with Chart.drawing(entry.question) as (drawn, ax):
         try:
-            readings[0].entry.probe.draw(pd.concat(shown, ignore_index=True), ax)
+            entry.probe.draw(pd.concat(shown, ignore_index=True), ax)
         except Exception as error:
-            raise readings[0].entry.fault("draw", error) from error
+            raise entry.fault("draw", error) from error
+        if add and drawn.figure.axes == [ax]:
+            add(ax)
     return drawn
 
 
-def required_chart(probe: str, recordings: Sequence[Recording]) -> Chart:
-    readings = [recording.readings[probe] for recording in recordings if probe in recording.readings]
-    if not readings:
-        raise unknown("recorded probe", probe, {name for recording in recordings for name in recording.readings})
-    if drawn := chart(readings):
-        return drawn
-    raise MicrobenchError(f"{probe} has no samples to draw. See the notes for why, and measure it again.")
+def nothing_to_draw(probe: str) -> MicrobenchError:
+    return MicrobenchError(f"{probe} has no samples to draw. See the notes for why, and measure it again.")
 
 
 class Results:
@@ -74,7 +80,11 @@ class Results:
         )
 
     def figure(self, probe: str) -> Chart:
-        return required_chart(probe, [self.recording])
+        if probe not in self.recording.readings:
+            raise unknown("recorded probe", probe, self.recording.readings)
+        if drawn := chart([self.recording.readings[probe]]):
+            return drawn
+        raise nothing_to_draw(probe)
 
     def table(self, probe: str) -> pd.DataFrame:
         """The table that the report shows under a probe's figure."""

@@ -1,10 +1,13 @@
 """A report as files: executed notebooks, their pages, and a README with figures."""
 
 import base64
+import contextlib
 import os
 import re
+import threading
 from collections import ChainMap, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -59,16 +62,30 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
     return folder / pages[OVERVIEW]
 
 
-def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog) -> Path:
+def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog, ahead: Iterable[object] = ()) -> Path:
+    """This process would be idle while the notebook runs, so it takes the steps of `ahead` and shares their results."""
     folder = store.root / "compare"
     parameters = {"gpus": list(gpus), "with_sample": isinstance(store, StoreWithSample), **_locations(catalog, folder)}
-    notebook = execute(*_paths("compare", folder), parameters)
+    with shared_findings.sharing(), _meanwhile(ahead):
+        notebook = execute(*_paths("compare", folder), parameters)
     models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
     reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
     *others, last = (model.upper() for model in models)
     title = f"{', '.join(others)} and {last}" if others else last
     _write_page(_exporter(), notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
     return folder / "index.html"
+
+
+@contextlib.contextmanager
+def _meanwhile(steps: Iterable[object]) -> Iterator[None]:
+    """An error in a step is left for the notebook to meet, and to report."""
+    ended = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: any(ended.is_set() for _ in steps))
+        try:
+            yield
+        finally:
+            ended.set()
 
 
 def _locations(catalog: Catalog, folder: Path) -> dict[str, Any]:

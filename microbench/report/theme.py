@@ -88,4 +88,21 @@ class Chart:
         return f"<figure: {self.description}>"
 
     def _repr_svg_(self) -> tuple[str, dict[str, str]]:
-        return self.svg(), {"alt": self.description}
+        return self.finished()._repr_svg_()
+
+    def finished(self) -> "Picture":
+        return Picture(self.svg(), self.description)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A chart as plain text, which one process can hand to another."""
+
+    svg: str
+    description: str
+
+    def __repr__(self) -> str:
+        return f"<figure: {self.description}>"
+
+    def _repr_svg_(self) -> tuple[str, dict[str, str]]:
+        return self.svg, {"alt": self.description}

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from microbench.analysis.intervals import Interval
 from microbench.catalog.published import Published
@@ -15,6 +14,7 @@ from microbench.core.finding import Finding
 from microbench.core.units import format_number
 from microbench.report.comparing.views import Group, Mark, Rule
 from microbench.report.plots.frame import Plot, axis_label, log_scale, panels, size_axis
+from microbench.report.results import probe_chart
 from microbench.report.theme import INK, MUTED, Chart, colours
 
 KIND_WORDS = {"like": "published", "unlike": "published, other method", "rating": "rating"}
@@ -175,18 +175,10 @@ def _roof_panel(ax: Plot, x: Any, slopes: Sequence[Mark], tops: Sequence[Mark], 
 
 def overlaid(readings: Mapping[str, Reading], published: Iterable[Published], palette: Palette) -> Chart | None:
     """One probe's own figure over all recordings, with the published figures that have a place on it."""
-    shown = [reading.samples.assign(gpu=label) for label, reading in readings.items() if not reading.samples.empty]
-    if not shown:
+    if not readings:
         return None
-    entry = next(iter(readings.values())).entry
-    with Chart.drawing(entry.question) as (drawn, ax):
-        try:
-            entry.probe.draw(pd.concat(shown, ignore_index=True), ax)
-        except Exception as error:
-            raise entry.fault("draw", error) from error
-        if drawn.figure.axes == [ax]:
-            _add_published(ax, published, palette)
-    return drawn
+    samples = [reading.samples.assign(gpu=label) for label, reading in readings.items()]
+    return probe_chart(next(iter(readings.values())).entry, samples, lambda ax: _add_published(ax, published, palette))
 
 
 def _add_published(ax: Plot, published: Iterable[Published], palette: Palette) -> None:
