@@ -22,7 +22,7 @@ def summarize(samples: DataFrame) -> dict[str, Any]:
         figures = {"min": values.min(), "median": values.median(), "max": values.max()}
         summary[column] = {name: round(float(value), 1) for name, value in figures.items()} if len(values) else None
     known = samples["throttle"].dropna()
-    return {**summary, "throttle": _reasons(known) if len(known) else None}
+    return {**summary, "throttle": _reasons(known.unique()) if len(known) else None}
 
 
 def flags(samples: DataFrame, max_clock_mhz: float | None, mean_clock_mhz: float | None = None) -> list[str]:

@@ -42,7 +42,9 @@ def median_interval(values: ArrayLike) -> Interval:
     """The median between two order statistics. Under `FEWEST_SAMPLES` the bounds are the range, and cover less."""
     ordered = np.sort(np.asarray(values, dtype=float))
     trim = max(0, _trimmed(len(ordered)))
-    return Interval(float(np.median(ordered)), float(ordered[trim]), float(ordered[-1 - trim]))
+    median = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    unknown = np.isnan(ordered[-1])  # NaN sorts last
+    return Interval(np.nan if unknown else float(median), float(ordered[trim]), float(ordered[-1 - trim]))
 
 
 def mean_interval(values: ArrayLike, weights: ArrayLike) -> Interval:

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import os
 import re
 import threading
@@ -13,9 +14,6 @@ from typing import Any
 
 import jinja2
 from markupsafe import Markup
-from nbconvert import TemplateExporter
-from nbconvert.filters.highlight import Highlight2HTML
-from nbconvert.filters.markdown_mistune import markdown2html_mistune
 
 from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, bundled
@@ -28,6 +26,7 @@ from microbench.store.files import write_whole
 from microbench.store.folder import Store
 
 _SVG = "image/svg+xml"
+_EXPORTING = threading.Lock()
 
 
 def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
@@ -43,11 +42,10 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
 
     def work_off(kernel: Kernel) -> dict[str, str]:
         """Takes notebooks until none waits, and returns their figures."""
-        exporter = _exporter()
         figures: dict[str, str] = {}
         while name := _next_of(waiting):
             notebook = kernel.execute(*_paths(name, folder), parameters)
-            _write_page(exporter, notebook, folder / pages[name], recording.device.name, pages)
+            _write_page(notebook, folder / pages[name], recording.device.name, pages)
             figures |= _figures(notebook)
         return figures
 
@@ -72,7 +70,7 @@ def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog, ahead
     reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
     *others, last = (model.upper() for model in models)
     title = f"{', '.join(others)} and {last}" if others else last
-    _write_page(_exporter(), notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
+    _write_page(notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
     return folder / "index.html"
 
 
@@ -109,8 +107,13 @@ def _next_of(waiting: deque[str]) -> str | None:
         return None
 
 
+@functools.cache
 def _exporter() -> Any:
     """Our template stands alone: it fetches nothing, and needs none of nbconvert's own on the Jupyter path."""
+    from nbconvert import TemplateExporter  # slow to import, and no kernel need wait for it
+    from nbconvert.filters.highlight import Highlight2HTML
+    from nbconvert.filters.markdown_mistune import markdown2html_mistune
+
     exporter: Any = TemplateExporter(  # type: ignore[no-untyped-call]
         template_name=markup.TEMPLATES.name,
         extra_template_basedirs=[os.fspath(markup.TEMPLATES.parent)],
@@ -130,9 +133,11 @@ def _sections(body: str) -> list[tuple[str, str]]:
     return [(anchor, re.sub(r'<a class="anchor-link".*?</a>|<[^>]*>', "", words)) for anchor, words in headings]
 
 
-def _write_page(exporter: Any, notebook: Any, path: Path, subject: str, pages: Mapping[str, str]) -> None:
+def _write_page(notebook: Any, path: Path, subject: str, pages: Mapping[str, str]) -> None:
     resources = {"subject": subject, "pages": pages, "page": path.name}
-    write_whole(path, exporter.from_notebook_node(notebook, resources)[0])
+    with _EXPORTING:
+        page = _exporter().from_notebook_node(notebook, resources)[0]
+    write_whole(path, page)
 
 
 def _figures(notebook: Any) -> dict[str, str]:

@@ -12,6 +12,7 @@ that one switched off; without the policy the warps take turns, and without shar
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from pandas import DataFrame
@@ -110,12 +111,12 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
     except MicrobenchError as error:
         return samples.drop(columns="sass").assign(problem=str(error))
     cases = []
-    for seed, rows in samples.groupby("program"):
-        middle = rows.sort_values(["time_cycles", "sample"]).iloc[len(rows) // 2]
-        chosen = rows[rows["sample"] == middle["sample"]]
-        arrivals = dict(zip(map(int, chosen["warp"]), map(int, chosen["arrival"]), strict=True))
-        measured = {"program": seed, "measured_cycles": middle["time_cycles"], "several_warps": len(arrivals) > 1}
-        cases.append(measured | predictions(core, middle["sass"], arrivals))
+    in_order = samples.sort_values(["program", "time_cycles", "sample"]).itertuples()
+    for seed, (*rows,) in itertools.groupby(in_order, lambda row: row.program):
+        middle = rows[len(rows) // 2]
+        arrivals = {int(row.warp): int(row.arrival) for row in rows if row.sample == middle.sample}
+        measured = {"program": seed, "measured_cycles": middle.time_cycles, "several_warps": len(arrivals) > 1}
+        cases.append(measured | predictions(core, middle.sass, arrivals))
     return samples.drop(columns="sass").join(DataFrame(cases).set_index("program"), on="program")
 
 

@@ -46,14 +46,15 @@ def curve(
     if style and unjoined in styles:
         styles[unjoined] = {**styles[unjoined], "linestyle": ""}
     for layer, (gpu, colour) in enumerate(palette.items(), 1):
-        own = samples[samples["gpu"] == gpu]
+        own = samples.loc[samples["gpu"] == gpu, samples.columns.intersection([x, y, style, f"{y}_ceiling"])]
         # Cards of one architecture often lie on one curve, so each is drawn thinner than the one under it.
         weight = 1 + 0.9 * (len(palette) - layer) / max(1, len(palette) - 1)
         pen: dict[str, Any] = {"linewidth": 1.4 * weight, "markersize": 4.5 * np.sqrt(weight), "markeredgewidth": 0}
         for value, look in styles.items():
-            groups = (own[own[style] == value] if style else own).groupby(x)[y]
-            if sizes := list(groups.groups):
-                middle, low, high = np.transpose([median_interval(values) for _, values in groups])
+            rows = own[own[style] == value] if style else own
+            if places := rows.groupby(x).indices:
+                sizes, values = sorted(places), rows[y].to_numpy(float)
+                middle, low, high = np.transpose([median_interval(values[places[size]]) for size in sizes])
                 ax.plot(sizes, middle, color=colour, **look, **pen)
                 ax.fill_between(sizes, low, high, color=colour, alpha=0.2, linewidth=0)
         ax.plot([], [], color=colour, linewidth=pen["linewidth"], label=gpu.upper())

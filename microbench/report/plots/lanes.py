@@ -137,12 +137,13 @@ def _lanes(ax: Plot, samples: DataFrame, rows: Series, metric: str) -> Iterator[
     ax.figure.set_figheight(1.0 + len(labels) * (0.13 + 0.16 * len(palette)))  # type: ignore[union-attr]
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.5, -0.5)
+    places = samples.groupby([rows, "gpu"], sort=False, observed=True).indices
     for lane, (gpu, colour) in enumerate(palette.items()):
         ax.plot([], [], "s", color=colour, label=gpu.upper())
         for position, label in enumerate(labels):
-            own = samples[(rows == label) & (samples["gpu"] == gpu)]
-            if own.empty:
+            if (label, gpu) not in places:
                 continue
+            own = samples.take(places[label, gpu])
             if f"{metric}_ceiling" in own:
                 ax.vlines(own[f"{metric}_ceiling"].max(), position - 0.5, position + 0.5, colour, **CEILING_LINE)
             yield position - 0.4 + (lane + 0.5) * height, height, colour, own
