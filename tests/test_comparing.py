@@ -16,10 +16,10 @@ from microbench.catalog.published import ARCHITECTURES, all_published, figures_n
 from microbench.core.units import unit_of
 from microbench.models import roofline
 from microbench.report.comparing import changes, reproduction, views
+from microbench.report.reference import possible_findings
 from tests import command
 from tests.comparing import run_again, scaled, small_store
 from tests.conftest import ROOT
-from tests.test_probes import possible_findings
 
 PROBES = ("latency.chase", "bandwidth.dram", "bandwidth.l2", "tensor.mma", "tensor.wgmma")
 A100S = {"A100", "A100 PCIe", "A100 40GB", "A100 80GB", "NVIDIA A100-PCIE-40GB"}

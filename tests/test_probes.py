@@ -13,9 +13,8 @@ from microbench.catalog.contracts import check_contracts
 from microbench.catalog.discovery import bundled
 from microbench.catalog.published import published_figures
 from microbench.core.device import planning_device
-from microbench.core.result import RUNNER_COLUMNS
 from microbench.gpu.card import SUPPORT
-from microbench.runner.request import standard_axes
+from microbench.report.reference import possible_findings
 from microbench.toolchain.binary import build
 from tests import command
 from tests.conftest import ROOT, write_manual_example
@@ -27,11 +26,6 @@ CORE_ANYWHERE = {"core.instructions", "core.instruction_cache", "core.instructio
 
 def claimed(catalog, target):
     return [entry for entry in catalog.entries.values() if not entry.probe.lacks(target)]
-
-
-def possible_findings(entry):
-    nothing = pd.DataFrame(columns=[*standard_axes(entry), *RUNNER_COLUMNS, "gpu"])
-    return entry.probe.analyze(nothing, planning_device())
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

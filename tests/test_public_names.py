@@ -15,8 +15,8 @@ import typer
 import microbench
 from microbench.catalog.discovery import Catalog
 from microbench.cli.commands import app
+from microbench.report.reference import possible_findings
 from tests.conftest import ROOT
-from tests.test_probes import possible_findings
 
 LISTS = ROOT / "tests" / "fixtures" / "public"
 PROTOCOLS = {"__call__", "__getitem__", "__iter__", "__len__", "__enter__", "_repr_html_"}

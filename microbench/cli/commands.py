@@ -13,6 +13,7 @@ from microbench.cli import (
     fleet,
     measuring,
     reading,
+    reference,
     spread,
     starter,
     tracing,
@@ -41,6 +42,7 @@ app.command("findings")(reading.findings)
 app.command("table")(reading.table)
 app.command("trace")(tracing.trace)
 app.command("list")(reading.list_probes)
+app.command("reference")(reference.reference)
 app.command("check")(compiling.check)
 app.command("forms")(compiling.forms)
 app.command("doctor")(doctor.doctor)

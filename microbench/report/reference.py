@@ -1,0 +1,81 @@
+"""The reference of probes and findings, as Markdown. It reads no recording, so that a new one does not change it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from markupsafe import Markup
+from pandas import DataFrame
+
+from microbench.catalog.discovery import Catalog, Entry
+from microbench.core.device import planning_device
+from microbench.core.finding import Finding
+from microbench.core.result import RUNNER_COLUMNS
+from microbench.report import markup
+
+_MARK = "<!-- Written by `microbench reference`. Do not edit. -->\n"
+_ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
+
+
+class _Probe(NamedTuple):
+    id: Markup
+    question: Markup  # a docstring, which is Markdown already
+    source: Markup
+    axes: list[str]
+    runs_on: str
+    quick: bool
+    uses: Sequence[str]
+    findings: list[Finding]
+
+
+def possible_findings(entry: Entry) -> list[Finding]:
+    """An analysis of no samples names them all, without a value. These are for sm_90, which has every one."""
+    nothing = DataFrame(columns=[*_axes(entry), *RUNNER_COLUMNS, "gpu"])
+    try:
+        return list(entry.probe.analyze(nothing, planning_device()))
+    except Exception as error:
+        raise entry.fault("analyze", error) from error
+
+
+def pages(catalog: Catalog, folder: Path) -> dict[Path, str]:
+    """An index, and then a page for each family."""
+    families: dict[str, list[_Probe]] = {}
+    for entry in catalog.entries.values():
+        families.setdefault(entry.family, []).append(_described(entry, folder))
+    texts = {"README": markup.render("reference_index.md", families=families)}
+    texts |= {name: markup.render("reference_family.md", family=name, probes=own) for name, own in families.items()}
+    return {folder / f"{name}.md": _MARK + text for name, text in texts.items()}
+
+
+def is_generated(path: Path) -> bool:
+    return path.read_bytes().startswith(_MARK.strip().encode())
+
+
+def _described(entry: Entry, folder: Path) -> _Probe:
+    source = quote(os.path.relpath(entry.path.resolve(), folder.resolve()))
+    return _Probe(
+        Markup(entry.id),
+        Markup(entry.question),
+        Markup(source),
+        _axes(entry),
+        _runs_on(entry),
+        entry.probe.headline,
+        list(entry.probe.uses),
+        possible_findings(entry),
+    )
+
+
+def _axes(entry: Entry) -> list[str]:
+    try:
+        return list(entry.probe.points(planning_device())[0])
+    except Exception as error:
+        raise entry.fault("axes", error) from error
+
+
+def _runs_on(entry: Entry) -> str:
+    able = tuple(arch for arch in _ARCHITECTURES if not entry.probe.lacks(planning_device(arch)))
+    if able and able == _ARCHITECTURES[-len(able) :]:
+        return f"sm_{able[0]} and later"
+    return ", ".join(f"sm_{arch}" for arch in able) or "only some cards"
