@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from microbench.core.errors import MicrobenchError
 from microbench.toolchain import sass
+from microbench.toolchain.cubin.container import with_newer_header
 
 _FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
 _ADDRESS = re.compile(r"\s*/\*([0-9a-f]{4,})\*/")
@@ -22,7 +23,7 @@ class Access:
 
 def accesses(cubin: bytes) -> dict[str, list[Access]]:
     """Of each kernel's instructions, in order."""
-    listing = sass.printed(cubin, "--print-life-ranges", "--life-range-mode", "narrow")
+    listing = sass.printed(with_newer_header(cubin), "--print-life-ranges", "--life-range-mode", "narrow")
     kernels = {}
     for section in re.split(r"(?m)^(?=\s*\.section\s)", listing):
         for kernel, code in sass.parse(section).items():

@@ -10,6 +10,7 @@ from microbench.core.errors import MicrobenchError
 WORD_BYTES = 16
 _SIZED_ATTRIBUTE, _REGISTER_COUNT = 0x04, 0x2F
 _ARCH_SHIFT = {7: 0, 8: 8}  # where each version of the ABI keeps the architecture in e_flags
+_CUDA_13_FLAGS = 0x06000004  # the rest of e_flags, as NVRTC 13 writes it
 
 
 class Container:
@@ -64,6 +65,17 @@ class Container:
             offset, size = self._places[kernel]
             memoryview(cubin)[offset : offset + size] = b"".join(word.to_bytes(WORD_BYTES, "little") for word in words)
         return bytes(cubin)
+
+
+def with_newer_header(cubin: bytes) -> bytes:
+    """For nvdisasm alone, which follows no data flow under the header that CUDA 12 writes. The code is untouched."""
+    if cubin[7:9] != b"\x33\x07":  # the ABI and its version
+        return cubin
+    relabelled = bytearray(cubin)
+    relabelled[7:9] = b"\x41\x08"
+    struct.pack_into("<I", relabelled, 20, 1)  # e_version
+    struct.pack_into("<I", relabelled, 48, _CUDA_13_FLAGS | Container(cubin).arch << _ARCH_SHIFT[8])
+    return bytes(relabelled)
 
 
 def _register_counts(attributes: bytes) -> Iterator[tuple[int, int]]:
