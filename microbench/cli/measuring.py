@@ -135,6 +135,6 @@ def _measure(request: Request, store: Store, catalog: Catalog) -> Results:
 def _require_success(results: Results) -> None:
     if not results.ok:
         raise MicrobenchError(
-            "A probe failed, a figure was withheld, or nothing could be measured; the reasons are above. "
-            "--resume repeats only the probes that failed."
+            "A probe failed or met another load, a figure was withheld, or nothing could be measured; the reasons are "
+            "above. --resume repeats only the probes that failed or were disturbed."
         )

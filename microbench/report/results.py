@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
+from microbench.analysis.conditions import under_other_load
 from microbench.catalog.discovery import Entry
 from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
@@ -63,9 +64,11 @@ class Results:
 
     @property
     def ok(self) -> bool:
-        """Whether something was measured, and nothing failed or was withheld."""
+        """Whether something was measured, and nothing failed, was withheld or met another load."""
+        findings = self.recording.findings
         statuses = {reading.result.status for reading in self.recording.readings.values()}
-        return "ok" in statuses and "failed" not in statuses | {finding.status for finding in self.recording.findings}
+        failed = "failed" in statuses | {finding.status for finding in findings}
+        return "ok" in statuses and not failed and not any(map(under_other_load, findings))
 
     @property
     def findings(self) -> pd.DataFrame:
