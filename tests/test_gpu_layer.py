@@ -1,7 +1,5 @@
 """The host's side of the GPU layer, with doubles for NVML and the driver."""
 
-import sys
-import uuid
 import zlib
 from types import SimpleNamespace
 
@@ -14,8 +12,9 @@ from hypothesis import strategies as st
 from microbench import GiB, MiB, MicrobenchError
 from microbench.gpu import data, driver
 from microbench.gpu.guard import AllocationGuard
-from microbench.gpu.telemetry import Telemetry, throttle_reasons
+from microbench.gpu.telemetry import throttle_reasons
 from microbench.gpu.timers import Spans
+
 
 def test_idling_is_no_throttling_and_an_unknown_reason_is_kept():
     assert [throttle_reasons(mask) for mask in (0x1, 0x44, 0x400)] == ["", "power_cap+hardware_thermal", "0x400"]

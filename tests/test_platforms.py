@@ -50,7 +50,7 @@ class NvmlError(Exception):
 
 
 class FakeNvml:
-    NVMLError, nvmlMemory_v2 = NvmlError, 2  # noqa: N815
+    NVMLError, nvmlMemory_v2 = NvmlError, 2
 
     def __init__(self, failing=None):
         self.failing, self.asked = failing, set()
@@ -109,7 +109,9 @@ def overview_on(device, catalog, root, probe="latency.dsm", **readings):
     """A real result, as if from this device and with these readings."""
     result = small_store(root / "real", [probe], ["h100"]).current("h100")[probe].stored.load()
     run = dataclasses.replace(result.run, device=device)
-    (store := Store(root / "double")).save(dataclasses.replace(result, run=run, samples=result.samples.assign(**readings)))
+    (store := Store(root / "double")).save(
+        dataclasses.replace(result, run=run, samples=result.samples.assign(**readings))
+    )
     page = ReportPage(OVERVIEW, Recording.stored(store, device.label, catalog), catalog)
     return page, "".join(part._repr_html_() for part in (page, page.datasheet(), page.card(), page.provenance()))
 
@@ -138,7 +140,15 @@ def test_each_failing_nvml_call_costs_only_its_own_field_and_the_report_says_una
         assert page.results["latency.dsm_remote_cycles"].status == "ok"
         return text.count("unavailable")
 
-    shown = {"driver", "confidential_computing", "pcie_generation", "pcie_lanes", "power_limit_w", "power_w", "throttle"}
+    shown = {
+        "driver",
+        "confidential_computing",
+        "pcie_generation",
+        "pcie_lanes",
+        "power_limit_w",
+        "power_w",
+        "throttle",
+    }
     more = unavailable(driver.describe(0), seen, "failing") - unavailable(device, whole, "whole")
     assert (more > 0) == bool(lost & shown)
 
