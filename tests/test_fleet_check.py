@@ -60,6 +60,43 @@ def test_slow_cards_never_pass_by_being_many(fleet, slow):
     assert set(verdicts(outcome)[:slow]) == ({"fail"} if slow < 16 else {"no reference"})
 
 
+def test_the_scatter_of_a_few_cards_does_not_vouch_for_a_slow_one(fleet):
+    outcome = fleet.nodes([card(rate) for rate in (2500, 3110, 3200, 3200, 3290)]).check()
+    assert verdicts(outcome) == ["no reference"] + ["pass"] * 4
+    assert "21.9 % below the 3200 GB/s of like cards; they scatter too widely" in reasons(outcome)
+    outcome = fleet.check(LIMIT.replace("3000", "2400"))
+    assert outcome.passed
+    assert [row.value for row in outcome.rows if row.unusual] == [2500]
+
+
+def test_the_measured_spread_between_runs_widens_the_tolerance(tmp_path, lab):
+    def verdict_with(spreads):
+        (lab.probes / "spreads.csv").write_text(f"gpu,finding,runs,lowest,median,highest\n{spreads}")
+        return verdicts(fleet.check())[0]
+
+    lab.add("steady")
+    fleet = Planted(tmp_path / "fleet", Catalog(lab.probes)).nodes([card(rate=3040), *[card()] * 7])
+    assert verdict_with(f"h100,{RATE},5,3199,3200,3201") == "fail"
+    assert verdict_with(f"h100,{RATE},5,3150,3200,3250") == "pass"
+    assert verdict_with(f"h200,{RATE},5,3150,3200,3250") == "fail"
+
+
+def test_headline_figures_that_were_never_measured_are_not_passed(fleet):
+    outcome = fleet.nodes(noisy(8, 0.1)).check()
+    assert outcome.passed
+    assert "tensor.gemm" in outcome.notes[0]
+    outcome = fleet.check("[fleet]\nrequire = 'headline'")
+    assert not outcome.passed
+    assert "tensor.gemm" in reasons(outcome)
+    assert "tensor." not in reasons(fleet.check("[fleet]\nrequire = 'headline'\nignore = 'tensor'"))
+
+
+def test_a_node_with_fewer_cards_than_like_nodes_passes_only_if_the_policy_says_so(fleet):
+    fleet.nodes(noisy(15, 0.1)).node("other", *[card(rate=1900, on=PCIE)] * 5)
+    assert [(row.node, row.verdict) for row in fleet.check().rows if row.rejects] == [("gpu2", "no GPU")]
+    assert fleet.check("[fleet]\ngpus_per_node = 5").passed
+
+
 def test_a_value_far_off_with_a_wide_interval_is_neither_pass_nor_fail(fleet):
     assert verdicts(fleet.nodes([card(figure(RATE, 2800, reach=500)), *noisy(7, 0.1)]).check())[0] == "invalid"
 
@@ -161,7 +198,7 @@ def test_a_policy_chooses_what_is_required_and_how_tightly(fleet):
     assert verdicts(fleet.check(f"[fleet]\nrequire = 'latency'\n{LIMIT}"))[:2] == ["fail", "pass"]
     assert verdicts(fleet.check(LIMIT.replace("min", "tolerance_percent = 1, min")))[:2] == ["pass", "fail"]
     assert verdicts(fleet.check("[models.h100.limits]\n'*_cycles' = { max = 700 }"))[:2] == ["fail", "pass"]
-    assert verdicts(fleet.check(f"{LIMIT}'*_gbps' = {{ min = 9000, max = 3150 }}"))[:2] == ["fail", "pass"]
+    assert verdicts(fleet.check(f"{LIMIT}'*_gbps' = {{ min = 3145, max = 3150 }}"))[:2] == ["fail", "pass"]
     assert verdicts(fleet.check(LIMIT.replace("min = 3000", "min_percent_of_ceiling = 81")))[2] == "fail"
     assert verdicts(fleet.check(LIMIT.replace("min = 3000", "min_percent_of_ceiling = 79")))[2] == "pass"
 

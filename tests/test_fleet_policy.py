@@ -49,6 +49,7 @@ def test_every_way_of_saving_it_means_the_same(tmp_path, content):
         (PLAIN.replace("= 9", "= 9, max = 8"), "above its max"),
         (PLAIN.replace("min = 9", "min_percent_of_ceiling = 0.9"), "min_percent_of_ceiling"),
         (PLAIN.replace("{ min = 9 }", "9"), "needs a bound"),
+        (PLAIN.replace("min = 9", ""), "needs a bound"),
         (PLAIN.replace("min =", "minimum ="), "Did you mean 'min'"),
         (PLAIN.replace("nodes", "node"), "Did you mean 'nodes'"),
         (PLAIN.replace("nodes = 2", "nodes = 2\nNodes = 3"), "only in case"),

@@ -42,6 +42,21 @@ def test_without_a_card_the_node_is_no_gpu_and_never_a_pass(bench):
     assert done.returncode == 1
     assert "1 no GPU" in done.err
     assert "0 of 1 nodes, 0 cards" in done.out
+    checked = bench.check()
+    assert (checked.returncode, "0 of 1 pass (1 no GPU)" in checked.stdout) == (3, True)
+
+
+def test_a_card_whose_output_was_once_wrong_fails_the_check_though_a_later_try_is_right(bench):
+    right = f"gpu.device.card_id != 'card0' or Path({str(bench.gate)!r}).exists()"
+    bench.lab.add("second", STEADY.replace('True, ""', f'{right}, "a bit flipped"'))
+    assert bench.run().returncode == 1
+    bench.open_gate()
+    assert bench.run().returncode == 0
+    (policy := bench.lab.folder / "policy.toml").write_text("[models.test-card.limits]\n'demo.*' = { min = 99 }")
+    checked = bench.check("--policy", policy)
+    assert checked.returncode == 3, checked.stderr
+    assert "Cards: 1 pass, 1 fail." in checked.stdout
+    assert "a bit flipped" in checked.stdout
 
 
 def test_a_stopped_run_goes_on_where_it_was_and_a_second_run_at_once_is_refused(bench):

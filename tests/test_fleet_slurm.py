@@ -49,6 +49,8 @@ def test_without_a_card_a_job_comes_back_as_no_gpu(bench):
     assert done.returncode == 1
     assert "1 no GPU" in done.err
     assert "Found 0 of 2 cards. CUDA_VISIBLE_DEVICES=0,1: This machine has no NVIDIA driver." in done.out
+    checked = bench.check()
+    assert (checked.returncode, "0 of 1 pass (1 no GPU)" in checked.stdout) == (3, True)
 
 
 def test_a_job_measures_the_cards_that_slurm_gave_it_and_a_repeat_submits_nothing(bench):

@@ -1,5 +1,6 @@
 """`fleet check`: what is required of a fleet, and a verdict on all of it. Whatever is not shown to pass does not."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from microbench.catalog.discovery import Catalog
@@ -53,3 +54,21 @@ def _make_up(nodes: Sequence[SurveyedNode], policy: Policy) -> Iterator[Row]:
             yield Row(node.name, "", "", "", *node.trouble)
         elif rules.gpus_per_node and len(node.cards) < rules.gpus_per_node:
             yield Row(node.name, "", "", "", "no GPU", f"Found {len(node.cards)} of {rules.gpus_per_node} cards.")
+    if rules.gpus_per_node is None:
+        yield from _short_of_cards([node for node in nodes if node.cards and not node.trouble])
+
+
+def _short_of_cards(nodes: Sequence[SurveyedNode]) -> Iterator[Row]:
+    """A card that was lost before the first run is missed by nobody, unless like nodes have more."""
+    counts: dict[str, Counter[int]] = {}
+    for node in nodes:
+        counts.setdefault(node.cards[0].model, Counter())[len(node.cards)] += 1
+    for node in nodes:
+        alike, has = counts[node.cards[0].model], len(node.cards)
+        usual = max(alike, key=lambda count: (alike[count], count))
+        if has < usual:
+            reason = (
+                f"It has {has} cards, and {alike[usual]} of {alike.total()} like nodes have {usual}. "
+                "If that is meant, set gpus_per_node in the policy."
+            )
+            yield Row(node.name, "", "", "", "no GPU", reason)

@@ -1,7 +1,7 @@
 """The verdicts on one figure, over the cards of one kind."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from microbench.analysis.intervals import Interval
 from microbench.core.finding import Finding
@@ -14,6 +14,7 @@ from microbench.fleet.survey import SurveyedCard, Trouble, unusable
 from microbench.report.comparing.changes import FAILING, Tolerance, judge
 
 _MOST_APART = 0.25  # of like cards may lie beyond the tolerance and not fail, or their median vouches for none
+_FARTHEST = 2  # tolerances from the median: however widely like cards scatter, they vouch for nothing worse
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,11 @@ class Standard:
     reference: Interval | str | None  # or why the one that was asked for has none
     tolerance: Tolerance
 
-    def change(self, base: float, value: float) -> str:
-        return judge(self.about, Interval(base, base, base), Interval(value, value, value), self.tolerance)[0]
+    def change(self, base: float, value: float, tolerances: int = 1) -> str:
+        allowed = self.tolerance
+        if tolerances != 1:
+            allowed = replace(allowed, percent=tolerances * allowed.percent)
+        return judge(self.about, Interval(base, base, base), Interval(value, value, value), allowed)[0]
 
     def shortfall(self, base: Interval, own: Interval, whose: str) -> Trouble:
         """For a value beyond the tolerance. It fails only if the intervals agree, and passes in neither case."""
@@ -77,24 +81,36 @@ class _Peers:
         self._compared = rules.peers and len(spread.values) >= FEWEST_PEERS
         self._changes = {value: standard.change(spread.median, value) for value in spread.values}
         apart = sum(self._changes[own] in (*FAILING, "better") and not self._fails(own) for own in spread.values)
-        self.doubt = ""  # why agreeing with the others proves nothing
+        self._doubt = ""
         if not rules.peers:
-            self.doubt = "the policy turns off the comparison with like cards"
+            self._doubt = "the policy turns off the comparison with like cards"
         elif not self._compared:
-            self.doubt = f"fewer than {FEWEST_PEERS} like cards have this figure"
+            self._doubt = f"fewer than {FEWEST_PEERS} like cards have this figure"
         elif apart > _MOST_APART * len(spread.values):
-            self.doubt = f"like cards disagree by more than {standard.tolerance.percent:g} %"
+            self._doubt = f"like cards disagree by more than {standard.tolerance.percent:g} %"
 
     def trouble(self, own: Interval) -> Trouble | None:
         if self._compared and self._fails(own.value):
             return self._standard.shortfall(Interval(*[self.spread.median] * 3), own, "like cards")
         return None
 
+    def doubt(self, value: float) -> str:
+        """Why not failing among the others proves nothing."""
+        if not self._doubt and self._astray(value):
+            return "they scatter too widely to say whether that is a fault"
+        return self._doubt
+
     def remark(self, value: float) -> str:
-        """For a card that stands out, though for the better or within the tolerance."""
-        if self._compared and self._changes[value] != "same" and self.spread.far(value, self._sigmas):
+        """For a card that stands out, though for the better, within the tolerance or within the scatter."""
+        far = self._changes[value] != "same" and self.spread.far(value, self._sigmas)
+        if self._compared and (far or self._astray(value)):
             return f"{self._standard.apart(self.spread.median, value)} like cards"
         return ""
+
+    def _astray(self, value: float) -> bool:
+        return (
+            self._changes[value] in FAILING and self._standard.change(self.spread.median, value, _FARTHEST) in FAILING
+        )
 
     def _fails(self, value: float) -> bool:
         return self._changes[value] in FAILING and self.spread.far(value, self._sigmas)
@@ -127,5 +143,5 @@ def _troubles(standard: Standard, figure: Figure, peers: _Peers) -> Iterator[Tro
     # A whole fleet can be slow alike, so like cards do not stand in for a reference that was asked for.
     if not limit.bounds and isinstance(reference, str):
         yield Trouble("no reference", reference)
-    elif not limit.bounds and reference is None and peers.doubt:
-        yield Trouble("no reference", f"{peers.doubt}, and it has no limit or reference")
+    elif not limit.bounds and reference is None and (doubt := peers.doubt(own.value)):
+        yield Trouble("no reference", f"{doubt}, and it has no limit or reference")

@@ -21,6 +21,7 @@ from microbench.fleet.rows import Row
 from microbench.fleet.summary import Figure, Summary
 from microbench.fleet.survey import SurveyedCard, Verdict
 from microbench.report.comparing.changes import tolerance_between_cards, tolerances_of
+from microbench.report.reference import possible_findings
 
 _Measured = Sequence[tuple[SurveyedCard, Summary]]
 _SHARED_FACTS = (
@@ -66,6 +67,13 @@ class ModelCheck:
         required = (self._matching(demands) - ignored) | (demands & self._known.keys())  # a whole name is never ignored
         shown = required | (self._matching([HEADLINE, *limits]) - ignored)
         outcome.rows.extend(self._gaps(required, outcome.plan))
+        if HEADLINE in self._wanted and (left_out := self._left_out(outcome.plan)):
+            gap = f"The fleet was measured without {', '.join(left_out)}, which the headline figures need."
+            if self._policy.fleet.require is None:
+                outcome.notes.append(f"{gap} That part of {self._model} is not judged.")
+            else:
+                remedy = "Measure a new --folder with no --probes, or require less."
+                outcome.rows.append(Row("", "", self._model, HEADLINE, "missing", f"{gap} {remedy}"))
         outcome.notes.extend(
             f"Nothing of {self._model} is ignored by {pattern}.{suggestion(pattern, self._known)}"
             for pattern in self._policy.fleet.ignore
@@ -102,6 +110,20 @@ class ModelCheck:
             else:
                 found.update(fnmatch.filter(able, pattern) or fnmatch.filter(able, f"{pattern}.*"))
         return found
+
+    def _left_out(self, plan: Plan) -> list[str]:
+        """The probes with a headline figure that nobody ignores, which no card was asked to run."""
+        ignore = [form for own in self._policy.fleet.ignore for form in (own, f"{own}.*")]
+
+        def wanted(finding: Finding) -> bool:
+            return finding.headline and not any(fnmatch.fnmatchcase(finding.name, own) for own in ignore)
+
+        unasked = (entry for entry in self._catalog.entries.values() if entry.id not in (*plan.probes, *self._lacking))
+        return [
+            entry.id
+            for entry in unasked
+            if entry.probe.headline and (not ignore or any(map(wanted, possible_findings(entry))))
+        ]
 
     def _gaps(self, required: Collection[str], plan: Plan) -> Iterator[Row]:
         """What the policy asks for that no card can answer."""

@@ -119,6 +119,8 @@ def _model(section: object, place: str) -> ModelRules:
     limits: dict[str, Limit] = {}
     for name, given in _by_figure(_table(entries.get("limits", {}), f"[{place}.limits]"), f"[{place}.limits]"):
         limit = _typed(given, Limit, f"{name} in [{place}.limits]")
+        if limit == Limit():
+            raise MicrobenchError(f"{name} in [{place}.limits] needs a bound. Give it a min or a max, or remove it.")
         if limit.min is not None and limit.max is not None and limit.min > limit.max:
             raise MicrobenchError(f"The min of {name} in [{place}.limits] is above its max. Swap them.")
         if limits.setdefault(name, limit) is not limit:
