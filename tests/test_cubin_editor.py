@@ -14,6 +14,7 @@ from microbench.gpu.card import SUPPORT
 from microbench.toolchain import sass
 from microbench.toolchain.binary import build, build_ahead
 from microbench.toolchain.cubin import encoding
+from microbench.toolchain.cubin.accesses import accesses
 from microbench.toolchain.cubin.container import Container
 from tests.conftest import ROOT
 
@@ -141,6 +142,20 @@ def test_with_no_edit_the_bytes_are_unchanged():
     editor = cubin.Editor(original)
     assert len(editor.region("chain")) >= 64
     assert editor.finish() == original
+
+
+def test_a_cubin_of_cuda_12_is_read_and_edited_and_keeps_its_own_header():
+    original = (ROOT / "tests/fixtures/chain-nvrtc12.9.cubin").read_bytes()  # CHAIN, for sm_90a
+    assert Container(original).arch == 90
+    found = {own.instruction.text: (own.reads, own.writes) for own in accesses(original)["chain"]}
+    assert found["FADD R7, R6, R7"] == ({"R6", "R7"}, {"R7"})
+    assert found["CS2R R4, SR_CLOCKLO"] == (set(), {"R4", "R5"})
+    editor = cubin.Editor(original)
+    index = editor.region("chain")[10]
+    editor.set_control("chain", index, stall=7)
+    edited = editor.finish()
+    assert sass.disassemble(edited)["chain"][index].control.stall == 7
+    assert Container(edited).with_words({"chain": Container(original).words("chain")}) == original
 
 
 def test_edits_show_in_the_disassembly_and_only_the_clock_reads_change_with_them():
