@@ -28,7 +28,7 @@ def read_rows(catalog: Catalog, name: str, required: Sequence[str], parse: Calla
     parsed: list[T] = []
     known: list[str] = []  # the columns of the built-in file, which has them all
     for path in (path for folder in catalog.folders for path in _named(folder, name)):
-        text = read_text(path)
+        text = re.sub(r"\Asep=.$", "", read_text(path), flags=re.M)  # a hint for Excel
         first_line = text.lstrip().partition("\n")[0]
         reader = csv.reader(io.StringIO(text), delimiter=max(_DELIMITERS, key=first_line.count), strict=True)
         filled = (cells for cells in ([cell.strip() for cell in row] for row in reader) if any(cells))
@@ -51,7 +51,9 @@ def _named(folder: Path, name: str) -> list[Path]:
 def _columns(header: Sequence[str], required: Sequence[str], known: Sequence[str]) -> list[str]:
     columns = [re.sub(r"[\s-]+", "_", title.lower()) for title in header]
     if missing := [column for column in required if column not in columns]:
-        raise ValueError(f"it has no column {missing[0]}; the first line must name {', '.join(required)}")
+        raise ValueError(
+            f"it has no column {missing[0]}; the first line must name {', '.join(required)}, with no title above it"
+        )
     absent = set(known) - set(columns)
     for column in filter(None, columns):
         if columns.count(column) > 1:
@@ -73,6 +75,8 @@ def _rows(lines: Iterator[list[str]], columns: Sequence[str]) -> Iterator[_Row]:
 
 
 def number(text: str) -> float:
+    if not text:
+        raise ValueError("a cell that needs a number is blank")
     try:
         value = float(text.replace("\u2212", "-"))
     except ValueError:

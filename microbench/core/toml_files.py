@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from microbench.core.errors import MicrobenchError
+from microbench.core.text import read_text
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise MicrobenchError(f"{path} is not in UTF-8 ({error}). Save it as UTF-8.") from None
+    text = read_text(path)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -1,7 +1,6 @@
 """The manifest: which runs a paper rests on, and what it shows of them."""
 
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ import msgspec
 from microbench.core.device import parse_label
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.probe import AxisValue
-from microbench.core.text import read_text
+from microbench.core.toml_files import read_toml
 from microbench.store.folder import Store
 
 FORMS = ("value", "interval", "share")
@@ -50,26 +49,13 @@ class Manifest:
 def read_manifest(path: Path, store: Store) -> Manifest:
     """Checks all that can be checked without loading a sample."""
     try:
-        text = read_text(path)
+        document = read_toml(path)
     except FileNotFoundError:
         raise MicrobenchError(f"There is no manifest {path}. Name yours, or write one.{_starter(store)}") from None
     try:
-        return _parse(tomllib.loads(text), store)
-    except tomllib.TOMLDecodeError as error:
-        raise MicrobenchError(f"{path} is not valid TOML: {error}.{_advice(text, str(error))}") from None
+        return _parse(document, store)
     except MicrobenchError as error:
         raise MicrobenchError(f"{path}: {error}") from None
-
-
-def _advice(text: str, complaint: str) -> str:
-    """Shows the line with its odd characters escaped, since a curly quote or a no-break space is hard to see."""
-    if not (place := re.search(r"at line (\d+)", complaint)):
-        return " Close the last quote or bracket."
-    line = text.split("\n")[int(place[1]) - 1]
-    if "overwrite" in complaint or "twice" in complaint:
-        return f" The name in {line!a} is used twice. Rename or remove one."
-    odd = "" if line.partition("#")[0].isascii() else " Retype it with straight quotes and plain spaces."
-    return f" The line reads {line!a}.{odd or ' Write name = value, with any text in straight quotes.'}"
 
 
 def _parse(document: dict[str, Any], store: Store) -> Manifest:
