@@ -56,6 +56,11 @@ def test_loads_start_less_often_when_sub_cores_share_their_unit():
     assert [a_load(warps) for warps in (1, 2, 3, 4)] == [3, 3, 4, 6]
 
 
+def test_lone_warps_each_wait_for_a_cycle_that_suits_fp64():
+    issues = core_model.simulate(CORE, assembly.parse("DADD R0, R2, R4"), {0: 0, 1: 7, 2: 10, 3: 1})
+    assert [(issue.warp, issue.cycle) for issue in issues] == [(0, 0), (1, 8), (2, 10), (3, 2)]
+
+
 @given(st.integers(0, 10**6))
 def test_every_cycle_of_a_random_program_is_accounted_for(seed):
     issues = MODEL.predict(program(seed), warps_of(seed)).issues

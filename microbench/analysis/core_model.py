@@ -76,11 +76,17 @@ def simulate(
     issues: list[Issue] = []
     busy = sorted({warp % rules.sub_cores for warp in starts})
     rules = rules.with_busy(len(busy))
+    alone: dict[int, list[Issue]] = {}  # a lone warp's, by its start among the cycles that suit FP64
     for sub_core in busy:
-        own = [
-            _Warp(warp, starts[warp], starts[warp] - 1) for warp in sorted(starts) if warp % rules.sub_cores == sub_core
-        ]
-        issues += _SubCore(rules, statements, own, settle).run()
+        own = [warp for warp in sorted(starts) if warp % rules.sub_cores == sub_core]
+        if len(own) > 1 or starts[own[0]] < 0:
+            issues += _SubCore(rules, statements, {warp: starts[warp] for warp in own}, settle).run()
+            continue
+        phase = starts[own[0]] % rules.fp64_step
+        if phase not in alone:
+            alone[phase] = _SubCore(rules, statements, {0: phase}, settle).run()
+        later = starts[own[0]] - phase
+        issues += [Issue(own[0], place, at + later, waits, conflict) for _, place, at, waits, conflict in alone[phase]]
     return issues
 
 
@@ -107,9 +113,11 @@ class _Warp:
 
 
 class _SubCore:
-    def __init__(self, rules: Parameters, statements: Sequence[Statement], warps: list[_Warp], settle: Settle) -> None:
-        self._settle = settle
-        self._rules, self._statements, self._warps = rules, statements, warps if statements else []
+    def __init__(
+        self, rules: Parameters, statements: Sequence[Statement], starts: Mapping[int, int], settle: Settle
+    ) -> None:
+        self._rules, self._statements, self._settle = rules, statements, settle
+        self._warps = [_Warp(warp, start, start - 1) for warp, start in starts.items() if statements]
         self._registers = RegisterFile(rules.banks, rules.bank_reads, rules.reuse)
         self._unit_free = {unit: 0 for choices in PIPES.values() for units in choices for unit in units}
         self._queue_free = dict.fromkeys(QUEUED.values(), 0)

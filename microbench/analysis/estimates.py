@@ -19,14 +19,20 @@ def allowed_values(wanted: Any) -> list[Any]:
 
 def select(samples: DataFrame, where: Mapping[str, Any]) -> DataFrame:
     """The rows whose axes have the given value, or one of the given values."""
-    chosen = [_matches(samples[axis], allowed_values(wanted)) for axis, wanted in where.items()]
-    return samples.take(np.flatnonzero(np.all(chosen, axis=0))) if chosen else samples
+    return samples.take(_places(samples, where)) if where else samples
+
+
+def _places(samples: DataFrame, where: Mapping[str, Any]) -> NDArray[np.intp]:
+    chosen = np.ones(len(samples), bool)
+    for axis, wanted in where.items():
+        chosen &= _matches(samples[axis], allowed_values(wanted))
+    return np.flatnonzero(chosen)
 
 
 def _matches(column: Series, values: list[Any]) -> NDArray[np.bool_]:
     if len(values) == 1 and type(values[0]) is int and column.dtype == np.int64:  # the commonest case, and quicker
         return np.asarray(column.to_numpy() == values[0])
-    return column.isin(values).to_numpy()
+    return np.asarray(column.isin(values))
 
 
 def medians(samples: DataFrame, metric: str, by: str | list[str], **where: Any) -> Series:
@@ -53,14 +59,17 @@ def typical(
 ) -> Finding:
     """The median of `metric` at the one point that `where` picks out. `about` holds title, method and headline."""
     where = where or {}
-    rows = select(samples, where)
-    if rows["point"].nunique() > 1:
+    places = _places(samples, where)  # far quicker than copying those rows of every column
+    points, count = (len(np.unique(samples[column].to_numpy()[places])) for column in ("point", "sample"))
+    if points > 1:
         reason = _NOT_POOLED
-    elif (count := rows["sample"].nunique()) < FEWEST_SAMPLES:
+    elif count < FEWEST_SAMPLES:
         reason = f"{count} samples are too few for an interval"
     else:
         # The rows of one sample are not independent.
-        values = rows[metric] if count == len(rows) else medians(rows, metric, "sample")
+        values = (
+            samples[metric].take(places) if count == len(places) else medians(samples.take(places), metric, "sample")
+        )
         return Finding(name, *median_interval(values), where=where, metric=metric, **about)
     return Finding(name, status="inconclusive", reason=reason, where=where, **about)
 

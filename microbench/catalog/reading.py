@@ -39,9 +39,12 @@ class Reading:
         self.result = result
         self._others = {} if others is None else others
         self._known_behind: dict[tuple[tuple[int, ...], str], _Behind] = {}
-        measured = [index for index, point in enumerate(result.points) if point.status == "ok"]
-        rows = result.samples
-        self._rows = rows[rows["point"].isin(measured) & ~rows["warmup"]].assign(gpu=result.run.gpu)
+
+    @functools.cached_property
+    def _rows(self) -> DataFrame:
+        measured = [index for index, point in enumerate(self.result.points) if point.status == "ok"]
+        rows = self.result.samples
+        return rows[rows["point"].isin(measured) & ~rows["warmup"]].assign(gpu=self.result.run.gpu)
 
     @property
     def same_version(self) -> bool:
@@ -224,7 +227,7 @@ class Reading:
         behind = self._behind(measured, claim)
         proofs = {name: Proof.weakest(p.proofs[name] for p in measured.values()) for name in PROOF_NAMES[:2]}
         proofs["physics"], ceiling = self._physics(claim, behind.rows)
-        flags = [*self._other_load, *behind.flags]
+        flags = [*self.other_load, *behind.flags]
         if not all(point.settled for point in measured.values()):
             flags.append("warm-up reached its time limit before settling")
         if skipped:
@@ -249,7 +252,7 @@ class Reading:
         return replace(finding, proofs=untried) if finding.value is None else finding
 
     @functools.cached_property
-    def _other_load(self) -> list[str]:
+    def other_load(self) -> list[str]:
         """A look sees a load only now and then, so it taints the whole probe, and what is built on that."""
         if (own := tenancy(self.result)).state == "shared":
             return [own.reason]

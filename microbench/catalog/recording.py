@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from microbench.analysis.company import tenancy
 from microbench.analysis.conditions import slow_host_samples
@@ -20,6 +20,7 @@ class Recording:
     device: Device  # of the newest result
     readings: dict[str, Reading]
     _remarks: tuple[Sequence[str], Sequence[str]]  # the notes that come before the probes' own, and after them
+    _by_family: dict[str, dict[str, Finding]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, results: Sequence[Result], catalog: Catalog, notes: Iterable[str] = ()) -> "Recording":
@@ -74,6 +75,11 @@ class Recording:
 
     def findings_of(self, family: str) -> dict[str, Finding]:
         """By name. Only this family's samples are analysed."""
+        if family not in self._by_family:
+            self._by_family[family] = self._gathered(family)
+        return self._by_family[family]
+
+    def _gathered(self, family: str) -> dict[str, Finding]:
         own = (reading for reading in self.readings.values() if reading.entry.family == family)
         found = [finding for reading in own for finding in reading.findings]
         for name, count in Counter(finding.name for finding in found).items():

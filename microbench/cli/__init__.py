@@ -8,6 +8,8 @@ from microbench.core.errors import MicrobenchError
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is handled like Ctrl-C
+    # Where JupyterLab is installed, jsonschema would take seconds to build this parser, which no notebook needs.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         from microbench.cli.commands import app
 

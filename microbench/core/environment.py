@@ -1,4 +1,4 @@
-"""The environment for a Python process that microbench starts."""
+"""What the Python processes that microbench starts have to work with."""
 
 import os
 import sys
@@ -8,3 +8,8 @@ def child_environment() -> dict[str, str]:
     """The child imports what this process imports, from a bare checkout too, whatever its working folder."""
     search_path = map(os.path.abspath, sys.path)
     return {**os.environ, "PYTHONPATH": os.pathsep.join(dict.fromkeys(search_path))}
+
+
+def usable_cores() -> int:
+    """A job or a container may have far fewer than the machine."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,6 +1,7 @@
 """Sentences filled from findings, so that a notebook's prose can never disagree with its figures."""
 
 import re
+from collections.abc import Iterable
 
 from markupsafe import Markup, escape
 
@@ -17,6 +18,11 @@ _FORMS = ("interval", "share", "percent", "clock", "point", "method", "reported"
 
 class _UnavailableError(Exception):
     pass
+
+
+def listed(words: Iterable[object]) -> str:
+    *others, last = dict.fromkeys(map(str, words))
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def fill(sentence: str, recording: Recording, family: str) -> Markup:

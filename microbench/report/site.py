@@ -19,7 +19,8 @@ from microbench.catalog import shared_findings
 from microbench.catalog.discovery import Catalog, bundled
 from microbench.catalog.recording import Recording
 from microbench.catalog.sample import StoreWithSample
-from microbench.report import markup, tables
+from microbench.core.environment import usable_cores
+from microbench.report import markup, sentences, tables
 from microbench.report.execute import Kernel, execute, on_kernels
 from microbench.report.pages import OVERVIEW, families_with_notebooks
 from microbench.store.files import write_whole
@@ -49,7 +50,7 @@ def render_report(recording: Recording, store: Store, catalog: Catalog) -> Path:
             figures |= _figures(notebook)
         return figures
 
-    kernels = min(len(pages), os.cpu_count() or 1)
+    kernels = min(len(pages), usable_cores())
     with shared_findings.sharing():
         drawn = on_kernels(kernels, folder, work_off)
         for probe in catalog.entries.keys() - recording.readings.keys():  # left by a report of the shipped sample
@@ -68,8 +69,7 @@ def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog, ahead
         notebook = execute(*_paths("compare", folder), parameters)
     models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
     reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
-    *others, last = (model.upper() for model in models)
-    title = f"{', '.join(others)} and {last}" if others else last
+    title = sentences.listed(model.upper() for model in models)
     _write_page(notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
     return folder / "index.html"
 
@@ -119,6 +119,7 @@ def _exporter() -> Any:
         extra_template_basedirs=[os.fspath(markup.TEMPLATES.parent)],
         extra_loaders=[jinja2.FileSystemLoader(markup.TEMPLATES)],
         template_file="page.html",
+        default_preprocessors=[],  # none is needed, and the notebook is validated again after each
     )
     exporter.register_filter("markdown2html", markdown2html_mistune)
     exporter.register_filter("highlight_code", Highlight2HTML(pygments_lexer="python"))  # type: ignore[no-untyped-call]

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import io
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,11 +10,14 @@ from typing import Any
 INK = "#1d2733"
 MUTED = "#5d6b7a"
 # Okabe and Ito's palette, which colour-blind readers can tell apart. A GPU keeps its colour in every figure.
-_PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _FIXED = {"h100": 0, "h200": 1}
 SIZE_INCHES = (7.6, 3.9)
 STYLE = {
-    "font.family": "DejaVu Sans",
+    # An SVG's text stays text, which halves its size. A reader without the first font gets one about as wide.
+    "svg.fonttype": "none",
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "font.size": 9.5,
     "text.color": INK,
     "axes.labelcolor": INK,
@@ -40,10 +42,10 @@ def colours(gpus: Sequence[str]) -> dict[str, str]:
     """A colour for each label. It depends on the label alone, unless two would clash."""
     taken = {gpu: _FIXED[gpu] for gpu in gpus if gpu in _FIXED}
     for gpu in sorted(set(gpus) - set(taken)):
-        own = len(_FIXED) + zlib.crc32(gpu.encode()) % (len(_PALETTE) - len(_FIXED))
-        in_turn = [(own + step) % len(_PALETTE) for step in range(len(_PALETTE))]
+        own = len(_FIXED) + zlib.crc32(gpu.encode()) % (len(PALETTE) - len(_FIXED))
+        in_turn = [(own + step) % len(PALETTE) for step in range(len(PALETTE))]
         taken[gpu] = next((index for index in in_turn if index not in taken.values()), own)
-    return {gpu: _PALETTE[taken[gpu]] for gpu in gpus}
+    return {gpu: PALETTE[taken[gpu]] for gpu in gpus}
 
 
 @contextlib.contextmanager
@@ -72,14 +74,10 @@ class Chart:
 
     def svg(self) -> str:
         """The same bytes on every run."""
-        from matplotlib.backends.backend_svg import FigureCanvasSVG
+        from microbench.report.svg import svg_of
 
-        text, dpi = io.StringIO(), self.figure.dpi
-        with _styled():  # savefig would draw everything twice
-            canvas: Any = FigureCanvasSVG(self.figure)
-            canvas.print_svg(text, metadata={"Date": None, "Creator": None})
-        self.figure.dpi = dpi
-        return text.getvalue()
+        with _styled():
+            return svg_of(self.figure)
 
     def data_url(self) -> str:
         return f"data:image/svg+xml;base64,{base64.b64encode(self.svg().encode()).decode()}"

@@ -8,12 +8,12 @@ import numpy as np
 from microbench.core.units import format_number
 from microbench.models.roofline import Roof
 from microbench.report.plots.frame import Plot, log_scale, panels
-from microbench.report.theme import INK, Chart
+from microbench.report.theme import INK, PALETTE, Chart
 
 if TYPE_CHECKING:
     from microbench.report.explore.bench import Bench
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_COLOURS = PALETTE[:-1]  # black is for the roofs
 _MARKERS = "osD^vX<>"
 
 

@@ -25,7 +25,6 @@ _STYLE = {
     "font.size": inks.POINTS,
     "text.hinting": "none",
     "pdf.fonttype": 42,  # publishers refuse Type 3
-    "svg.fonttype": "none",
     "axes.linewidth": 0.5,
     "axes.labelpad": 2,
     "axes.titlepad": 3,

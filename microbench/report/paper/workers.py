@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 
+from microbench.core.environment import usable_cores
 from microbench.report.paper import figures, fonts
 from microbench.report.paper.manifest import FigureEntry
 from microbench.report.paper.sources import Sources
@@ -22,8 +23,7 @@ def start(entries: Mapping[str, FigureEntry], sources: Sources) -> dict[str, Fut
     fonts.install()
     # A forked worker need not import and load everything again, but only Linux forks safely.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    pool = ProcessPoolExecutor(min(len(entries), cores, _MOST_WORKERS), context, _adopt, (sources,))
+    pool = ProcessPoolExecutor(min(len(entries), usable_cores(), _MOST_WORKERS), context, _adopt, (sources,))
     jobs = {name: pool.submit(_draw, name, entry) for name, entry in entries.items()}
     pool.shutdown(wait=False)
     return jobs
