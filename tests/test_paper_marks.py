@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 import microbench
 from microbench.core.errors import MicrobenchError
+from microbench.core.result import Company
 from microbench.report import plots
 from microbench.report.paper import inks, latex, layout
 from tests.comparing import LATER, run_again, scaled, small_store, unchanged, with_listings
@@ -103,6 +104,15 @@ def test_a_quick_run_is_marked(after, capsys):
     paper = after(unchanged, profile="quick")
     assert "H100: quick profile." in paper["single"]
     assert "From the quick profile." in paper["table"]
+    assert r"\N has a condition" in capsys.readouterr().out
+
+
+def test_a_result_beside_another_load_is_marked_everywhere(after, capsys):
+    paper = after(lambda result: dataclasses.replace(result, company=Company([0.1, 2404.0])))
+    assert all("H100: another load on the card." in paper[width] for width in layout.WIDTHS)
+    assert set(paper["data"]["caveats"]) == {"another load on the card"}
+    assert "Another load was on the card" in paper["table"]
+    assert f"beside another load on the card, or built on such a result: {DRAM} on the H100" in paper["methods"]
     assert r"\N has a condition" in capsys.readouterr().out
 
 

@@ -1,6 +1,6 @@
 """The methods paragraph. Each fact in it is read from the results that the paper draws or quotes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
@@ -10,6 +10,7 @@ from microbench.catalog.reading import Reading
 from microbench.core.units import format_bytes
 from microbench.core.version import __version__
 from microbench.report.paper.sources import Sources
+from microbench.report.sentences import listed
 
 _CONDITIONS = ["clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c", "throttle"]
 
@@ -19,11 +20,6 @@ def paragraph(sources: Sources) -> str:
     every = [reading for readings in used for reading in readings]
     sentences = [*(sentence for readings in used for sentence in _cards(readings)), *_tools(every), *_caveats(every)]
     return " ".join(sentences)
-
-
-def _listed(words: Iterable[object]) -> str:
-    *others, last = dict.fromkeys(map(str, words))
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _cards(readings: Sequence[Reading]) -> Iterator[str]:
@@ -41,11 +37,11 @@ def _cards(readings: Sequence[Reading]) -> Iterator[str]:
             device.driver and f"driver {device.driver}",
             device.host_cpu and f"host CPU {device.host_cpu}",
         ]
-        subject = f"We ran {_listed(reading.entry.id for reading in own)} apart, on" if index else "We measured"
+        subject = f"We ran {listed(reading.entry.id for reading in own)} apart, on" if index else "We measured"
         yield (
             f"{subject} one {device.name} ({', '.join(map(str, filter(None, facts)))}) "
-            f"on {_listed(sorted(reading.result.date for reading in own))}, "
-            f"in run{'s' * (len(runs) > 1)} {_listed(runs)}."
+            f"on {listed(sorted(reading.result.date for reading in own))}, "
+            f"in run{'s' * (len(runs) > 1)} {listed(runs)}."
         )
         samples = pd.concat(rows.loc[~rows["warmup"], _CONDITIONS] for rows in (one.result.samples for one in own))
         summary = conditions.summarize(samples)
@@ -57,7 +53,7 @@ def _cards(readings: Sequence[Reading]) -> Iterator[str]:
 
 def _tools(readings: Sequence[Reading]) -> Iterator[str]:
     def versions(package: str) -> str:
-        return _listed(sorted(reading.result.software.get(package, "(version unknown)") for reading in readings))
+        return listed(sorted(reading.result.software.get(package, "(version unknown)") for reading in readings))
 
     compilers = {own.compiler for reading in readings for point in reading.result.points for own in point.listings}
     yield (
@@ -65,7 +61,7 @@ def _tools(readings: Sequence[Reading]) -> Iterator[str]:
         f"microbench {__version__}. The tool changes no clock or other setting of the card."
     )
     if compilers:
-        yield f"Kernels were compiled with {_listed(sorted(compilers))}."
+        yield f"Kernels were compiled with {listed(sorted(compilers))}."
     points = [point for reading in readings for point in reading.result.points if point.status == "ok"]
     code, output = (sum(own.proofs[name].outcome == "passed" for own in points) for name in ("machine_code", "output"))
     yield (
@@ -89,9 +85,10 @@ def _caveats(readings: Sequence[Reading]) -> Iterator[str]:
         "Measured over fewer points, with the quick profile": lambda own: own.result.run.profile == "quick",
         "Measured over other axes than the standard ones": lambda own: bool(own.result.run.overrides),
         "Measured while the host was busy": lambda own: bool(conditions.slow_host_samples(own.result.samples)),
+        "Measured beside another load on the card, or built on such a result": lambda own: bool(own.other_load),
     }
     for caveat, applies in caveats.items():
         if named := [f"{own.entry.id} on the {own.result.run.gpu.upper()}" for own in readings if applies(own)]:
-            yield f"{caveat}: {_listed(named)}."
+            yield f"{caveat}: {listed(named)}."
     if runs := sorted({own.result.run.id for own in readings if own.result.shipped}):
-        yield f"{'Runs' if len(runs) > 1 else 'Run'} {_listed(runs)} came with microbench."
+        yield f"{'Runs' if len(runs) > 1 else 'Run'} {listed(runs)} came with microbench."
