@@ -1,5 +1,6 @@
 """The timing model's rules, the host reference, and the verdicts on hypotheses."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -57,7 +58,9 @@ def test_loads_start_less_often_when_sub_cores_share_their_unit():
 
 
 def test_lone_warps_each_wait_for_a_cycle_that_suits_fp64():
-    issues = core_model.simulate(CORE, assembly.parse("DADD R0, R2, R4"), {0: 0, 1: 7, 2: 10, 3: 1})
+    issues = core_model.simulate(
+        replace(CORE, fp64_step=2), assembly.parse("DADD R0, R2, R4"), {0: 0, 1: 7, 2: 10, 3: 1}
+    )
     assert [(issue.warp, issue.cycle) for issue in issues] == [(0, 0), (1, 8), (2, 10), (3, 2)]
 
 
