@@ -30,7 +30,9 @@ def test_1600_runs_are_checked_in_under_a_minute(tmp_path, catalog):
     probes = [entry.id for entry in catalog.for_headlines()]
     fleet = Planted(tmp_path / "fleet", catalog, "full", probes)
     copier(shipped_results(probes))(tmp_path / "real")
+    began = time.process_time()
     real = summary.renewed(tmp_path / "real", catalog, fleet.code)
+    print(f"\nAnalysing one card's samples: {time.process_time() - began:.1f} s of CPU")
     fill = copier(Store(tmp_path / "real").results("h100"), link=True)
     measured = [name for name, own in real.figures.items() if own.headline and own.low != own.high]
     rng = np.random.default_rng(0)
@@ -44,9 +46,7 @@ def test_1600_runs_are_checked_in_under_a_minute(tmp_path, catalog):
     policy = ROOT / "docs" / "fleet-policy.toml"
     done = command.microbench("fleet", "check", "--folder", fleet.folder.root, "--policy", policy)
     took = processor_seconds() - before
-    print(
-        f"\n{NODES * CARDS} runs of {len(probes)} probes: {took:.1f} s of CPU, {time.monotonic() - began:.1f} s in all"
-    )
+    print(f"{NODES * CARDS} runs of {len(probes)} probes: {took:.1f} s of CPU, {time.monotonic() - began:.1f} s in all")
 
     assert done.returncode == 3, done.stderr
     assert "Nodes: 197 of 201 pass (1 missing). Cards: 1597 pass, 3 fail." in done.stdout, done.stdout[:3000]

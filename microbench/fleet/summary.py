@@ -6,6 +6,7 @@ The samples stay the record. A summary counts only while its seal fits every sto
 import contextlib
 import hashlib
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -141,8 +142,8 @@ def _results_digest(folder: Path) -> bytes:
     for path in _files(root) if folder.is_dir() else ():
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib would double the time of a check)
             content = file.readall()
-        digest.update(b"%b %d\n" % (os.fsencode(path.removeprefix(root)), len(content)))
-        digest.update(content)
+        # The seal has no key, so it guards against accidents only. SHA-256 of the contents was a third of a check.
+        digest.update(b"%b %d %d\n" % (os.fsencode(path.removeprefix(root)), len(content), zlib.crc32(content)))
     return digest.digest()
 
 
