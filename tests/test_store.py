@@ -14,6 +14,7 @@ import pytest
 
 import microbench
 from microbench import MicrobenchError
+from microbench.analysis.company import tenancy
 from microbench.report import tables
 from microbench.store import archive, parquet
 from microbench.store.folder import Store
@@ -183,6 +184,39 @@ def test_format_3_opens_whole_travels_in_an_archive_and_is_smaller_when_saved_ag
     archive.export(new, "h200", tmp_path / "new.zip")
     assert archive.import_(other, tmp_path / "new.zip") == (1, 1)
     assert microbench.load("h200", store=other.root).findings.equals(results.findings)
+
+
+def test_format_4_opens_whole_and_claims_nothing_about_other_loads():
+    results = microbench.load("h200", store=ROOT / "tests/fixtures/format4")
+    assert results["bandwidth.dram_read_gbps"].value == pytest.approx(4684, abs=0.5)
+    result = results.recording.readings["bandwidth.dram"].result
+    assert (tenancy(result), result.overhead_s) == (("unknown", "the card was not watched"), {})
+
+
+def test_format_5_opens_whole_and_is_what_this_version_writes(tmp_path):
+    old = Store(ROOT / "tests/fixtures/format5")
+    results = microbench.load("h100", store=old.root)
+    assert set(results.findings["status"]) == {"ok"}
+    assert results["latency.dsm_remote_cycles"].value == pytest.approx(192.327, abs=0.001)
+    for stored in old.results("h100"):
+        assert tenancy(stored.load()).state == "exclusive"
+        was, now = (
+            json.loads((at / "record.json").read_text()) for at in (stored.folder, Store(tmp_path).save(stored.load()))
+        )
+        differing = {key for key in was | now if was.get(key) != now.get(key)}
+        assert all(key.endswith("_sha256") for key in differing)  # compressors differ
+
+
+def test_a_record_is_refused_if_a_value_is_edited_but_not_if_it_is_only_laid_out_anew(tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/format5", tmp_path, dirs_exist_ok=True)
+    path = next(tmp_path.rglob("latency.dsm/record.json"))
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps(record, indent=2), newline="\r\n")
+    assert microbench.load("h100", store=tmp_path).ok
+    for edit in ({"company": None}, {"duration_s": 1}, {"format_version": 4}):
+        path.write_text(json.dumps(record | edit))
+        with pytest.raises(MicrobenchError, match=r"record\.json is damaged .*differs from what was measured"):
+            microbench.load("h100", store=tmp_path)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 3000])

@@ -49,8 +49,7 @@ def counters(results, name, *metrics):
 def test_dram_read_is_the_bytes_that_left_dram(results):
     counted = counters(results, name := "bandwidth.dram_read_gbps", FROM_DRAM, NS)
     assert counted[FROM_DRAM] == pytest.approx(counted["array_bytes"], rel=0.001)
-    # The profiler's time for this kernel is about 3 % longer than the events' is without it.
-    assert results[name].value == pytest.approx(counted[FROM_DRAM] / counted[NS], rel=0.05)
+    assert results[name].value == pytest.approx(counted[FROM_DRAM] / counted[NS], rel=0.03)
 
 
 def test_l2_read_is_the_sectors_that_reached_the_sms_and_dram_has_no_part(results):

@@ -39,6 +39,7 @@ class Tolerance:
     floor: float | None = None  # in the finding's unit
     better: str = ""
     why: str = ""
+    between_cards: bool = False  # it allows only for another card, even where the host has a part in the probe
     own: bool = False  # from a user's folder, so no measured spread overrides it
 
 
@@ -67,7 +68,8 @@ def tolerances_of(catalog: Catalog) -> list[Tolerance]:
         if not any(fnmatchcase(probe, row["probe"] or "*") for probe in catalog.entries):
             raise ValueError(f"no probe matches {row['probe']!r}; write an id, or a pattern such as latency.*")
         better = one_of(row, "better", ("higher", "lower", "neither"))
-        return Tolerance(row["probe"] or "*", row["finding"] or "*", percent, floor, better, row["why"])
+        cards = bool(one_of(row, "between", ("cards",)))
+        return Tolerance(row["probe"] or "*", row["finding"] or "*", percent, floor, better, row["why"], cards)
 
     def rows_of(source: Catalog) -> list[Tolerance]:
         return read_rows(source, "tolerances.csv", ("probe", "finding", "percent"), parse)
@@ -90,7 +92,8 @@ def changes_between(
         elif (first := interval_of(was)) and (second := interval_of(now)):
             tolerance = _tolerance_for(about, tolerances)
             if spreads and name in spreads:
-                tolerance = _with_spread(about, tolerance, spreads[name], _repeats_on_one_card(about, before, after))
+                one_card = _repeats_on_one_card(about, tolerance, before, after)
+                tolerance = _with_spread(about, tolerance, spreads[name], one_card)
             changes.append(Change(about, was, now, *judge(about, first, second, tolerance), tolerance.percent))
     return sorted(changes, key=lambda change: VERDICTS.index(change.verdict))
 
@@ -154,11 +157,11 @@ def _tolerance_for(about: Finding, tolerances: Sequence[Tolerance]) -> Tolerance
     return Tolerance("*", "*", 0 if about.unit in (*_EXACT_UNITS, "count") else LEAST_PERCENT)
 
 
-def _repeats_on_one_card(about: Finding, before: Recording, after: Recording) -> bool:
+def _repeats_on_one_card(about: Finding, table: Tolerance, before: Recording, after: Recording) -> bool:
     """Whether nothing is left of what the table allows for: neither another card, nor the host's load."""
     old, new = (side.readings[about.probe] for side in (before, after))
     one_card = old.result.device.card_id == new.result.device.card_id != ""
-    return one_card and about.headline and new.entry.probe.timed_on_device
+    return one_card and about.headline and (new.entry.probe.timed_on_device or table.between_cards)
 
 
 def _with_spread(about: Finding, table: Tolerance, spread: Spread, one_card: bool) -> Tolerance:
