@@ -1,7 +1,7 @@
 """The benchmark of `fleet check`: 200 nodes of 8 cards. `pytest -s` prints its time.
 
-Each card's folder holds the H100's recorded results of the headline probes, as hard links, and a sealed summary of
-their findings with planted noise.
+Each card's folder holds a recorded quick run of the H100, as hard links, and a sealed summary of its findings with
+planted noise.
 """
 
 import resource
@@ -15,7 +15,7 @@ from microbench.fleet.folder import PlannedNode
 from microbench.store.folder import Store
 from tests import command
 from tests.conftest import ROOT
-from tests.planted_fleets import RATE, Planted, copier, scaled, shipped_results
+from tests.planted_fleets import RATE, Planted, copier, scaled
 
 NODES, CARDS = 200, 8
 PLANTED = {"gpu017": {RATE: 0.9}, "gpu101": {"unified.pinned_h2d_gbps": 0.5}, "gpu164": {"latency.l2_cycles": 1.2}}
@@ -27,9 +27,11 @@ def processor_seconds():
 
 
 def test_1600_runs_are_checked_in_under_a_minute(tmp_path, catalog):
-    probes = [entry.id for entry in catalog.for_headlines()]
-    fleet = Planted(tmp_path / "fleet", catalog, "full", probes)
-    copier(shipped_results(probes))(tmp_path / "real")
+    recorded = Store(ROOT / "reports" / "repeats").results("h100")
+    run = recorded[-1].run
+    probes = list(run.probes)
+    fleet = Planted(tmp_path / "fleet", catalog, run.profile, probes)
+    copier([own for own in recorded if own.run.id == run.id])(tmp_path / "real")
     began = time.process_time()
     real = summary.renewed(tmp_path / "real", catalog, fleet.code)
     print(f"\nAnalysing one card's samples: {time.process_time() - began:.1f} s of CPU")
