@@ -1,4 +1,4 @@
-# From the checkout: conda env create -f environment.yml && conda activate microbench
+# From the checkout: micromamba create -f environment.yml && micromamba activate microbench
 name: microbench
 channels:
   - conda-forge
