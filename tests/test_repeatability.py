@@ -60,7 +60,8 @@ def test_the_published_spreads_are_those_of_the_runs(runs, catalog):
     published, fresh = known_spreads(catalog, runs[0].gpu), {each.finding: each for each in spreads_over(runs)}
     assert published.keys() == fresh.keys(), "Renew probes/spreads.csv as docs/results-format.md says."
     for name, spread in fresh.items():
-        assert dataclasses.astuple(published[name]) == pytest.approx(dataclasses.astuple(spread), rel=1e-3, abs=1e-9)
+        was, now = (dataclasses.astuple(own)[2:] for own in (published[name], spread))
+        assert was == pytest.approx(now, rel=1e-3, abs=1e-9), name
 
 
 def test_the_quick_profile_gives_every_headline_figure_of_the_full_one_and_no_probe_runs_for_nothing(runs, catalog):

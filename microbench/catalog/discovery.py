@@ -118,7 +118,7 @@ class Catalog:
         entries: dict[str, Entry] = {}
         for folder in self.folders:
             paths = sorted(folder.glob(_PROBE_FILES))
-            if not paths:
+            if not paths and not any(folder.glob("*.[cC][sS][vV]")):  # tables alone will do
                 raise MicrobenchError(f"{folder} holds no probes. Lay them out as <folder>/<family>/<name>.py.")
             for entry in map(load_entry, paths):
                 if entries.setdefault(entry.id, entry) is not entry:

@@ -1,9 +1,9 @@
-"""`fleet run`, `fleet check` and `fleet drop`."""
+"""`fleet run`, `fleet check` and `fleet drop`. Each imports the fleet itself, which spares the other commands."""
 
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from pandas import DataFrame
@@ -12,13 +12,14 @@ from microbench.catalog.discovery import Catalog
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, ProbeFoldersOption, StoreOption
 from microbench.core.errors import MicrobenchError
-from microbench.fleet import running, slurm
-from microbench.fleet.folder import DEFAULT_FOLDER, FleetFolder
-from microbench.fleet.survey import left_to_do, survey
 from microbench.store.folder import Store
+
+if TYPE_CHECKING:
+    from microbench.fleet.folder import FleetFolder
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Measure many cards, and accept or reject them.")
 
+DEFAULT_FOLDER = ROOT / "fleet"
 _REJECTED = 3  # an exit status: 1 is any error, and 2 a misused option
 _MOST_ROWS = 100  # in the terminal; the page has them all
 _Folder = Annotated[Path, typer.Option(help="The fleet's folder. On a cluster, one that every node can write to.")]
@@ -40,6 +41,9 @@ def run(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Measure every GPU of this machine, or of Slurm nodes. Repeated, it measures only what is missing."""
+    from microbench.fleet import running, slurm
+    from microbench.fleet.folder import FleetFolder
+
     fleet = FleetFolder(folder)
     wanted = running.wanted_plan(fleet, profile, probes or (), probe_folders or ())
     on_slurm = partition is not None or nodes is not None or running.planned_on_slurm(fleet)
@@ -65,7 +69,7 @@ def run(
         _show_refusals(fleet, names)
 
 
-def _show_refusals(fleet: FleetFolder, names: list[str]) -> None:
+def _show_refusals(fleet: "FleetFolder", names: list[str]) -> None:
     planned = fleet.plan().nodes
     print("Not waiting. Repeat the command without --no-wait and --again to follow the jobs.")
     if refused := [(name, planned[name].refusal) for name in names if planned[name].refusal]:
@@ -73,7 +77,9 @@ def _show_refusals(fleet: FleetFolder, names: list[str]) -> None:
         raise MicrobenchError(f"{len(refused)} of {len(names)} nodes have no job. The same command tries them again.")
 
 
-def _show_what_is_left(fleet: FleetFolder, names: list[str]) -> None:
+def _show_what_is_left(fleet: "FleetFolder", names: list[str]) -> None:
+    from microbench.fleet.survey import left_to_do, survey
+
     plan = fleet.plan()
     nodes = survey(fleet, plan, Catalog(plan.probe_folders, with_adopted=False), set(names))
     left = [(node.name, card, *trouble) for node in nodes for card, trouble in left_to_do(node, plan)]
@@ -103,8 +109,9 @@ def check(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Hold each card against a policy, a reference and like cards. Exit with 3 unless all that is required passes."""
-    from microbench.fleet import checking, pages  # slow to import, and needed by no other command
+    from microbench.fleet import checking, pages
     from microbench.fleet import policy as policies
+    from microbench.fleet.folder import FleetFolder
 
     fleet = FleetFolder(folder)
     rules = policies.read_policy(policy) if policy else policies.Policy()
@@ -133,5 +140,8 @@ def check(
 @app.command()
 def drop(nodes: Annotated[list[str], typer.Argument(help="Their names.")], folder: _Folder = DEFAULT_FOLDER) -> None:
     """Take nodes out of the fleet. Their results move to FOLDER/earlier."""
+    from microbench.fleet import running
+    from microbench.fleet.folder import FleetFolder
+
     running.drop(FleetFolder(folder), nodes)
     print(f"Dropped {', '.join(nodes)} from {folder}")

@@ -16,7 +16,6 @@ from microbench.core.errors import MicrobenchError
 from microbench.store import files
 
 FORMAT_VERSION = 1
-DEFAULT_FOLDER = Path("reports/fleet")
 _NAME = r"^[A-Za-z0-9_][A-Za-z0-9._-]{0,200}\Z"  # of a node or a card; each becomes a folder
 _ELSEWHERE = "name another folder with --folder"
 Name = Annotated[str, msgspec.Meta(pattern=_NAME)]
@@ -62,7 +61,7 @@ def as_name(text: str) -> str:
 
 
 class FleetFolder:
-    def __init__(self, root: str | Path = DEFAULT_FOLDER) -> None:
+    def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
         self.logs = self.root / "slurm"
         self.pages = self.root / "check"

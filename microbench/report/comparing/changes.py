@@ -94,6 +94,8 @@ def changes_between(
             if spreads and name in spreads:
                 one_card = _repeats_on_one_card(about, tolerance, before, after)
                 tolerance = _with_spread(about, tolerance, spreads[name], one_card)
+                if one_card:  # an interval also holds what both runs share, such as the differences between SMs
+                    first, second = (Interval(own.value, own.value, own.value) for own in (first, second))
             changes.append(Change(about, was, now, *judge(about, first, second, tolerance), tolerance.percent))
     return sorted(changes, key=lambda change: VERDICTS.index(change.verdict))
 
