@@ -14,6 +14,7 @@ from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import known_spreads, like_runs, spreads_over
 from microbench.core.result import Company
 from microbench.report.comparing.changes import FAILING, changes_between, tolerances_of
+from microbench.report.pages import OVERVIEW, ReportPage
 from microbench.store.folder import Store
 from tests import command
 from tests.comparing import scaled
@@ -160,3 +161,12 @@ def test_the_command_prints_the_rows_of_the_file_and_needs_three_runs_of_one_car
     refused = command.microbench("spread", "h100", "--store", tmp_path)
     assert refused.returncode == 1
     assert "needs 3 runs of one card" in refused.stderr
+
+
+def test_the_overview_shows_spreads_and_times_with_no_padded_digits(catalog, tmp_path):
+    recording = Recording.stored(few_probes(tmp_path, "latency.chase"), "h100", catalog)
+    page = ReportPage(OVERVIEW, recording, catalog)
+    percent = known_spreads(catalog, "h100")["latency.l2_cycles"].percent
+    assert f'<td class="amount">{percent:.2f}</td>' in page.spread()._repr_html_()
+    seconds = recording.readings["latency.chase"].result.duration_s
+    assert f'<td class="amount">{seconds:.1f}</td>' in page.time_spent()._repr_html_()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from decimal import Decimal
 
 from pandas import DataFrame
 
@@ -35,7 +36,7 @@ def spread_table(findings: Iterable[Finding], spreads: Mapping[str, Spread]) -> 
             "Runs": spread.runs,
             "Lowest": "the same" if about.meaning and not spread.width else format_value(spread.lowest, about.unit),
             "Highest": "the same" if not spread.width else format_value(spread.highest, about.unit),
-            "Spread, %": None if spread.percent is None else round(spread.percent, 2),
+            "Spread, %": None if spread.percent is None else _rounded(spread.percent, 2),
         }
         for about in findings
         if about.headline and (spread := spreads.get(about.name))
@@ -61,8 +62,13 @@ def time_table(recording: Recording) -> DataFrame:
     total_s = sum(seconds for _, seconds, _ in rows)
     runs = len({result.run.id for result in results})
     rows.append(("In all", total_s, f"parts of {runs} runs" if runs > 1 else ""))
-    shown = [(what, round(spent, 1), round(100 * spent / (total_s or 1)), note) for what, spent, note in rows]
+    shown = [(what, _rounded(spent, 1), round(100 * spent / (total_s or 1)), note) for what, spent, note in rows]
     return DataFrame(shown, columns=["Spent on", "Seconds", "Share, %", "Of which"])
+
+
+def _rounded(value: float, places: int) -> Decimal:
+    """A table would pad a float to four digits."""
+    return Decimal(f"{value:.{places}f}")
 
 
 def _longest(results: list[Result]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pandas import DataFrame, isna
+from pandas.api.types import infer_dtype
 
 from microbench.core.device import Device
 from microbench.core.finding import PROOF_NAMES, Finding
@@ -52,7 +53,8 @@ def csv_path(probe: str) -> str:
 
 
 def numeric_columns(frame: DataFrame) -> list[bool]:
-    return [kind.kind in "iuf" for kind in frame.infer_objects().dtypes]
+    columns = (column for _, column in frame.infer_objects().items())
+    return [column.dtype.kind in "iuf" or infer_dtype(column) == "decimal" for column in columns]
 
 
 def cell_text(cell: Any) -> str:
