@@ -125,15 +125,15 @@ def test_a_users_own_spread_widens_a_verdict_and_their_own_tolerance_overrides_i
     name = "latency.dsm_remote_cycles"
     before, after, *_ = like_runs(few_probes(lab.store.root, "latency.dsm"), "h100", Catalog())
 
-    def tolerance():
-        catalog = Catalog([lab.probes])
+    def tolerance(*folders):
+        catalog = Catalog(folders)
         return judged(before, after, catalog, known_spreads(catalog, "h100"))[name].tolerance_percent
 
     assert tolerance() == 2
     (lab.probes / "spreads.csv").write_text(f"gpu,finding,runs,lowest,median,highest\nH100,{name},5,190,200,210\n")
-    assert tolerance() == 20
+    assert tolerance(lab.probes) == 20
     (lab.probes / "tolerances.csv").write_text(f"probe,finding,percent\nlatency.dsm,{name},1\n")
-    assert tolerance() == 1
+    assert tolerance(lab.probes) == 1
 
 
 @pytest.mark.parametrize(("row", "cause"), [("5,3,2,1", "out of order"), ("5,1,2,", "blank"), ("x,1,2,3", "runs is")])
