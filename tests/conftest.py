@@ -1,3 +1,4 @@
+import gc
 import shutil
 import textwrap
 from pathlib import Path
@@ -12,6 +13,7 @@ from microbench.store.folder import Store
 ROOT = Path(__file__).parents[1]
 RECORDED = sorted({marker.parents[2].name for marker in ROOT.glob("reports/*/runs/*/shipped")})
 
+gc.set_threshold(50_000)  # the recordings make a large heap, which each collection would walk
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
