@@ -15,6 +15,7 @@ from microbench.fleet.folder import PlannedNode
 from microbench.store.folder import Store
 from tests import command
 from tests.conftest import ROOT
+from tests.pace import allowed_seconds
 from tests.planted_fleets import RATE, Planted, copier, scaled
 
 NODES, CARDS = 200, 8
@@ -54,4 +55,4 @@ def test_1600_runs_are_checked_in_under_a_minute(tmp_path, catalog):
     assert "Nodes: 197 of 201 pass (1 missing). Cards: 1597 pass, 3 fail." in done.stdout, done.stdout[:3000]
     failed = pd.read_csv(fleet.folder.pages / "verdicts.csv", low_memory=False).query("verdict == 'fail'")
     assert dict(zip(failed["node"], failed["check"], strict=True)) == {node: min(own) for node, own in PLANTED.items()}
-    assert took < 60
+    assert took < allowed_seconds(60)

@@ -13,6 +13,7 @@ import microbench
 from microbench import GiB, MiB
 from microbench.traces import chains, source
 from tests.conftest import ROOT
+from tests.pace import allowed_seconds
 from tests.planted_traces import write_repeated
 
 # Processor time, since other tests share the cores. VmHWM, since ru_maxrss starts from the parent's size.
@@ -38,17 +39,14 @@ def test_a_million_events_take_under_20_seconds_and_2_gb_and_the_cost_is_linear(
     one, runs = microbench.trace(store=tmp_path).summary, []
     for events in (250_000, 1_000_000):
         copies = write_repeated(tmp_path / "long.json.gz", events)
-        run = measured(tmp_path / "long.json.gz")
-        if run["seconds"] >= 20:  # other work on a shared core lengthens processor time too
-            run = measured(tmp_path / "long.json.gz")
-        runs.append(run)
+        runs.append(run := measured(tmp_path / "long.json.gz"))
         print(f"{events:,} events: {run['seconds']:.1f} s, {run['peak_bytes'] / 1e9:.2f} GB")
         assert run["summary"]["kernels"] == copies * one["kernels"]
         assert run["summary"]["tklqt_us"] == pytest.approx(copies * one["tklqt_us"], rel=1e-12)
         assert run["summary"]["chains"][0]["repeats"] == copies * one["chains"][0]["repeats"]
         assert run["html_bytes"] < 500_000
     quarter, whole = runs
-    assert whole["seconds"] < 20
+    assert whole["seconds"] < allowed_seconds(20)
     assert whole["peak_bytes"] < 2e9
     assert whole["seconds"] - whole["import_seconds"] < 8 * (quarter["seconds"] - quarter["import_seconds"])
     assert whole["peak_bytes"] < 4 * quarter["peak_bytes"]
