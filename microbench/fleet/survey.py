@@ -2,7 +2,6 @@
 
 import functools
 import multiprocessing
-import os
 import signal
 import sys
 from collections import Counter
@@ -16,6 +15,7 @@ from rich.console import Console
 from rich.progress import track
 
 from microbench.catalog.discovery import Catalog
+from microbench.core.environment import usable_cores
 from microbench.core.errors import MicrobenchError
 from microbench.fleet import summary as summaries
 from microbench.fleet.folder import Answer, Card, FleetFolder, Plan, PlannedNode
@@ -161,7 +161,7 @@ def _summaries(folders: Sequence[Path], catalog: Catalog) -> dict[Path, Summary 
         return found | {folder: renew(folder) for folder in outdated}
     print(f"{len(outdated)} cards have no summary that fits their results and this microbench.", file=sys.stderr)
     pool = ProcessPoolExecutor(
-        min(len(outdated), len(os.sched_getaffinity(0)), _MOST_ANALYSES),
+        min(len(outdated), usable_cores(), _MOST_ANALYSES),
         multiprocessing.get_context("spawn"),
         functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN),
     )
