@@ -60,7 +60,7 @@ class Gpu:
             cupy.cuda.Device(index).use()
             self.stream = cupy.cuda.Stream()
         cupy.cuda.set_allocator(None)  # no pool: what a probe frees goes straight back to the card
-        self.stream.use()
+        self.stream.__enter__()  # after use(), leaving any `with` block of a stream would end on the default one
         self.rng = np.random.default_rng(0)
         self._telemetry = Telemetry(driver.card_uuid(index))
         self._guard = AllocationGuard(self.free_bytes)
@@ -335,6 +335,7 @@ class Gpu:
         return {**self._telemetry.read(), "clock_mhz": clock_mhz or self.spin(100e-6)}
 
     def begin_probe(self, probe_id: str, seed: int, *, oversubscribe: bool = False) -> None:
+        self.stream.use()  # whatever the last probe left
         self._guard.allow_oversubscription(self.device.memory_bytes if oversubscribe else None)
         self.rng = np.random.default_rng([seed, zlib.crc32(probe_id.encode())])
         self._sample_clock_mhz = None

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -49,12 +49,18 @@ class GuestCard:
         self.launch_nothing()
         self.synchronize()
 
-    def on_stream(self, stream: Any) -> Any:
-        """A context in which that stream is CuPy's current one."""
-        if stream is None:
-            return contextlib.nullcontext()
-        streams, foreign = self._cupy.cuda.Stream, _Foreign(stream)
-        return streams.from_external(foreign) if foreign.handle else streams.null
+    @contextlib.contextmanager
+    def on_stream(self, stream: Any) -> Iterator[None]:
+        """A context in which that stream, if any, is CuPy's current one."""
+        streams, before = self._cupy.cuda.Stream, self._cupy.cuda.get_current_stream()
+        chosen = before
+        if stream is not None:
+            chosen = streams.from_external(foreign) if (foreign := _Foreign(stream)).handle else streams.null
+        try:
+            with chosen:
+                yield
+        finally:
+            before.use()  # `with` forgets one that the user chose by use()
 
     def upload(self, values: NDArray[Any]) -> Any:
         return self._cupy.asarray(values)

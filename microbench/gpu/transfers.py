@@ -43,7 +43,7 @@ def at_once(main: Any, works: Sequence[Callable[[], object]]) -> Callable[[], No
         works[0]()
         for work, (stream, join) in zip(works[1:], sides, strict=True):
             stream.wait_event(fork)
-            stream.use()  # not `with`, which on leaving would put CuPy on its default stream
+            stream.use()
             try:
                 work()
             finally:

@@ -75,6 +75,15 @@ def test_work_on_a_stream_of_its_own_is_refused_until_that_is_named(cupy, lastin
         bench(apart)
 
 
+def test_the_stream_that_the_user_chose_stays_current(cupy, lasting):
+    own, other = cupy.cuda.Stream(), cupy.cuda.Stream()
+    with cupy.cuda.Stream.null:
+        own.use()
+        for stream in (other, None):
+            assert bench(lasting(200), stream=stream).time_us.value == pytest.approx(200, rel=0.01)
+            assert cupy.cuda.get_current_stream().ptr == own.ptr
+
+
 def test_a_call_that_waits_is_refused_and_the_hosts_clock_can_time_it(cupy, lasting):
     def waiting():
         lasting(500)()

@@ -50,3 +50,14 @@ def test_a_kernel_finds_itself_in_clusters_of_the_size_asked_for(gpu, blocks):
     code = gpu.load(_neighbours.placer(blocks).beside(ROOT / "probes/latency/_neighbours.py"))
     placed = pd.DataFrame(next(_neighbours.placements(gpu, code, blocks)))  # which checks each block's own rank
     assert set(placed.groupby("cluster")["sm"].nunique()) == {blocks}
+
+
+def test_a_probes_own_streams_do_not_take_later_work_off_the_timed_one(gpu):
+    import cupy
+
+    with cupy.cuda.Stream():
+        pass
+    assert gpu.wall_seconds(lambda: gpu.hold(0.01)) >= 0.01
+    cupy.cuda.Stream(non_blocking=True).use()
+    gpu.begin_probe("the next", 0)
+    assert gpu.wall_seconds(lambda: gpu.hold(0.01)) >= 0.01
