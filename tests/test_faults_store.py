@@ -306,3 +306,22 @@ def test_what_could_not_be_imported_is_not_exported(tmp_path, result):
     run.rename(run.with_name("my run (copy)"))
     with pytest.raises(MicrobenchError, match=r"my run \(copy\).*cannot be exported"):
         archive.export(store, "h100", tmp_path / "out.zip")
+
+
+def test_the_empty_folders_of_a_removed_run_are_no_results(tmp_path, result):
+    store = Store(tmp_path)
+    store.save(result)
+    for gpu in (result.run.gpu, "a100"):
+        (tmp_path / gpu / "runs" / "removed" / result.probe).mkdir(parents=True)
+    assert store.gpus() == [result.run.gpu]
+    assert [stored.run.id for stored in store.results(result.run.gpu)] == [result.run.id]
+
+
+def test_a_result_folder_that_may_not_be_listed_is_not_taken_for_an_empty_one(tmp_path, result, monkeypatch):
+    def refused(folder):
+        raise PermissionError(errno.EACCES, "Permission denied", str(folder))
+
+    store = Store(tmp_path)
+    store.save(result)
+    monkeypatch.setattr(Path, "iterdir", refused)
+    assert [stored.probe for stored in store.results(result.run.gpu)] == [result.probe]

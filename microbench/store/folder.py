@@ -26,12 +26,24 @@ class Current:
     later_try: StoredResult | None = None
 
 
+def _result_folders(runs: Path) -> Iterator[Path]:
+    """Without the empty ones, which some tools leave behind when they remove files."""
+    return (folder for folder in runs.glob("[!.]*/[!.]*") if folder.is_dir() and not _empty(folder))
+
+
+def _empty(folder: Path) -> bool:
+    try:
+        return not any(folder.iterdir())
+    except OSError:  # reading its record will say what is wrong
+        return False
+
+
 class Store:
     def __init__(self, root: str | Path = DEFAULT_ROOT) -> None:
         self.root = Path(root)
 
     def gpus(self) -> list[str]:
-        return sorted({folder.parents[2].name for folder in self.root.glob("*/runs/[!.]*/[!.]*/") if folder.is_dir()})
+        return sorted(runs.parent.name for runs in self.root.glob("*/runs") if any(_result_folders(runs)))
 
     def require(self, gpu: str) -> str:
         """The label in its stored form, if it has a recording."""
@@ -49,7 +61,7 @@ class Store:
     def results(self, gpu: str, *, skip_damaged: bool = False) -> list[StoredResult]:
         """Every try, oldest first."""
         label, found = parse_label(gpu), []
-        for folder in filter(Path.is_dir, (self.root / label).glob("runs/[!.]*/[!.]*")):
+        for folder in _result_folders(self.root / label / "runs"):
             try:
                 found.append(self._filed_under(label, StoredResult(folder)))
             except MicrobenchError:
