@@ -1,4 +1,4 @@
-"""Lets the processes that render one report work out each thing once. Nothing outlives the rendering."""
+"""Lets the processes of one report or command work out each thing once. Nothing outlives it."""
 
 import contextlib
 import fcntl

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from microbench.catalog.analysing import analyse_ahead
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
 from microbench.catalog.sample import for_reading
@@ -69,7 +70,7 @@ def run(
         allow_oversubscription=allow_oversubscription,
     )
     results = _measure(request, Store(store), catalog)
-    terminal.show_findings(results.recording)
+    terminal.show_findings(analyse_ahead(results.recording))
     _require_success(results)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from microbench.catalog.analysing import analyse_ahead
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
 from microbench.catalog.sample import for_reading
@@ -32,7 +33,7 @@ def findings(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Print a GPU's findings, worked out afresh from its samples."""
-    recording = Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id)
+    recording = analyse_ahead(Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id))
     if form is Format.table:
         terminal.show_findings(recording)
         return

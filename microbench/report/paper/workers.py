@@ -1,13 +1,11 @@
 """Draws figures on every core."""
 
 import multiprocessing
-import os
 import sys
-import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 
-from microbench.core.environment import usable_cores
+from microbench.core.environment import exit_with_parent, usable_cores
 from microbench.report.paper import figures, fonts
 from microbench.report.paper.manifest import FigureEntry
 from microbench.report.paper.sources import Sources
@@ -31,15 +29,7 @@ def start(entries: Mapping[str, FigureEntry], sources: Sources) -> dict[str, Fut
 
 def _adopt(sources: Sources) -> None:
     _sources.append(sources)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    """The pool's workers would wait for ever for a parent that was killed."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    exit_with_parent()
 
 
 def _draw(name: str, entry: FigureEntry) -> figures.Drawn:

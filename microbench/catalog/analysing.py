@@ -1,0 +1,53 @@
+"""Works out a recording's findings on every core, for a command that needs them all."""
+
+import contextlib
+import multiprocessing
+import signal
+import sys
+from concurrent.futures import ProcessPoolExecutor, wait
+
+from microbench.catalog import shared_findings
+from microbench.catalog.reading import Reading
+from microbench.catalog.recording import Recording
+from microbench.core.environment import exit_with_parent, usable_cores
+
+_MOST_WORKERS = 12
+_PROBES_A_WORKER = 4  # fewer would not repay its start
+_readings: dict[str, Reading] = {}  # a worker's own
+
+
+def analyse_ahead(recording: Recording) -> Recording:
+    """It forks, so it is not for a notebook's kernel. Whatever fails here is left for the caller to meet."""
+    readings = recording.readings
+    workers = min(usable_cores(), _MOST_WORKERS, len(readings) // _PROBES_A_WORKER)
+    if workers < 2 or sys.platform != "linux":
+        return recording
+    # A model waits for other probes' findings and then fits, so it would end last unless both came early.
+    uses = {probe: reading.entry.probe.uses for probe, reading in readings.items()}
+    used = {probe for others in uses.values() for probe in others}
+    ordered = sorted(readings, key=lambda probe: (probe not in used, not uses[probe]))
+    with contextlib.suppress(Exception), shared_findings.sharing():
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _adopt, (readings,))
+        try:
+            wait([pool.submit(_analyse, probe) for probe in ordered])
+        finally:
+            pool.shutdown(cancel_futures=True)
+        for reading in readings.values():
+            _keep(reading)
+    return recording
+
+
+def _adopt(readings: dict[str, Reading]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    exit_with_parent()
+    _readings.update(readings)
+
+
+def _analyse(probe: str) -> None:
+    _keep(_readings[probe])
+
+
+def _keep(reading: Reading) -> object:
+    """A reading keeps both once it has been asked for them."""
+    return reading.findings, reading.stale
