@@ -163,3 +163,9 @@ def test_two_modes_are_parted_by_a_gap_off_centre_and_one_broad_mode_is_not():
     assert np.array_equal(upper_mode(values), values > 630)
     for draw in (rng.uniform, lambda low, high, count: rng.normal(low, (high - low) / 3, count)):
         assert all(upper_mode(draw(500, 800, 256)) is None for _ in range(200))
+
+
+def test_a_card_at_its_highest_clock_gets_only_a_glance():
+    spun = []
+    assert stopping.wake(lambda seconds: spun.append(seconds) or 1980, top_mhz=1980)
+    assert sum(spun) < 0.005

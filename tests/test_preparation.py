@@ -36,7 +36,7 @@ PROBE ="""
 
 @pytest.mark.parametrize(("cores", "overlaps"), [(4, True), (3, False)])
 def test_only_device_timings_overlap_compiling_and_only_with_cores_to_spare(lab, monkeypatch, cores, overlaps):
-    monkeypatch.setattr(preparation, "cores", lambda: cores)
+    monkeypatch.setattr(preparation, "usable_cores", lambda: cores)
     lab.add("a_host", STAMPED)
     lab.add("b_device", STAMPED, options="timed_on_device=True")
     done = with_slow_compile(lab, 10)

@@ -1,5 +1,6 @@
 """The control bits of a 128-bit instruction, which tell the scheduler when the next one may issue."""
 
+import functools
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,7 +25,11 @@ class Control:
 
     @classmethod
     def decode(cls, word: int) -> Self:
-        bits = (word & MASK) >> _FIRST_BIT
+        return cls._of_bits((word & MASK) >> _FIRST_BIT)
+
+    @classmethod
+    @functools.cache
+    def _of_bits(cls, bits: int) -> Self:
         write, read = (None if counter == _NO_COUNTER else counter for counter in (bits >> 5 & 7, bits >> 8 & 7))
         wait = tuple(counter for counter in COUNTERS if bits >> (11 + counter) & 1)
         return cls(bits & 15, not bits & 16, write, read, wait, bits >> 17)
@@ -54,6 +59,10 @@ class Control:
         return tuple(counter for counter in (self.write, self.read) if counter is not None)
 
     def __str__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
         """As in listings, where the reuse flags stand on their operands."""
         words = [f"stall={self.stall}", *["yield"] * self.yields]
         words += [f"{name}={at}" for name, at in (("write", self.write), ("read", self.read)) if at is not None]

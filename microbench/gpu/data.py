@@ -1,7 +1,6 @@
 """Seeded, incompressible data, and the host's references for it. Plain NumPy."""
 
 import functools
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,6 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from microbench.core.environment import usable_cores
 
 WORD_RANGE = 2**32
 _ROW, _ROW_STEP = 2**20, 0xC2B2AE3E
@@ -49,10 +50,18 @@ def random_words(start: int, stop: int, seed: int) -> NDArray[np.uint32]:
 
 
 def _words_at(indices: NDArray[np.uint32], seed: int) -> NDArray[np.uint32]:
-    words = (indices % _ROW) * np.uint32(0x9E3779B1) + np.uint32(seed)
-    words = (words ^ (words >> 15)) * np.uint32(0x85EBCA77)
-    scaled: NDArray[np.uint32] = (words ^ (words >> 13)) * (indices // _ROW * np.uint32(_ROW_STEP) + np.uint32(1))
-    return scaled
+    """In place, since a new array for each step would take most of the time."""
+    words, spare = indices & np.uint32(_ROW - 1), np.empty_like(indices)
+    words *= np.uint32(0x9E3779B1)
+    words += np.uint32(seed)
+    words ^= np.right_shift(words, 15, spare)
+    words *= np.uint32(0x85EBCA77)
+    words ^= np.right_shift(words, 13, spare)
+    np.floor_divide(indices, _ROW, spare)
+    spare *= np.uint32(_ROW_STEP)
+    spare += np.uint32(1)
+    words *= spare
+    return words
 
 
 def checksum(words: NDArray[np.uint32], start: int = 0) -> int:
@@ -80,7 +89,7 @@ def fill(target: NDArray[Any], values: NDArray[Any] | int) -> None:
 
 
 def _in_parts(array: NDArray[Any], work: Callable[[slice], T]) -> list[T]:
-    threads = min(_THREADS, len(os.sched_getaffinity(0)), -(-array.nbytes // _PART_BYTES))
+    threads = min(_THREADS, usable_cores(), -(-array.nbytes // _PART_BYTES))
     if threads <= 1:
         return [work(slice(0, len(array)))]
     rows = -(-array.nbytes // (threads * _PART_BYTES)) * _PART_BYTES * len(array) // array.nbytes or 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -13,6 +14,7 @@ from microbench.toolchain.binary import fill_cache
 from microbench.toolchain.source import Code, Library, Numba
 
 Plan = Mapping[Path, Sequence[Point]]
+_NICENESS = 10  # the worker that measures meanwhile has the cores first
 
 
 def distinct_codes(path: Path, points: Sequence[Point]) -> dict[str, tuple[Point, Code]]:
@@ -34,7 +36,7 @@ def compile_plan(plan: Plan, arch: int, cores: int) -> Iterator[Path | None]:
     """Yields each probe once its kernels are in the cache, in the plan's order, and None after each kernel."""
     jobs: dict[str, Future[None]] = {}
     waiting: deque[tuple[Path, list[Future[None]]]] = deque()
-    with ProcessPoolExecutor(cores, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), os.nice, (_NICENESS,)) as pool:
         for path, points in plan.items():
             needed = distinct_codes(path, points)
             new = [key for key in needed if key not in jobs]

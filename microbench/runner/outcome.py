@@ -1,9 +1,10 @@
 """From the points that a worker sent back to a probe's status and its table of samples."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from microbench.catalog.discovery import Entry
@@ -42,16 +43,19 @@ def held_to_physics(entry: Entry, result: Result) -> Result:
     return result
 
 
-def _long_form(sample: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """One row, or a row for each element of the sample's arrays."""
-    arrays = {name: values for name, values in sample.items() if isinstance(values, list)}
-    for elements in zip(*arrays.values(), strict=True) if arrays else [()]:
-        yield {**sample, **dict(zip(arrays, elements, strict=True))}
+def _long_form(samples: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    """A row for each sample, or for each element of its arrays."""
+    arrays = [{name: values for name, values in sample.items() if isinstance(values, list)} for sample in samples]
+    lengths = [max(map(len, own.values()), default=1) for own in arrays]
+    table = pd.DataFrame(samples).take(np.repeat(np.arange(len(samples)), lengths)).reset_index(drop=True)
+    for name in {name for own in arrays for name in own}:
+        values = (sample.get(name, np.nan) for sample in samples)
+        table[name] = np.concatenate(list(map(np.broadcast_to, values, lengths)))
+    return table
 
 
 def sample_table(points: Sequence[Point], measured: Mapping[int, Measured]) -> pd.DataFrame:
-    samples = ({**points[index], **sample} for index in sorted(measured) for sample in measured[index].rows)
-    rows = [row for sample in samples for row in _long_form(sample)]
-    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*(points[0] if points else ()), *RUNNER_COLUMNS])
+    samples = [{**points[index], **sample} for index in sorted(measured) for sample in measured[index].rows]
+    table = _long_form(samples) if samples else pd.DataFrame(columns=[*(points[0] if points else ()), *RUNNER_COLUMNS])
     readings = dict.fromkeys(("elapsed_s", "clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c"), float)
     return table.astype({"point": "int32", "sample": "int32", "warmup": bool, "throttle": "string", **readings})

@@ -1,7 +1,6 @@
 """What gets ready behind the measuring worker: the kernels, and the workers whose turn comes later."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from microbench.catalog.discovery import Entry
+from microbench.core.environment import usable_cores
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Point
 from microbench.runner.worker import SET_UP_DEADLINE_S, Worker
@@ -22,12 +22,8 @@ class Duty(NamedTuple):
     plan: dict[Path, list[Point]]
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 def _cores_to_spare() -> bool:
-    return cores() >= 2 * _SPARED_CORES
+    return usable_cores() >= 2 * _SPARED_CORES
 
 
 def may_overlap(entry: Entry) -> bool:
@@ -83,7 +79,7 @@ class Preparation:
             if probe:
                 self._compiled[probe].set()
 
-        share = min(_MOST_CORES, cores() - _SPARED_CORES if _cores_to_spare() else cores())
+        share = min(_MOST_CORES, usable_cores() - _SPARED_CORES * _cores_to_spare())
         try:
             with contextlib.suppress(MicrobenchError):  # the probe at fault will fail again, alone
                 self._compiler.ask("compile", plan, arch, share, deadline_s=SET_UP_DEADLINE_S, on_part=note)

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from microbench.catalog.discovery import Entry
+from microbench.core.environment import usable_cores
 from microbench.core.probe import Point
 from microbench.core.result import Run
-from microbench.runner.preparation import Duty, cores
+from microbench.runner.preparation import Duty
 from microbench.store.format import StoredResult
 
 _GUESSED_POINT_S = 0.07
@@ -18,7 +19,7 @@ def in_order(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def together() -> int:
-    return min(_STARTED_TOGETHER, cores())
+    return min(_STARTED_TOGETHER, usable_cores())
 
 
 def by_process(points: Sequence[Point], axis: str) -> list[dict[int, Point]]:

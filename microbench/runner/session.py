@@ -118,6 +118,10 @@ class _Session:
         plan = {entry.path: points[entry.id] for entry in entries}
         self._preparation.begin(plan, schedule.duties(entries, points), self._run.device.arch)
         self._open_card()  # a card that cannot be opened ends the run, rather than failing each probe in turn
+        # It would otherwise be idle until the first kernels are compiled.
+        first = {entry.path: points[entry.id] for entry in entries if entry.probe.timed_on_device}
+        with contextlib.suppress(MicrobenchError):  # the probe at fault will fail again, alone
+            self._worker.ask("warm_up", first, self._run.device.arch, deadline_s=SET_UP_DEADLINE_S)
 
     def measure(self, entry: Entry, points: Sequence[Point]) -> Result:
         measured: dict[int, Measured] = {}

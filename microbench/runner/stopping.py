@@ -1,6 +1,7 @@
 """When warm-up is over, and when there are enough samples."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -10,6 +11,7 @@ from microbench.core.probe import Sampling
 _WINDOW = 3
 _CLOCK_SPREAD = 0.01
 _SPIN_S, _SPIN_WINDOW, _SPIN_SPREAD, _SPIN_LIMIT_S = 0.01, 5, 0.002, 2.0
+_GLANCE_S = 0.002  # enough to see that the last probe has left the card awake
 
 
 def _steady(values: Sequence[float], spread: float) -> bool:
@@ -41,9 +43,12 @@ def wake(spin: Callable[[float], float | None], limit_s: float = _SPIN_LIMIT_S, 
     """Load the card until its clock stops climbing from idle. Returns whether it did within the limit."""
     clocks: list[float] = []
     deadline = time.monotonic() + limit_s
+    awake_mhz = (1 - _SPIN_SPREAD) * (top_mhz or math.inf)
+    if top_mhz and (spin(_GLANCE_S) or 0.0) >= awake_mhz:
+        return True
     while time.monotonic() < deadline:
         clocks.append(spin(_SPIN_S) or 0.0)
-        if top_mhz and clocks[-1] >= (1 - _SPIN_SPREAD) * top_mhz:  # it can climb no further
+        if clocks[-1] >= awake_mhz:  # it can climb no further
             return True
         if len(clocks) >= _SPIN_WINDOW and _steady(clocks[-_SPIN_WINDOW:], _SPIN_SPREAD):
             return True

@@ -1,12 +1,12 @@
 """Compiled code, and its machine-code proof."""
 
 import contextlib
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from microbench.core.environment import usable_cores
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Proof
 from microbench.core.result import Listing
@@ -104,6 +104,6 @@ def build_ahead(codes: Iterable[Code], arch: int, after_each: Callable[[], None]
         with contextlib.suppress(MicrobenchError):
             distinct[code.source_hash()] = code
     slowest_first = sorted(distinct.values(), key=lambda code: not isinstance(code, Numba))
-    with ThreadPoolExecutor(min(16, len(os.sched_getaffinity(0)) + 1)) as pool:
+    with ThreadPoolExecutor(min(16, usable_cores() + 1)) as pool:
         for _ in pool.map(lambda code: fill_cache(code, arch), slowest_first):
             after_each()
