@@ -80,6 +80,21 @@ def test_planted_power_energy_and_period_are_recovered_from_the_window_alone(per
     assert found["sustained_over_cublas_ratio"].status == "inconclusive"
 
 
+def test_of_two_windows_of_one_load_the_longer_is_quoted_and_they_are_not_pooled():
+    long, short = (Point(load="wgmma_bf16", operands="normal", window_ms=ms) for ms in (1000, 500))
+    samples = planted.table([(short, list(window(600, 900))[:80]), (long, window(400, 500))])
+    found = planted.findings(sustained, samples)
+    assert [found[f"wgmma_bf16_sustained_{unit}"].value for unit in ("tflops", "watts")] == pytest.approx([500, 400])
+    assert found["wgmma_bf16_sustained_tflops"].method.endswith("for 1 s")
+    assert found["wgmma_bf16_sustained_tflops"].only["point"] == [1]
+
+
+@pytest.mark.parametrize("window_ms", [1500, 61_000])
+def test_a_window_is_whole_seconds_and_bounded(window_ms):
+    with pytest.raises(MicrobenchError, match="whole seconds, from 1000 to 60000"):
+        sustained.measure(None, None, Point(load="wgmma_bf16", operands="normal", window_ms=window_ms))
+
+
 @pytest.mark.parametrize("arguments", [(None, 500), (400, 500, 500)])
 def test_a_missing_or_slow_counter_costs_the_power_and_not_the_rate(arguments):
     found = sustained_findings(*arguments)

@@ -4,7 +4,8 @@ Every form is a row of one table, compiled through one template. Latency is what
 chain: a short loop and a long one make the same trips, and the difference leaves out the loop and the clock. The rate
 is that of 32 warps with four independent chains each, and counts both halves of a packed result. It includes the loop,
 which costs up to about 3 percent. fma.rn.f32 and fma.rn.f64 have a longer loop, which alone puts them up to 1.5 percent
-above forms of the same speed. Six SMs run at a time, and each gives one sample.
+above forms of the same speed. Six SMs run at a time, and each gives one sample. They run again, up to ten times, where
+the rate varies: that of fma.rn.f16x2 does, by about 1.5 percent.
 
 A contract holds each loop to the form's SASS in the full count, and to a dependent chain of the full length. Results
 are checked against NumPy after one step and at the end. Many chains settle, as that of a minimum does, so each warp
@@ -35,6 +36,7 @@ from microbench import (
     Point,
     Probe,
     Sample,
+    Sampling,
     ceilings,
     inferred,
     plots,
@@ -43,7 +45,7 @@ from microbench import (
 
 from ._form import LANES
 from ._forms import FORMS
-from ._loops import FULL_BLOCK, RATE, SAMPLING, Loop, by_sm, code_for, run
+from ._loops import FULL_BLOCK, RATE, SMS, Loop, by_sm, code_for, run
 from ._lowering import EVERYTHING_ON, lowerings, step_in
 
 LATENCY = "latency_cycles"
@@ -118,7 +120,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         few, many, busy = (run(gpu, code, loop) for loop in (short, long, wide))
         latency = (many - few) / (long.timed_steps - short.timed_steps)
         results = wide.threads * wide.timed_steps * FORMS[point.form].results
-        yield from by_sm(gpu, {LATENCY: latency, RATE: results / busy})
+        yield from by_sm(gpu, {RATE: results / busy, LATENCY: latency})
 
 
 def describe(point: Point, listings: Sequence[Listing]) -> dict[str, str]:
@@ -238,7 +240,7 @@ PROBE = Probe(
     uses={"core.pipes": ["core.pipe_of_*"]},
     derive=derive,
     ceilings={RATE: rate_ceiling},
-    sampling=SAMPLING,
+    sampling=Sampling(tolerance=0.003, min_samples=SMS, max_samples=10 * SMS, warmup_limit_s=0),
     timed_on_device=True,
     headline=True,
 )

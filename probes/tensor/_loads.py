@@ -8,7 +8,6 @@ from ._bursts import Load, loop_load
 from ._gemm import gemm_load, library
 from ._repeated import Loop, mma_code, wgmma_code
 
-REST_S = 0.3
 GEMM_SIZE = 8192
 LAUNCH_CYCLES = 11_000_000  # 5.6 ms at 1980 MHz, and 10 ms at 1100
 OPERANDS = {"normal": "N(0,1) operands", "zeros": "all operands zero, which no real workload has"}

@@ -1,8 +1,9 @@
 """How fast do the tensor cores run in a burst, before the power limit can act?
 
-Every SM runs the card's fastest instruction for 5 to 10 ms, after 0.3 s idle. Operands are zeros, or N(0,1) data that
-cycles through four tiles, and the sums start afresh every 512 instructions, as a GEMM's would. The cases take turns.
-The product is checked against FP64, and every burst must repeat it.
+Every SM runs the card's fastest instruction for 5 to 10 ms, after 50 ms idle. On an H200, rests from 20 to 300 ms give
+the same rate within 0.1 %. Operands are zeros, or N(0,1) data that cycles through four tiles, and the sums start afresh
+every 512 instructions, as a GEMM's would. The cases take turns. The product is checked against FP64, and every burst
+must repeat it.
 
 The clock is read in the kernel, since NVML does not show it fall in so short a time. A burst
 is far shorter than the energy counter's period, so it has no figure for power.
@@ -30,7 +31,9 @@ from microbench import (
 )
 
 from ._bursts import bursts
-from ._loads import OPERANDS, REST_S, build, instruction_loads, load_ceiling, load_of, name_of, title_of
+from ._loads import OPERANDS, build, instruction_loads, load_ceiling, load_of, name_of, title_of
+
+REST_S = 0.05
 
 
 def axes(device: Device) -> Axes:
@@ -53,7 +56,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "rate_tflops",
             where=where,
             title=f"{title_of(load, operands)}, burst",
-            method=f"native; {OPERANDS[operands]}; single launches{took}, each after {REST_S:g} s idle",
+            method=f"native; {OPERANDS[operands]}; single launches{took}, after {1000 * REST_S:g} ms idle or more",
             headline=operands == "normal",
         )
 
