@@ -91,6 +91,15 @@ def shipped(tmp_path):
     return copy_shipped(tmp_path / "reports")
 
 
+@pytest.fixture(scope="session")
+def repeats(tmp_path_factory):
+    """The repeated runs of the quick profile, unpacked. Only for reading."""
+    root = tmp_path_factory.mktemp("repeats")
+    for packed in ROOT.glob("reports/repeats/*.tar.xz"):
+        shutil.unpack_archive(packed, root)
+    return Store(root)
+
+
 def snapshot(folder):
     return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 

@@ -27,8 +27,8 @@ def processor_seconds():
     return used.ru_utime + used.ru_stime
 
 
-def test_1600_runs_are_checked_in_under_a_minute(tmp_path, catalog):
-    recorded = Store(ROOT / "reports" / "repeats").results("h100")
+def test_1600_runs_are_checked_in_under_a_minute(tmp_path, catalog, repeats):
+    recorded = repeats.results("h100")
     run = recorded[-1].run
     probes = list(run.probes)
     fleet = Planted(tmp_path / "fleet", catalog, run.profile, probes)

@@ -20,14 +20,13 @@ from tests import command
 from tests.comparing import scaled
 from tests.conftest import RECORDED, ROOT
 
-REPEATS = Store(ROOT / "reports" / "repeats")
 ALARMS = (*FAILING, "better")
 AGREE_PERCENT = {"cycles": 1, "GB/s": 2, "B/cycle/SM": 2, "FMA/cycle/SM": 2, "results/cycle/SM": 2, "TFLOP/s": 2}
 
 
 @pytest.fixture(scope="module", params=RECORDED)
-def runs(request, catalog):
-    return like_runs(REPEATS, request.param, catalog)
+def runs(request, catalog, repeats):
+    return like_runs(repeats, request.param, catalog)
 
 
 def device_figures(run):
@@ -42,15 +41,19 @@ def judged(before, after, catalog, spreads):
     return {change.about.name: change for change in changes_between(before, after, tolerances_of(catalog), spreads)}
 
 
-def few_probes(root, *probes):
-    for probe in probes:
-        for folder in REPEATS.root.glob(f"h100/runs/*/{probe}"):
-            shutil.copytree(folder, root / folder.relative_to(REPEATS.root))
-    return Store(root)
+@pytest.fixture
+def few_probes(repeats):
+    def copied(root, *probes):
+        for probe in probes:
+            for folder in repeats.root.glob(f"h100/runs/*/{probe}"):
+                shutil.copytree(folder, root / folder.relative_to(repeats.root))
+        return Store(root)
+
+    return copied
 
 
-def test_the_runs_are_whole_current_and_undisturbed(runs, catalog):
-    assert len(runs) == len(list(REPEATS.root.glob(f"{runs[0].gpu}/runs/*")))
+def test_the_runs_are_whole_current_and_undisturbed(runs, catalog, repeats):
+    assert len(runs) == len(list(repeats.root.glob(f"{runs[0].gpu}/runs/*"))) == 5
     for run in runs:
         assert set(run.readings) == {entry.id for entry in catalog.for_headlines()}
         assert {(reading.result.status, reading.stale) for reading in run.readings.values()} == {("ok", False)}
@@ -75,6 +78,7 @@ def test_the_quick_profile_gives_every_headline_figure_of_the_full_one_and_no_pr
 def test_cycle_counts_agree_within_1_percent_and_device_rates_within_2(runs):
     spreads = {each.finding: each.percent for each in spreads_over(runs)}
     assert {f.name: spreads[f.name] for f in device_figures(runs[0]) if spreads[f.name] > AGREE_PERCENT[f.unit]} == {}
+    assert {name: percent for name, percent in spreads.items() if "cycle" in name and (percent or 0) > 1} == {}
 
 
 def test_a_run_against_its_like_raises_few_alarms_under_spreads_that_were_not_taken_from_them(runs, catalog):
@@ -109,7 +113,7 @@ def test_a_shift_of_5_percent_is_found_in_every_headline_device_figure(runs, cat
         assert [f.name for f in device_figures(before) if changes[f.name].verdict not in ALARMS] == []
 
 
-def test_a_shift_planted_in_the_samples_fails_on_one_card_but_may_be_the_chip_on_another(catalog, tmp_path):
+def test_a_shift_planted_in_the_samples_fails_on_one_card_but_may_be_the_chip_on_another(catalog, tmp_path, few_probes):
     before, after, *_ = like_runs(few_probes(tmp_path, "bandwidth.l2"), "h100", catalog)
     slower = scaled("bandwidth_gbps", 0.95)(after.readings["bandwidth.l2"].result)
 
@@ -121,7 +125,7 @@ def test_a_shift_planted_in_the_samples_fails_on_one_card_but_may_be_the_chip_on
     assert (change(before.device.card_id).verdict, change("ffffff").verdict) == ("worse", "inconclusive")
 
 
-def test_a_users_own_spread_widens_a_verdict_and_their_own_tolerance_overrides_it(lab):
+def test_a_users_own_spread_widens_a_verdict_and_their_own_tolerance_overrides_it(lab, few_probes):
     name = "latency.dsm_remote_cycles"
     before, after, *_ = like_runs(few_probes(lab.store.root, "latency.dsm"), "h100", Catalog())
 
@@ -143,13 +147,13 @@ def test_a_bad_row_of_spreads_is_named(lab, row, cause):
         known_spreads(Catalog([lab.probes]), "h100")
 
 
-def test_a_disturbed_run_has_no_part_in_a_spread(catalog, tmp_path):
+def test_a_disturbed_run_has_no_part_in_a_spread(catalog, tmp_path, few_probes):
     first, *rest = like_runs(few_probes(tmp_path, "latency.dsm"), "h100", catalog)
     disturbed = dataclasses.replace(first.readings["latency.dsm"].result, company=Company([2400.0]))
     assert spreads_over([Recording.of([disturbed], catalog), *rest]) == spreads_over(rest) != []
 
 
-def test_the_command_prints_the_rows_of_the_file_and_needs_three_runs_of_one_card(tmp_path):
+def test_the_command_prints_the_rows_of_the_file_and_needs_three_runs_of_one_card(tmp_path, few_probes):
     store = few_probes(tmp_path, "latency.dsm")
     printed = pd.read_csv(io.StringIO(command.microbench("spread", "h100", "--store", tmp_path, "--format=csv").stdout))
     assert len(printed.merge(pd.read_csv(ROOT / "probes" / "spreads.csv"))) == len(printed) > 0
@@ -163,7 +167,7 @@ def test_the_command_prints_the_rows_of_the_file_and_needs_three_runs_of_one_car
     assert "needs 3 runs of one card" in refused.stderr
 
 
-def test_the_overview_shows_spreads_and_times_with_no_padded_digits(catalog, tmp_path):
+def test_the_overview_shows_spreads_and_times_with_no_padded_digits(catalog, tmp_path, few_probes):
     recording = Recording.stored(few_probes(tmp_path, "latency.chase"), "h100", catalog)
     page = ReportPage(OVERVIEW, recording, catalog)
     percent = known_spreads(catalog, "h100")["latency.l2_cycles"].percent
