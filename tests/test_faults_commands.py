@@ -1,5 +1,6 @@
 """The real commands: interrupted, killed, out of room, without the right to write, and twice at once."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ import pytest
 
 from tests import command
 from tests.conftest import STEADY, Lab, snapshot
+from tests.planted_fleets import PROBES, RATE, Planted, copier, shipped_results
 
 STOPS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 STALL = """
@@ -145,6 +147,28 @@ def test_a_drawing_process_that_is_killed_is_named_and_the_earlier_output_stays(
     process, drawing = stalled(lab, name, "draw")
     assert "died" in stop_and_see_all_end(process, signal.SIGKILL, drawing, status=1)
     assert snapshot(lab.store.root) == before
+
+
+def writer_once_read(pipe, process):
+    deadline = time.monotonic() + 200
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(OSError):  # it has no reader yet
+            return os.fdopen(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "wb")
+        time.sleep(0.05)
+    process.kill()
+    pytest.fail(f"Nothing read {pipe}: {process.communicate()}")
+
+
+def test_the_analyses_of_a_killed_fleet_check_end_with_it(tmp_path, catalog):
+    results = shipped_results([PROBES[RATE]])
+    fleet = Planted(tmp_path, catalog, "full", [PROBES[RATE]])
+    fleet.node("gpu1", *[results[0].run.device] * 5, fill=copier(results))
+    samples = min(tmp_path.rglob("samples.parquet"))
+    samples.unlink()
+    os.mkfifo(samples)  # its reader stalls
+    process = command.start("fleet", "check", "--folder", tmp_path)
+    with writer_once_read(samples, process):
+        assert "5 cards have no summary" in stop_and_see_all_end(process, signal.SIGKILL)
 
 
 def test_a_second_run_leaves_one_in_progress_alone_and_both_are_kept(tmp_path):

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import track
 
 from microbench.catalog.discovery import Catalog
-from microbench.core.environment import usable_cores
+from microbench.core.environment import exit_with_parent, usable_cores
 from microbench.core.errors import MicrobenchError
 from microbench.fleet import summary as summaries
 from microbench.fleet.folder import Answer, Card, FleetFolder, Plan, PlannedNode
@@ -160,16 +160,18 @@ def _summaries(folders: Sequence[Path], catalog: Catalog) -> dict[Path, Summary 
     if len(outdated) < _FEWEST_FOR_A_POOL:
         return found | {folder: renew(folder) for folder in outdated}
     print(f"{len(outdated)} cards have no summary that fits their results and this microbench.", file=sys.stderr)
-    pool = ProcessPoolExecutor(
-        min(len(outdated), usable_cores(), _MOST_ANALYSES),
-        multiprocessing.get_context("spawn"),
-        functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN),
-    )
+    workers = min(len(outdated), usable_cores(), _MOST_ANALYSES)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
     try:
         renewed = zip(outdated, pool.map(renew, outdated), strict=True)
         return found | dict(track(renewed, "Analysing their samples", len(outdated), console=Console(stderr=True)))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    exit_with_parent()
 
 
 def _renewed(folder: Path, probe_folders: tuple[Path, ...], code: str) -> Summary | str | None:
