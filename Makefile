@@ -53,7 +53,7 @@ lint: $(call installed,test)
 # The tests keep every core busy, so idle BLAS threads would only spin. Each of their many processes would compile
 # the sources anew where Python may not write bytecode.
 PYTEST = "$(PYTHON)" -m compileall -q microbench probes && OPENBLAS_NUM_THREADS=1 "$(PYTHON)" -m pytest \
-	--numprocesses=auto --maxprocesses=8 --dist=loadfile --ignore=tests/gpu
+	--numprocesses=auto --maxprocesses=8 --dist=loadfile --ignore=tests/on_card
 
 test: lint $(call installed,$(CUDA))
 	$(PYTEST)
@@ -78,7 +78,7 @@ shipped-pages: $(call installed)
 	done
 
 test-gpu: $(call installed,test $(CUDA))
-	"$(PYTHON)" -m pytest tests/gpu
+	"$(PYTHON)" -m pytest tests/on_card
 
 test-install:
 	tests/install/check

@@ -7,19 +7,19 @@ from typing import Any
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
 from microbench.catalog.sample import for_reading
+from microbench.comparison.inputs import Sides
+from microbench.comparison.result import Comparison, parts_of
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Probe
-from microbench.loading import warn_of_samples
-from microbench.models import launch_cost
-from microbench.report.comparing.sides import Sides
-from microbench.report.comparison import Comparison, parts_of
+from microbench.families.launch import launch_cost
+from microbench.report.loading import warn_of_samples
 from microbench.report.results import Results
-from microbench.report.trace import EXAMPLE_TRACE as EXAMPLE_TRACE
-from microbench.report.trace import Trace, trace_path
 from microbench.runner import session
 from microbench.runner.request import Request
 from microbench.store.folder import DEFAULT_ROOT, Store
 from microbench.traces.analysis import analyze
+from microbench.traces.result import EXAMPLE_TRACE as EXAMPLE_TRACE
+from microbench.traces.result import Trace, trace_path
 
 
 def run(

@@ -13,11 +13,14 @@ import numpy as np
 import microbench
 from microbench.catalog.discovery import Catalog
 from microbench.fleet import summary
-from tests import command, test_fleet_scale, test_scale, test_trace_scale
+from tests import command
+from tests.comparison import test_scale as comparison_scale
 from tests.conftest import copy_shipped
+from tests.fleet import test_scale as fleet_scale
+from tests.fleet.planted import copier
 from tests.outdated import unpack_repeats
-from tests.planted_fleets import copier
-from tests.planted_traces import write_repeated
+from tests.traces import test_scale as trace_scale
+from tests.traces.planted import write_repeated
 
 
 @contextlib.contextmanager
@@ -57,9 +60,9 @@ def report(folder):
 
 
 def stores(folder):
-    sized = test_scale.stores_in(folder)
-    test_scale.compare(sized["2 runs"])  # imports the probes
-    for work in (test_scale.load, test_scale.compare):
+    sized = comparison_scale.stores_in(folder)
+    comparison_scale.compare(sized["2 runs"])  # imports the probes
+    for work in (comparison_scale.load, comparison_scale.compare):
         for size, store in sized.items():
             empty_cache(folder)
             with timing(f"{work.__name__}, 7 probes, {size}, cold"):
@@ -72,19 +75,19 @@ def fleet(folder):
     copier([stored for stored in repeats.results("h100") if stored.run.id == first])(folder / "card")
     with timing("analysing one card's quick run, cold"):
         summary.renewed(folder / "card", catalog, summary.code_digest(catalog))
-    planted = test_fleet_scale.large_fleet(folder, catalog, repeats)
+    planted = fleet_scale.large_fleet(folder, catalog, repeats)
     with timing("microbench fleet check, 1,600 cards"):
-        test_fleet_scale.check(planted)
+        fleet_scale.check(planted)
 
 
 def traces(folder):
     for events in (250_000, 1_000_000):
         write_repeated(folder / "long.json.gz", events)
         with timing(f"trace of {events:,} events, with its imports"):
-            peak_bytes = test_trace_scale.measured(folder / "long.json.gz")["peak_bytes"]
+            peak_bytes = trace_scale.measured(folder / "long.json.gz")["peak_bytes"]
         print(f"  at most {peak_bytes / 1e9:.2f} GB of memory")
     for distinct in (1, 3, 5000):
-        path = test_trace_scale.write_kernels(folder / "kernels.json", distinct, 300_000)
+        path = trace_scale.write_kernels(folder / "kernels.json", distinct, 300_000)
         with timing(f"trace of 300,000 kernels of {distinct} names"):
             microbench.trace(path, store=folder)
 

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from tests import command
-from tests.comparing import small_store
+from tests.comparison.stores import small_store
 from tests.conftest import RECORDED, copy_shipped
 from tests.tiers import first_then_slow
 

@@ -6,7 +6,7 @@ import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor, wait
 
-from microbench.catalog.reading import Reading
+from microbench.catalog.analyzed import Reading
 from microbench.catalog.recording import Recording
 from microbench.core.environment import exit_with_parent, usable_cores
 from microbench.toolchain import cache

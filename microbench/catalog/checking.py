@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from microbench.catalog.analyzed import Reading
 from microbench.catalog.contracts import Checked, check_contracts
 from microbench.catalog.discovery import Entry
 from microbench.catalog.noting import Notes
-from microbench.catalog.reading import Reading
 from microbench.core.device import planning_device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Proof

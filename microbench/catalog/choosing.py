@@ -7,11 +7,11 @@ that a newer one is clearly worse.
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 
-from microbench.analysis.estimates import interval_of
 from microbench.catalog import tolerances
+from microbench.catalog.analyzed import Reading
 from microbench.catalog.discovery import Catalog, report_order
-from microbench.catalog.reading import Reading
 from microbench.core.finding import Finding
+from microbench.stats.estimates import interval_of
 from microbench.store.format import StoredResult
 from microbench.store.ranking import Origin, Ranking, is_clean, wrong_output
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from microbench.analysis.company import tenancy
+from microbench.catalog.analyzed import Reading
 from microbench.catalog.choosing import Choice, some_of
 from microbench.catalog.discovery import Catalog, report_order
-from microbench.catalog.reading import Reading
+from microbench.core.contention import tenancy
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding

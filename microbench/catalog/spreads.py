@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from microbench.analysis.conditions import under_other_load
 from microbench.catalog.data_files import Row, number, read_rows, whole
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import require_finding
 from microbench.catalog.recording import Recording
+from microbench.core.conditions import under_other_load
 from microbench.core.errors import MicrobenchError
 from microbench.core.labels import parse_label
 from microbench.store.folder import Store

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from microbench.analysis.intervals import Interval
 from microbench.catalog.data_files import Row, number, one_of, read_rows
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import require_match
 from microbench.core.finding import Finding
 from microbench.core.units import unit_of
+from microbench.stats.intervals import Interval
 
 LEAST_PERCENT = 3.0
 EXACT_UNITS = ("choice", "exponent", "bits")

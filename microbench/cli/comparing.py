@@ -13,10 +13,10 @@ from microbench.catalog.sample import for_reading
 from microbench.catalog.table_files import unread_notes
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, Format, ProbeFoldersOption, StoreOption
+from microbench.comparison import changes, conditions
+from microbench.comparison.result import Comparison, Parts, parts_of
 from microbench.core.errors import MicrobenchError
-from microbench.report import tables
-from microbench.report.comparing import changes, conditions
-from microbench.report.comparison import Comparison, Parts, parts_of
+from microbench.display import tables
 from microbench.store.folder import Store
 
 _REGRESSION = 3  # an exit status: 1 is any error, and 2 a misused option

@@ -11,8 +11,8 @@ from microbench.catalog.recording import why_stale
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, ProbeFoldersOption, ProbesArgument, StoreOption
 from microbench.core.errors import MicrobenchError
+from microbench.families.tensor import tensor_forms
 from microbench.store.folder import Store
-from microbench.toolchain import tensor_forms
 
 
 def check(

@@ -37,7 +37,7 @@ def figures(
 
     A number may add form = "interval" or "share", and over = "GPU" or "FINDING" for a ratio.
     """
-    from microbench.report.paper.render import render_paper  # slow to import, and needed by no other command
+    from microbench.paper.render import render_paper  # slow to import, and needed by no other command
 
     for line in render_paper(manifest, out, Store(store), probe_folders or ()):
         print(line, file=sys.stderr if line.startswith("Note: ") else sys.stdout)

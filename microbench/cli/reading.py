@@ -20,7 +20,7 @@ from microbench.cli.options import (
     StoreOption,
 )
 from microbench.core.errors import MicrobenchError
-from microbench.report import tables
+from microbench.display import tables
 
 
 def findings(

@@ -7,7 +7,8 @@ from microbench.catalog.discovery import Catalog
 from microbench.catalog.spreads import like_runs, spreads_over
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, Format, FormatOption, GpuArgument, ProbeFoldersOption, StoreOption
-from microbench.report import runs, tables
+from microbench.display import tables
+from microbench.report import runs
 from microbench.store.folder import Store
 
 

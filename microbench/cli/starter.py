@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from microbench.catalog import own_probes
+from microbench.catalog import user_probes
 from microbench.core.paths import user_path
 
-_FOLDER = Path(own_probes.DEFAULT_FOLDER)
+_FOLDER = Path(user_probes.DEFAULT_FOLDER)
 
 
 def new(
@@ -18,7 +18,7 @@ def new(
 ) -> None:
     """Write a working probe to start from."""
     folder = user_path(folder)
-    for path in own_probes.write_starter(probe, folder):
+    for path in user_probes.write_starter(probe, folder):
         print(f"Wrote {path}")
     named = f"{probe} --probe-folder={shlex.quote(str(folder))}"
     print(f"Check it with no GPU:  microbench check {named} --sass")

@@ -14,7 +14,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 
 from microbench.catalog.discovery import Entry
 from microbench.catalog.recording import Recording
-from microbench.report import tables
+from microbench.display import tables
 from microbench.runner.request import standard_axes
 from microbench.store.folder import Store
 

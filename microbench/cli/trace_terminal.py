@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from microbench.report import trace_tables
+from microbench.traces import tables
 
 
 def _console() -> Console:
@@ -16,14 +16,14 @@ def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000)
 
 
-def show_trace(summary: trace_tables.Summary) -> None:
+def show_trace(summary: tables.Summary) -> None:
     console, facts = _console(), Table.grid(padding=(0, 2))
     facts.add_column(style="bold", no_wrap=True)
     facts.add_column(overflow="fold")
-    for fact in trace_tables.headline(summary):
+    for fact in tables.headline(summary):
         facts.add_row(*fact)
     console.print(facts)
-    for title, headings, rows, remark in trace_tables.tables(summary):
+    for title, headings, rows, remark in tables.tables(summary):
         console.print(f"\n{title}", style="bold")
         if rows:
             console.print(_names_and_figures(headings, rows, console.width))

@@ -1,3 +1,6 @@
-"""Frozen records, units and errors that every other layer shares."""
+"""Records, units, errors and hardware ceilings, which every other package uses."""
 
-from microbench.core import assembly as assembly
+import lazy_loader
+
+# The public submodules, which load on first use.
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, ["ceilings"])

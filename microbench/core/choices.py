@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from microbench.core.errors import MicrobenchError, unknown
-from microbench.core.formats import FORMATS
+from microbench.families.tensor.formats import FORMATS
 
 # What else a number format is called, and the names that it may have in a list of choices.
 _FORMAT_SYNONYMS = {

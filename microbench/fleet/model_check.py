@@ -4,16 +4,16 @@ import fnmatch
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from microbench.analysis.intervals import Interval
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.catalog.finding_names import possible_findings
 from microbench.catalog.spreads import known_spreads
 from microbench.catalog.tolerances import tolerances_of
+from microbench.comparison.changes import FAILING, tolerance_between_cards
 from microbench.core.finding import Finding
 from microbench.core.units import RATE_ENDINGS
-from microbench.fleet import facts, figures, plausibility
+from microbench.fleet import facts, plausibility
 from microbench.fleet.backstop import Backstops, slow_clocks
-from microbench.fleet.figures import AcceptanceCriteria
+from microbench.fleet.criteria import AcceptanceCriteria, judged
 from microbench.fleet.folder import Plan
 from microbench.fleet.outcome import Outcome
 from microbench.fleet.peers import Spread
@@ -22,7 +22,7 @@ from microbench.fleet.references import Reference
 from microbench.fleet.rows import Row, card_row
 from microbench.fleet.summary import Figure, Summary
 from microbench.fleet.survey import MeasuredCards, SurveyedCard, Verdict
-from microbench.report.comparing.changes import FAILING, tolerance_between_cards
+from microbench.stats.intervals import Interval
 
 _MOST_NAMED = 3  # figures in a note
 
@@ -91,7 +91,7 @@ class ModelCheck:
             spreads = outcome.spreads.setdefault(kind, {})
             for criteria in every:
                 doubts |= {(criteria.about.name, doubt) for doubt in plausibility.wrong_side(criteria)}
-                rows, spread = figures.judged(criteria, cards, self._policy.fleet)
+                rows, spread = judged(criteria, cards, self._policy.fleet)
                 outcome.rows.extend(rows)
                 if spread:
                     spreads[criteria.about.name] = spread

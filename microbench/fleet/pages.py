@@ -13,6 +13,7 @@ import numpy as np
 from pandas import DataFrame
 
 from microbench.core.units import format_value
+from microbench.display import markup, tables
 from microbench.fleet.folder import FleetFolder
 from microbench.fleet.outcome import Outcome, Subject
 from microbench.fleet.output import replace_files
@@ -21,8 +22,7 @@ from microbench.fleet.privacy import last_name
 from microbench.fleet.rows import VERDICTS, Row
 from microbench.fleet.spread_chart import spread_chart
 from microbench.fleet.survey import SurveyedCard, Verdict
-from microbench.report import markup, tables
-from microbench.report.theme import Chart
+from microbench.plots.theme import Chart
 
 INDEX, CSV = "index.html", "verdicts.csv"
 _OUTLIERS = "outliers"

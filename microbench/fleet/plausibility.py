@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from microbench.core.units import format_value, unit_of
-from microbench.fleet.figures import AcceptanceCriteria
+from microbench.fleet.criteria import AcceptanceCriteria
 from microbench.fleet.policy import Limit
 from microbench.fleet.survey import MeasuredCards
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from microbench.analysis.intervals import Interval
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
 from microbench.core.device import Device
@@ -15,6 +14,7 @@ from microbench.fleet.peers import Spread
 from microbench.fleet.privacy import last_name
 from microbench.fleet.summary import Figure
 from microbench.fleet.survey import SurveyedCard, survey, unusable
+from microbench.stats.intervals import Interval
 from microbench.store.folder import Store
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from microbench.fleet.rows import Row
-from microbench.report.theme import MUTED, Chart
+from microbench.plots.theme import MUTED, Chart
 
 _MOST_LINES = 80
 _STYLES = {  # colour, marker and size

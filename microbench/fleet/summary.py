@@ -14,25 +14,25 @@ from pathlib import Path
 
 import msgspec
 
-from microbench.analysis.conditions import OTHER_LOAD
-from microbench.analysis.intervals import Interval
 from microbench.catalog import findings_cache
 from microbench.catalog.analysis_code import imported_files
+from microbench.catalog.analyzed import Reading
 from microbench.catalog.code_note import personal_path
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
+from microbench.core.conditions import OTHER_LOAD
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding, Status
 from microbench.fleet.folder import write_whole
+from microbench.stats.intervals import Interval
 from microbench.store.folder import Store
 from microbench.store.format import StoredResult
 from microbench.toolchain.cache import content_digest
 
 FILE = "findings.json"
 _PACKAGE = Path(__file__).resolve().parents[1]
-_NOT_ANALYSIS = ("cli", "fleet", "notebooks", "probes", "report", "runner", "traces")  # the catalog brings the probes
+_NOT_ANALYSIS = ("cli", "comparison", "explore", "fleet", "notebooks", "paper", "probes", "report", "runner", "traces")
 _SOURCES = (".py", ".cu", ".cuh", ".h", ".csv")
 _RETUNED = ("spreads.csv", "tolerances.csv")  # these change verdicts, and no finding
 

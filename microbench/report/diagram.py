@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from microbench.report.plots import Plot
-from microbench.report.theme import MUTED
+from microbench.plots import Plot
+from microbench.plots.theme import MUTED
 
 Tiers: TypeAlias = Sequence[tuple[str, Mapping[str, Sequence[str]]]]  # a caption, and each box's title and lines
 

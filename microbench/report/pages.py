@@ -8,28 +8,31 @@ from urllib.parse import quote
 from markupsafe import Markup
 from pandas import DataFrame
 
-from microbench.analysis.workload import Workload
+from microbench import plots
+from microbench.catalog.analyzed import Reading
 from microbench.catalog.discovery import FAMILIES, Catalog
 from microbench.catalog.published import all_published
-from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import known_spreads
+from microbench.comparison import changes, conditions, views
+from microbench.comparison.result import Comparison, parts_of
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
-from microbench.models.core_timing import sm_core_of
-from microbench.models.launch_cost import cost_of
-from microbench.models.placement_cost import placement_of
-from microbench.report import advice, plots, runs, sentences, tables
-from microbench.report.comparing import changes, conditions, views
-from microbench.report.comparison import Comparison, parts_of
+from microbench.display import tables
+from microbench.display.markup import Html, comparison_fragment, fragment
+from microbench.families.launch.launch_cost import cost_of
+from microbench.families.sm_core.timing import sm_core_of
+from microbench.families.unified import views as unified_views
+from microbench.families.unified.placement_cost import placement_of
+from microbench.families.unified.workload import Workload
+from microbench.plots.theme import Chart, colours
+from microbench.report import runs, sentences
 from microbench.report.diagram import draw_tiers
 from microbench.report.hypotheses import Claim, judge
-from microbench.report.markup import Html, comparison_fragment, fragment
 from microbench.report.rendering import rendering
 from microbench.report.results import Results, picture
-from microbench.report.theme import Chart, colours
-from microbench.report.trace import Trace, trace_path
 from microbench.traces.analysis import analyze
+from microbench.traces.result import Trace, trace_path
 
 OVERVIEW = "overview"
 
@@ -134,7 +137,7 @@ class ReportPage:
         """What the cost model predicts for each described workload, and the state of its terms."""
         try:
             model = placement_of(self._recording)
-            return Html("".join(fragment("table", table).text for table in advice.tables(model, workloads)))
+            return Html("".join(fragment("table", table).text for table in unified_views.tables(model, workloads)))
         except MicrobenchError as error:
             return fragment("notes", [str(error)])
 

@@ -12,7 +12,7 @@ from microbench.catalog.discovery import Catalog, Entry
 from microbench.catalog.finding_names import axis_names, possible_findings
 from microbench.core.device import COMPILED_ARCHITECTURES, planning_device
 from microbench.core.finding import Finding
-from microbench.report import markup
+from microbench.display import markup
 
 _MARK = "<!-- Written by `microbench reference`. Do not edit. -->\n"
 

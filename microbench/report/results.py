@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from microbench.analysis.conditions import under_other_load
+from microbench.catalog.analyzed import Reading
 from microbench.catalog.discovery import Entry
 from microbench.catalog.findings_cache import Encoding
-from microbench.catalog.reading import Reading
 from microbench.catalog.recording import Recording
+from microbench.core.conditions import under_other_load
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
-from microbench.report import tables
-from microbench.report.plots.frame import Plot
-from microbench.report.theme import Chart, Picture
+from microbench.display import tables
+from microbench.plots.frame import Plot
+from microbench.plots.theme import Chart, Picture
 
 PICTURE = Encoding[Picture | None](
     lambda drawn: json.dumps([drawn.svg, drawn.description]).encode() if drawn else b"",
@@ -132,7 +132,7 @@ class Results:
         return "\n".join([f"{self.device.name}, measured {self.recording.dates}", *lines, *self.notes])
 
     def _repr_html_(self) -> str:
-        from microbench.report.markup import fragment  # slow to import, and only a notebook needs it
+        from microbench.display.markup import fragment  # slow to import, and only a notebook needs it
 
         readings = list(self.recording.readings.values())
         return fragment("results", self.recording, chart(readings) if len(readings) == 1 else None)._repr_html_()

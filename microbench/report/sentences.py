@@ -9,7 +9,7 @@ from microbench.catalog.recording import Recording
 from microbench.core.errors import unknown
 from microbench.core.finding import Finding
 from microbench.core.units import format_value
-from microbench.report import tables
+from microbench.display import tables
 
 _FIELD = re.compile(r"\{([\w.]+)(?:/([\w.]+))?(?::(\w+))?\}")
 OTHER_CARD = "†"  # after a figure that fills a gap from another card

@@ -20,12 +20,14 @@ from microbench.catalog.recording import Recording
 from microbench.catalog.sample import StoreWithSample
 from microbench.core.environment import usable_cores
 from microbench.core.paths import bundled
-from microbench.report import markup, rendering, sentences, tables
+from microbench.display import markup, tables
+from microbench.report import rendering, sentences
 from microbench.report.execute import Kernel, on_kernels
 from microbench.report.pages import OVERVIEW, families_with_notebooks
 from microbench.store.files import write_whole
 from microbench.store.folder import Store
 
+_TEMPLATES = Path(__file__).with_name("templates")
 _SVG = "image/svg+xml"
 _EXPORTING = threading.Lock()
 
@@ -114,9 +116,9 @@ def _exporter() -> Any:
     from nbconvert.filters.markdown_mistune import markdown2html_mistune
 
     exporter: Any = TemplateExporter(  # type: ignore[no-untyped-call]
-        template_name=markup.TEMPLATES.name,
-        extra_template_basedirs=[os.fspath(markup.TEMPLATES.parent)],
-        extra_loaders=[jinja2.FileSystemLoader(markup.TEMPLATES)],
+        template_name=_TEMPLATES.name,
+        extra_template_basedirs=[os.fspath(_TEMPLATES.parent)],
+        extra_loaders=[jinja2.FileSystemLoader(markup.TEMPLATE_FOLDERS)],
         template_file="page.html",
         default_preprocessors=[],  # none is needed, and the notebook is validated again after each
     )

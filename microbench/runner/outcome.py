@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from microbench.catalog.analyzed import Reading
 from microbench.catalog.discovery import Entry
-from microbench.catalog.reading import Reading
 from microbench.core.finding import Proof, Status
 from microbench.core.probe import Point
 from microbench.core.result import RUNNER_COLUMNS, Company, PointRecord, Result

@@ -8,7 +8,7 @@ from typing import Any, Self
 from rich import progress as bars
 from rich.console import Console
 
-from microbench.analysis.company import tenancy
+from microbench.core.contention import tenancy
 from microbench.core.result import Result
 
 _REDRAW_S = 0.5  # drawing takes host time, which some probes measure

@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from microbench.analysis.company import tenancy
-from microbench.catalog.reading import Reading
+from microbench.catalog.analyzed import Reading
+from microbench.core.contention import tenancy
 from microbench.core.device import Device
 from microbench.core.result import Run
 from microbench.runner.request import Request

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 import scipy.special  # noqa: F401 (loading it between two samples would leave the card idle under a sustained load)
 
-from microbench.analysis.intervals import median_interval
 from microbench.core.probe import Sampling
+from microbench.stats.intervals import median_interval
 
 _WINDOW = 3
 _CLOCK_SPREAD = 0.01

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from microbench.analysis.conditions import HOST_SLOWDOWN
 from microbench.catalog.discovery import Entry
+from microbench.core.conditions import HOST_SLOWDOWN
 from microbench.core.errors import MicrobenchError, ProofError, SkipError
 from microbench.core.finding import Proof, Status
 from microbench.core.output import OutputChecks
@@ -20,8 +20,8 @@ from microbench.core.result import RUNNER_COLUMNS, Company, PointRecord, Run
 from microbench.gpu.card import Gpu
 from microbench.gpu.module import Module
 from microbench.runner import stopping
-from microbench.runner.lookout import Lookout
-from microbench.runner.quiet import QuietCore, quiet_core
+from microbench.runner.contention_monitor import Lookout
+from microbench.runner.quiet_core import QuietCore, quiet_core
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 
-from microbench.analysis.company import tenancy
+from microbench.core.contention import tenancy
 from microbench.store.format import StoredResult
 
 

@@ -8,7 +8,7 @@ import io
 from typing import Any
 
 from microbench.toolchain import cache
-from microbench.toolchain.cubin.container import attributes, register_counts
+from microbench.toolchain.elf import attributes, register_counts
 
 # Sections that a kernel's behaviour depends on: its instructions, constants, and static memory.
 _CODE_AND_DATA = (".text.", ".nv.constant", ".nv.shared", ".nv.local", ".nv.global")

@@ -9,9 +9,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from microbench.core.control import Control
 from microbench.core.errors import MicrobenchError
 from microbench.toolchain import cache
+from microbench.toolchain.control_bits import Control
 
 _SECTION = re.compile(r"\s*\.section\s+([^,\s]+)")
 _INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(.+?)\s*;")

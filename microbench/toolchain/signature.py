@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from microbench.core.errors import MicrobenchError
-from microbench.core.formats import FORMATS, Format
+from microbench.families.tensor.formats import FORMATS, Format
 
 _C_TYPES: dict[str, Any] = {
     "bool": np.bool_,

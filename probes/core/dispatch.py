@@ -26,12 +26,12 @@ from microbench import (
     Probe,
     Sample,
     assembly,
-    core_model,
     inferred,
     medians,
     plots,
     typical,
 )
+from microbench.families.sm_core import issue_model
 
 from ._cases import NEEDS, PIPE_EXAMPLES, SAMPLING, Cases, line, two_lengths
 
@@ -46,7 +46,7 @@ def pair(first: str, second: str) -> str:
     return " ".join(sorted((first, second)))
 
 
-GROUPS = [*dict.fromkeys(itertools.starmap(pair, itertools.product(core_model.FIXED_LATENCY, ASSUMED))), ODD_GROUP]
+GROUPS = [*dict.fromkeys(itertools.starmap(pair, itertools.product(issue_model.FIXED_LATENCY, ASSUMED))), ODD_GROUP]
 
 
 def sequence(group: str) -> str:
@@ -75,7 +75,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def overlap(first: str, second: str) -> bool:
-    choices = itertools.product(core_model.PIPES[first], core_model.PIPES[second])
+    choices = itertools.product(issue_model.PIPES[first], issue_model.PIPES[second])
     return any(not set(one) & set(other) for one, other in choices)
 
 
@@ -84,7 +84,7 @@ def pipe_of(opcode: str, cycles: Series) -> str | None:
     seen, serial = cycles.reindex([pair(opcode, example) for example in ASSUMED]), cycles.get("IADD3 IADD3", np.nan)
     survivors = [
         pipe
-        for pipe in core_model.PIPES
+        for pipe in issue_model.PIPES
         if np.allclose(seen, [2 if overlap(pipe, other) else serial for other in ASSUMED.values()], 0, MARGIN)
     ]
     return survivors[0] if len(survivors) == 1 else None
@@ -93,14 +93,14 @@ def pipe_of(opcode: str, cycles: Series) -> str | None:
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     cycles = medians(samples, "group_cycles", "group")
     sound = all(pipe_of(example, cycles) == pipe for example, pipe in ASSUMED.items())
-    pipes = {opcode: pipe_of(opcode, cycles) if sound else None for opcode in core_model.FIXED_LATENCY}
+    pipes = {opcode: pipe_of(opcode, cycles) if sound else None for opcode in issue_model.FIXED_LATENCY}
     steps = [step for step in (1, 2) if sound and abs(cycles.get(ODD_GROUP, np.nan) - (2 + step)) <= MARGIN]
     unsettled = "no one candidate fits all of its pairs"
     return [
         *(
             inferred(
                 f"core.{opcode.lower()}_pipe_choice",
-                list(core_model.PIPES).index(pipe) if pipe else None,
+                list(issue_model.PIPES).index(pipe) if pipe else None,
                 unsettled,
                 title=f"Pipe of {opcode}",
                 meaning=pipe or "",
@@ -126,7 +126,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     places = [
-        (opcode, at, pair(opcode, example)) for opcode in core_model.FIXED_LATENCY for at, example in enumerate(ASSUMED)
+        (opcode, at, pair(opcode, example))
+        for opcode in issue_model.FIXED_LATENCY
+        for at, example in enumerate(ASSUMED)
     ]
     cells = DataFrame(places, columns=["opcode", "example", "group"]).merge(samples)
     if cells.empty:

@@ -31,11 +31,11 @@ from microbench import (
     Probe,
     Sample,
     assembly,
-    core_model,
     inferred,
     mean_error,
     plots,
 )
+from microbench.families.sm_core import issue_model
 
 from ._cases import NEEDS, SAMPLING, Cases
 from ._programs import program, warps_of
@@ -45,7 +45,7 @@ USES = ("sub_cores", "scheduler", "yielding", "banks", "reuse", "dispatch", "que
 VARIANTS = {
     "model": "the timing model",
     "stall_sum": "summing the stall counts",
-    **{f"model_without_{mechanism}": f"the model without {mechanism}" for mechanism in core_model.MECHANISMS},
+    **{f"model_without_{mechanism}": f"the model without {mechanism}" for mechanism in issue_model.MECHANISMS},
 }
 _PREDICTED: dict[str, dict[str, int]] = {}
 
@@ -74,7 +74,7 @@ def describe(point: Point, listings: Sequence[Listing]) -> dict[str, str]:
     return {"sass": "\n".join(listings[0].sass)}
 
 
-def predictions(core: core_model.Parameters, sass: str, arrivals: Mapping[int, int]) -> dict[str, int]:
+def predictions(core: issue_model.Parameters, sass: str, arrivals: Mapping[int, int]) -> dict[str, int]:
     """Remembered, since all the simulations take seconds, and each loading of the results needs them."""
     key = repr((core, sass, arrivals))
     if key not in _PREDICTED:
@@ -82,12 +82,12 @@ def predictions(core: core_model.Parameters, sass: str, arrivals: Mapping[int, i
     return _PREDICTED[key]
 
 
-def _simulated(core: core_model.Parameters, sass: str, arrivals: Mapping[int, int]) -> dict[str, int]:
+def _simulated(core: issue_model.Parameters, sass: str, arrivals: Mapping[int, int]) -> dict[str, int]:
     statements = assembly.parse(sass)
     _, first, last = (place for place, statement in enumerate(statements) if statement.opcode == "CS2R")
 
     def cycles(*switched_off: str) -> int:
-        issues = core_model.simulate(core_model.without(core, switched_off), statements, arrivals)
+        issues = issue_model.simulate(issue_model.without(core, switched_off), statements, arrivals)
         begins, ends = ([issue.cycle for issue in issues if issue.place == place] for place in (first, last))
         return max(ends) - min(begins)
 
@@ -101,13 +101,13 @@ def _simulated(core: core_model.Parameters, sass: str, arrivals: Mapping[int, in
     return {
         "model": whole,
         "stall_sum": sum(statement.control.stall for statement in statements[first:last]),
-        **{f"model_without_{name}": cycles(name) if used.get(name, True) else whole for name in core_model.MECHANISMS},
+        **{f"model_without_{name}": cycles(name) if used.get(name, True) else whole for name in issue_model.MECHANISMS},
     }
 
 
 def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
     try:
-        core = core_model.Parameters.from_findings(used)
+        core = issue_model.Parameters.from_findings(used)
     except MicrobenchError as error:
         return samples.drop(columns="sass").assign(problem=str(error))
     cases = []

@@ -27,7 +27,6 @@ from microbench import (
     Probe,
     Sample,
     assembly,
-    core_model,
     difference,
     inferred,
     medians,
@@ -35,6 +34,7 @@ from microbench import (
     select,
     typical,
 )
+from microbench.families.sm_core import issue_model
 
 from ._cases import NEEDS, SAMPLING, Cases, clock, line
 
@@ -52,12 +52,12 @@ def sequence(opcode: str, length: int) -> str:
     return "\n".join([clock(60), *burst, clock(61), clock(62, wait=(1,)), clock(63, wait=(0,))])
 
 
-SEQUENCES = Cases(lambda: {(name, length): sequence(name, length) for name in core_model.QUEUED for length in LENGTHS})
+SEQUENCES = Cases(lambda: {(name, length): sequence(name, length) for name in issue_model.QUEUED for length in LENGTHS})
 
 
 def axes(device: Device) -> Axes:
     return [
-        {"opcode": list(core_model.QUEUED), "sub_cores": [1], "length": LENGTHS},
+        {"opcode": list(issue_model.QUEUED), "sub_cores": [1], "length": LENGTHS},
         {"opcode": assembly.LOADS, "sub_cores": SUB_CORES[1:], "length": (8, 16, SHORTER, LONGER)},
     ]
 
@@ -139,7 +139,7 @@ def findings_of(samples: DataFrame, opcode: str) -> list[Finding]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return [finding for opcode in core_model.QUEUED for finding in findings_of(samples, opcode)]
+    return [finding for opcode in issue_model.QUEUED for finding in findings_of(samples, opcode)]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

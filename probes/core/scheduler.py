@@ -37,10 +37,10 @@ from microbench import (
     Sample,
     assembly,
     bootstrap_mean,
-    core_model,
     inferred,
     plots,
 )
+from microbench.families.sm_core import issue_model
 
 from ._cases import NEEDS, SAMPLING, Cases, clock, line
 
@@ -85,7 +85,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 class Replay(NamedTuple):
     scenario: str
     counterexample: str
-    open_choices: list[tuple[core_model.Contender, ...]]  # each with the warp that was seen to issue first
+    open_choices: list[tuple[issue_model.Contender, ...]]  # each with the warp that was seen to issue first
 
 
 @functools.lru_cache(maxsize=4096)
@@ -97,15 +97,15 @@ def replay(policy: str, scenario: str, timeline: tuple[tuple[int, int, int], ...
     end = min(seen[warp, reads[-1]] for warp in WARPS)
     open_choices = []
 
-    def as_seen(contenders: Sequence[core_model.Contender]) -> core_model.Contender:
+    def as_seen(contenders: Sequence[issue_model.Contender]) -> issue_model.Contender:
         ordered = sorted(contenders, key=lambda one: seen[one.warp, reads[one.place]])
         if seen[ordered[0].warp, reads[ordered[0].place]] <= end:
             open_choices.append(tuple(ordered))
         return ordered[0]
 
-    core = core_model.Parameters(policy=policy, yield_cycles=1, pipes={"CS2R": "ALU"}, pipe_cycles=2)
+    core = issue_model.Parameters(policy=policy, yield_cycles=1, pipes={"CS2R": "ALU"}, pipe_cycles=2)
     starts = {each: seen[each, 1] for each in WARPS}
-    for warp, place, cycle, *_ in core_model.simulate(core, statements, starts, as_seen):
+    for warp, place, cycle, *_ in issue_model.simulate(core, statements, starts, as_seen):
         real = seen[warp, reads[place]]
         if statements[place].opcode == "CS2R" and min(cycle, real) <= end and cycle != real:
             return Replay(scenario, f"with {scenario}, warp {warp} read the clock at cycle {real}, not {cycle}", [])
@@ -114,7 +114,7 @@ def replay(policy: str, scenario: str, timeline: tuple[tuple[int, int, int], ...
 
 def replays(samples: DataFrame) -> dict[str, list[Replay]]:
     """For each policy, of each sample up to the one that eliminates it."""
-    made: dict[str, list[Replay]] = {policy: [] for policy in core_model.POLICIES}
+    made: dict[str, list[Replay]] = {policy: [] for policy in issue_model.POLICIES}
     for (scenario, _), rows in samples.groupby(["scenario", "sample"], sort=False) if len(samples) else ():
         timeline = tuple(map(tuple, rows[["warp", "read", "issue_cycles"]].to_numpy(int).tolist()))
         for policy, earlier in made.items():
@@ -132,7 +132,7 @@ def left_open(made: Mapping[str, list[Replay]]) -> dict[str, int]:
     }
 
 
-def share_won(own: list[Replay], feature: Callable[[core_model.Contender], int]) -> Interval | None:
+def share_won(own: list[Replay], feature: Callable[[issue_model.Contender], int]) -> Interval | None:
     """Of the open choices between two warps that differ in the feature, those that went to the lower."""
     won: dict[str, list[int]] = {}  # by scenario, since the samples of one nearly repeat
     for each in own:
@@ -149,14 +149,14 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     chosen = tightest[0] if len(tightest) == 1 else ""
     unsettled = f"{len(survivors)} of {len(made)} candidates survive, and no one of them says most"
     greedy = "greedy" in survivors
-    features: dict[str, Callable[[core_model.Contender], int]] = {
+    features: dict[str, Callable[[issue_model.Contender], int]] = {
         "younger": lambda one: -one.warp,
         "less advanced": lambda one: one.place,
     }
     return [
         inferred(
             "core.issue_policy_choice",
-            core_model.POLICIES.index(chosen) if chosen else None,
+            issue_model.POLICIES.index(chosen) if chosen else None,
             unsettled,
             title="Issue policy",
             method=f"of the {len(survivors)} among {len(made)} candidates that give every timeline to the cycle, the "

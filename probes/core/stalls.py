@@ -26,13 +26,13 @@ from microbench import (
     Probe,
     Sample,
     assembly,
-    core_model,
     difference,
     inferred,
     plots,
     select,
     typical,
 )
+from microbench.families.sm_core import issue_model
 
 from ._cases import NEEDS, PIPE_EXAMPLES, SAMPLING, Cases, clock, line
 from ._steps import NO_THRESHOLD, least_correct
@@ -40,7 +40,7 @@ from ._steps import NO_THRESHOLD, least_correct
 STALLS = range(1, 13)
 RESULT, OLD = 22, 24
 CASES = [
-    *((opcode, opcode, 2) for opcode in core_model.FIXED_LATENCY),
+    *((opcode, opcode, 2) for opcode in issue_model.FIXED_LATENCY),
     *((producer, consumer, 2) for producer in PIPE_EXAMPLES for consumer in PIPE_EXAMPLES if consumer != producer),
     ("FFMA", "FFMA", 1),
 ]
@@ -111,7 +111,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     return [
         *(
             least(name.lower(), samples, where(name, name), name, headline=name == "FADD")
-            for name in core_model.FIXED_LATENCY
+            for name in issue_model.FIXED_LATENCY
         ),
         least("ffma_to_iadd3", samples, where("FFMA", "IADD3"), "FFMA into IADD3"),
         least("one_bank", samples, where("FFMA", "FFMA", 1), "FFMA from one bank"),

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from microbench import FORMATS, arithmetic
+from microbench.families.tensor import arithmetic
+from microbench.families.tensor.formats import FORMATS
 
 from ._dots import Cases
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench import Cuda, Device, Gpu, Module, Point, Sampling, arithmetic, check, tensor_forms
+from microbench import Cuda, Device, Gpu, Module, Point, Sampling, check, tensor_forms
+from microbench.families.tensor import arithmetic
 
 ONCE = Sampling(min_samples=1, max_samples=1, warmup_limit_s=0)  # arithmetic has no noise
 _CONTROLS = 64  # also the most rows in a tile

@@ -5,7 +5,8 @@ from typing import Any
 
 from pandas import DataFrame
 
-from microbench import Finding, Interval, gemm_model, inferred, mean_error
+from microbench import Finding, Interval, inferred, mean_error
+from microbench.families.tensor import gemm_model
 
 MEASURED_RATES = {
     "tensor.mma_forms": ["tensor.*_fma_per_cycle_per_sm"],

@@ -7,7 +7,7 @@ import hashlib
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench import FORMATS, Format
+from microbench.families.tensor.formats import FORMATS, Format
 
 from ._dots import Cases
 

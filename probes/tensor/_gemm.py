@@ -7,20 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame
 
-from microbench import (
-    FORMATS,
-    Ceiling,
-    Device,
-    Format,
-    Gpu,
-    Library,
-    MicrobenchError,
-    Point,
-    Sample,
-    Sampling,
-    ceilings,
-    check,
-)
+from microbench import Ceiling, Device, Gpu, Library, MicrobenchError, Point, Sample, Sampling, ceilings, check
+from microbench.families.tensor.formats import FORMATS, Format
 
 from ._bursts import Load, bursts
 from ._operands import random_values

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench import MicrobenchError, arithmetic
+from microbench import MicrobenchError
+from microbench.families.tensor import arithmetic
 
 from ._crafted import BIG, SHIFTS, experiments
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench import Format, Gpu, tensor_forms
+from microbench import Gpu, tensor_forms
+from microbench.families.tensor.formats import Format
 
 MOST_CHAINS = 16
 _KEPT_PAIRS = np.array([(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)])

@@ -30,13 +30,13 @@ from microbench import (
     Probe,
     Sample,
     arch_at_least,
-    arithmetic,
     check,
     inferred,
     plots,
     select,
     tensor_forms,
 )
+from microbench.families.tensor import arithmetic
 
 from ._crafted import SHIFTS, crafted, crafted_digest
 from ._dots import ONCE, build, dot_form, dot_forms, on_card, path_title

@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 from microbench import (
-    FORMATS,
     Device,
     Finding,
     Gpu,
@@ -31,13 +30,14 @@ from microbench import (
     Sample,
     Sampling,
     arch_at_least,
-    arithmetic,
     inferred,
     plots,
     select,
     tensor_forms,
     typical,
 )
+from microbench.families.tensor import arithmetic
+from microbench.families.tensor.formats import FORMATS
 
 from ._dots import Cases, build, dot_form, newest_forms, on_card
 

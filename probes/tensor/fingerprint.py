@@ -17,21 +17,8 @@ from typing import Any
 import numpy as np
 from pandas import DataFrame
 
-from microbench import (
-    Device,
-    Finding,
-    Gpu,
-    Grid,
-    Module,
-    Plot,
-    Point,
-    Probe,
-    Sample,
-    arch_at_least,
-    inferred,
-    plots,
-    published_arithmetic,
-)
+from microbench import Device, Finding, Gpu, Grid, Module, Plot, Point, Probe, Sample, arch_at_least, inferred, plots
+from microbench.families.tensor import published_arithmetic
 
 from ._crafted import BIG, Case, cases_of
 from ._dots import ONCE, Cases, build, dot_form, newest_forms, on_card

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 from microbench import (
-    FORMATS,
     Axes,
     Ceiling,
     Code,
@@ -39,6 +38,7 @@ from microbench import (
     plots,
     whole,
 )
+from microbench.families.tensor.formats import FORMATS
 
 from ._gemm import SINGLE, SINGLE_GEMMS, Matrix, checked_load, empty_product, gemm_load, gemm_samples, library
 

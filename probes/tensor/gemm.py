@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from pandas import DataFrame
 
 from microbench import (
-    FORMATS,
     Axes,
     Device,
     Finding,
@@ -29,6 +28,7 @@ from microbench import (
     plots,
     typical,
 )
+from microbench.families.tensor.formats import FORMATS
 
 from ._gemm import SINGLE, SINGLE_GEMMS, gemm_load, gemm_samples, gemm_types, library, type_ceiling
 

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 from microbench import (
-    FORMATS,
     Axes,
     Device,
     Finding,
@@ -31,11 +30,12 @@ from microbench import (
     Probe,
     Sample,
     arch_at_least,
-    gemm_model,
     inferred,
     plots,
     select,
 )
+from microbench.families.tensor import gemm_model
+from microbench.families.tensor.formats import FORMATS
 
 from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, shape_error
 from ._gemm import SINGLE, SINGLE_GEMMS, gemm_load, gemm_samples, gemm_types, library, type_ceiling

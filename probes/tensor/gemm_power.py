@@ -31,12 +31,12 @@ from microbench import (
     Sample,
     arch_at_least,
     ceilings,
-    gemm_model,
     inferred,
     median_interval,
     plots,
     select,
 )
+from microbench.families.tensor import gemm_model
 
 from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, shape_error
 from ._gemm import gemm_load, library

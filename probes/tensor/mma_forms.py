@@ -37,7 +37,6 @@ from microbench import (
     arch_at_least,
     best,
     ceilings,
-    gemm_model,
     inferred,
     medians,
     plots,
@@ -45,6 +44,7 @@ from microbench import (
     tensor_forms,
     typical,
 )
+from microbench.families.tensor import gemm_model
 
 from ._cycles import RATE, SAMPLING, cycle_samples
 from ._repeated import Loop, mma_code

@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from pandas import DataFrame, concat
 
 from microbench import (
-    FORMATS,
     Axes,
     Device,
     Finding,
@@ -32,11 +31,12 @@ from microbench import (
     Sample,
     Sampling,
     arch_at_least,
-    arithmetic,
     inferred,
     plots,
     select,
 )
+from microbench.families.tensor import arithmetic
+from microbench.families.tensor.formats import FORMATS
 
 from ._dots import Cases, build, dot_form, dot_forms, on_card, path_title
 from ._fresh import BATCH, digests, fresh_cases

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pandas import DataFrame, Series
 
 from microbench import Device, Finding, MicrobenchError
-from microbench import placement_model as model
+from microbench.families.unified import placement_model as model
 
 CALIBRATION = {
     "unified.handoff": ["unified.turn_*"],

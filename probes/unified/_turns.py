@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from microbench import Cuda, Gpu, MicrobenchError, Module, Point, check, whole
-from microbench import placement_model as model
+from microbench.families.unified import placement_model as model
 
 from ._states import placed, require_migration
 from ._words import (

@@ -27,10 +27,10 @@ from microbench import (
     ceilings,
     format_bytes,
     migration_on_demand,
-    placement_model,
     plots,
     typical,
 )
+from microbench.families.unified import placement_model
 
 from ._scale import COUNTED, build, prepare, timed_pass
 from ._words import AFRESH, BLOCK_BYTES, new_managed, probe_seed

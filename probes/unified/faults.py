@@ -36,7 +36,7 @@ from microbench import (
     select,
     typical,
 )
-from microbench import placement_model as model
+from microbench.families.unified import placement_model as model
 
 from ._states import placed
 from ._touch import FAULT_OVER_LOAD, Touches, build

@@ -29,7 +29,7 @@ from microbench import (
     plots,
     typical,
 )
-from microbench import placement_model as model
+from microbench.families.unified import placement_model as model
 
 from ._turns import Turns, build
 from ._words import AFRESH

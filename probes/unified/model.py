@@ -34,7 +34,7 @@ from microbench import (
     plots,
     select,
 )
-from microbench import placement_model as model
+from microbench.families.unified import placement_model as model
 
 from ._predicted import CALIBRATION, doubt_of, with_predictions
 from ._turns import FLOPS_A_LAP, Turns, build

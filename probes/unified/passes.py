@@ -30,7 +30,7 @@ from microbench import (
     plots,
     typical,
 )
-from microbench import placement_model as model
+from microbench.families.unified import placement_model as model
 
 from ._states import STATES
 from ._turns import Turns, build

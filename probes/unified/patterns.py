@@ -28,7 +28,7 @@ from microbench import (
     select,
     typical,
 )
-from microbench import placement_model as model
+from microbench.families.unified import placement_model as model
 
 from ._turns import Turns, build
 from ._words import AFRESH

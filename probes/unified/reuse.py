@@ -28,7 +28,7 @@ from microbench import (
     plots,
     switch,
 )
-from microbench import placement_model as model
+from microbench.families.unified import placement_model as model
 
 from ._predicted import CALIBRATION, doubt_of, with_predictions
 from ._turns import Turns, build

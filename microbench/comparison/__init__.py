@@ -1,0 +1,1 @@
+"""Several GPUs or runs side by side: ratios, verdicts, published values, charts and the page."""

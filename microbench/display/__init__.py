@@ -1,0 +1,1 @@
+"""Tables and HTML fragments that every page shares."""

@@ -1,0 +1,95 @@
+"""Templates for HTML and Markdown. Whatever is put into one stays text."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from microbench.core import conditions, contention
+from microbench.core.finding import PROOF_NAMES
+from microbench.core.units import format_bytes
+from microbench.display import tables
+from microbench.stats import estimates
+
+# Each package keeps its own templates. They include one another by file name.
+TEMPLATE_FOLDERS = sorted(Path(__file__).parents[1].glob("*/templates"))
+_MARKDOWN = MarkdownIt("commonmark", {"html": False})
+_FILTERS = (
+    tables.cell_text,
+    tables.numeric_columns,
+    tables.value_text,
+    tables.interval_text,
+    tables.reported_text,
+    tables.share_text,
+    tables.proofs_text,
+    tables.device_facts,
+    tables.tally,
+    format_bytes,
+    contention.tenancy,
+    conditions.summarize,
+    estimates.one_row_a_sample,
+)
+
+
+@dataclass(frozen=True)
+class Html:
+    """A fragment that shows itself in a notebook."""
+
+    text: str
+
+    def _repr_html_(self) -> str:
+        return f'<div class="mb">{self.text}</div>'
+
+    def __repr__(self) -> str:
+        return Markup(self.text).striptags()
+
+
+def prose(markdown: str) -> Markup:
+    return Markup(_MARKDOWN.render(markdown))
+
+
+def inline_prose(markdown: str) -> Markup:
+    return Markup(_MARKDOWN.renderInline(markdown))
+
+
+def markdown_text(text: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(str(text).split()))
+
+
+@functools.cache
+def _environment(for_html: bool) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATE_FOLDERS),
+        autoescape=for_html,
+        finalize=None if for_html else lambda value: value if isinstance(value, Markup) else markdown_text(value),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {function.__name__: function for function in (*_FILTERS, prose, inline_prose)}
+    environment.globals["proof_names"] = PROOF_NAMES
+    return environment
+
+
+def fragment(macro: str, *arguments: Any) -> Html:
+    """Calls a macro of fragments.html."""
+    return macro_of("fragments.html", macro, *arguments)
+
+
+def comparison_fragment(macro: str, *arguments: Any) -> Html:
+    """Calls a macro of comparison.html."""
+    return macro_of("comparison.html", macro, *arguments)
+
+
+def macro_of(template: str, macro: str, *arguments: Any) -> Html:
+    return Html(str(getattr(_environment(True).get_template(template).module, macro)(*arguments)))
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment(template.endswith(".html")).get_template(template).render(**values)

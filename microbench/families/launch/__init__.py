@@ -1,0 +1,1 @@
+"""Launch overhead: what one kernel launch costs on a recorded card."""

@@ -1,0 +1,24 @@
+"""The cost model's answers, as tables for a page."""
+
+from collections.abc import Mapping
+
+from pandas import DataFrame
+
+from microbench.families.unified.placement_cost import Placement
+from microbench.families.unified.workload import STRATEGIES, Workload
+
+
+def tables(model: Placement, workloads: Mapping[str, Workload]) -> list[DataFrame]:
+    rows = []
+    for title, workload in workloads.items():
+        ranking = model.rank(workload).set_index("strategy")
+        times = ranking["time_us"] / 1000
+        note = max(ranking["note"], key=len)  # the longest holds the others
+        predicted = {heading: times.get(strategy) for strategy, heading in STRATEGIES.items()}
+        rows.append(
+            {"Workload": f"{title} ({note})" if note else title, "Fastest": STRATEGIES[times.index[0]], **predicted}
+        )
+    return [
+        DataFrame(rows).rename_axis(columns="Predicted times in ms, not measured"),
+        model.terms.rename(columns=str.capitalize).rename_axis(columns="The model's terms"),
+    ]

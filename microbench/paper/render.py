@@ -1,0 +1,47 @@
+"""Runs the paper's notebook for the command."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from microbench.core.errors import MicrobenchError
+from microbench.core.paths import bundled, user_path
+from microbench.paper.folder import read_files, write_files
+from microbench.paper.manifest import read_manifest
+from microbench.report.execute import execute
+from microbench.store.files import explained, require_writable
+from microbench.store.folder import Store
+
+
+def render_paper(manifest: Path, out: Path | None, store: Store, probe_folders: Sequence[Path]) -> list[str]:
+    """Returns the lines that the notebook's last cell printed, and notes on the user's files."""
+    manifest = user_path(manifest)
+    out = user_path(out or store.root / ("paper" if manifest.stem == "paper" else f"paper-{manifest.stem}"))
+    read_manifest(manifest, store)  # most mistakes are refused before a kernel starts
+    with explained(out, "name another folder with --out"):
+        require_writable(next(place for place in (out, *out.absolute().parents) if place.is_dir()))
+    # The executed copy holds times, so it stays out of the output. It is kept only for a traceback.
+    scratch, keep = Path(tempfile.mkdtemp(prefix="microbench-paper-")), False
+    try:
+        # An interruption kills the kernel wherever it is, so only this process touches the user's folder.
+        places = {"manifest": manifest, "out": scratch / "out", "store": store.root}
+        parameters = {name: os.fspath(path.absolute()) for name, path in places.items()}
+        notebook = execute(
+            bundled("notebooks") / "paper.ipynb",
+            scratch / "paper.ipynb",
+            {**parameters, "probe_folders": [os.fspath(user_path(folder).absolute()) for folder in probe_folders]},
+        )
+        files = read_files(places["out"])
+    except MicrobenchError as error:
+        if getattr(error.__context__, "ename", None) == MicrobenchError.__name__:
+            raise MicrobenchError(getattr(error.__context__, "evalue", error)) from None
+        keep = (scratch / "paper.ipynb").exists()
+        raise
+    finally:
+        if not keep:
+            shutil.rmtree(scratch)
+    printed = "".join(output.text for output in notebook.cells[-1].outputs if output.get("name") == "stdout")
+    lines = printed.replace(parameters["out"], os.fspath(out.absolute())).splitlines()
+    return lines + [f"Note: {note}" for note in write_files(out, files, manifest)]

@@ -1,0 +1,21 @@
+"""The few kinds of plot that a probe's `draw` needs. Each takes samples of any number of GPUs."""
+
+from microbench.plots.curves import curve as curve
+from microbench.plots.curves import errors as errors
+from microbench.plots.curves import level as level
+from microbench.plots.curves import parity as parity
+from microbench.plots.frame import Plot as Plot
+from microbench.plots.frame import axis_label as axis_label
+from microbench.plots.frame import count_text as count_text
+from microbench.plots.frame import gpu_colours as gpu_colours
+from microbench.plots.frame import panels as panels
+from microbench.plots.grids import percent_grid as percent_grid
+from microbench.plots.grids import shares as shares
+from microbench.plots.lanes import bars as bars
+from microbench.plots.lanes import candidates as candidates
+from microbench.plots.lanes import distributions as distributions
+from microbench.plots.lanes import dots as dots
+from microbench.plots.lanes import side_by_side as side_by_side
+from microbench.plots.lanes import strips as strips
+from microbench.plots.lanes import tails as tails
+from microbench.plots.lanes import timeline as timeline

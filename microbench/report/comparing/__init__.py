@@ -1,1 +1,0 @@
-"""The parts of a comparison. `report/comparison.py` puts them together."""

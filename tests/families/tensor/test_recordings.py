@@ -1,0 +1,165 @@
+"""The tensor family's analyses and models, on the real recordings."""
+
+import dataclasses
+import re
+import warnings
+
+import numpy as np
+import pytest
+
+import microbench
+from microbench import MicrobenchError, models, tensor_forms
+from microbench.catalog.analyzed import Reading
+from microbench.families.tensor import published_arithmetic
+from microbench.store.folder import Store
+from tests.conftest import RECORDED, copy_shipped
+from tests.tiers import first_then_slow
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return copy_shipped(tmp_path_factory.mktemp("tensor")).root
+
+
+@pytest.fixture(scope="module", params=first_then_slow(RECORDED))
+def results(store, request):
+    return microbench.load(request.param, store=store)
+
+
+def changed(results, probe, column, change):
+    """The result with the first value of one column changed, as a card that behaved otherwise would have left it."""
+    result = results.recording.readings[probe].result
+    samples = result.samples.copy()
+    first = samples[column].first_valid_index()
+    samples.loc[first, column] = change(samples.loc[first, column])
+    return dataclasses.replace(result, samples=samples)
+
+
+def test_every_tensor_finding_has_a_figure_and_each_emulated_form_only_an_emulated_one(results):
+    findings = results.recording.findings_of("tensor")
+    assert [name for name, finding in findings.items() if finding.status != "ok" and "_emulated_sat" not in name] == []
+    for form, support in tensor_forms.supported(results.device.arch).items():
+        own = [name for name in findings if name.startswith(f"tensor.{form}_")]
+        assert own
+        assert all(("emulated" in name) == (support == "emulated") for name in own)
+
+
+def test_the_inferred_arithmetic_is_the_published_one_and_matches_every_fresh_case(results, store):
+    for path, known in published_arithmetic.PUBLISHED["hopper"].items():
+        assert [models.tensor_core(results.gpu, model.dtype, path, store=store).parameters for model in known] == known
+    assert results["tensor.numerics_match_percent"].value == 100
+    assert results["tensor.fingerprint_choice"].meaning == "hopper"
+    stored = results.recording.readings["tensor.validation"].samples.groupby("form")
+    assert set(stored["digest"].count()) == {100}
+    assert set(stored["result_word"].count()) == {2000}
+    assert stored[["a_bit_fewer_matches", "fp64_matches"]].mean().max().max() < 1
+
+
+@pytest.mark.parametrize(
+    ("column", "percent"), first_then_slow([("digest", 99), ("result_word", 99.95), ("a_word3", None)])
+)
+def test_one_wrong_bit_lowers_the_match_and_other_inputs_void_it(results, catalog, column, percent):
+    result = changed(results, "tensor.validation", column, lambda word: float(int(word) ^ 1))
+    worst, *_ = Reading(catalog.entries[result.probe], result, results.recording.readings).findings
+    assert worst.value == pytest.approx(percent)
+
+
+@pytest.mark.slow
+def test_no_model_is_given_for_a_card_that_it_does_not_match(results, tmp_path):
+    Store(tmp_path).save(changed(results, "tensor.validation", "digest", lambda digest: digest + 1))
+    with pytest.raises(MicrobenchError, match="not recorded"):
+        models.tensor_core(results.gpu, "fp16", store=tmp_path)
+    Store(tmp_path).save(results.recording.readings["tensor.arithmetic"].result)
+    with pytest.raises(MicrobenchError, match="does not describe"):
+        models.tensor_core(results.gpu, "fp16", store=tmp_path)
+    assert models.tensor_core(results.gpu, "bf16", store=tmp_path).path == "wgmma"
+
+
+def test_independent_tensor_measurements_agree(results):
+    def value(name):
+        return results[f"tensor.{name}"].value
+
+    for few_sms, whole_card in (("wgmma_bf16_m64n256k16", "wgmma_bf16"), ("mma_bf16_m16n8k16", "mma_bf16")):
+        assert value(f"{few_sms}_fma_per_cycle_per_sm") == pytest.approx(
+            value(f"{whole_card}_fma_per_cycle_per_sm"), 0.01
+        )
+    assert value("ld_shared_b32_latency_cycles") == pytest.approx(results["latency.shared_cycles"].value, abs=0.5)
+    assert value("gemm_bf16_tflops") == pytest.approx(value("cublas_bf16_tflops"), rel=0.05)
+    assert value("wgmma_bf16_sustained_watts") == pytest.approx(results.device.power_limit_w, rel=0.03)
+    assert results["tensor.wgmma_bf16_sustained_tflops"].share_of_ceiling == pytest.approx(1, abs=0.01)
+    assert results.recording.readings["tensor.bursts"].samples["time_ms"].between(5, 10).all()
+    for probe in ("sustained", "gemm_power"):
+        assert results.recording.readings[f"tensor.{probe}"].samples.groupby("point")["time_ms"].max().min() >= 1280
+
+
+def test_the_public_gemm_model_is_the_one_that_was_judged_and_predicts_another_probes_shapes(results, store):
+    model = models.gemm(results.gpu, "bf16", store=store)
+    judged, other = (
+        results.recording.readings[f"tensor.{probe}"].samples.query("type == 'bf16'")
+        for probe in ("gemm_model", "gemm")
+    )
+    assert model.time_us(judged["m"], judged["n"], judged["k"]) == pytest.approx(judged["predicted_us"].to_numpy())
+    with pytest.warns(models.ExtrapolationWarning):
+        assert np.abs(model.time_us(other["m"], other["n"], other["k"]) / other["time_us"] - 1).mean() < 0.12
+    assert model.watts(512, 512, 512) == pytest.approx(results["tensor.gemm_bf16_m512n512k512_watts"].value, rel=0.2)
+    assert model.error_percent == results["tensor.gemm_model_bf16_mape_percent"].value
+
+
+@pytest.fixture(scope="module")
+def gemm(results, store):
+    return models.gemm(results.gpu, "BF16", store=store)
+
+
+@pytest.mark.parametrize("method", ["time_us", "plan", "watts"])
+def test_every_way_into_the_gemm_model_marks_or_refuses_what_it_does_not_know(gemm, method):
+    ask = getattr(gemm, method)
+    with warnings.catch_warnings(action="error"):
+        ask([128, 4096], 4096, 4096)
+    for shape, limit in (
+        ((1, 4096, 4096), "m from"),
+        ((256, 256, 2**22), "k from"),
+        (([4096, 32768], 4096, 4096), "32768 x 4096 x 4096"),
+        ((4096, 4096, 4097), "multiples of 16"),
+    ):
+        with pytest.warns(models.ExtrapolationWarning, match=limit) as caught:
+            ask(*shape)
+        assert caught[0].filename == __file__
+    with pytest.raises(MicrobenchError, match=r"200000 x 200000 x 200000.*224 GiB.*memory"):
+        ask(*[[4096, 200_000]] * 3)
+
+
+def test_extrapolated_shapes_are_told_apart_in_an_array(gemm):
+    marks = gemm.extrapolated([4096, 1, 8192, 4096], [4096, 4096, 8192, 4100], [4096, 4096, 8192, 4096])
+    assert marks.tolist() == [False, True, True, True]
+
+
+def test_a_long_gemm_slows_from_the_measured_burst_rate_to_the_sustained_one(results, gemm, store):
+    sides = np.array([8192, 32768, 100_000])
+    with pytest.warns(models.ExtrapolationWarning):
+        short, medium, long = 2 * sides**3 / gemm.time_us(sides, sides, sides) / 1e6
+    assert short == pytest.approx(results["tensor.gemm_bf16_tflops"].value, rel=0.02)
+    assert long == pytest.approx(results["tensor.cublas_bf16_sustained_tflops"].value, rel=0.01)
+    assert long < medium < 0.96 * short
+    with pytest.warns(models.ExtrapolationWarning, match="No sustained rate.*fp16"):
+        unsustained_us = models.gemm(results.gpu, "fp16", store=store).time_us(*[32768] * 3)
+    assert 2 * 32768**3 / unsustained_us / 1e6 == pytest.approx(results["tensor.gemm_fp16_tflops"].value)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "hints"), [("fp8", ["e4m3"]), ("bfloat16", ["bf16"]), ("bf61", ["bf16"]), ("fp64", []), ("int8", [])]
+)
+def test_a_hint_names_the_same_format_or_none(dtype, hints):
+    with pytest.raises(MicrobenchError, match="bf16, e4m3, fp16, tf32") as refused:
+        models.gemm("h100", dtype)
+    assert re.findall(r"'(\w+)'", str(refused.value)) == [dtype, *hints]
+
+
+def test_a_probes_table_holds_its_findings_values(results):
+    table = results.table("tensor.mma_forms").set_index(["Instruction", "Type", "Shape"])
+    assert (
+        table.loc[("mma.sync", "FP16", "m16n8k16"), "Latency, cycles"]
+        == results["tensor.mma_fp16_latency_cycles"].value
+    )
+    assert table.loc[("mma.sync", "E4M3", "m16n8k32"), "Runs as"] == "emulated"
+    with pytest.raises(MicrobenchError, match=r"tensor\.sustained"):
+        results.table("latency.chase")

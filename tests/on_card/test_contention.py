@@ -1,0 +1,42 @@
+"""A second process of our own, with one bounded kernel, in the middle of a run."""
+
+import subprocess
+import sys
+import threading
+import time
+
+import microbench
+from microbench.core.conditions import under_other_load
+from microbench.core.contention import tenancy
+from tests.conftest import ROOT
+
+LOAD = """
+import microbench
+gpu = microbench.Gpu()
+print("ready", flush=True)
+if input():
+    gpu.hold(3)
+    gpu.synchronize()
+"""
+
+
+def test_only_the_probes_that_ran_beside_another_load_are_flagged(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", LOAD], cwd=ROOT, **pipes) as other:
+        assert other.stdout.readline() == "ready\n"
+
+        def start_after_the_first_probe():
+            deadline = time.monotonic() + 120
+            while not any(tmp_path.glob("*/runs/*/latency.dsm")) and time.monotonic() < deadline:
+                time.sleep(0.02)
+            other.communicate("go\n", timeout=30)
+
+        (starter := threading.Thread(target=start_after_the_first_probe)).start()
+        results = microbench.run(["latency.dsm", "bandwidth.dram"], store=tmp_path)
+        starter.join()
+    before, during = results.recording.readings.values()
+    print(before.result.company, during.result.company, sep="\n")
+    assert (tenancy(before.result).state, tenancy(during.result).state) == ("unknown", "shared")
+    assert not any(map(under_other_load, before.findings))
+    assert under_other_load(results["bandwidth.dram_read_gbps"])
+    assert "Another load was on the card during bandwidth.dram" in " ".join(results.notes)
