@@ -1,6 +1,8 @@
 from . import models as models
 from . import plots as plots
 from .api import compare as compare
+from .api import open_comparison as open_comparison
+from .api import open_report as open_report
 from .api import run as run
 from .api import trace as trace
 from .comparison.result import Comparison as Comparison
@@ -47,8 +49,6 @@ from .gpu.data import RandomWords as RandomWords
 from .gpu.launchers import Launcher as Launcher
 from .gpu.module import Module as Module
 from .gpu.sustained import Slice as Slice
-from .notebook import open_comparison as open_comparison
-from .notebook import open_report as open_report
 from .paper.page import open_paper as open_paper
 from .plots import Plot as Plot
 from .report.loading import load as load

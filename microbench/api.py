@@ -6,13 +6,16 @@ from typing import Any
 
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
-from microbench.catalog.sample import for_reading
+from microbench.catalog.sample import StoreWithSample, for_reading
 from microbench.comparison.inputs import Sides
+from microbench.comparison.page import ComparisonPage
 from microbench.comparison.result import Comparison, parts_of
-from microbench.core.errors import MicrobenchError
+from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.probe import Probe
 from microbench.families.launch import launch_cost
 from microbench.report.loading import warn_of_samples
+from microbench.report.pages import OVERVIEW, ReportPage
+from microbench.report.rendering import rendering
 from microbench.report.results import Results
 from microbench.runner import session
 from microbench.runner.request import Request
@@ -20,6 +23,9 @@ from microbench.store.folder import DEFAULT_ROOT, Store
 from microbench.traces.analysis import analyze
 from microbench.traces.result import EXAMPLE_TRACE as EXAMPLE_TRACE
 from microbench.traces.result import Trace, trace_path
+
+# One kernel renders several pages, and neither results nor probes change meanwhile.
+_being_rendered: dict[tuple[object, ...], Recording] = {}
 
 
 def run(
@@ -79,3 +85,44 @@ def trace(path: str | Path | None = None, *, gpu: str | None = None, store: str 
     chosen = None if gpu is None else launch_cost.chosen_cost(gpu, store)  # a misspelt card fails before a long read
     analysis = analyze(file)
     return Trace(analysis, chosen or launch_cost.nearest_cost(analysis.busiest_card, store))
+
+
+def open_report(
+    family: str,
+    gpu: str | None = None,
+    *,
+    measure: bool = False,
+    profile: str = "full",
+    store: str | Path = DEFAULT_ROOT,
+    probe_folders: Folders = (),
+) -> ReportPage:
+    """A family's page, or the "overview". With no `gpu`: the visible card if measuring, else the first recorded."""
+    if not isinstance(measure, bool):
+        raise MicrobenchError(f"measure must be True or False, not {measure!r}.")
+    store, probe_folders = rendering() or (store, probe_folders)
+    # A notebook reaches the default folder by a relative path. A report's GPU was looked up before it began.
+    with_sample = rendering() or Path(store).resolve().name == DEFAULT_ROOT
+    folder, catalog = StoreWithSample(store) if with_sample else Store(store), Catalog(probe_folders)
+    families = {OVERVIEW, *(entry.family for entry in catalog.entries.values())}
+    if family not in families:
+        raise unknown("family", family, families)
+    if measure:
+        probes = "*" if family == OVERVIEW else family
+        gpu = run(probes, gpu=gpu, profile=profile, store=store, probe_folders=probe_folders).gpu
+    label = gpu or next(iter(folder.gpus()), None)
+    if label is None:
+        raise MicrobenchError(f"Nothing is recorded in {store}. Set `store` to the results folder, or measure = True.")
+    if measure or not rendering():
+        return ReportPage(family, Recording.stored(folder, label, catalog), catalog)
+    if (key := (folder.root, label, *catalog.folders)) not in _being_rendered:
+        _being_rendered[key] = Recording.stored(folder, label, catalog)
+    return ReportPage(family, _being_rendered[key], catalog)
+
+
+def open_comparison(
+    gpus: Sequence[str], *, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = (), with_sample: bool = False
+) -> ComparisonPage:
+    """`with_sample` lets the shipped sample stand in for a GPU that `store` lacks, as it does in the default folder."""
+    store, probe_folders = rendering() or (store, probe_folders)
+    folder, catalog = StoreWithSample(store) if with_sample else for_reading(store), Catalog(probe_folders)
+    return ComparisonPage(compare_in(folder, [gpus], catalog), catalog)

@@ -332,6 +332,7 @@ class Reading:
             ceiling=ceiling,
             clock_mhz=behind.clock_mhz,
             conditions=tuple(flags),
+            contended=bool(self.other_load),
         )
         weakest = Proof.weakest(proofs.values())
         if weakest.outcome == "failed":
@@ -343,7 +344,7 @@ class Reading:
         """A look sees a load only now and then, so it taints the whole probe, and what is built on that."""
         if (own := tenancy(self.result)).state == "shared":
             return [own.reason]
-        tainted = sorted({used.probe for used in self._used.values() if conditions.under_other_load(used)})
+        tainted = sorted({used.probe for used in self._used.values() if used.contended})
         return [f"{conditions.OTHER_LOAD} during {', '.join(tainted)}, which this uses"] if tainted else []
 
     def _behind(self, points: Iterable[int], claim: Finding) -> _Behind:

@@ -10,10 +10,10 @@ from microbench.catalog.data_files import read_rows
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recorded import in_turn, recording_of, source_of
 from microbench.catalog.recording import Recording
+from microbench.core.ceilings import fastest_instruction
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
-from microbench.families.tensor.gemm_model import fastest_instruction
 from microbench.store.folder import Store
 
 DRAM, L2 = "DRAM", "L2"

@@ -8,7 +8,6 @@ from microbench.catalog.data_files import Row, number, read_rows, whole
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import require_finding
 from microbench.catalog.recording import Recording
-from microbench.core.conditions import under_other_load
 from microbench.core.errors import MicrobenchError
 from microbench.core.labels import parse_label
 from microbench.store.folder import Store
@@ -56,7 +55,7 @@ def spreads_over(runs: Sequence[Recording]) -> list[Spread]:
     """Of each finding that has a figure, on a card with no other load, in enough of the runs."""
     values: dict[str, list[float]] = {}
     for finding in (finding for run in runs for finding in run.findings):
-        if finding.value is not None and not under_other_load(finding):
+        if finding.value is not None and not finding.contended:
             values.setdefault(finding.name, []).append(finding.value)
     return [
         Spread(runs[0].gpu, name, len(seen), min(seen), statistics.median(seen), max(seen))

@@ -54,7 +54,7 @@ def compare(
             f"The two runs have no finding to compare ({reasons}). Name two runs of the same probes and profile."
         )
     if form is None:
-        from microbench.report.site import render_comparison
+        from microbench.comparison.site import render_comparison
 
         print(f"Wrote {render_comparison(parts.names, folder, parts.catalog, parts.from_the_end())}")
     if form or parts.two_runs:

@@ -13,7 +13,6 @@ from pandas import DataFrame
 from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import Spread
 from microbench.catalog.tolerances import EXACT_UNITS, Tolerance, judge, tolerance_for
-from microbench.core.conditions import under_other_load
 from microbench.core.finding import Finding
 from microbench.stats.estimates import interval_of
 from microbench.stats.intervals import Interval
@@ -133,7 +132,7 @@ def _without_figures(
         return "not compared", "recorded with another version of the probe"
     if (old.record.run.profile, old.record.run.overrides) != (new.record.run.profile, new.record.run.overrides):
         return "not compared", "measured with different profiles or axes"
-    if any(finding and under_other_load(finding) for finding in (was, now)):
+    if any(finding and finding.contended for finding in (was, now)):
         return "not compared", "another load was on the card"
     if had and not has:
         status, reason = (now.status, now.reason) if now else (new.record.status, new.record.reason)

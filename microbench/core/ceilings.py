@@ -129,3 +129,8 @@ def _whole_card(per_sm: Ceiling, samples: DataFrame, device: Device, scale: floa
     clock_mhz = float(clocks.median())
     rate = scale * per_sm.value * device.sm_count * clock_mhz
     return Ceiling(rate, f"{per_sm.basis}, {device.sm_count} SMs at the measured {clock_mhz:.0f} MHz")
+
+
+def fastest_instruction(arch: int) -> str:
+    """The instruction that reaches the tensor cores' full rate, which cuBLAS therefore uses."""
+    return {9: "wgmma", 10: "tcgen05", 11: "tcgen05"}.get(arch // 10, "mma")

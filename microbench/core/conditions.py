@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microbench.core.finding import Finding
-
 if TYPE_CHECKING:
     from pandas import DataFrame
 
@@ -44,10 +42,6 @@ def flags(samples: DataFrame, rated_clock_mhz: float | None, mean_clock_mhz: flo
     if slow := slow_host_samples(samples):
         found.append(f"the host's core ran slowly in {slow} of {len(samples)} samples")
     return found
-
-
-def under_other_load(finding: Finding) -> bool:
-    return any(flag.startswith(OTHER_LOAD) for flag in finding.conditions)
 
 
 def slow_host_samples(samples: DataFrame) -> int:

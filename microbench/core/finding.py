@@ -57,6 +57,7 @@ class Finding:
     ceiling: float | None = None
     clock_mhz: float | None = None
     conditions: tuple[str, ...] = ()
+    contended: bool = False  # another process used the GPU while this, or a finding that it uses, was measured
     stale: bool = False
     other_card: str = ""  # which, if it fills a gap in the results of the card that the others are about
 

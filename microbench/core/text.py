@@ -1,5 +1,6 @@
 """Files that people write by hand."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from microbench.core.errors import MicrobenchError
@@ -18,3 +19,8 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise MicrobenchError(f"{path} holds null characters, as UTF-16 does. Save it as UTF-8.")
     return text
+
+
+def listed(words: Iterable[object]) -> str:
+    *others, last = dict.fromkeys(map(str, words))
+    return f"{', '.join(others)} and {last}" if others else last

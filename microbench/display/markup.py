@@ -93,3 +93,9 @@ def macro_of(template: str, macro: str, *arguments: Any) -> Html:
 
 def render(template: str, **values: Any) -> str:
     return _environment(template.endswith(".html")).get_template(template).render(**values)
+
+
+def show(*blocks: object) -> None:
+    from IPython.display import display
+
+    display(*(block for block in blocks if block is not None))  # type: ignore[no-untyped-call]

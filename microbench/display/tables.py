@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from microbench.core.device import Device
 from microbench.core.finding import PROOF_NAMES, Finding
@@ -133,3 +134,7 @@ def device_facts(device: Device) -> dict[str, str]:
         "Power limit": known("{:g} W", device.power_limit_w),
         "Driver": known("{}", device.driver),
     }
+
+
+def csv_data_url(frame: DataFrame) -> str:
+    return f"data:text/csv;charset=utf-8,{quote(frame_csv(frame))}"

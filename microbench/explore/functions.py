@@ -11,13 +11,14 @@ from typing import Any
 from microbench.catalog import roofline
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.sample import for_reading
-from microbench.core.choices import choice, format_choice
+from microbench.core.choices import choice
 from microbench.core.errors import MicrobenchError, NoCardError
 from microbench.explore import rounds
 from microbench.explore.bench_result import Bench
 from microbench.explore.listings import Ptx, Sass
 from microbench.explore.snippets import loops, parser, timing
 from microbench.explore.snippets.values import Values, operands, starting
+from microbench.families.tensor.formats import format_choice
 from microbench.gpu import in_process
 from microbench.store.folder import DEFAULT_ROOT
 from microbench.toolchain import annotated

@@ -8,10 +8,10 @@ from microbench.catalog.analyzed import Reading
 from microbench.core import conditions
 from microbench.core.ceilings import ALLOWANCE
 from microbench.core.device import Device
+from microbench.core.text import listed
 from microbench.core.units import format_bytes
 from microbench.core.version import __version__
 from microbench.paper.sources import Sources
-from microbench.report.sentences import listed
 
 _CONDITIONS = ["clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c", "throttle"]
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
 from markupsafe import Markup
 from pandas import DataFrame
@@ -14,16 +13,12 @@ from microbench.catalog.discovery import FAMILIES, Catalog
 from microbench.catalog.published import all_published
 from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import known_spreads
-from microbench.comparison import changes, conditions, views
-from microbench.comparison.result import Comparison, parts_of
-from microbench.core.errors import MicrobenchError, unknown
-from microbench.core.finding import Finding
+from microbench.core.errors import MicrobenchError
 from microbench.display import tables
-from microbench.display.markup import Html, comparison_fragment, fragment
+from microbench.display.markup import Html, fragment, show
 from microbench.families.launch.launch_cost import cost_of
-from microbench.families.sm_core.timing import sm_core_of
+from microbench.families.sm_core import views as sm_core_views
 from microbench.families.unified import views as unified_views
-from microbench.families.unified.placement_cost import placement_of
 from microbench.families.unified.workload import Workload
 from microbench.plots.theme import Chart, colours
 from microbench.report import runs, sentences
@@ -41,21 +36,11 @@ def families_with_notebooks(families: Iterable[str]) -> list[str]:
     return [family for family in dict.fromkeys(families) if family in FAMILIES]
 
 
-def _show(*blocks: object) -> None:
-    from IPython.display import display
-
-    display(*(block for block in blocks if block is not None))  # type: ignore[no-untyped-call]
-
-
 def _csv_link(reading: Reading) -> str:
     """A rendered report has the file beside it. A notebook that is run by hand has not, and carries it in the link."""
     if rendering():
         return tables.csv_path(reading.entry.id)
-    return _download(reading.table)
-
-
-def _download(frame: DataFrame) -> str:
-    return f"data:text/csv;charset=utf-8,{quote(tables.frame_csv(frame))}"
+    return tables.csv_data_url(reading.table)
 
 
 class ReportPage:
@@ -86,16 +71,16 @@ class ReportPage:
         (entry,) = self._catalog.select([probe_id])
         self._shown.add(entry.id)
         reading = self._recording.readings.get(entry.id)
-        _show(fragment("section", entry, reading), picture(reading) if reading else None)
+        show(fragment("section", entry, reading), picture(reading) if reading else None)
         if reading and reading.table is not None and len(reading.table):
-            _show(fragment("table", reading.table, f"{self._recording.gpu}-{entry.id}.csv", _csv_link(reading)))
+            show(fragment("table", reading.table, f"{self._recording.gpu}-{entry.id}.csv", _csv_link(reading)))
 
     def other_probes(self) -> None:
         """A section for each probe that no cell has shown, so that a new probe needs no edit to the notebook."""
         for entry in self._entries:
             if entry.id not in self._shown and entry.id in self._recording.readings:
                 self.probe(entry.id)
-                _show(fragment("findings", self._recording.readings[entry.id].findings, True))
+                show(fragment("findings", self._recording.readings[entry.id].findings, True))
 
     def table(self, frame: DataFrame) -> Html:
         return fragment("table", frame)
@@ -135,11 +120,7 @@ class ReportPage:
 
     def placements(self, workloads: Mapping[str, Workload]) -> Html:
         """What the cost model predicts for each described workload, and the state of its terms."""
-        try:
-            model = placement_of(self._recording)
-            return Html("".join(fragment("table", table).text for table in unified_views.tables(model, workloads)))
-        except MicrobenchError as error:
-            return fragment("notes", [str(error)])
+        return unified_views.placements(self._recording, workloads)
 
     def hypotheses(self, claims: Mapping[str, Claim]) -> Html:
         """Each statement, marked confirmed, different or inconclusive; see `hypotheses.Claim`."""
@@ -148,15 +129,7 @@ class ReportPage:
 
     def timing(self, sequence: str, warps: int | Sequence[int] = 1) -> Html:
         """What the core's timing model predicts for a SASS sequence, instruction by instruction."""
-        try:
-            model = sm_core_of(self._recording)
-            timing = model.predict(sequence, warps)
-        except MicrobenchError as error:
-            return fragment("notes", [str(error)])
-        blocks = [self.say(repr(timing)), self.table(timing.explained().rename(columns=str.title))]
-        if any(finding.other_card for finding in self._recording.findings_of("core").values()):
-            blocks.append(fragment("notes", [f"The model was {model.source}."]))
-        return Html("".join(block.text for block in blocks))
+        return sm_core_views.timing(self._recording, sequence, warps)
 
     def trace(self, path: str | Path | None = None) -> Trace | Html:
         """A PyTorch trace, or the example, with this GPU's launch cost. A bad file leaves the page whole."""
@@ -205,70 +178,3 @@ class ReportPage:
     def provenance(self) -> Html:
         missing = [probe for probe in self._catalog.entries if probe not in self._recording.readings]
         return fragment("provenance", list(self._recording.readings.values()), missing)
-
-
-class ComparisonPage:
-    def __init__(self, comparison: Comparison, catalog: Catalog) -> None:
-        self.comparison, self._parts = comparison, parts_of(comparison)
-        self._entries = catalog.entries
-
-    def _repr_html_(self) -> str:
-        return comparison_fragment("banner", self._parts)._repr_html_()
-
-    def __repr__(self) -> str:
-        return f"comparison of {', '.join(self._parts.names)}"
-
-    def changes(self) -> Html | None:
-        """For two runs of one GPU: the verdicts, and where the SASS differs."""
-        parts = self._parts
-        if not parts.two_runs:
-            return None
-        return comparison_fragment("changes", parts, changes.summary(parts.verdicts), changes.FAILING)
-
-    def cards(self) -> Html:
-        return comparison_fragment("cards", self.comparison.recordings)
-
-    def conditions(self) -> Html:
-        return comparison_fragment("conditions", conditions.differences(self._parts.short))
-
-    def ratios(self) -> Html:
-        """The headline findings, if several GPUs were measured, and those with a published figure of our method."""
-        parts = self._parts
-        theirs = {row.about.name: own for row in parts.rows if (own := parts.published_ratios(row))}
-        rows = [row for row in parts.rows if row.about.name in theirs or (row.about.headline and len(parts.gpus) > 1)]
-        return comparison_fragment("ratios", parts.gpus, rows, theirs)
-
-    def figure(self, name: str) -> Chart | Html:
-        """As `Comparison.figure`, but a figure that cannot be drawn leaves the page whole."""
-        try:
-            return self.comparison.figure(name)
-        except MicrobenchError as error:
-            return fragment("notes", [str(error)])
-
-    def view(self, name: str) -> Html:
-        """Bars for the findings that have a published figure, or that a view rescales."""
-        parts = self._parts
-        if name not in views.VIEWS:
-            raise unknown("view", name, views.VIEWS)
-
-        def wanted(about: Finding) -> bool:
-            if parts.published_for(about.name):
-                return name != "absolute" or not about.unit.endswith("/cycle/SM")  # those are in the view of a cycle
-            return about.headline and (about.name in parts.rules or name == "per_cycle")
-
-        groups = parts.view(name, [row for row in parts.rows if wanted(row.about)], parts.short)
-        return comparison_fragment("view", parts, groups, _download(views.as_frame(groups)), f"{name}.csv")
-
-    def reproduction(self) -> Html:
-        link = _download(self.comparison.table("reproduction"))
-        return comparison_fragment("reproduction", self._parts.gpus, self._parts.repeats, link)
-
-    def probes(self) -> None:
-        """Each probe's curves, overlaid, and the ratios of all its findings."""
-        parts = self._parts
-        shown = [self._entries[probe] for probe in parts.probes]
-        _show(comparison_fragment("contents", shown))
-        for entry in shown:
-            rows = [row for row in parts.rows if row.about.probe == entry.id]
-            ratios = comparison_fragment("folded_ratios", parts.gpus, rows, entry.id)
-            _show(fragment("question", entry), parts.picture(entry.id), ratios)

@@ -9,7 +9,6 @@ from microbench.catalog.analyzed import Reading
 from microbench.catalog.discovery import Entry
 from microbench.catalog.findings_cache import Encoding
 from microbench.catalog.recording import Recording
-from microbench.core.conditions import under_other_load
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
@@ -83,7 +82,7 @@ class Results:
         findings = self.recording.findings
         statuses = {reading.record.status for reading in self.recording.readings.values()}
         failed = "failed" in statuses | {finding.status for finding in findings}
-        return "ok" in statuses and not failed and not any(map(under_other_load, findings))
+        return "ok" in statuses and not failed and not any(finding.contended for finding in findings)
 
     @property
     def findings(self) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """Sentences filled from findings, so that a notebook's prose can never disagree with its figures."""
 
 import re
-from collections.abc import Iterable
 
 from markupsafe import Markup, escape
 
@@ -19,11 +18,6 @@ _FORMS = ("interval", "share", "percent", "clock", "point", "method", "reported"
 
 class _UnavailableError(Exception):
     pass
-
-
-def listed(words: Iterable[object]) -> str:
-    *others, last = dict.fromkeys(map(str, words))
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def fill(sentence: str, recording: Recording, family: str) -> Markup:

@@ -1,14 +1,12 @@
 """A report as files: executed notebooks, their pages, and a README with figures."""
 
 import base64
-import contextlib
 import functools
 import os
 import re
 import threading
 from collections import ChainMap, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +15,10 @@ from markupsafe import Markup
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
-from microbench.catalog.sample import StoreWithSample
 from microbench.core.environment import usable_cores
 from microbench.core.paths import bundled
 from microbench.display import markup, tables
-from microbench.report import rendering, sentences
+from microbench.report import rendering
 from microbench.report.execute import Kernel, on_kernels
 from microbench.report.pages import OVERVIEW, families_with_notebooks
 from microbench.store.files import write_whole
@@ -47,8 +44,8 @@ def render_report(name: str, recording: Recording, store: Store, catalog: Catalo
         """Takes notebooks until none waits, and returns their figures."""
         figures: dict[str, str] = {}
         while page := _next_of(waiting):
-            notebook = kernel.execute(*_paths(page, folder), parameters)
-            _write_page(notebook, folder / pages[page], recording.device.name, pages)
+            notebook = kernel.execute(*notebook_paths(page, folder), parameters)
+            write_page(notebook, folder / pages[page], recording.device.name, pages)
             figures |= _figures(notebook)
         return figures
 
@@ -62,41 +59,7 @@ def render_report(name: str, recording: Recording, store: Store, catalog: Catalo
     return folder / pages[OVERVIEW]
 
 
-def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog, ahead: Iterable[object] = ()) -> Path:
-    """This process would be idle while the notebook runs, so it takes the steps of `ahead` to fill the cache."""
-    folder = store.root / "compare"
-    parameters = {
-        "gpus": list(gpus),
-        "with_sample": isinstance(store, StoreWithSample),
-        **rendering.shown_locations(catalog, folder),
-    }
-    with _meanwhile(ahead):
-        (notebook,) = on_kernels(
-            1,
-            folder,
-            lambda kernel: kernel.execute(*_paths("compare", folder), parameters),
-            rendering.environment(store, catalog),
-        )
-    models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
-    reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
-    title = sentences.listed(model.upper() for model in models)
-    _write_page(notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
-    return folder / "index.html"
-
-
-@contextlib.contextmanager
-def _meanwhile(steps: Iterable[object]) -> Iterator[None]:
-    """An error in a step is left for the notebook to meet, and to report."""
-    ended = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: any(ended.is_set() for _ in steps))
-        try:
-            yield
-        finally:
-            ended.set()
-
-
-def _paths(name: str, folder: Path) -> tuple[Path, Path]:
+def notebook_paths(name: str, folder: Path) -> tuple[Path, Path]:
     """Of a notebook, and of its executed copy."""
     return bundled("notebooks") / f"{name}.ipynb", folder / f"{name}.ipynb"
 
@@ -135,7 +98,7 @@ def _sections(body: str) -> list[tuple[str, str]]:
     return [(anchor, re.sub(r'<a class="anchor-link".*?</a>|<[^>]*>', "", words)) for anchor, words in headings]
 
 
-def _write_page(notebook: Any, path: Path, subject: str, pages: Mapping[str, str]) -> None:
+def write_page(notebook: Any, path: Path, subject: str, pages: Mapping[str, str]) -> None:
     resources = {"subject": subject, "pages": pages, "page": path.name}
     with _EXPORTING:
         page = _exporter().from_notebook_node(notebook, resources)[0]

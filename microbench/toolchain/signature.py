@@ -1,5 +1,6 @@
 """Kernel signatures, and the check of launch arguments against them. The driver itself checks nothing."""
 
+import importlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 
 from microbench.core.errors import MicrobenchError
-from microbench.families.tensor.formats import FORMATS, Format
 
 _C_TYPES: dict[str, Any] = {
     "bool": np.bool_,
@@ -28,7 +28,7 @@ _C_TYPES: dict[str, Any] = {
     "float": np.float32,
     "double": np.float64,
     "__half": np.float16,
-    "__nv_bfloat16": FORMATS["bf16"],
+    "__nv_bfloat16": "bfloat16",
 }
 _QUALIFIERS = re.compile(r"\b(?:const|volatile|__restrict__|__grid_constant__)\b")
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -69,7 +69,9 @@ def _parameter(index: int, compiled: re.Match[str], declaration: str, aliases: M
     for _ in range(4):  # aliases of aliases
         spelling = re.sub(r"\w+", lambda word: aliases.get(word[0], word[0]), spelling)
     known = _C_TYPES.get(" ".join(_QUALIFIERS.sub(" ", spelling).replace("*", " ").split()))
-    dtype = np.dtype(known.holder if isinstance(known, Format) else known) if known else None
+    if known == "bfloat16":
+        importlib.import_module("ml_dtypes")  # registers the type with NumPy; too slow to import for every kernel
+    dtype = np.dtype(known) if known else None
     if compiled[3]:
         return Parameter(name, "struct", np.dtype(f"V{size * int(compiled[3])}"))
     if "*" in spelling or ".ptr" in compiled[0]:

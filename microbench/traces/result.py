@@ -10,11 +10,11 @@ from pandas import DataFrame
 
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import bundled, user_path
-from microbench.display.markup import fragment
+from microbench.display.markup import macro_of
+from microbench.families.launch.launch_cost import LaunchCost, NoCost
 from microbench.plots.theme import Chart
 from microbench.traces import tables, timeline
 from microbench.traces.analysis import Analysis
-from microbench.traces.saving import LaunchCost, NoCost
 from microbench.traces.summary import ChainRow, GapRow, OperatorRow, summarize
 
 EXAMPLE_TRACE = bundled("notebooks") / "traces" / "decode-h100.json.gz"
@@ -95,4 +95,4 @@ class Trace:
 
     def _repr_html_(self) -> str:
         headline, parts = tables.headline(self._summary), tables.tables(self._summary)
-        return fragment("trace", headline, self.notes, self.timeline(), parts)._repr_html_()
+        return macro_of("trace.html", "trace", headline, self.notes, self.timeline(), parts)._repr_html_()

@@ -1,7 +1,6 @@
 """What fusing a chain would save, from a measured card's cost of a launch."""
 
-from dataclasses import dataclass
-
+from microbench.families.launch.launch_cost import LaunchCost
 from microbench.traces.chains import Chain
 
 ASSUMPTIONS = (
@@ -12,20 +11,9 @@ ASSUMPTIONS = (
 )
 
 
-@dataclass(frozen=True)
-class LaunchCost:
-    gpu: str
-    call_us: float  # the host's time in the driver's launch call
-    gap_us: float  # the device's idle time between two queued kernels
-    source: str  # which card, when, and why that one
-
-    def host_saving_us(self, chain: Chain) -> float:
-        return chain.launches_saved * self.call_us
-
-    def gpu_saving_us(self, chain: Chain) -> float:
-        return min(chain.launches_saved * self.gap_us, chain.gaps_ns / 1000)
+def host_saving_us(cost: LaunchCost, chain: Chain) -> float:
+    return chain.launches_saved * cost.call_us
 
 
-@dataclass(frozen=True)
-class NoCost:
-    reason: str
+def gpu_saving_us(cost: LaunchCost, chain: Chain) -> float:
+    return min(chain.launches_saved * cost.gap_us, chain.gaps_ns / 1000)

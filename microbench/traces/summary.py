@@ -6,11 +6,11 @@ from typing import Any, TypedDict
 
 from pandas import DataFrame, Series
 
+from microbench.families.launch.launch_cost import LaunchCost, NoCost
 from microbench.traces import saving, verdict
 from microbench.traces.analysis import Analysis
 from microbench.traces.chains import Chain
 from microbench.traces.devices import Device, GapGroup
-from microbench.traces.saving import LaunchCost, NoCost
 
 
 class OperatorRow(TypedDict):
@@ -147,8 +147,8 @@ def _chain(chain: Chain, cost: LaunchCost | NoCost) -> ChainRow:
         "launches_saved": chain.launches_saved,
         "kernel_us": chain.kernel_ns / 1000,
         "gaps_us": chain.gaps_ns / 1000,
-        "estimated_host_saving_us": cost.host_saving_us(chain) if isinstance(cost, LaunchCost) else None,
-        "estimated_gpu_saving_us": cost.gpu_saving_us(chain) if isinstance(cost, LaunchCost) else None,
+        "estimated_host_saving_us": saving.host_saving_us(cost, chain) if isinstance(cost, LaunchCost) else None,
+        "estimated_gpu_saving_us": saving.gpu_saving_us(cost, chain) if isinstance(cost, LaunchCost) else None,
     }
 
 

@@ -6,7 +6,6 @@ import threading
 import time
 
 import microbench
-from microbench.core.conditions import under_other_load
 from microbench.core.contention import tenancy
 from tests.conftest import ROOT
 
@@ -37,6 +36,6 @@ def test_only_the_probes_that_ran_beside_another_load_are_flagged(tmp_path):
     before, during = results.recording.readings.values()
     print(before.result.company, during.result.company, sep="\n")
     assert (tenancy(before.result).state, tenancy(during.result).state) == ("unknown", "shared")
-    assert not any(map(under_other_load, before.findings))
-    assert under_other_load(results["bandwidth.dram_read_gbps"])
+    assert not any(finding.contended for finding in before.findings)
+    assert results["bandwidth.dram_read_gbps"].contended
     assert "Another load was on the card during bandwidth.dram" in " ".join(results.notes)

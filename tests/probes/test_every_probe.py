@@ -138,7 +138,9 @@ def test_probes_import_only_public_names_and_their_familys_helpers():
                 assert (node.level, node.module[0]) == (1, "_"), path
             elif isinstance(node, ast.ImportFrom | ast.Import):
                 modules = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-                assert not any(module.startswith(("microbench.", "probes", "numba")) for module in modules), path
+                family = "microbench.families." + {"core": "sm_core"}.get(path.parent.name, path.parent.name)
+                others = [module for module in modules if not f"{module}.".startswith(f"{family}.")]
+                assert not any(module.startswith(("microbench.", "probes", "numba")) for module in others), path
 
 
 def test_the_library_never_names_a_probe(catalog):

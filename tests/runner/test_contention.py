@@ -7,7 +7,6 @@ import pytest
 
 import microbench
 from microbench import GiB
-from microbench.core.conditions import under_other_load
 from microbench.core.contention import tenancy
 from microbench.core.result import Company
 from tests import command
@@ -53,7 +52,7 @@ def test_a_load_that_comes_and_goes_within_a_probe_flags_it_alone_and_resuming_r
     assert [note for note in done.stderr.splitlines() if "load" in note and "demo.visited" in note]
     results = microbench.load("test-card", **lab.places)
     assert results["demo.visited_gbps"].value == 100
-    assert [under_other_load(finding) for finding in results.recording.findings] == [True, False]
+    assert [finding.contended for finding in results.recording.findings] == [True, False]
 
     assert command.microbench("run", "demo", "--resume", *lab.options, double=True).returncode == 0
     assert [probe for probe, _ in lab.tries()] == ["demo.visited", "demo.zquiet", "demo.visited"]
@@ -67,7 +66,7 @@ def test_a_figure_built_on_a_disturbed_one_is_flagged_too(tmp_path):
     shutil.rmtree(clean)
     results = microbench.load("h100", store=store.root)
     assert "core.pipes" in results["core.ffma_latency_cycles"].conditions[0]
-    assert not under_other_load(results["core.sub_cores_count"])
+    assert not results["core.sub_cores_count"].contended
 
 
 def test_a_disturbed_run_gets_no_verdict(tmp_path):

@@ -6,9 +6,9 @@ import json
 from decimal import Decimal
 
 from microbench.api import EXAMPLE_TRACE
+from microbench.families.launch.launch_cost import LaunchCost
 from microbench.traces.analysis import analyze
 from microbench.traces.result import Trace
-from microbench.traces.saving import LaunchCost
 from tests.conftest import ROOT
 
 REAL = {path.name.partition("-")[0]: path for path in (EXAMPLE_TRACE, *sorted(ROOT.glob("tests/fixtures/traces/*.gz")))}

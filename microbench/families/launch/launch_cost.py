@@ -1,14 +1,27 @@
 """What one kernel launch costs, from a recorded card's findings."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from microbench.catalog.recorded import recorded_gpu, recording_of, source_of, stores
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError
-from microbench.traces.saving import LaunchCost, NoCost
 
 CALL, GAP = "launch.native_call_us", "launch.native_gap_us"
 _REMEDY = "Measure with `microbench run launch`, or name a results folder with --store."
+
+
+@dataclass(frozen=True)
+class LaunchCost:
+    gpu: str
+    call_us: float  # the host's time in the driver's launch call
+    gap_us: float  # the device's idle time between two queued kernels
+    source: str  # which card, when, and why that one
+
+
+@dataclass(frozen=True)
+class NoCost:
+    reason: str
 
 
 def chosen_cost(gpu: str, store: str | Path | None) -> LaunchCost | NoCost:

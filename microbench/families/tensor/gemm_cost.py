@@ -11,12 +11,12 @@ from pandas import DataFrame, concat
 
 from microbench.catalog.recorded import recorded_gpu, source_of
 from microbench.catalog.recording import Recording
-from microbench.core.choices import format_choice
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.extrapolation import ExtrapolationWarning
 from microbench.core.finding import Finding
 from microbench.core.units import format_bytes
+from microbench.families.tensor.formats import format_choice
 from microbench.families.tensor.gemm_model import (
     DRAM_RATE,
     TYPES,

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from pandas import DataFrame
 
 from microbench.core import ceilings
+from microbench.core.ceilings import fastest_instruction
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
@@ -174,11 +175,6 @@ class GemmPower:
 
     def watts(self, m: ArrayLike, n: ArrayLike, k: ArrayLike) -> Numbers:
         return self.watts_of(self.work(m, n, k))
-
-
-def fastest_instruction(arch: int) -> str:
-    """The one that reaches the tensor cores' full rate, and that cuBLAS therefore uses, as findings name it."""
-    return {9: "wgmma", 10: "tcgen05", 11: "tcgen05"}.get(arch // 10, "mma")
 
 
 def finding_name(cost: str, dtype: str = "") -> str:

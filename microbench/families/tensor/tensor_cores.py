@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from microbench.catalog.recorded import recorded_gpu, source_of, stores
 from microbench.catalog.recording import Recording
-from microbench.core.choices import choice, format_choice
+from microbench.core.choices import choice
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 from microbench.core.labels import parse_label
 from microbench.families.tensor import published_arithmetic
 from microbench.families.tensor.arithmetic import CRAFTED_MATCH, DTYPES, FRESH_MATCH, PATHS, Arithmetic, finding_name
+from microbench.families.tensor.formats import format_choice
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,20 @@ from collections.abc import Mapping
 
 from pandas import DataFrame
 
-from microbench.families.unified.placement_cost import Placement
+from microbench.catalog.recording import Recording
+from microbench.core.errors import MicrobenchError
+from microbench.display.markup import Html, fragment
+from microbench.families.unified.placement_cost import Placement, placement_of
 from microbench.families.unified.workload import STRATEGIES, Workload
+
+
+def placements(recording: Recording, workloads: Mapping[str, Workload]) -> Html:
+    """Show the predicted time of each workload under each strategy. If there is no model, show why."""
+    try:
+        predicted = tables(placement_of(recording), workloads)
+    except MicrobenchError as error:
+        return fragment("notes", [str(error)])
+    return Html("".join(fragment("table", table).text for table in predicted))
 
 
 def tables(model: Placement, workloads: Mapping[str, Workload]) -> list[DataFrame]:
