@@ -15,7 +15,7 @@ import pytest
 
 from microbench.catalog import staleness
 from microbench.catalog.analyzed import Reading
-from microbench.catalog.code_note import CodeNote, personal_path
+from microbench.catalog.code_hashes import CodeNote, personal_path
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import why_stale
 from microbench.store.folder import Store

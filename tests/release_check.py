@@ -5,9 +5,9 @@ import tempfile
 
 from microbench.catalog import staleness
 from microbench.catalog.checking import Checking
+from microbench.catalog.code_hash_writer import Notes
 from microbench.catalog.contracts import planned_codes
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.noting import Notes
 from microbench.core.device import COMPILED_ARCHITECTURES
 from microbench.store.folder import Store
 from microbench.toolchain import nvrtc

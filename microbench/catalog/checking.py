@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from microbench.catalog.analyzed import Reading
+from microbench.catalog.code_hash_writer import Notes
 from microbench.catalog.contracts import Checked, check_contracts
 from microbench.catalog.discovery import Entry
-from microbench.catalog.noting import Notes
 from microbench.core.device import planning_device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Proof

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 
-from microbench.catalog.choosing import some_of
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
+from microbench.catalog.selection import some_of
 from microbench.catalog.staleness import note_state
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from microbench.catalog.analyzed import Reading
-from microbench.catalog.choosing import Choice, some_of
 from microbench.catalog.discovery import Catalog, report_order
+from microbench.catalog.selection import Choice, some_of
 from microbench.core.contention import tenancy
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from microbench.catalog.analysis_code import CODE_NOTE
-from microbench.catalog.code_note import CodeNote, personal_path
+from microbench.catalog.code_hashes import CodeNote, personal_path
 from microbench.catalog.discovery import Entry
 from microbench.core.errors import MicrobenchError
 from microbench.core.result import PointRecord, Result

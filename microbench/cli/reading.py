@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from microbench.catalog.analysing import analyse_ahead
 from microbench.catalog.discovery import Catalog
+from microbench.catalog.parallel_analysis import analyse_ahead
 from microbench.catalog.recording import Recording
 from microbench.catalog.sample import existing, for_reading
 from microbench.cli import terminal

@@ -2,8 +2,8 @@
 
 import sys
 
-from microbench.catalog.analysing import analyse_ahead
 from microbench.catalog.discovery import Catalog
+from microbench.catalog.parallel_analysis import analyse_ahead
 from microbench.catalog.spreads import like_runs, spreads_over
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, Format, FormatOption, GpuArgument, ProbeFoldersOption, StoreOption

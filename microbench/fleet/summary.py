@@ -17,7 +17,7 @@ import msgspec
 from microbench.catalog import findings_cache
 from microbench.catalog.analysis_code import imported_files
 from microbench.catalog.analyzed import Reading
-from microbench.catalog.code_note import personal_path
+from microbench.catalog.code_hashes import personal_path
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
 from microbench.core.conditions import OTHER_LOAD

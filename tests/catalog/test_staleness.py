@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import microbench
 from microbench import Cuda, MicrobenchError
-from microbench.catalog.code_note import personal_path
+from microbench.catalog.code_hashes import personal_path
 from microbench.store.folder import Store
 from microbench.toolchain.binary import build
 from microbench.toolchain.comments import cuda_without_comments, python_without_comments

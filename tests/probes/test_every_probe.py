@@ -10,7 +10,7 @@ import pytest
 
 from microbench import GiB, Library, MiB, Module, ceilings
 from microbench.catalog.analysis_code import CODE_NOTE
-from microbench.catalog.code_note import CodeNote
+from microbench.catalog.code_hashes import CodeNote
 from microbench.catalog.contracts import check_contracts, planned_codes
 from microbench.catalog.discovery import FAMILIES
 from microbench.catalog.finding_names import possible_findings

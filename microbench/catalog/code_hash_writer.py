@@ -7,7 +7,7 @@ from pathlib import Path
 
 from microbench.catalog import staleness
 from microbench.catalog.analysis_code import CODE_NOTE
-from microbench.catalog.code_note import CodeNote, personal_path
+from microbench.catalog.code_hashes import CodeNote, personal_path
 from microbench.catalog.contracts import planned_codes
 from microbench.catalog.discovery import Entry
 from microbench.core.errors import SkipError
