@@ -66,7 +66,7 @@ from .stats.estimates import ratio as ratio
 from .stats.estimates import select as select
 from .stats.estimates import tail as tail
 from .stats.estimates import typical as typical
-from .stats.intervals import FEWEST_SAMPLES as FEWEST_SAMPLES
+from .stats.intervals import MIN_SAMPLES as MIN_SAMPLES
 from .stats.intervals import Interval as Interval
 from .stats.intervals import bootstrap_mean as bootstrap_mean
 from .stats.intervals import mean_error as mean_error

@@ -7,9 +7,9 @@ from typing import Any
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
 from microbench.catalog.sample import StoreWithSample, for_reading
-from microbench.comparison.inputs import Sides
+from microbench.comparison.inputs import ComparisonInputs
 from microbench.comparison.page import ComparisonPage
-from microbench.comparison.result import Comparison, parts_of
+from microbench.comparison.result import Comparison, data_of
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.probe import Probe
 from microbench.families.launch import launch_cost
@@ -64,15 +64,15 @@ def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_
     """
     folder = for_reading(store)
     comparison = compare_in(folder, gpus, Catalog(probe_folders))
-    warn_of_samples(folder, parts_of(comparison).recordings)
+    warn_of_samples(folder, data_of(comparison).recordings)
     return comparison
 
 
 def compare_in(store: Store, gpus: Iterable[str | Sequence[str]], catalog: Catalog) -> Comparison:
     words = [text for gpu in gpus for text in ([gpu] if isinstance(gpu, str) else gpu)]
-    sides = Sides.named(words, store, catalog)
+    sides = ComparisonInputs.named(words, store, catalog)
     comparison = Comparison(sides.measured, sides.published, catalog)
-    parts_of(comparison).stand_in = sides.stand_in
+    data_of(comparison).stand_in = sides.stand_in
     return comparison
 
 
@@ -103,7 +103,7 @@ def open_report(
     # A notebook reaches the default folder by a relative path. A report's GPU was looked up before it began.
     with_sample = rendering() or Path(store).resolve().name == DEFAULT_ROOT
     folder, catalog = StoreWithSample(store) if with_sample else Store(store), Catalog(probe_folders)
-    families = {OVERVIEW, *(entry.family for entry in catalog.entries.values())}
+    families = {OVERVIEW, *(entry.family for entry in catalog.probe_files.values())}
     if family not in families:
         raise unknown("family", family, families)
     if measure:

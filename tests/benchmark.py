@@ -25,9 +25,9 @@ from tests.traces.planted import write_repeated
 
 @contextlib.contextmanager
 def timing(what):
-    began, before = time.monotonic(), sum(os.times()[:4])
+    began, before = time.monotonic(), sum(os.scaled()[:4])
     yield
-    print(f"{what:<58} {time.monotonic() - began:6.2f} s {sum(os.times()[:4]) - before:7.2f} s of CPU", flush=True)
+    print(f"{what:<58} {time.monotonic() - began:6.2f} s {sum(os.scaled()[:4]) - before:7.2f} s of CPU", flush=True)
 
 
 def run(*arguments):

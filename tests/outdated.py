@@ -14,8 +14,8 @@ from typing import NamedTuple
 import pytest
 
 from microbench.catalog import staleness
-from microbench.catalog.analyzed import Reading
-from microbench.catalog.code_hashes import CodeNote, personal_path
+from microbench.catalog.analyzed import AnalyzedResult
+from microbench.catalog.code_hashes import CodeHashTable, personal_path
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import why_stale
 from microbench.store.folder import Store
@@ -31,7 +31,7 @@ _LISTED = pytest.StashKey[list]()
 class Outdated(NamedTuple):
     where: str
     probe: str
-    reading: Reading | None  # None if it is not recorded
+    reading: AnalyzedResult | None  # None if it is not recorded
 
     def __str__(self):
         state = f"is stale: {why_stale(self.reading)}" if self.reading else "is not recorded."
@@ -55,7 +55,7 @@ def outdated_recordings(repeats):
     catalog, shipped = Catalog(with_adopted=False), Store(REPORTS)
     for gpu in shipped.gpus():
         if recorded := {stored.probe: stored for stored in shipped.results(gpu) if stored.shipped}:
-            yield from _among(gpu, catalog.entries.values(), recorded)
+            yield from _among(gpu, catalog.probe_files.values(), recorded)
     for gpu in repeats.gpus():
         recorded = {stored.probe: stored for stored in repeats.results(gpu)}
         yield from _among(f"{gpu}, repeated runs", catalog.for_headlines(), recorded)
@@ -65,24 +65,26 @@ def _among(where, entries, recorded):
     for entry in entries:
         if entry.id not in recorded:
             yield Outdated(where, entry.id, None)
-        elif (reading := Reading(entry, recorded[entry.id])).stale:
+        elif (reading := AnalyzedResult(entry, recorded[entry.id])).stale:
             yield Outdated(where, entry.id, reading)
 
 
 def _take_as_current(readings):
     """Notes one made-up hash for both the recorded and today's code. Returns the probes for which that is no help."""
-    note = CodeNote()
+    note = CodeHashTable()
     for reading in readings:
         for point in (point for point in reading.result.points if point.listings):
             try:
-                code = reading.entry.code(point.axes)
+                code = reading.probe_file.code(point.axes)
                 today = source_id(code.source_hash(comments=False), code.contracts)
             except staleness.CANNOT_BUILD:
                 continue
             for source in (staleness.recorded_id(point), today):
                 note.add(source, point.listings[0].compiler, reading.record.device.arch, "assumed")
     note.add_to(personal_path())
-    return sorted({reading.entry.id for reading in readings if Reading(reading.entry, reading.result).stale})
+    return sorted(
+        {reading.probe_file.id for reading in readings if AnalyzedResult(reading.probe_file, reading.result).stale}
+    )
 
 
 @pytest.hookimpl(tryfirst=True)

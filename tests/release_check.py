@@ -5,7 +5,7 @@ import tempfile
 
 from microbench.catalog import staleness
 from microbench.catalog.checking import Checking
-from microbench.catalog.code_hash_writer import Notes
+from microbench.catalog.code_hash_writer import CodeHashWriter
 from microbench.catalog.contracts import planned_codes
 from microbench.catalog.discovery import Catalog
 from microbench.core.device import COMPILED_ARCHITECTURES
@@ -25,7 +25,7 @@ def is_noted(entry, arch):
 
 def main():
     outdated.use_the_tests_cache()
-    entries, notes = Catalog().select(), Notes(extend_tracked=True)
+    entries, notes = Catalog().select(), CodeHashWriter(extend_tracked=True)
     with tempfile.TemporaryDirectory() as folder:
         print("Compiling every probe for its recorded target")
         repeats = outdated.unpack_repeats(folder)

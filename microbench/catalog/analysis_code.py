@@ -12,7 +12,7 @@ from pathlib import Path
 import microbench
 from microbench.toolchain import cache
 
-CODE_NOTE = "machine_code.csv"  # in a probe folder. It decides only whether a recording is stale
+CODE_HASH_FILE = "machine_code.csv"  # in a probe folder. It decides only whether a recording is stale
 _LIBRARY = Path(__file__).resolve().parents[1]
 _BUNDLED = {str(_LIBRARY / name) for name in ("notebooks", "probes", "reports")}  # inside the library in a wheel
 _DEPENDENCIES = ("matplotlib", "ml_dtypes", "numpy", "pandas", "pyarrow", "scipy", "seaborn")
@@ -83,7 +83,7 @@ def _probe_files(probe_folder: Path) -> list[str]:
         signs = ("pyvenv.cfg", "runs/*/*/record.json", "*/runs/*/*/record.json")
         return any(any(Path(folder).glob(sign)) for sign in signs)
 
-    return [path for path in _files_under(probe_folder, holds_no_input) if path != str(probe_folder / CODE_NOTE)]
+    return [path for path in _files_under(probe_folder, holds_no_input) if path != str(probe_folder / CODE_HASH_FILE)]
 
 
 def _files_under(folder: str | Path, skip: Callable[[str], bool] = lambda folder: False) -> Iterator[str]:

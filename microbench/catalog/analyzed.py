@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from microbench.catalog import findings_cache, staleness
-from microbench.catalog.discovery import Entry
+from microbench.catalog.discovery import ProbeFile
 from microbench.core import conditions
 from microbench.core.ceilings import ALLOWANCE
 from microbench.core.contention import tenancy
@@ -19,7 +19,7 @@ from microbench.core.finding import PROOF_NAMES, Ceiling, Finding, Proof
 from microbench.core.probe import Point
 from microbench.core.result import Listing, PointRecord, Record, Result
 from microbench.core.units import RATE_ENDINGS, format_number, unit_of
-from microbench.stats.estimates import allowed_values, one_row_a_sample, select
+from microbench.stats.estimates import allowed_values, one_row_per_sample, select
 from microbench.store.format import StoredResult
 from microbench.toolchain.cache import digest
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class _Behind(NamedTuple):
+class SupportingSamples(NamedTuple):
     """The samples behind a finding, and the conditions that they were taken under."""
 
     rows: DataFrame
@@ -49,12 +49,12 @@ class State(NamedTuple):
 _STATE = findings_cache.Encoding[State](findings_cache.JSON.encode, lambda content: State(*json.loads(content)))
 
 
-class Reading:
+class AnalyzedResult:
     def __init__(
         self,
-        entry: Entry,
+        entry: ProbeFile,
         result: Result | StoredResult,
-        others: Mapping[str, Reading] | None = None,
+        others: Mapping[str, AnalyzedResult] | None = None,
         *,
         other_card: str = "",
     ) -> None:
@@ -64,12 +64,12 @@ class Reading:
 
         Only a stored result's analysis is cached, since only its checksum vouches for its samples.
         """
-        self.entry, self.other_card = entry, other_card
+        self.probe_file, self.other_card = entry, other_card
         self.record: Record = result.record if isinstance(result, StoredResult) else result
         self._checksum = result.checksum if isinstance(result, StoredResult) else None
         self._load = result.loader() if isinstance(result, StoredResult) else lambda: result
         self._others = {} if others is None else others
-        self._known_behind: dict[tuple[tuple[int, ...], str], _Behind] = {}
+        self._known_behind: dict[tuple[tuple[int, ...], str], SupportingSamples] = {}
 
     @functools.cached_property
     def result(self) -> Result:
@@ -83,26 +83,26 @@ class Reading:
 
     @property
     def same_version(self) -> bool:
-        return self.record.probe_version == self.entry.probe.version
+        return self.record.probe_version == self.probe_file.probe.version
 
     @functools.cached_property
     def key(self) -> str | None:
         """Covers the samples, the code that analyses them, and the same of each result whose findings this uses."""
         if not self.can_be_cached:
             return None
-        code = self.entry.analysis_code.key
+        code = self.probe_file.analysis_code.key
         used = [reading.key for reading in self._on_this_card(self.uses).values()]
-        return None if None in used else digest([code, self.entry.id, self._checksum, self.stale, used])
+        return None if None in used else digest([code, self.probe_file.id, self._checksum, self.stale, used])
 
     @functools.cached_property
     def uses(self) -> list[str]:
         """The probes that this one builds on. They are cached too, so that knowing them needs no import."""
-        code = self.entry.analysis_code.key
-        inputs = code and [code, self.entry.id]
-        probes: list[str] = self._cached(inputs, "uses", lambda: list(self.entry.probe.uses), findings_cache.JSON)
+        code = self.probe_file.analysis_code.key
+        inputs = code and [code, self.probe_file.id]
+        probes: list[str] = self._cached(inputs, "uses", lambda: list(self.probe_file.probe.uses), findings_cache.JSON)
         return probes
 
-    def _on_this_card(self, probes: Iterable[str]) -> dict[str, Reading]:
+    def _on_this_card(self, probes: Iterable[str]) -> dict[str, AnalyzedResult]:
         """No finding is derived from two cards."""
         found = {probe: self._others[probe] for probe in probes if probe in self._others}
         card = self.record.device.card_id
@@ -114,11 +114,11 @@ class Reading:
 
     def _cached(self, inputs: object, name: str, work: Callable[[], T], encoding: findings_cache.Encoding[T]) -> T:
         key = digest([name, inputs]) if inputs else None
-        return findings_cache.remember(key, work, encoding, self.entry.analysis_code.unchanged)
+        return findings_cache.remember(key, work, encoding, self.probe_file.analysis_code.unchanged)
 
     @property
     def can_be_cached(self) -> bool:
-        return bool(self._checksum and self.entry.analysis_code.key)
+        return bool(self._checksum and self.probe_file.analysis_code.key)
 
     @property
     def is_analysed(self) -> bool:
@@ -139,15 +139,20 @@ class Reading:
     @property
     def _state_inputs(self) -> list[object] | None:
         """A user's kernel may lie anywhere, so only the built-in probes' sources are known to be in the code's key."""
-        if not (self.can_be_cached and self.entry.built_in):
+        if not (self.can_be_cached and self.probe_file.built_in):
             return None
-        return [self.entry.analysis_code.key, self.entry.id, self._checksum, staleness.note_state(self.entry.folder)]
+        return [
+            self.probe_file.analysis_code.key,
+            self.probe_file.id,
+            self._checksum,
+            staleness.note_state(self.probe_file.folder),
+        ]
 
     def _state(self) -> State:
         points = self.result.points
         skipped = [point for point in points if point.status == "skipped"]
         return State(
-            staleness.staleness(self.entry, self.result, staleness.note_on(self.entry.folder)),
+            staleness.staleness(self.probe_file, self.result, staleness.note_on(self.probe_file.folder)),
             " and ".join(sorted({listing.compiler for point in points for listing in point.listings})),
             f"{len(skipped)} of {len(points)} points: {skipped[0].reason}" if skipped else "",
             bool(conditions.slow_host_samples(self.result.samples)),
@@ -168,7 +173,7 @@ class Reading:
     @functools.cached_property
     def _used(self) -> dict[str, Finding]:
         """Those of the findings that the probe names which have a value."""
-        uses = self.entry.probe.uses
+        uses = self.probe_file.probe.uses
         return {
             finding.name: finding
             for probe, reading in self._on_this_card(uses).items()
@@ -178,32 +183,36 @@ class Reading:
 
     @functools.cached_property
     def _derived(self) -> DataFrame:
-        return self.cached("derived", self._derive, findings_cache.FRAME) if self.entry.probe.derive else self._derive()
+        return (
+            self.cached("derived", self._derive, findings_cache.FRAME)
+            if self.probe_file.probe.derive
+            else self._derive()
+        )
 
     def _derive(self) -> DataFrame:
         if not self.same_version:
             return self._rows.iloc[:0]
         rows = self._described()
-        if rows.empty or self.entry.probe.derive is None:
+        if rows.empty or self.probe_file.probe.derive is None:
             return rows
         used = self._used
         try:
-            return self.entry.probe.derive(rows, self.result.device, used)
+            return self.probe_file.probe.derive(rows, self.result.device, used)
         except Exception as error:
-            raise self.entry.fault("derive", error) from error
+            raise self.probe_file.fault("derive", error) from error
 
     def _described(self) -> DataFrame:
         """The samples, with what the probe reads from the machine code that ran."""
         from pandas import DataFrame
 
-        describe, points = self.entry.probe.describe, self.result.points
+        describe, points = self.probe_file.probe.describe, self.result.points
         if describe is None or self._rows.empty:
             return self._rows
         try:
             columns = {i: describe(points[i].axes, points[i].listings) for i in self._rows["point"].unique()}
             return self._rows.join(DataFrame.from_dict(columns, orient="index"), on="point")
         except Exception as error:
-            raise self.entry.fault("describe", error) from error
+            raise self.probe_file.fault("describe", error) from error
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
@@ -221,7 +230,7 @@ class Reading:
     def _possible_names(self) -> list[str] | None:
         """An analysis of no samples names them all, and is quick. None if the probe cannot make one."""
         try:
-            return [claim.name for claim in self.entry.probe.analyze(self._rows.iloc[:0], self.result.device)]
+            return [claim.name for claim in self.probe_file.probe.analyze(self._rows.iloc[:0], self.result.device)]
         except Exception:
             return None
 
@@ -229,14 +238,16 @@ class Reading:
         # Samples above a ceiling are analysed too: dropping them would promote the next, still suspect, figure.
         rows = self._derived
         try:
-            claims = list(self.entry.probe.analyze(rows, self.result.device))
-            strays = [claim.name for claim in claims if not claim.name.startswith(f"{self.entry.family}.")]
+            claims = list(self.probe_file.probe.analyze(rows, self.result.device))
+            strays = [claim.name for claim in claims if not claim.name.startswith(f"{self.probe_file.family}.")]
         except Exception as error:
             if rows.empty:  # the result's own status says why there is nothing to analyse
                 return []
-            raise self.entry.fault("analyze", error) from error
+            raise self.probe_file.fault("analyze", error) from error
         if strays:
-            raise MicrobenchError(f"{self.entry.id} names a finding {strays[0]}. Start it with {self.entry.family}.")
+            raise MicrobenchError(
+                f"{self.probe_file.id} names a finding {strays[0]}. Start it with {self.probe_file.family}."
+            )
         # With no points at all, as after an early crash, every finding stays and carries the result's reason.
         return [self._proved(claim) for claim in claims if self.points_matching(claim.where) or not self.result.points]
 
@@ -246,13 +257,13 @@ class Reading:
         return self.cached(f"table {self.other_card}", self._tabulated, findings_cache.FRAME)
 
     def _tabulated(self) -> DataFrame | None:
-        if self.entry.probe.tabulate is None or self.samples.empty:
+        if self.probe_file.probe.tabulate is None or self.samples.empty:
             return None
         findings = {finding.name: finding for finding in self.findings}
         try:
-            return self.entry.probe.tabulate(self.samples, findings)
+            return self.probe_file.probe.tabulate(self.samples, findings)
         except Exception as error:
-            raise self.entry.fault("tabulate", error) from error
+            raise self.probe_file.fault("tabulate", error) from error
 
     @property
     def kernels(self) -> list[tuple[Listing, Point]]:
@@ -296,13 +307,13 @@ class Reading:
     def _proved(self, claim: Finding) -> Finding:
         untried = dict.fromkeys(PROOF_NAMES, Proof("not applicable", "there is no figure to prove"))
         stale = self.stale or any(used.stale for used in self._used.values())
-        finding = replace(claim, probe=self.entry.id, stale=stale, proofs=untried)
+        finding = replace(claim, probe=self.probe_file.id, stale=stale, proofs=untried)
         points = self.points_matching(claim.where)
         measured = {index: point for index, point in points.items() if point.status == "ok"}
         considered = points if claim.among is None else self.points_matching(claim.among)
         failed, skipped = ([p for p in considered.values() if p.status == status] for status in ("failed", "skipped"))
         if not self.same_version:
-            versions = f"version {self.result.probe_version} of the probe, which is now {self.entry.probe.version}"
+            versions = f"version {self.result.probe_version} of the probe, which is now {self.probe_file.probe.version}"
             return finding.withheld("inconclusive", f"recorded with {versions}; measure again")
         if not points:
             return finding.withheld(self.result.status, self.result.reason)
@@ -314,7 +325,7 @@ class Reading:
         behind = self._behind(measured, claim)
         proofs = {name: Proof.weakest(p.proofs[name] for p in measured.values()) for name in PROOF_NAMES[:2]}
         proofs["physics"], ceiling = self._physics(claim, behind.rows)
-        flags = [*self.other_load, *behind.flags]
+        flags = [*self.contention_notes, *behind.flags]
         if not all(point.settled for point in measured.values()):
             flags.append("warm-up reached its time limit before settling")
         if skipped:
@@ -332,7 +343,7 @@ class Reading:
             ceiling=ceiling,
             clock_mhz=behind.clock_mhz,
             conditions=tuple(flags),
-            contended=bool(self.other_load),
+            contended=bool(self.contention_notes),
         )
         weakest = Proof.weakest(proofs.values())
         if weakest.outcome == "failed":
@@ -340,22 +351,22 @@ class Reading:
         return replace(finding, proofs=untried) if finding.value is None else finding
 
     @functools.cached_property
-    def other_load(self) -> list[str]:
+    def contention_notes(self) -> list[str]:
         """A look sees a load only now and then, so it taints the whole probe, and what is built on that."""
         if (own := tenancy(self.result)).state == "shared":
             return [own.reason]
         tainted = sorted({used.probe for used in self._used.values() if used.contended})
-        return [f"{conditions.OTHER_LOAD} during {', '.join(tainted)}, which this uses"] if tainted else []
+        return [f"{conditions.CONTENTION_NOTE} during {', '.join(tainted)}, which this uses"] if tainted else []
 
-    def _behind(self, points: Iterable[int], claim: Finding) -> _Behind:
+    def _behind(self, points: Iterable[int], claim: Finding) -> SupportingSamples:
         """Many findings rest on the same samples."""
         indices = tuple(points)
         if (key := (indices, repr((claim.only, claim.clock_mhz)))) not in self._known_behind:
             rows = select(self._derived, {"point": indices, **(claim.only if indices else {})})
-            flags = conditions.flags(one_row_a_sample(rows), self.result.device.rated_clock_mhz, claim.clock_mhz)
+            flags = conditions.flags(one_row_per_sample(rows), self.result.device.rated_clock_mhz, claim.clock_mhz)
             rows = rows.assign(clock_mhz=claim.clock_mhz) if claim.clock_mhz else rows
             clock_mhz = float(rows["clock_mhz"].median()) if rows["clock_mhz"].count() else None
-            self._known_behind[key] = _Behind(rows, clock_mhz, flags)
+            self._known_behind[key] = SupportingSamples(rows, clock_mhz, flags)
         return self._known_behind[key]
 
     def _physics(self, claim: Finding, rows: DataFrame) -> tuple[Proof, float | None]:
@@ -364,8 +375,8 @@ class Reading:
                 return self._physics_by_point[index], None
         if claim.value is None:
             return Proof("not applicable", "there is no figure to prove"), None
-        if claim.metric and claim.metric in self.entry.probe.ceilings:
-            ceiling = self.entry.probe.ceilings[claim.metric](rows, self.result.device)
+        if claim.metric and claim.metric in self.probe_file.probe.ceilings:
+            ceiling = self.probe_file.probe.ceilings[claim.metric](rows, self.result.device)
             return _under(ceiling, claim.metric, claim.value), ceiling.value
         quantity = unit_of(claim.name).quantity
         reason = "the probe states no ceiling" if quantity == "rate" else f"a {quantity} has no ceiling"
@@ -373,7 +384,7 @@ class Reading:
 
     @functools.cached_property
     def _ceilings_by_point(self) -> dict[str, dict[int, Ceiling]]:
-        limits = self.entry.probe.ceilings
+        limits = self.probe_file.probe.ceilings
         groups = dict(iter(self._rows.groupby("point"))) if limits else {}
         return {
             metric: {index: limit(rows, self.result.device) for index, rows in groups.items()}
@@ -384,14 +395,16 @@ class Reading:
     def _physics_by_point(self) -> dict[int, Proof]:
         if not self.same_version or self._rows.empty:
             return {}
-        named = list(self.entry.probe.ceilings)
+        named = list(self.probe_file.probe.ceilings)
         limited = [metric for metric in named if metric in self._rows]
         # A part of a sweep may lack a metric. A rate or another of its unit, with no ceiling, points to a misspelling.
         for missing in (metric for metric in named if metric not in limited):
             if any(
                 name.endswith((*RATE_ENDINGS, missing.rpartition("_")[2])) for name in self._rows if name not in named
             ):
-                raise unknown(f"metric in the ceilings of {self.entry.id}:", missing, self._rows.select_dtypes(float))
+                raise unknown(
+                    f"metric in the ceilings of {self.probe_file.id}:", missing, self._rows.select_dtypes(float)
+                )
         middles = self._rows.groupby("point")[limited].median().to_dict("index")
         return {
             index: Proof.weakest(

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from microbench.catalog.analyzed import Reading
-from microbench.catalog.code_hash_writer import Notes
+from microbench.catalog.analyzed import AnalyzedResult
+from microbench.catalog.code_hash_writer import CodeHashWriter
 from microbench.catalog.contracts import Checked, check_contracts
-from microbench.catalog.discovery import Entry
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.device import planning_device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Proof
@@ -21,8 +21,8 @@ from microbench.toolchain import nvrtc
 class Checking:
     """Of these probes, against the results in `store` and the shipped ones. A damaged result is passed over."""
 
-    def __init__(self, entries: Sequence[Entry], store: Store, notes: Notes | None = None) -> None:
-        self._entries, self.notes = entries, notes or Notes()
+    def __init__(self, entries: Sequence[ProbeFile], store: Store, notes: CodeHashWriter | None = None) -> None:
+        self._entries, self.notes = entries, notes or CodeHashWriter()
         users, sample = (_results_in(each) for each in (store, Store(bundled(DEFAULT_ROOT))))
         distinct = {stored.checksum: stored for stored in (*users, *(each for each in sample if each.shipped))}
         self._stored: dict[str, list[StoredResult]] = {}  # by probe, oldest first
@@ -43,15 +43,15 @@ class Checking:
                     yield replace(checked, point=f"sm_{target} {checked.point}".strip()) if named else checked
                 self.notes.add(entry, target, results)
 
-    def stale_recordings(self) -> Iterator[tuple[str, Reading]]:
+    def stale_recordings(self) -> Iterator[tuple[str, AnalyzedResult]]:
         """Each GPU whose newest result of a probe is stale, by the notes that have been saved."""
         for entry in self._entries:
             for gpu, stored in {stored.run.gpu: stored for stored in self._stored.get(entry.id, ())}.items():
                 with contextlib.suppress(MicrobenchError):
-                    if (reading := Reading(entry, stored)).stale:
+                    if (reading := AnalyzedResult(entry, stored)).stale:
                         yield gpu, reading
 
-    def _results_of(self, entry: Entry) -> Iterator[Result]:
+    def _results_of(self, entry: ProbeFile) -> Iterator[Result]:
         for stored in self._stored.get(entry.id, ()):
             with contextlib.suppress(MicrobenchError):
                 yield stored.load()

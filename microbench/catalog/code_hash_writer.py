@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from microbench.catalog import staleness
-from microbench.catalog.analysis_code import CODE_NOTE
-from microbench.catalog.code_hashes import CodeNote, personal_path
+from microbench.catalog.analysis_code import CODE_HASH_FILE
+from microbench.catalog.code_hashes import CodeHashTable, personal_path
 from microbench.catalog.contracts import planned_codes
-from microbench.catalog.discovery import Entry
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.errors import SkipError
 from microbench.core.paths import bundled, in_checkout
 from microbench.core.result import PointRecord, Result
@@ -19,7 +19,7 @@ from microbench.toolchain.binary import CODE_DIGITS, build
 from microbench.toolchain.source import Code, Library, Numba
 
 
-class Notes:
+class CodeHashWriter:
     """Collects rows for each file, and writes them on `save`.
 
     The built-in probes' note is tracked. It takes only rows for its own compilers and targets, so that a check with
@@ -28,13 +28,13 @@ class Notes:
 
     def __init__(self, *, extend_tracked: bool = False) -> None:
         self._extend_tracked = extend_tracked
-        tracked = CodeNote.read(bundled("probes") / CODE_NOTE)
+        tracked = CodeHashTable.read(bundled("probes") / CODE_HASH_FILE)
         self._tracked_compilers, self._tracked_architectures = tracked.compilers, tracked.architectures
         # By probe folder: every row, and those among them that belong in the folder's own note.
-        self._found: defaultdict[Path, CodeNote] = defaultdict(CodeNote)
-        self._shared: defaultdict[Path, CodeNote] = defaultdict(CodeNote)
+        self._found: defaultdict[Path, CodeHashTable] = defaultdict(CodeHashTable)
+        self._shared: defaultdict[Path, CodeHashTable] = defaultdict(CodeHashTable)
 
-    def add(self, entry: Entry, arch: int, results: Iterable[Result] = ()) -> None:
+    def add(self, entry: ProbeFile, arch: int, results: Iterable[Result] = ()) -> None:
         """Notes the probe's standard points for this architecture, and the points of its results there."""
         for _, code in planned_codes(entry, arch):
             self._add_code(entry, arch, code, for_everyone=True)
@@ -54,15 +54,15 @@ class Notes:
         changed = []
         for folder, rows in self._shared.items():
             with contextlib.suppress(WriteError):  # the personal note takes them instead
-                changed += [folder / CODE_NOTE] if rows.add_to(folder / CODE_NOTE) else []
-        personal = CodeNote()
+                changed += [folder / CODE_HASH_FILE] if rows.add_to(folder / CODE_HASH_FILE) else []
+        personal = CodeHashTable()
         for folder, rows in self._found.items():
             personal.update(rows.without(staleness.note_on(folder)))
         with contextlib.suppress(WriteError):  # the recordings then stay as they were, and the command lists them
             changed += [personal_path()] if personal.add_to(personal_path()) else []
         return changed
 
-    def _add_code(self, entry: Entry, arch: int, code: Code, *, for_everyone: bool) -> None:
+    def _add_code(self, entry: ProbeFile, arch: int, code: Code, *, for_everyone: bool) -> None:
         if isinstance(code, Library) or not code.contracts:
             return
         with contextlib.suppress(SkipError):
@@ -71,7 +71,7 @@ class Notes:
             for note in self._notes_for(entry, binary.compiler, arch, for_everyone):
                 note.add(source, binary.compiler, arch, machine_code)
 
-    def _add_recorded(self, entry: Entry, arch: int, point: PointRecord, *, for_everyone: bool) -> None:
+    def _add_recorded(self, entry: ProbeFile, arch: int, point: PointRecord, *, for_everyone: bool) -> None:
         """Gives the recorded code a row of its own, where the row of its source cannot speak for it."""
         code, listing = entry.code(point.axes), point.listings[0]
         self._add_code(entry, arch, code, for_everyone=for_everyone)
@@ -98,7 +98,7 @@ class Notes:
         for note in self._notes_for(entry, binary.compiler, arch, for_everyone):
             note.add(staleness.recorded_id(point), binary.compiler, arch, then, today.source if same_text else None)
 
-    def _notes_for(self, entry: Entry, compiler: str, arch: int, for_everyone: bool) -> list[CodeNote]:
+    def _notes_for(self, entry: ProbeFile, compiler: str, arch: int, for_everyone: bool) -> list[CodeHashTable]:
         covered = compiler in self._tracked_compilers and arch in self._tracked_architectures
         tracked = for_everyone and in_checkout() and (covered or self._extend_tracked)
         if tracked or not entry.built_in:

@@ -9,7 +9,7 @@ import io
 from collections.abc import Iterable
 from pathlib import Path
 
-from microbench.catalog.analysis_code import CODE_NOTE
+from microbench.catalog.analysis_code import CODE_HASH_FILE
 from microbench.core.errors import MicrobenchError
 from microbench.core.text import read_text
 from microbench.store import files
@@ -20,16 +20,16 @@ _COLUMNS = ["source", "same_as", "compiler"]
 
 def personal_path() -> Path:
     """For what concerns only this user, such as their compiler, and for probe folders that they cannot write."""
-    return cache.folder() / CODE_NOTE
+    return cache.folder() / CODE_HASH_FILE
 
 
-class CodeNote:
+class CodeHashTable:
     def __init__(self) -> None:
         self._codes: dict[str, dict[str, dict[int, str]]] = {}  # by source, compiler and architecture
         self._same_as: dict[str, str] = {}  # the hash of a recorded text -> that of the text without its comments
 
     @classmethod
-    def read(cls, *paths: Path) -> "CodeNote":
+    def read(cls, *paths: Path) -> "CodeHashTable":
         """A later file overrides an earlier one. A file that is absent is empty, and so is a damaged personal one."""
         note = cls()
         for path in paths:
@@ -46,7 +46,7 @@ class CodeNote:
         return note
 
     @classmethod
-    def _parse(cls, text: str) -> "CodeNote":
+    def _parse(cls, text: str) -> "CodeHashTable":
         note, rows = cls(), filter(any, csv.reader(io.StringIO(text)))
         header = next(rows, _COLUMNS)
         if header[:3] != _COLUMNS:
@@ -82,14 +82,14 @@ class CodeNote:
         if same_as:
             self._same_as[source] = same_as
 
-    def update(self, other: "CodeNote") -> None:
+    def update(self, other: "CodeHashTable") -> None:
         for source, compiler, codes in other._rows():
             for arch, code in codes.items():
                 self.add(source, compiler, arch, code, other.same_as(source))
 
-    def without(self, known: "CodeNote") -> "CodeNote":
+    def without(self, known: "CodeHashTable") -> "CodeHashTable":
         """Only what `known` lacks or contradicts."""
-        rest = CodeNote()
+        rest = CodeHashTable()
         for source, compiler, codes in self._rows():
             for arch, code in codes.items():
                 if known.codes(source, arch).get(compiler) != code:
@@ -98,7 +98,7 @@ class CodeNote:
 
     def add_to(self, path: Path) -> bool:
         """Merges these rows into a file. Returns whether that changed it."""
-        merged = CodeNote.read(path)
+        merged = CodeHashTable.read(path)
         before = merged._text()
         merged.update(self)
         if changed := merged._text() != before:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from microbench.catalog.discovery import Entry
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.device import planning_device
 from microbench.core.errors import SkipError
 from microbench.core.finding import Proof
@@ -22,7 +22,7 @@ class Checked:
     listings: Sequence[Listing] = ()
 
 
-def planned_codes(entry: Entry, arch: int) -> list[tuple[str, Code]]:
+def planned_codes(entry: ProbeFile, arch: int) -> list[tuple[str, Code]]:
     """Each distinct piece of code over every profile, with the first point that builds it."""
     device = planning_device(arch)
     if entry.probe.lacks(device):
@@ -37,7 +37,7 @@ def planned_codes(entry: Entry, arch: int) -> list[tuple[str, Code]]:
     return list(distinct.values())
 
 
-def check_contracts(entries: Sequence[Entry], arch: int) -> Iterator[Checked]:
+def check_contracts(entries: Sequence[ProbeFile], arch: int) -> Iterator[Checked]:
     """One outcome for each distinct piece of code."""
     for entry in entries:
         if reason := entry.probe.lacks(planning_device(arch)):

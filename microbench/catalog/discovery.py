@@ -26,7 +26,7 @@ _PROBE_FILES = "[!_.]*/[!_.]*.py"
 _adopted: dict[Path, None] = {}
 
 
-class Entry:
+class ProbeFile:
     """A probe's file. It is imported on first use, since cached findings need none of the built-in ones."""
 
     def __init__(self, path: Path, analysis_code: AnalysisCode | None = None) -> None:
@@ -38,7 +38,7 @@ class Entry:
         self.built_in = self.folder == bundled("probes")
         self.analysis_code = analysis_code or AnalysisCode(self.path.parent, built_in=self.built_in)
 
-    def load(self) -> "Entry":
+    def load(self) -> "ProbeFile":
         """Imports the file now, so that a fault in it is raised here."""
         _ = self._module
         return self
@@ -77,11 +77,11 @@ class Entry:
         return code.beside(self.path)
 
 
-def load_entry(path: Path) -> Entry:
-    return Entry(path).load()
+def load_probe_file(path: Path) -> ProbeFile:
+    return ProbeFile(path).load()
 
 
-def _import_probe(entry: Entry) -> types.ModuleType:
+def _import_probe(entry: ProbeFile) -> types.ModuleType:
     # Each probe folder becomes a private package, so that a probe can import its family's helpers.
     # A user's gets a new name whenever it is edited, and so is loaded anew.
     path, edition = entry.path, "" if entry.built_in else folder_digest(entry.folder)
@@ -127,38 +127,42 @@ class Catalog:
         adopted = (folder for folder in _adopted if with_adopted and any(folder.glob(_PROBE_FILES)))
         self.own_folders = list(dict.fromkeys([*(user_path(folder).resolve() for folder in folders), *adopted]))
         self.folders = list(dict.fromkeys([bundled("probes"), *self.own_folders]))
-        entries: dict[str, Entry] = {}
+        entries: dict[str, ProbeFile] = {}
         for folder in self.folders:
             paths = sorted(folder.glob(_PROBE_FILES))
             if not paths and not any(folder.glob("*.[cC][sS][vV]")):  # tables alone will do
                 raise MicrobenchError(f"{folder} holds no probes. Lay them out as <folder>/<family>/<name>.py.")
             built_in = folder == self.folders[0]
             codes = {family: AnalysisCode(family, built_in=built_in) for family in {path.parent for path in paths}}
-            for entry in (Entry(path, codes[path.parent]) for path in paths):
+            for entry in (ProbeFile(path, codes[path.parent]) for path in paths):
                 if not built_in:
                     entry.load()
                 if entries.setdefault(entry.id, entry) is not entry:
                     raise MicrobenchError(f"{entry.path} and {entries[entry.id].path} are both {entry.id}. Rename one.")
-        self.entries = {probe: entries[probe] for probe in sorted(entries, key=report_order)}
+        self.probe_files = {probe: entries[probe] for probe in sorted(entries, key=report_order)}
 
-    def select(self, patterns: Sequence[str] = ()) -> list[Entry]:
+    def select(self, patterns: Sequence[str] = ()) -> list[ProbeFile]:
         """Probes by id, family or wildcard, separated by commas or spaces. No pattern means all."""
         if not patterns:
-            return list(self.entries.values())
+            return list(self.probe_files.values())
         chosen: set[str] = set()
         for pattern in " ".join(patterns).replace(",", " ").lower().split() or [""]:
-            matches = fnmatch.filter(self.entries, pattern) or fnmatch.filter(self.entries, f"{pattern}.*")
+            matches = fnmatch.filter(self.probe_files, pattern) or fnmatch.filter(self.probe_files, f"{pattern}.*")
             if not matches:
-                raise unknown("probe", pattern, {*self.entries, *(entry.family for entry in self.entries.values())})
+                raise unknown(
+                    "probe", pattern, {*self.probe_files, *(entry.family for entry in self.probe_files.values())}
+                )
             chosen.update(matches)
-        return [entry for entry in self.entries.values() if entry.id in chosen]
+        return [entry for entry in self.probe_files.values() if entry.id in chosen]
 
-    def for_headlines(self) -> list[Entry]:
+    def for_headlines(self) -> list[ProbeFile]:
         """The probes behind the datasheet, with those whose findings they use, and all of a user's own."""
-        wanted = [e.id for e in self.entries.values() if e.probe.headline or not e.built_in]
+        wanted = [e.id for e in self.probe_files.values() if e.probe.headline or not e.built_in]
         for probe in wanted:  # grows as it goes
-            wanted += [used for used in self.entries[probe].probe.uses if used in self.entries and used not in wanted]
-        return [entry for entry in self.entries.values() if entry.id in wanted]
+            wanted += [
+                used for used in self.probe_files[probe].probe.uses if used in self.probe_files and used not in wanted
+            ]
+        return [entry for entry in self.probe_files.values() if entry.id in wanted]
 
 
 def report_order(name: str) -> tuple[int, str]:

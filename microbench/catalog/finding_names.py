@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from microbench.catalog.discovery import Entry
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.device import COMPILED_ARCHITECTURES, planning_device
 from microbench.core.finding import Finding
 from microbench.core.result import RUNNER_COLUMNS
@@ -22,17 +22,17 @@ class Offer(NamedTuple):
     findings: Sequence[str]
 
 
-_offers: WeakKeyDictionary[Entry, dict[int, Offer]] = WeakKeyDictionary()
+_offers: WeakKeyDictionary[ProbeFile, dict[int, Offer]] = WeakKeyDictionary()
 
 
-def axis_names(entry: Entry, arch: int = 90) -> list[str]:
+def axis_names(entry: ProbeFile, arch: int = 90) -> list[str]:
     try:
         return list(entry.probe.points(planning_device(arch))[0])
     except Exception as error:
         raise entry.fault("axes", error) from error
 
 
-def possible_findings(entry: Entry, arch: int = 90) -> list[Finding]:
+def possible_findings(entry: ProbeFile, arch: int = 90) -> list[Finding]:
     """An analysis of no samples names them all, without a value."""
     from pandas import DataFrame
 
@@ -43,7 +43,7 @@ def possible_findings(entry: Entry, arch: int = 90) -> list[Finding]:
         raise entry.fault("analyze", error) from error
 
 
-def require_finding(name: str, entries: Sequence[Entry]) -> Offer:
+def require_finding(name: str, entries: Sequence[ProbeFile]) -> Offer:
     """That of the probe which gives the finding. Raises ValueError, with the nearest name, if none does."""
     family = [entry for entry in entries if name.startswith(f"{entry.family}.")]
     for offer in _offers_of(family):
@@ -52,18 +52,18 @@ def require_finding(name: str, entries: Sequence[Entry]) -> Offer:
     raise ValueError(f"no probe gives a finding {name!r}{_advice(name, family or entries)}")
 
 
-def require_match(pattern: str, entries: Sequence[Entry]) -> None:
+def require_match(pattern: str, entries: Sequence[ProbeFile]) -> None:
     """Raises ValueError unless the pattern, which may have wildcards, matches a finding of these probes."""
     if pattern != "*" and not any(fnmatch.filter(offer.findings, pattern) for offer in _offers_of(entries)):
         probes = entries[0].id if len(entries) == 1 else "its probes"
         raise ValueError(f"no finding of {probes} matches {pattern!r}{_advice(pattern, entries)}")
 
 
-def _offers_of(entries: Sequence[Entry]) -> Iterator[Offer]:
+def _offers_of(entries: Sequence[ProbeFile]) -> Iterator[Offer]:
     return (_offer(entry, arch) for arch in _ARCHITECTURES for entry in entries)
 
 
-def _offer(entry: Entry, arch: int) -> Offer:
+def _offer(entry: ProbeFile, arch: int) -> Offer:
     known = _offers.setdefault(entry, {})
     if arch not in known:
         try:
@@ -73,7 +73,7 @@ def _offer(entry: Entry, arch: int) -> Offer:
     return known[arch]
 
 
-def _advice(typed: str, entries: Sequence[Entry]) -> str:
+def _advice(typed: str, entries: Sequence[ProbeFile]) -> str:
     names = [name for entry in entries for name in _offer(entry, _ARCHITECTURES[0]).findings]
     families = list(dict.fromkeys(entry.family for entry in entries))
     mended = [f"{family}.{typed.rpartition('.')[2]}" for family in families]

@@ -6,28 +6,28 @@ import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor, wait
 
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.recording import Recording
 from microbench.core.environment import exit_with_parent, usable_cores
 from microbench.toolchain import cache
 
 _MOST_WORKERS = 12
 _PROBES_A_WORKER = 4  # fewer would not repay its start
-_readings: dict[str, Reading] = {}  # a worker's own
+_readings: dict[str, AnalyzedResult] = {}  # a worker's own
 
 
-def analyse_ahead(recording: Recording) -> Recording:
+def analyze_ahead(recording: Recording) -> Recording:
     """It forks, so it is not for a notebook's kernel. Whatever fails here is left for the caller to meet."""
     readings = {
         probe: reading
-        for probe, reading in recording.readings.items()
+        for probe, reading in recording.analyzed.items()
         if reading.can_be_cached and not reading.is_analysed
     }
     workers = min(usable_cores(), _MOST_WORKERS, len(readings) // _PROBES_A_WORKER)
     if workers < 2 or sys.platform != "linux" or not cache.writable():
         return recording
     # A model waits for other probes' findings and then fits, so it would end last unless both came early.
-    uses = {probe: reading.entry.probe.uses for probe, reading in readings.items()}
+    uses = {probe: reading.probe_file.probe.uses for probe, reading in readings.items()}
     used = {probe for others in uses.values() for probe in others}
     ordered = sorted(readings, key=lambda probe: (probe not in used, not uses[probe]))
     with contextlib.suppress(Exception):
@@ -39,7 +39,7 @@ def analyse_ahead(recording: Recording) -> Recording:
     return recording
 
 
-def _adopt(readings: dict[str, Reading]) -> None:
+def _adopt(readings: dict[str, AnalyzedResult]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     exit_with_parent()

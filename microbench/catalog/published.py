@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from microbench.catalog.data_files import Row, architecture, number, one_of, read_rows, whole
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import require_finding
-from microbench.catalog.published_units import as_printed, in_our_unit
+from microbench.catalog.published_units import as_printed, to_finding_unit
 from microbench.core.cards import architectures
 from microbench.core.labels import OLD_BRANDS, words_of
 from microbench.core.units import format_bytes, parse_count, unit_of
@@ -75,7 +75,7 @@ def _parse(row: Row, catalog: Catalog) -> Published:
         if row["at"] and not (axis.lower() in axes and place):
             raise ValueError(f"at is {row['at']!r}; write AXIS=VALUE with one of its probe's axes: {', '.join(axes)}")
     ours, given = unit_of(row["finding"]), number(row["value"])
-    value, unit = in_our_unit(given, row["unit"], ours.symbol)
+    value, unit = to_finding_unit(given, row["unit"], ours.symbol)
     if (value < 0 and not _SIGNED.search(row["finding"])) or (value == 0 and ours.quantity in _NEVER_ZERO):
         raise ValueError(f"{row['finding']} cannot be {row['value']}; leave out a row whose value is not known")
     return Published(

@@ -25,7 +25,7 @@ _FACTORS: dict[str, dict[str, float]] = {
 _BITS = re.compile(r"[KMGT]i?b(/s|ps)?")
 
 
-def in_our_unit(value: float, theirs: str, ours: str) -> tuple[float, str]:
+def to_finding_unit(value: float, theirs: str, ours: str) -> tuple[float, str]:
     """The value and its unit. Raises unless it fits `ours`, where that is given."""
     if (theirs, ours) == ("%", "ratio"):  # a gain
         return 1 + value / 100, ours

@@ -18,10 +18,10 @@ from microbench.store.format import SHIPPED
 
 def stores(store: str | Path | None) -> dict[str, Store]:
     """Where each recorded GPU is. By default that is the working directory's results, or else a checkout's own."""
-    return {gpu: folder for folder in reversed(in_turn(store)) for gpu in folder.gpus()}
+    return {gpu: folder for folder in reversed(stores_by_priority(store)) for gpu in folder.gpus()}
 
 
-def in_turn(store: str | Path | None) -> list[Store]:
+def stores_by_priority(store: str | Path | None) -> list[Store]:
     return [Store(DEFAULT_ROOT), Store(bundled(DEFAULT_ROOT))] if store is None else [Store(store)]
 
 
@@ -30,7 +30,7 @@ def recorded_gpu(gpu: str, store: str | Path | None) -> Recording:
     recorded, (name, at, run) = stores(store), str(gpu).partition("@")
     label = parse_label(name, recorded)
     if run.lower() == SHIPPED:
-        return recording_of(in_turn(store)[0], gpu)
+        return recording_of(stores_by_priority(store)[0], gpu)
     if label not in recorded:
         known = ", ".join(recorded) or "none"
         raise MicrobenchError(f"{gpu!r} is not recorded. Choose from: {known}. Or name the results folder with store=.")
@@ -51,15 +51,15 @@ def _loaded(root: Path, name: str, results: object, notes: object) -> Recording:
 
 def source_of(recording: Recording, finding: Finding, also: Iterable[str] = ()) -> str:
     """Where a model comes from. `also` names the probes that it reads, beyond those that `finding` builds on."""
-    date = recording.readings[finding.probe].record.date
-    marks = ["stale"] * finding.stale + gaps_in(recording, finding, also)
+    date = recording.analyzed[finding.probe].record.date
+    marks = ["stale"] * finding.stale + inputs_from_other_cards(recording, finding, also)
     return ", ".join([f"measured on {recording.device.name}", date, *marks])
 
 
-def gaps_in(recording: Recording, finding: Finding, also: Iterable[str] = ()) -> list[str]:
+def inputs_from_other_cards(recording: Recording, finding: Finding, also: Iterable[str] = ()) -> list[str]:
     """Which of a model's inputs fill gaps from another card."""
-    probes = dict.fromkeys([finding.probe, *recording.readings[finding.probe].uses, *also])
-    sources = {probe: recording.readings[probe].other_card for probe in probes if probe in recording.readings}
+    probes = dict.fromkeys([finding.probe, *recording.analyzed[finding.probe].uses, *also])
+    sources = {probe: recording.analyzed[probe].other_card for probe in probes if probe in recording.analyzed}
     return [
         f"with {some_of([probe for probe in sources if sources[probe] == card])} from {card}"
         for card in dict.fromkeys(filter(None, sources.values()))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from microbench.catalog.data_files import read_rows
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.recorded import in_turn, recording_of, source_of
+from microbench.catalog.recorded import recording_of, source_of, stores_by_priority
 from microbench.catalog.recording import Recording
 from microbench.core.ceilings import fastest_instruction
 from microbench.core.device import Device
@@ -82,7 +82,7 @@ def kinds_of_math() -> list[str]:
 
 
 def measured(device: Device, memory: str | None, math: str | None, store: str | Path | None) -> Roofline:
-    folders = [folder for folder in in_turn(store) if device.label in folder.gpus()]
+    folders = [folder for folder in stores_by_priority(store) if device.label in folder.gpus()]
     roofs = [_roof(folders, device, name) if name else None for name in (memory, math)]
     return Roofline(roofs[0], roofs[1], all(roof.card_id == device.card_id for roof in roofs if roof))
 
@@ -94,7 +94,7 @@ def _roof(folders: Sequence[Store], device: Device, name: str) -> Roof:
         kinds = [math for math in kinds_of_math() if any(r.roof == math and r.holds_on(device.arch) for r in _rows())]
         raise MicrobenchError(f"sm_{device.arch} has no {name} roof. Choose math= from: {', '.join(kinds)}.")
     for recording in (recording_of(folder, device.label) for folder in folders):
-        standard = {probe: each for probe, each in recording.readings.items() if not each.record.run.overrides}
+        standard = {probe: each for probe, each in recording.analyzed.items() if not each.record.run.overrides}
         roofs = [
             _as_roof(row, finding, recording)
             for row in rows
@@ -113,7 +113,7 @@ def _roof(folders: Sequence[Store], device: Device, name: str) -> Roof:
 def _as_roof(row: _Row, finding: Finding, recording: Recording) -> Roof:
     assert finding.value is not None
     source = f"{finding.name}, {source_of(recording, finding)}"
-    device = recording.readings[finding.probe].record.device
+    device = recording.analyzed[finding.probe].record.device
     if row.through == _LIBRARY:
         # The finding's ceiling is at the clock under cuBLAS's load. A kernel that draws less power clocks higher.
         boost = max(1, device.max_clock_mhz / finding.clock_mhz) if device.max_clock_mhz and finding.clock_mhz else 1

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from microbench.catalog import tolerances
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.core.finding import Finding
 from microbench.stats.estimates import interval_of
@@ -30,15 +30,15 @@ class Choice:
         self._catalog, self._newest = catalog, newest
         self._ranking = ranking = Ranking(results, newest=newest)
         self._results = results
-        self._on_card: dict[tuple[str, str], tuple[StoredResult, Reading]] = {}
+        self._on_card: dict[tuple[str, str], tuple[StoredResult, AnalyzedResult]] = {}
         self._degraded: dict[StoredResult, str] = {}  # newer results that stand because they are worse, and why
         self.chosen: dict[str, StoredResult] = {}
-        self.readings: dict[str, Reading] = {}
+        self.analyzed: dict[str, AnalyzedResult] = {}
         for probe in sorted(ranking.probes, key=report_order):
-            if probe not in catalog.entries:
+            if probe not in catalog.probe_files:
                 self.chosen[probe] = ranking.best(probe)
             elif card := self._cards_for(probe):
-                self.chosen[probe], self.readings[probe] = self.on_card(probe, card[0])
+                self.chosen[probe], self.analyzed[probe] = self.on_card(probe, card[0])
 
     @property
     def main_card(self) -> str:
@@ -55,15 +55,15 @@ class Choice:
                 return [card]
         return cards
 
-    def on_card(self, probe: str, card: str) -> tuple[StoredResult, Reading]:
+    def on_card(self, probe: str, card: str) -> tuple[StoredResult, AnalyzedResult]:
         if (probe, card) not in self._on_card:
             self._on_card[probe, card] = self._choose(probe, card)
         return self._on_card[probe, card]
 
     def has(self, probe: str, card: str) -> bool:
-        return probe in self._catalog.entries and bool(self._ranking.tries(probe, card))
+        return probe in self._catalog.probe_files and bool(self._ranking.tries(probe, card))
 
-    def _choose(self, probe: str, card: str) -> tuple[StoredResult, Reading]:
+    def _choose(self, probe: str, card: str) -> tuple[StoredResult, AnalyzedResult]:
         eligible = self._ranking.eligible(probe, card)
         if self._newest:
             newest = ([stored for stored in eligible if not stored.shipped] or eligible)[-1]
@@ -92,21 +92,23 @@ class Choice:
             return latest, self._read(latest)
         return best, reading
 
-    def _read(self, stored: StoredResult, *, alone: bool = False) -> Reading:
+    def _read(self, stored: StoredResult, *, alone: bool = False) -> AnalyzedResult:
         """It builds on the results that count for its own card, or if `alone`, on those of its own run."""
-        entry = self._catalog.entries[stored.probe]
+        entry = self._catalog.probe_files[stored.probe]
         if alone:
             run = {each.probe: each for each in self._results if each.folder.parent == stored.folder.parent}
-            used = (run[probe] for probe in entry.probe.uses if probe in run and probe in self._catalog.entries)
-            return Reading(entry, stored, {each.probe: self._read(each, alone=True) for each in used})
+            used = (run[probe] for probe in entry.probe.uses if probe in run and probe in self._catalog.probe_files)
+            return AnalyzedResult(entry, stored, {each.probe: self._read(each, alone=True) for each in used})
         other_card = "" if stored.card == self.main_card else _CARDS[self._ranking.origin(stored)]
-        return Reading(entry, stored, _CardReadings(self, stored.card, self._ranking.probes), other_card=other_card)
+        return AnalyzedResult(
+            entry, stored, _CardResults(self, stored.card, self._ranking.probes), other_card=other_card
+        )
 
     @functools.cached_property
     def _tolerances(self) -> list[tolerances.Tolerance]:
         return tolerances.tolerances_of(self._catalog)
 
-    def _clearly_worse(self, before: Reading, after: Reading) -> Finding | None:
+    def _clearly_worse(self, before: AnalyzedResult, after: AnalyzedResult) -> Finding | None:
         """Judged as `compare` judges two runs. Only headline findings are the same quantity in every profile."""
         rows, earlier = self._tolerances, {finding.name: finding for finding in before.findings}
         for finding in [finding for finding in after.findings if finding.headline] or after.findings:
@@ -185,13 +187,13 @@ class Choice:
         return "it is of another card" if other.card != chosen.card else "it is stale"
 
 
-class _CardReadings(Mapping[str, Reading]):
+class _CardResults(Mapping[str, AnalyzedResult]):
     """The readings that count for one card, chosen when they are first asked for."""
 
     def __init__(self, choice: Choice, card: str, probes: Sequence[str]) -> None:
         self._choice, self._card, self._probes = choice, card, probes
 
-    def __getitem__(self, probe: str) -> Reading:
+    def __getitem__(self, probe: str) -> AnalyzedResult:
         if not self._choice.has(probe, self._card):
             raise KeyError(probe)
         return self._choice.on_card(probe, self._card)[1]

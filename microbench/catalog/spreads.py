@@ -35,7 +35,7 @@ class Spread:
         return 100 * self.width / abs(self.median) if self.median else None if self.width else 0.0
 
 
-def like_runs(store: Store, gpu: str, catalog: Catalog) -> list[Recording]:
+def comparable_runs(store: Store, gpu: str, catalog: Catalog) -> list[Recording]:
     """Each run over the standard axes with the card, profile and seed of the newest, or of the one that is named."""
     selection = store.select(gpu)
     label = selection.gpu

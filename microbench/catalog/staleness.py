@@ -5,9 +5,9 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from microbench.catalog.analysis_code import CODE_NOTE
-from microbench.catalog.code_hashes import CodeNote, personal_path
-from microbench.catalog.discovery import Entry
+from microbench.catalog.analysis_code import CODE_HASH_FILE
+from microbench.catalog.code_hashes import CodeHashTable, personal_path
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.errors import MicrobenchError
 from microbench.core.result import PointRecord, Result
 from microbench.toolchain import cache
@@ -20,7 +20,7 @@ CANNOT_BUILD = (MicrobenchError, AttributeError, LookupError)  # today's probe n
 
 def note_paths(probe_folder: Path) -> tuple[Path, Path]:
     """The user's own check has the last word."""
-    return probe_folder / CODE_NOTE, personal_path()
+    return probe_folder / CODE_HASH_FILE, personal_path()
 
 
 def note_state(probe_folder: Path) -> tuple[str, ...]:
@@ -28,13 +28,13 @@ def note_state(probe_folder: Path) -> tuple[str, ...]:
     return tuple(map(cache.content_digest, note_paths(probe_folder)))
 
 
-def note_on(probe_folder: Path) -> CodeNote:
+def note_on(probe_folder: Path) -> CodeHashTable:
     return _note(note_paths(probe_folder), note_state(probe_folder))
 
 
 @functools.lru_cache(maxsize=4)
-def _note(paths: tuple[Path, ...], state: object) -> CodeNote:
-    return CodeNote.read(*paths)
+def _note(paths: tuple[Path, ...], state: object) -> CodeHashTable:
+    return CodeHashTable.read(*paths)
 
 
 def recorded_id(point: PointRecord) -> str:
@@ -44,7 +44,7 @@ def recorded_id(point: PointRecord) -> str:
     return source_id(point.listings[0].source_hash + machine_code, kernels)
 
 
-def staleness(entry: Entry, result: Result, note: CodeNote) -> Staleness:
+def staleness(entry: ProbeFile, result: Result, note: CodeHashTable) -> Staleness:
     if result.probe_version != entry.probe.version:
         return "new version"
     hashes: dict[Hashable, tuple[str, str]] = {}  # a sweep's points share few sources, and each is hashed once
@@ -69,7 +69,9 @@ def same_text(point: PointRecord, code: Code, source_hash: str) -> bool:
     return (point.listings[0].source_hash, kernels) == (source_hash, list(code.contracts))
 
 
-def _of_point(point: PointRecord, arch: int, code: Code, with_comments: str, without: str, note: CodeNote) -> Staleness:
+def _of_point(
+    point: PointRecord, arch: int, code: Code, with_comments: str, without: str, note: CodeHashTable
+) -> Staleness:
     compiler = point.listings[0].compiler
     source_now = source_id(without, code.contracts)
     source_then = point.code_hashes.source if point.code_hashes else note.same_as(recorded_id(point))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
-from microbench.catalog.analysis_code import CODE_NOTE
+from microbench.catalog.analysis_code import CODE_HASH_FILE
 from microbench.catalog.discovery import Catalog
 from microbench.core.errors import MicrobenchError
 
@@ -43,7 +43,7 @@ def unread_notes(catalog: Catalog) -> list[str]:
 
 def _other_csv_files(folder: Path) -> list[Path]:
     files = (path for path in sorted(folder.glob(_VISIBLE)) if path.suffix.lower() == ".csv" and path.is_file())
-    return [path for path in files if path.name.lower() not in (*TABLES, CODE_NOTE)]
+    return [path for path in files if path.name.lower() not in (*TABLES, CODE_HASH_FILE)]
 
 
 def _named_like(path: Path, table: str) -> bool:

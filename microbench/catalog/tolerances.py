@@ -35,7 +35,7 @@ def tolerances_of(catalog: Catalog) -> list[Tolerance]:
         if min(percent, floor or 0) < 0:
             raise ValueError("a tolerance cannot be negative")
         probe, finding = row["probe"] or "*", row["finding"] or "*"
-        if not (entries := [entry for entry in catalog.entries.values() if fnmatchcase(entry.id, probe)]):
+        if not (entries := [entry for entry in catalog.probe_files.values() if fnmatchcase(entry.id, probe)]):
             raise ValueError(f"no probe matches {probe!r}; write an id, or a pattern such as latency.*")
         if row.from_user:
             require_match(finding, entries)

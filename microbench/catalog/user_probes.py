@@ -4,7 +4,7 @@ import hashlib
 import string
 from pathlib import Path
 
-from microbench.catalog.discovery import PROBE_ID, Catalog, Entry, adopt, load_entry
+from microbench.catalog.discovery import PROBE_ID, Catalog, ProbeFile, adopt, load_probe_file
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import bundled, user_path
 
@@ -36,7 +36,7 @@ def write_starter(probe: str, folder: Path) -> list[Path]:
     return list(texts)
 
 
-def write_cell(probe: str, folder: Path, suffix: str, text: str) -> Entry | None:
+def write_cell(probe: str, folder: Path, suffix: str, text: str) -> ProbeFile | None:
     """Returns the probe, if it has its Python part by now. Python that does not load leaves the folder as it was."""
     python = path_of(probe, folder)
     folder = python.parents[1]
@@ -50,7 +50,7 @@ def write_cell(probe: str, folder: Path, suffix: str, text: str) -> Entry | None
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(new)
     try:
-        entry = Catalog([folder], with_adopted=False).entries[probe] if python.exists() else None
+        entry = Catalog([folder], with_adopted=False).probe_files[probe] if python.exists() else None
     except MicrobenchError:
         path.unlink() if old is None else path.write_bytes(old)
         raise
@@ -60,9 +60,9 @@ def write_cell(probe: str, folder: Path, suffix: str, text: str) -> Entry | None
     return entry
 
 
-def saved(probe: str, folder: Path) -> Entry | None:
+def saved(probe: str, folder: Path) -> ProbeFile | None:
     try:
-        return load_entry(path_of(probe, folder))
+        return load_probe_file(path_of(probe, folder))
     except (MicrobenchError, OSError):
         return None
 

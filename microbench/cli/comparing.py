@@ -14,7 +14,7 @@ from microbench.catalog.table_files import unread_notes
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, Format, ProbeFoldersOption, StoreOption
 from microbench.comparison import changes, conditions
-from microbench.comparison.result import Comparison, Parts, parts_of
+from microbench.comparison.result import Comparison, ComparisonData, data_of
 from microbench.core.errors import MicrobenchError
 from microbench.display import tables
 from microbench.store.folder import Store
@@ -42,7 +42,7 @@ def compare(
     """Compare GPUs, or two runs of one. For two runs, exit with 3 if a finding is worse, changed or lost."""
     folder, own = for_reading(store), Store(store).gpus()
     comparison = api.compare_in(folder, gpus or (own if len(own) > 1 else folder.gpus()), Catalog(probe_folders or ()))
-    parts = parts_of(comparison)
+    parts = data_of(comparison)
     note_stand_in(parts)
     terminal.show_strays(folder)
     for note in unread_notes(parts.catalog):
@@ -66,7 +66,7 @@ def compare(
 
 
 def show(comparison: Comparison, form: str) -> None:
-    parts = parts_of(comparison)
+    parts = data_of(comparison)
     if form == "table" and parts.two_runs:
         _show_runs(parts)
     elif form == "table":
@@ -84,7 +84,7 @@ def show(comparison: Comparison, form: str) -> None:
             print(f"Note: {label}: {note}", file=sys.stderr)
 
 
-def note_stand_in(parts: Parts) -> None:
+def note_stand_in(parts: ComparisonData) -> None:
     if parts.stand_in:
         print(f"Note: these have only published figures, so they are set beside {parts.names[0]}.", file=sys.stderr)
 
@@ -93,7 +93,7 @@ def _records(frame: DataFrame) -> Any:
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
-def _show_runs(parts: Parts) -> None:
+def _show_runs(parts: ComparisonData) -> None:
     print(f"Before: {parts.names[0]}\nAfter:  {parts.names[1]}\n")
     rows = [
         (

@@ -30,7 +30,7 @@ def check(
         for path in checking.notes.save():
             print(f"Noted the machine code in {path}", file=sys.stderr)
     for gpu, reading in checking.stale_recordings():
-        print(f"Note: {gpu}: {reading.entry.id} is stale: {why_stale(reading)}", file=sys.stderr)
+        print(f"Note: {gpu}: {reading.probe_file.id} is stale: {why_stale(reading)}", file=sys.stderr)
     if not kept:
         raise typer.Exit(1)
 

@@ -35,7 +35,7 @@ def doctor(store: StoreOption = ROOT) -> None:
 
 def examine(store: Store) -> list[Check]:
     return [
-        _check("probes", lambda: f"{len([entry.load() for entry in Catalog().entries.values()])} found"),
+        _check("probes", lambda: f"{len([entry.load() for entry in Catalog().probe_files.values()])} found"),
         _check("recordings", lambda: _recordings(store)),
         _check("rendering", lambda: _packages("papermill", "nbconvert", "ipykernel", "seaborn")),
         _check("compiler", _compiler),

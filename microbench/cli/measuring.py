@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.parallel_analysis import analyse_ahead
+from microbench.catalog.parallel_analysis import analyze_ahead
 from microbench.catalog.recording import Recording
 from microbench.catalog.sample import for_reading
 from microbench.cli import terminal
@@ -70,7 +70,7 @@ def run(
         allow_oversubscription=allow_oversubscription,
     )
     results = _measure(request, Store(store), catalog)
-    terminal.show_findings(analyse_ahead(results.recording))
+    terminal.show_findings(analyze_ahead(results.recording))
     _require_success(results)
 
 

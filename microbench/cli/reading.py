@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.parallel_analysis import analyse_ahead
+from microbench.catalog.parallel_analysis import analyze_ahead
 from microbench.catalog.recording import Recording
 from microbench.catalog.sample import existing, for_reading
 from microbench.cli import terminal
@@ -31,7 +31,7 @@ def findings(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Print a GPU's findings, worked out from its samples."""
-    recording = analyse_ahead(Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id))
+    recording = analyze_ahead(Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id))
     if form is Format.table:
         terminal.show_findings(recording)
         return
@@ -56,7 +56,7 @@ def table(
     recording = Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id)
     probe = probe.strip().lower()
     frame = Results(recording).table(probe)
-    terminal.show_notes(recording, without=[other for other in recording.readings if other != probe])
+    terminal.show_notes(recording, without=[other for other in recording.analyzed if other != probe])
     if frame.empty:
         raise MicrobenchError(f"{probe} has no rows to show for {recording.gpu}. Measure it again.")
     if form is Format.table:

@@ -3,8 +3,8 @@
 import sys
 
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.parallel_analysis import analyse_ahead
-from microbench.catalog.spreads import like_runs, spreads_over
+from microbench.catalog.parallel_analysis import analyze_ahead
+from microbench.catalog.spreads import comparable_runs, spreads_over
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, Format, FormatOption, GpuArgument, ProbeFoldersOption, StoreOption
 from microbench.display import tables
@@ -19,7 +19,7 @@ def spread(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Print how far findings move between runs on one card. The table has the headline ones; CSV and JSON have all."""
-    repeats = list(map(analyse_ahead, like_runs(Store(store), gpu, Catalog(probe_folders or ()))))
+    repeats = list(map(analyze_ahead, comparable_runs(Store(store), gpu, Catalog(probe_folders or ()))))
     spreads = spreads_over(repeats)
     print(f"{len(repeats)} runs on card {repeats[-1].device.card_id}", file=sys.stderr)
     if form is Format.table:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from microbench.catalog.discovery import Entry
+from microbench.catalog.discovery import ProbeFile
 from microbench.catalog.recording import Recording
 from microbench.display import tables
 from microbench.runner.request import standard_axes
@@ -95,9 +95,9 @@ def show_findings(recording: Recording) -> None:
     show_notes(recording)
 
 
-def show_probes(entries: Sequence[Entry], recordings: Sequence[Recording], *, detailed: bool) -> None:
-    def state(recording: Recording, entry: Entry) -> str:
-        if (reading := recording.readings.get(entry.id)) is None:
+def show_probes(entries: Sequence[ProbeFile], recordings: Sequence[Recording], *, detailed: bool) -> None:
+    def state(recording: Recording, entry: ProbeFile) -> str:
+        if (reading := recording.analyzed.get(entry.id)) is None:
             return "not recorded"
         status = "stale" if reading.stale and reading.record.status == "ok" else reading.record.status
         return f"{reading.record.date} {status}{' (another card)' * bool(reading.other_card)}"

@@ -95,9 +95,9 @@ def tolerance_between_cards(about: Finding, rows: Sequence[Tolerance], spreads: 
 
 def _repeats_on_one_card(about: Finding, table: Tolerance, before: Recording, after: Recording) -> bool:
     """Whether nothing is left of what the table allows for: neither another card, nor the host's load."""
-    old, new = (side.readings[about.probe] for side in (before, after))
+    old, new = (side.analyzed[about.probe] for side in (before, after))
     one_card = old.record.device.card_id == new.record.device.card_id != ""
-    return one_card and about.headline and (new.entry.probe.timed_on_device or table.between_cards)
+    return one_card and about.headline and (new.probe_file.probe.timed_on_device or table.between_cards)
 
 
 def _with_spread(about: Finding, table: Tolerance, spread: Spread, one_card: bool) -> Tolerance:
@@ -118,10 +118,10 @@ def _without_figures(
     probe: str, was: Finding | None, now: Finding | None, before: Recording, after: Recording
 ) -> tuple[str, str] | None:
     """The verdict where there are no two figures of one kind to judge."""
-    old, new = before.readings.get(probe), after.readings.get(probe)
+    old, new = before.analyzed.get(probe), after.analyzed.get(probe)
     had, has = (finding is not None and finding.status == "ok" for finding in (was, now))
     if new is None:
-        if had and any(probe in reading.record.run.probes for reading in after.readings.values()):
+        if had and any(probe in reading.record.run.probes for reading in after.analyzed.values()):
             return "lost", "the second run was to measure its probe, and has no result"
         return "not compared", "the second run does not cover its probe"
     if old is None:

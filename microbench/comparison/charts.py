@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.published import Published
 from microbench.comparison.views import Group, Mark, Rule
 from microbench.core.finding import Finding
@@ -173,12 +173,14 @@ def _roof_panel(ax: Plot, x: Any, slopes: Sequence[Mark], tops: Sequence[Mark], 
             ax.plot(piece, piece * slope / 1e3, markevery=[1], label=label, **pen)
 
 
-def overlaid(readings: Mapping[str, Reading], published: Iterable[Published], palette: Palette) -> Chart | None:
+def overlaid(readings: Mapping[str, AnalyzedResult], published: Iterable[Published], palette: Palette) -> Chart | None:
     """One probe's own figure over all recordings, with the published figures that have a place on it."""
     if not readings:
         return None
     samples = [reading.samples.assign(gpu=label) for label, reading in readings.items()]
-    return probe_chart(next(iter(readings.values())).entry, samples, lambda ax: _add_published(ax, published, palette))
+    return probe_chart(
+        next(iter(readings.values())).probe_file, samples, lambda ax: _add_published(ax, published, palette)
+    )
 
 
 def _add_published(ax: Plot, published: Iterable[Published], palette: Palette) -> None:

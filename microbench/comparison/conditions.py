@@ -23,7 +23,7 @@ def differences(measured: Mapping[str, Recording]) -> DataFrame:
 def _facts(recording: Recording) -> dict[str, str]:
     """A recording may hold several runs, so a fact may have several values."""
     seen: dict[str, set[str]] = {}
-    for reading in recording.readings.values():
+    for reading in recording.analyzed.values():
         for name, value in _facts_of(reading.result):
             seen.setdefault(name, set()).add(value)
     return {name: "; ".join(sorted(values)) for name, values in seen.items()}
@@ -42,10 +42,10 @@ def _facts_of(result: Result) -> Iterator[tuple[str, str]]:
 
 def _while_measuring(recordings: list[Recording]) -> Iterator[list[str]]:
     alike: dict[tuple[str, ...], list[str]] = {}  # probes that differed in the same way share a row
-    for probe in recordings[0].readings:
-        if not all(probe in own.readings and len(own.readings[probe].result.samples) for own in recordings):
+    for probe in recordings[0].analyzed:
+        if not all(probe in own.analyzed and len(own.analyzed[probe].result.samples) for own in recordings):
             continue
-        samples = [own.readings[probe].result.samples for own in recordings]
+        samples = [own.analyzed[probe].result.samples for own in recordings]
         seen = [summarize(rows) for rows in samples]
         clocks = [own["clock_mhz"]["median"] for own in seen if own["clock_mhz"]]
         if len(clocks) == len(seen) and max(clocks) > (1 + _CLOCK_GAP) * min(clocks):

@@ -14,13 +14,13 @@ _SERIES = (*BRANDS, *OLD_BRANDS, "rtx", "gtx")
 
 
 @dataclass(frozen=True)
-class Sides:
+class ComparisonInputs:
     measured: Mapping[str, Recording]  # by label: "h100", or "h100@RUN"
     published: Mapping[str, Sequence[Published]]  # by the name that chose them
     stand_in: bool = False  # only published figures were named, so a recording was added
 
     @classmethod
-    def named(cls, words: Sequence[str], store: Store, catalog: Catalog) -> "Sides":
+    def named(cls, words: Sequence[str], store: Store, catalog: Catalog) -> "ComparisonInputs":
         recorded, figures = store.gpus(), all_published(catalog)
         chosen: dict[str, Selection] = {}
         published: dict[str, Sequence[Published]] = {}

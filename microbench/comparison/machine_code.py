@@ -45,8 +45,8 @@ class Edits:
 def edits_between(before: Recording, after: Recording) -> Edits:
     """Kernels are paired by probe, point and name."""
     pairs: dict[tuple[str, ...], tuple[str, Listing, Listing]] = {}
-    for probe in (probe for probe in before.readings if probe in after.readings):
-        old, new = (_by_place(own.readings[probe].result) for own in (before, after))
+    for probe in (probe for probe in before.analyzed if probe in after.analyzed):
+        old, new = (_by_place(own.analyzed[probe].result) for own in (before, after))
         for place in (place for place in old if place in new):
             key = probe, old[place].kernel, old[place].cubin_hash, new[place].cubin_hash
             pairs.setdefault(key, (place[0], old[place], new[place]))

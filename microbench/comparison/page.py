@@ -2,7 +2,7 @@
 
 from microbench.catalog.discovery import Catalog
 from microbench.comparison import changes, conditions, views
-from microbench.comparison.result import Comparison, parts_of
+from microbench.comparison.result import Comparison, data_of
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
 from microbench.display import tables
@@ -12,8 +12,8 @@ from microbench.plots.theme import Chart
 
 class ComparisonPage:
     def __init__(self, comparison: Comparison, catalog: Catalog) -> None:
-        self.comparison, self._parts = comparison, parts_of(comparison)
-        self._entries = catalog.entries
+        self.comparison, self._parts = comparison, data_of(comparison)
+        self._entries = catalog.probe_files
 
     def _repr_html_(self) -> str:
         return comparison_fragment("banner", self._parts)._repr_html_()

@@ -10,7 +10,7 @@ from pandas import DataFrame, isna
 from microbench.catalog.data_files import Row, architecture, number, one_of, read_rows, whole
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import require_finding
-from microbench.catalog.published_units import WHOLE_CARD_CYCLE, as_printed, in_our_unit
+from microbench.catalog.published_units import WHOLE_CARD_CYCLE, as_printed, to_finding_unit
 from microbench.catalog.recording import Recording
 from microbench.core.errors import unknown
 from microbench.core.finding import Finding
@@ -91,7 +91,7 @@ def _parse(row: Row, catalog: Catalog) -> Claim:
         raise ValueError("a cell of a probe's table needs both its row and its column")
     cell = (row["row"], row["column"]) if row["row"] else None
     if row.from_user and cell:
-        with_tables = [entry.id for entry in catalog.entries.values() if entry.probe.tabulate]
+        with_tables = [entry.id for entry in catalog.probe_files.values() if entry.probe.tabulate]
         if row["finding"] not in with_tables:
             raise unknown("probe with a table", row["finding"], with_tables)
     elif row.from_user:
@@ -102,7 +102,7 @@ def _parse(row: Row, catalog: Catalog) -> Claim:
     text = as_printed(given, row["unit"] or unit)
     if unit != "choice":
         ends = [number(end) for end in given.removeprefix("over ").removeprefix("under ").split(" to ")]
-        (first, _), (last, unit) = (in_our_unit(end, row["unit"], unit) for end in (ends[0], ends[-1]))
+        (first, _), (last, unit) = (to_finding_unit(end, row["unit"], unit) for end in (ends[0], ends[-1]))
         if sms:
             first, last = first / sms, last / sms
             text += f" ({format_number(first)} {unit} an SM)"
@@ -140,7 +140,7 @@ def _outcome(claim: Claim, gpu: str, recording: Recording) -> Outcome:
         interval = _in_table(claim, recording)
         if interval is None:
             return Outcome(gpu, "not measured")
-        text, stale = format_value(interval.value, claim.unit), recording.readings[claim.finding].stale
+        text, stale = format_value(interval.value, claim.unit), recording.analyzed[claim.finding].stale
     else:
         names = _OPERATOR.split(claim.finding, maxsplit=1)
         findings = [found for name in names if (found := recording.finding(name))]
@@ -151,7 +151,7 @@ def _outcome(claim: Claim, gpu: str, recording: Recording) -> Outcome:
         interval, stale = figure, any(finding.stale for finding in findings)
         text = findings[0].meaning or format_value(interval.value, claim.unit)
     if claim.sms:
-        interval = interval.times(1 / recording.device.sm_count)
+        interval = interval.scaled(1 / recording.device.sm_count)
         text += f" ({format_number(interval.value)} an SM)"
     verdict = _verdict(claim, interval) if claim.bounds else "agrees" if text == claim.text else "differs"
     return Outcome(gpu, verdict, text, _reason(claim, verdict, recording.device.arch), stale)
@@ -166,18 +166,18 @@ def _from_findings(claim: Claim, findings: Sequence[Finding]) -> Interval | str:
         intervals.append(interval)
     first, last = intervals[0], intervals[-1]
     if " / " in claim.finding:
-        return first.over(last) if min(first.low, last.low) > 0 else "An interval reaches zero."
+        return first.divided_by(last) if min(first.low, last.low) > 0 else "An interval reaches zero."
     if " - " in claim.finding:
-        return first.less(last)
+        return first.minus(last)
     if claim.unit == _OF_CEILING:
-        return first.times(100 / ceiling) if (ceiling := findings[0].ceiling) else "The ceiling is not known."
+        return first.scaled(100 / ceiling) if (ceiling := findings[0].ceiling) else "The ceiling is not known."
     if claim.unit == WHOLE_CARD_CYCLE:
-        return first.times(1e3 / clock) if (clock := findings[0].clock_mhz) else "The clock was not measured."
+        return first.scaled(1e3 / clock) if (clock := findings[0].clock_mhz) else "The clock was not measured."
     return first
 
 
 def _in_table(claim: Claim, recording: Recording) -> Interval | None:
-    reading = recording.readings.get(claim.finding)
+    reading = recording.analyzed.get(claim.finding)
     if reading is None or reading.table is None or claim.cell is None or claim.cell[1] not in reading.table:
         return None
     cells = reading.table.loc[reading.table.iloc[:, 0] == claim.cell[0], claim.cell[1]]

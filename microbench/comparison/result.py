@@ -40,7 +40,7 @@ class Row:
     cells: Sequence[Cell]
 
 
-class Parts:
+class ComparisonData:
     """Everything that a comparison can show, each worked out when it is first needed."""
 
     def __init__(
@@ -121,7 +121,7 @@ class Parts:
         return charts.rooflines(groups, self.palette)
 
     def overlaid(self, probe: str) -> Chart | None:
-        readings = {gpu: own.readings[probe] for gpu, own in self.short.items() if probe in own.readings}
+        readings = {gpu: own.analyzed[probe] for gpu, own in self.short.items() if probe in own.analyzed}
         family = probe.partition(".")[0]
         placed = [figure for figure in self.published if figure.at and figure.finding.startswith(f"{family}.")]
         names = {finding.name for own in readings.values() for finding in own.findings} if placed else set()
@@ -130,22 +130,22 @@ class Parts:
     @property
     def probes(self) -> list[str]:
         """Those that any side has recorded, in the order of the page."""
-        return sorted({probe for own in self.recordings for probe in own.readings}, key=report_order)
+        return sorted({probe for own in self.recordings for probe in own.analyzed}, key=report_order)
 
     def picture(self, probe: str) -> Picture | None:
-        readings = {gpu: side.readings[probe] for gpu, side in self.short.items() if probe in side.readings}
+        readings = {gpu: side.analyzed[probe] for gpu, side in self.short.items() if probe in side.analyzed}
         keys = {gpu: reading.key for gpu, reading in readings.items()}
         key = digest(["overlaid", list(keys.items()), self.gpus, repr(self.published)]) if all(keys.values()) else None
 
         def code_unchanged() -> bool:
-            return all(reading.entry.analysis_code.unchanged() for reading in readings.values())
+            return all(reading.probe_file.analysis_code.unchanged() for reading in readings.values())
 
         return findings_cache.remember(key, lambda: finished(self.overlaid(probe)), PICTURE, code_unchanged)
 
     def from_the_end(self) -> Iterator[object]:
         """The slow parts of the page, a step at a time, for a second process to meet the notebook halfway."""
         for recording in reversed(self.recordings):
-            yield from (reading.findings for reading in reversed(recording.readings.values()))
+            yield from (reading.findings for reading in reversed(recording.analyzed.values()))
         yield from map(self.picture, reversed(self.probes))
 
     @cached_property
@@ -191,7 +191,7 @@ class Parts:
         elif min(ours.low, theirs.low) <= 0:
             reason = "an interval reaches zero"
         else:
-            return Cell(label, finding, Interval(1, 1, 1) if recording is first else ours.over(theirs), "")
+            return Cell(label, finding, Interval(1, 1, 1) if recording is first else ours.divided_by(theirs), "")
         return Cell(label, finding, None, reason)
 
 
@@ -209,7 +209,7 @@ class Comparison:
             labels = [gpu if gpus.count(gpu) == 1 else f"{gpu}@{index}" for index, gpu in enumerate(gpus, 1)]
             recordings = dict(zip(labels, recordings, strict=True))
         self.recordings, self.gpus = list(recordings.values()), list(recordings)
-        self._parts = Parts(recordings, published or {}, catalog)
+        self._parts = ComparisonData(recordings, published or {}, catalog)
 
     @property
     def rows(self) -> list[Row]:
@@ -295,10 +295,10 @@ class Comparison:
         return comparison_fragment("comparison", parts, groups)._repr_html_()
 
 
-def parts_of(comparison: Comparison) -> Parts:
+def data_of(comparison: Comparison) -> ComparisonData:
     """For the page and the command, which show more than the public interface promises."""
     return comparison._parts
 
 
 def _overrides(recording: Recording, finding: Finding) -> object:
-    return recording.readings[finding.probe].record.run.overrides
+    return recording.analyzed[finding.probe].record.run.overrides

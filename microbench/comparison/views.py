@@ -131,11 +131,11 @@ def _measured(view: str, label: str, recording: Recording, finding: Finding | No
         return "not recorded" if finding is None else f"{finding.status}: {finding.reason}"
     unit, sms, basis = _unit_in(view, finding.unit), recording.device.sm_count, ""
     if unit != finding.unit and view == "per_sm":
-        interval, basis = interval.times(1 / sms), f"over {sms} SMs"
+        interval, basis = interval.scaled(1 / sms), f"over {sms} SMs"
     elif unit != finding.unit:
         if not finding.clock_mhz:
             return "the clock was not measured"
-        interval = interval.times(_PER_CYCLE[finding.unit][1] / sms / finding.clock_mhz)
+        interval = interval.scaled(_PER_CYCLE[finding.unit][1] / sms / finding.clock_mhz)
         basis = f"over {sms} SMs at the measured {finding.clock_mhz:.0f} MHz"
     flags = (*finding.conditions, *["stale"] * finding.stale)
     return Mark(

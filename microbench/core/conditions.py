@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _DIP = 0.03
 HOST_SLOWDOWN = "host_slowdown_ratio"  # a column of the probes that ask for a quiet host
-OTHER_LOAD = "another load was on the card"  # how that flag starts
+CONTENTION_NOTE = "another load was on the card"  # how that flag starts
 SLOW_HOST = 1.35  # a busy twin thread gives about 2
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from microbench.core.conditions import OTHER_LOAD
+from microbench.core.conditions import CONTENTION_NOTE
 from microbench.core.result import Record
 from microbench.core.units import MiB, format_bytes
 
@@ -16,15 +16,19 @@ class Tenancy(NamedTuple):
 
 
 def tenancy(result: Record) -> Tenancy:
-    seen = result.company
+    seen = result.contention
     if seen is None or not seen.longest_gaps_us:
         return Tenancy("unknown", "the card was not watched")
     if lost := sum(gap > LOST_TURN_US for gap in seen.longest_gaps_us):
         looks = f"{lost} of {len(seen.longest_gaps_us)} looks"
-        return Tenancy("shared", f"{OTHER_LOAD} in {looks}, for up to {max(seen.longest_gaps_us):.0f} µs at a time")
+        return Tenancy(
+            "shared", f"{CONTENTION_NOTE} in {looks}, for up to {max(seen.longest_gaps_us):.0f} µs at a time"
+        )
     if result.device.mps:
         if seen.busy_before_percent:
-            return Tenancy("shared", f"{OTHER_LOAD}: under MPS it was {seen.busy_before_percent} % busy before the run")
+            return Tenancy(
+                "shared", f"{CONTENTION_NOTE}: under MPS it was {seen.busy_before_percent} % busy before the run"
+            )
         return Tenancy("unknown", "under MPS another client's kernels run beside ours, unseen")
     if result.device.mig:
         return Tenancy("unknown", "other MIG slices share the card's power and host link, unseen")

@@ -8,7 +8,7 @@ from microbench.core.units import GiB, KiB, MiB
 
 COMPILED_ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)  # every probe's contracts are checked for these
 MANAGED_LIMIT_BYTES = 1 * GiB  # of all managed memory together
-MOST_OVERSUBSCRIBED = 1.25  # times the card's memory, where a user lifts that limit
+MAX_OVERSUBSCRIPTION = 1.25  # times the card's memory, where a user lifts that limit
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ class PointRecord:
 
 
 @dataclass(frozen=True)
-class Company:
+class Contention:
     """The signs of others on the card while a probe ran. `None` means that NVML would not say."""
 
     longest_gaps_us: Sequence[float]  # for each look, the longest that a spinning kernel was kept off the card
@@ -101,7 +101,7 @@ class Record:
     software: Mapping[str, str]
     shipped: bool = False  # came with the repository, not from this user
     imported: bool = False  # into a store that had the user's runs of another card
-    company: Company | None = None
+    contention: Contention | None = None
     overhead_s: Mapping[str, float] = field(default_factory=dict)  # what the run did since the probe before
 
     @property

@@ -32,7 +32,7 @@ _FILTERS = (
     format_bytes,
     contention.tenancy,
     conditions.summarize,
-    estimates.one_row_a_sample,
+    estimates.one_row_per_sample,
 )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import ipywidgets
 
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError
@@ -30,7 +30,7 @@ class Browser(ipywidgets.VBox):  # type: ignore[misc]
         self._dropdowns: dict[tuple[str, bool], Any] = {}
         self._probe_row, self._axis_row = ipywidgets.HBox(layout=_WRAPPED), ipywidgets.HBox(layout=_WRAPPED)
         self.whole, self.cut = ipywidgets.HTML(), ipywidgets.HTML()
-        self.reading: Reading | None = None
+        self.reading: AnalyzedResult | None = None
         super().__init__([self._probe_row, self.whole, self._axis_row, self.cut])
         self._update()
 
@@ -54,7 +54,7 @@ class Browser(ipywidgets.VBox):  # type: ignore[misc]
         finally:
             self._updating, self._axis_row.children = False, shown
 
-    def _choose_probe(self) -> tuple[Recording, Reading]:
+    def _choose_probe(self) -> tuple[Recording, AnalyzedResult]:
         shown: list[Any] = []
         try:
             gpu = self._choice(shown, "GPU", {label: label for label in self._store.gpus()})
@@ -62,14 +62,14 @@ class Browser(ipywidgets.VBox):  # type: ignore[misc]
             runs = {stored.run.id: stored.run for stored in reversed(results)}
             named = {f"{run}{', other axes' * bool(own.overrides)}": run for run, own in runs.items()}
             recording = self._recording(gpu, self._choice(shown, "Run", {_CURRENT: None, **named}), len(results))
-            if not recording.readings:
+            if not recording.analyzed:
                 raise MicrobenchError(" ".join(recording.notes))
-            probe = self._choice(shown, "Probe", {probe: probe for probe in recording.readings})
-            return recording, recording.readings[probe]
+            probe = self._choice(shown, "Probe", {probe: probe for probe in recording.analyzed})
+            return recording, recording.analyzed[probe]
         finally:
             self._probe_row.children = shown
 
-    def _choose_cut(self, reading: Reading, shown: list[Any]) -> str:
+    def _choose_cut(self, reading: AnalyzedResult, shown: list[Any]) -> str:
         axes, metrics = cuts.axes_of(reading), cuts.metrics_of(reading)
         if not axes or not metrics:
             return ""

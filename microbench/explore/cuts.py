@@ -6,31 +6,31 @@ from typing import Any
 from pandas import DataFrame
 
 from microbench import plots
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.core.conditions import HOST_SLOWDOWN
 from microbench.core.errors import MicrobenchError
 from microbench.core.result import RUNNER_COLUMNS
 from microbench.core.units import format_bytes, unit_of
 from microbench.plots.theme import Chart
 from microbench.stats.estimates import select
-from microbench.stats.intervals import FEWEST_SAMPLES, median_interval
+from microbench.stats.intervals import MIN_SAMPLES, median_interval
 
 _MOST_BARS = 40
 
 
-def axes_of(reading: Reading) -> list[str]:
+def axes_of(reading: AnalyzedResult) -> list[str]:
     """Those with the most values first."""
     names = [name for point in reading.result.points[:1] for name in point.axes]
     return sorted(names, key=lambda name: -reading.samples[name].nunique()) if len(reading.samples) else []
 
 
-def metrics_of(reading: Reading) -> list[str]:
+def metrics_of(reading: AnalyzedResult) -> list[str]:
     """What the probe measured: the stored columns, those that end in a unit first."""
     taken = {*RUNNER_COLUMNS, HOST_SLOWDOWN, *axes_of(reading)}
     return sorted((name for name in reading.result.samples if name not in taken), key=lambda name: not _has_unit(name))
 
 
-def values_of(reading: Reading, axis: str, held: Mapping[str, Any]) -> dict[str, Any]:
+def values_of(reading: AnalyzedResult, axis: str, held: Mapping[str, Any]) -> dict[str, Any]:
     """By label, the values that were measured together with the held ones."""
     return {label(axis, value): value for value in select(reading.samples, held)[axis].unique().tolist()}
 
@@ -42,7 +42,7 @@ def label(axis: str, value: Any) -> str:
     return str(value)
 
 
-def cut(reading: Reading, metric: str, along: str, held: Mapping[str, Any]) -> tuple[Chart | None, DataFrame]:
+def cut(reading: AnalyzedResult, metric: str, along: str, held: Mapping[str, Any]) -> tuple[Chart | None, DataFrame]:
     rows = select(reading.samples, held).dropna(subset=metric)
     # The rows of one sample are not independent.
     kept = [name for name in (metric, f"{metric}_ceiling") if name in rows]
@@ -52,7 +52,7 @@ def cut(reading: Reading, metric: str, along: str, held: Mapping[str, Any]) -> t
     medians = []
     for value, own in rows.groupby(along, sort=False)[metric]:
         middle, *bounds = median_interval(own)
-        medians.append([label(along, value), middle, *(bounds if len(own) >= FEWEST_SAMPLES else [None] * 2), len(own)])
+        medians.append([label(along, value), middle, *(bounds if len(own) >= MIN_SAMPLES else [None] * 2), len(own)])
     table = DataFrame(medians, columns=[along, metric, "low", "high", "samples"])
     numeric = rows[along].dtype.kind in "iuf"
     if not numeric and len(table) > _MOST_BARS:

@@ -8,7 +8,7 @@ from typing import Any
 from pandas import DataFrame
 
 from microbench.core.errors import MicrobenchError
-from microbench.gpu.in_process import GuestCard, Work
+from microbench.gpu.in_process import InProcessDevice, Work
 from microbench.gpu.timers import GateError
 from microbench.runner import stopping
 
@@ -17,7 +17,7 @@ _WARM_UP_SHARE = 0.25
 _OVERHANG_TRIES, _OVERHANG_S = 3, 20e-6
 
 
-def measure(card: GuestCard, works: Mapping[str, Work], *, cache: str, timer: str, seconds: float) -> DataFrame:
+def measure(card: InProcessDevice, works: Mapping[str, Work], *, cache: str, timer: str, seconds: float) -> DataFrame:
     """A row for each candidate in each round. The count of rounds never depends on the times found."""
     for name, work in works.items():
         work()  # compiles and loads, which must not happen behind the gate
@@ -61,7 +61,7 @@ def measure(card: GuestCard, works: Mapping[str, Work], *, cache: str, timer: st
     return samples.assign(time_us=samples["raw_us"] - samples["floor_us"])
 
 
-def _refuse_other_streams(card: GuestCard, name: str, work: Work) -> None:
+def _refuse_other_streams(card: InProcessDevice, name: str, work: Work) -> None:
     """Events on one stream do not see work on a non-blocking one, so its time would be left out."""
     idle, busy = (min(card.overhang_seconds(each) for _ in range(_OVERHANG_TRIES)) for each in (_nothing, work))
     if busy > 2 * idle + _OVERHANG_S:

@@ -76,9 +76,9 @@ class Backstops:
         return recordings
 
     def _finding(self, recording: Recording, about: Finding) -> Finding | None:
-        if (reading := recording.readings.get(about.probe)) is None:
+        if (reading := recording.analyzed.get(about.probe)) is None:
             return None
-        run, points = reading.record.run, reading.entry.probe.points
+        run, points = reading.record.run, reading.probe_file.probe.points
         # The quick profile keeps the points of the headline figures. Any other may be the best of a longer sweep.
         if not about.headline and points(run.device, run.profile) != points(run.device, self._profile):
             return None

@@ -49,7 +49,9 @@ class ModelCheck:
         devices = {card.card.device for card, _ in cards}
         # What no card of the model can do is required only by name.
         self._lacking = {
-            probe for probe, entry in catalog.entries.items() if all(entry.probe.lacks(device) for device in devices)
+            probe
+            for probe, entry in catalog.probe_files.items()
+            if all(entry.probe.lacks(device) for device in devices)
         }
         self._bounded = [pattern for pattern, limit in self._rules.limits.items() if limit.bounds]
         self._wanted = (HEADLINE,) if policy.fleet.require is None else policy.fleet.require
@@ -116,7 +118,7 @@ class ModelCheck:
 
     def _is_card_speed(self, criteria: AcceptanceCriteria) -> bool:
         """Another host may rightly be several times slower."""
-        on_device = self._catalog.entries[criteria.about.probe].probe.timed_on_device
+        on_device = self._catalog.probe_files[criteria.about.probe].probe.timed_on_device
         return criteria.is_speed and (on_device or criteria.tolerance.between_cards)
 
     def _judge_as_a_whole(
@@ -163,7 +165,9 @@ class ModelCheck:
         def wanted(finding: Finding) -> bool:
             return finding.headline and not any(fnmatch.fnmatchcase(finding.name, form) for form in ignore)
 
-        unasked = (entry for entry in self._catalog.entries.values() if entry.id not in (*plan.probes, *self._lacking))
+        unasked = (
+            entry for entry in self._catalog.probe_files.values() if entry.id not in (*plan.probes, *self._lacking)
+        )
         return [
             entry.id
             for entry in unasked

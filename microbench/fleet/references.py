@@ -44,7 +44,7 @@ class References:
         label = recording.gpu
 
         def figure(finding: str, probe: str) -> Interval | str:
-            if (reading := recording.readings.get(probe)) is None:
+            if (reading := recording.analyzed.get(probe)) is None:
                 return f"it has no result of {probe}"
             if reading.other_card:
                 return f"it has no result of {probe} on its own card"
@@ -85,5 +85,5 @@ class References:
 
     def _differs(self, probe: str, profile: str, device: Device) -> bool:
         """The best of a longer sweep is another figure."""
-        points = self.catalog.entries[probe].probe.points
+        points = self.catalog.probe_files[probe].probe.points
         return profile != self.profile and points(device, profile) != points(device, self.profile)

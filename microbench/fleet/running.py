@@ -28,7 +28,7 @@ def wanted_plan(folder: FleetFolder, profile: str | None, probes: Sequence[str],
     request = Request.checked(
         catalog, probes or (old.probes if old else ()), profile=profile or (old.profile if old else "quick")
     )
-    return Plan(request.profile, [entry.id for entry in request.entries], list(map(str, catalog.own_folders)))
+    return Plan(request.profile, [entry.id for entry in request.probe_files], list(map(str, catalog.own_folders)))
 
 
 def run_here(folder: FleetFolder, wanted: Plan, *, gpus: int | None = None, again: bool = False) -> list[str]:

@@ -16,11 +16,11 @@ import msgspec
 
 from microbench.catalog import findings_cache
 from microbench.catalog.analysis_code import imported_files
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.code_hashes import personal_path
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
-from microbench.core.conditions import OTHER_LOAD
+from microbench.core.conditions import CONTENTION_NOTE
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding, Status
@@ -71,10 +71,10 @@ class Figure(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def other_load(self) -> str | None:
-        return next((flag for flag in self.conditions if flag.startswith(OTHER_LOAD)), None)
+        return next((flag for flag in self.conditions if flag.startswith(CONTENTION_NOTE)), None)
 
 
-class Try(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class Attempt(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     probe: str
     status: Status
     reason: str = ""
@@ -89,8 +89,8 @@ class Summary(msgspec.Struct, frozen=True):
     started: str
     profile: str
     device: Device
-    tries: dict[str, Try]  # the last of each probe
-    failures: list[Try]  # every try that failed, in any run
+    tries: dict[str, Attempt]  # the last of each probe
+    failures: list[Attempt]  # every try that failed, in any run
     figures: dict[str, Figure]
 
     @property
@@ -175,8 +175,8 @@ def _summarize(store: Store, catalog: Catalog) -> Summary | None:
     last = {stored.probe: stored for stored in every if stored.run.id == run.id}
     recording = Recording.of(list(last.values()), catalog)
     tries = {
-        probe: Try(probe, reading.record.status, reading.record.reason, reading.stale)
-        for probe, reading in recording.readings.items()
+        probe: Attempt(probe, reading.record.status, reading.record.reason, reading.stale)
+        for probe, reading in recording.analyzed.items()
     }
     failures = [_failure(stored) for stored in every if stored.status == "failed"]
     figures = {finding.name: Figure.of(finding) for finding in recording.findings}
@@ -189,19 +189,19 @@ def _with_trained_link(device: Device, recording: Recording) -> Device:
     """Where the record lacks the link as trained, the samples of a transfer have it."""
     if device.pcie_current_generation and device.pcie_current_lanes:
         return device
-    for reading in recording.readings.values():
+    for reading in recording.analyzed.values():
         if link := reading.cached("trained link", functools.partial(_sampled_link, reading), findings_cache.JSON):
             return dataclasses.replace(device, pcie_current_generation=link[0], pcie_current_lanes=link[1])
     return device
 
 
-def _sampled_link(reading: Reading) -> list[int]:
+def _sampled_link(reading: AnalyzedResult) -> list[int]:
     """The best that was seen, since a sound link too slows down when it is idle."""
     seen = reading.result.samples.reindex(columns=["link_generation", "link_lanes"]).dropna()
     return [] if seen.empty else [int(best) for best in seen.max()]
 
 
-def _failure(stored: StoredResult) -> Try:
+def _failure(stored: StoredResult) -> Attempt:
     proofs = (point.proofs.get("output") for point in stored.load().points)
     wrong = any(proof is not None and proof.outcome == "failed" for proof in proofs)
-    return Try(stored.probe, "failed", stored.reason, wrong_output=wrong)
+    return Attempt(stored.probe, "failed", stored.reason, wrong_output=wrong)

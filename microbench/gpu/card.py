@@ -217,9 +217,9 @@ class Gpu:
         """Overwrite an output, so that a stale right answer cannot pass. Floats become NaN."""
         self.fill_bytes(array, 0xFF)
 
-    def displace_l2(self) -> None:
+    def evict_l2(self) -> None:
         """Fill L2 with other, written lines: the state in which a long streaming kernel finds it."""
-        scratch = self.keep("displace_l2", lambda: self.empty(self.device.l2_bytes, np.uint32))
+        scratch = self.keep("evict_l2", lambda: self.empty(self.device.l2_bytes, np.uint32))
         self.fill_random(scratch, 0)
 
     def flush_l2(self) -> None:

@@ -4,7 +4,7 @@ import gc
 import weakref
 from collections.abc import Callable
 
-from microbench.core.device import MANAGED_LIMIT_BYTES, MOST_OVERSUBSCRIBED
+from microbench.core.device import MANAGED_LIMIT_BYTES, MAX_OVERSUBSCRIPTION
 from microbench.core.errors import SkipError
 from microbench.core.units import MiB, format_bytes
 from microbench.gpu import host
@@ -29,7 +29,7 @@ class AllocationGuard:
 
     def allow_oversubscription(self, card_bytes: int | None) -> None:
         """Lift the managed limit for a card of this size, or with None put it back."""
-        self._oversubscribed_limit = None if card_bytes is None else int(MOST_OVERSUBSCRIBED * card_bytes)
+        self._oversubscribed_limit = None if card_bytes is None else int(MAX_OVERSUBSCRIPTION * card_bytes)
 
     def admit_plain(self, size: int) -> None:
         if self._integrated:  # its memory is the host's
@@ -62,7 +62,7 @@ class AllocationGuard:
                     "sizes. On a card of your own, --allow-oversubscription lifts it for the sweep of capacity."
                 )
         elif total > self._oversubscribed_limit:
-            raise SkipError(f"{refused}: even oversubscribed, the limit is {MOST_OVERSUBSCRIBED:.0%} of the card.")
+            raise SkipError(f"{refused}: even oversubscribed, the limit is {MAX_OVERSUBSCRIPTION:.0%} of the card.")
         self.admit_host(size, 0.9)  # any of its pages may come to lie there
 
     def track_managed(self, owner: object, size: int) -> None:

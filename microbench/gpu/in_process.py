@@ -26,7 +26,7 @@ def current_device() -> Device:
     return _described(_current_index())
 
 
-def current_card() -> "GuestCard":
+def current_card() -> "InProcessDevice":
     return _opened(_current_index())
 
 
@@ -35,7 +35,7 @@ def _current_index() -> int:
     return int(Gpu.import_libraries().cuda.Device().id)
 
 
-class GuestCard:
+class InProcessDevice:
     """Its work goes to CuPy's current stream."""
 
     def __init__(self, index: int) -> None:
@@ -122,4 +122,4 @@ class _Foreign:
 
 
 _described = functools.cache(driver.describe)
-_opened = functools.cache(GuestCard)
+_opened = functools.cache(InProcessDevice)

@@ -38,5 +38,5 @@ def of_card(entry: FigureEntry, gpu: str, sources: Sources) -> Iterator[str]:
         yield f"other values of {', '.join(result.run.overrides)}"
     if slow_host_samples(result.samples):
         yield "busy host"
-    if reading.other_load:
+    if reading.contention_notes:
         yield "another load on the card"

@@ -142,7 +142,7 @@ def draw(name: str, entry: FigureEntry, sources: Sources) -> Drawn:
 
 
 def _by_probe(samples: pd.DataFrame, entry: FigureEntry, sources: Sources) -> Figure:
-    probe = sources.reading(entry.gpus[0], entry.probe).entry
+    probe = sources.reading(entry.gpus[0], entry.probe).probe_file
     figure = FigureCanvasAgg(Figure(figsize=theme.SIZE_INCHES, dpi=72, layout="constrained")).figure
     try:
         probe.probe.draw(samples, figure.add_subplot())

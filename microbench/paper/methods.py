@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.core import conditions
 from microbench.core.ceilings import ALLOWANCE
 from microbench.core.device import Device
@@ -23,9 +23,9 @@ def paragraph(sources: Sources) -> str:
     return " ".join(sentences)
 
 
-def _cards(readings: Sequence[Reading]) -> Iterator[str]:
+def _cards(readings: Sequence[AnalyzedResult]) -> Iterator[str]:
     """Runs on another card of the model, under another driver or over another link are described apart."""
-    setups: dict[tuple[Device, str | None], list[Reading]] = {}
+    setups: dict[tuple[Device, str | None], list[AnalyzedResult]] = {}
     for reading in readings:
         setups.setdefault((reading.result.device, reading.result.device.host_link), []).append(reading)
     for index, ((device, host_link), own) in enumerate(setups.items()):
@@ -40,7 +40,7 @@ def _cards(readings: Sequence[Reading]) -> Iterator[str]:
             device.driver and f"driver {device.driver}",
             device.host_cpu and f"host CPU {device.host_cpu}",
         ]
-        subject = f"We ran {listed(reading.entry.id for reading in own)} apart, on" if index else "We measured"
+        subject = f"We ran {listed(reading.probe_file.id for reading in own)} apart, on" if index else "We measured"
         yield (
             f"{subject} one {device.name} ({', '.join(map(str, filter(None, facts)))}) "
             f"on {listed(sorted(reading.result.date for reading in own))}, "
@@ -54,7 +54,7 @@ def _cards(readings: Sequence[Reading]) -> Iterator[str]:
             yield f"NVML reported throttling ({', '.join(summary['throttle'])}) in some samples, which were kept."
 
 
-def _tools(readings: Sequence[Reading]) -> Iterator[str]:
+def _tools(readings: Sequence[AnalyzedResult]) -> Iterator[str]:
     def versions(package: str) -> str:
         return listed(sorted(reading.result.software.get(package, "(version unknown)") for reading in readings))
 
@@ -79,8 +79,8 @@ def _tools(readings: Sequence[Reading]) -> Iterator[str]:
     )
 
 
-def _caveats(readings: Sequence[Reading]) -> Iterator[str]:
-    caveats: dict[str, Callable[[Reading], bool]] = {
+def _caveats(readings: Sequence[AnalyzedResult]) -> Iterator[str]:
+    caveats: dict[str, Callable[[AnalyzedResult], bool]] = {
         "Stale, since the probe has changed after the run": lambda own: own.stale,
         "Failed or skipped, in whole or in part": lambda own: (
             own.physics.outcome == "failed" or {own.result.status, *(p.status for p in own.result.points)} != {"ok"}
@@ -88,10 +88,10 @@ def _caveats(readings: Sequence[Reading]) -> Iterator[str]:
         "Measured over fewer points, with the quick profile": lambda own: own.result.run.profile == "quick",
         "Measured over other axes than the standard ones": lambda own: bool(own.result.run.overrides),
         "Measured while the host was busy": lambda own: bool(conditions.slow_host_samples(own.result.samples)),
-        "Measured beside another load on the card, or built on such a result": lambda own: bool(own.other_load),
+        "Measured beside another load on the card, or built on such a result": lambda own: bool(own.contention_notes),
     }
     for caveat, applies in caveats.items():
-        if named := [f"{own.entry.id} on the {own.result.run.gpu.upper()}" for own in readings if applies(own)]:
+        if named := [f"{own.probe_file.id} on the {own.result.run.gpu.upper()}" for own in readings if applies(own)]:
             yield f"{caveat}: {listed(named)}."
     if runs := sorted({own.result.run.id for own in readings if own.result.shipped}):
         yield f"{'Runs' if len(runs) > 1 else 'Run'} {listed(runs)} came with microbench."

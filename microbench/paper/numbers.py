@@ -75,7 +75,7 @@ def _ratio(above: Finding, below: Finding) -> Finding:
     ours, theirs = interval_of(above), interval_of(below)
     if ours is None or theirs is None or min(ours.low, theirs.low) <= 0:
         return above.withheld("inconclusive", "an interval reaches zero, so the ratio has no bounds")
-    value, low, high = ours.over(theirs)
+    value, low, high = ours.divided_by(theirs)
     return replace(above, name=f"{above.name}_ratio", value=value, low=low, high=high)
 
 

@@ -71,7 +71,7 @@ class Paper:
     def write(self, out: str | Path) -> None:
         """Writes every file, or none, and prints what the author must know."""
         questions = {
-            name: self._sources.reading(entry.gpus[0], entry.probe).entry.question.replace("`", "")
+            name: self._sources.reading(entry.gpus[0], entry.probe).probe_file.question.replace("`", "")
             for name, entry in self._manifest.figures.items()
         }
         paragraph = textwrap.fill(latex.text(self._methods), 110, break_long_words=False, break_on_hyphens=False)

@@ -20,7 +20,7 @@ _MARKERS: dict[Any, str] = {"X": "s", "s": "v", "v": "P"}
 _DENSE = 30  # points on a curve, beyond which markers of full size would merge
 
 
-class Ink(NamedTuple):
+class PrintStyle(NamedTuple):
     line: str
     face: str  # of markers and bars
     edge: str
@@ -29,14 +29,14 @@ class Ink(NamedTuple):
 
 # Pale and outlined, dark and solid, grey and outlined, black.
 INKS = (
-    Ink("#62aee0", "#dceefa", "#0067a3", (1, 3)),
-    Ink("#992e00", "#992e00", "#992e00", (1, 1)),
-    Ink("#008f68", "#45b592", "#00402f", (1, 1, 1, 4)),
-    Ink("#000000", "#000000", "#000000", (1, 1, 1, 1, 1, 4)),
+    PrintStyle("#62aee0", "#dceefa", "#0067a3", (1, 3)),
+    PrintStyle("#992e00", "#992e00", "#992e00", (1, 1)),
+    PrintStyle("#008f68", "#45b592", "#00402f", (1, 1, 1, 4)),
+    PrintStyle("#000000", "#000000", "#000000", (1, 1, 1, 1, 1, 4)),
 )
 
 
-def restyle(figure: Any, inks: Mapping[str, Ink]) -> dict[str, Any]:
+def restyle(figure: Any, inks: Mapping[str, PrintStyle]) -> dict[str, Any]:
     """`inks` has each card of the drawing. Takes the legends away, and returns the keys for a new one."""
     keys = _take_legends(figure)
     cards = {colour: gpu for gpu, colour in colours(list(inks)).items()}  # marks are known by the report's colour
@@ -105,11 +105,11 @@ def _is_ceiling(artist: Any) -> bool:
     return isinstance(artist, Line2D) and artist.get_linewidth() == CEILING_LINE["linewidth"] and artist.is_dashed()
 
 
-def _dotted(ink: Ink) -> dict[str, Any]:
+def _dotted(ink: PrintStyle) -> dict[str, Any]:
     return {"color": ink.edge, "linestyle": (0, ink.dots), "linewidth": 0.9}
 
 
-def _ceiling(artist: Any, inks: Mapping[str, Ink], gpu: str) -> None:
+def _ceiling(artist: Any, inks: Mapping[str, PrintStyle], gpu: str) -> None:
     artist.set(**_dotted(inks[gpu]))
     if isinstance(artist, LineCollection) and artist.axes and artist.axes.yaxis_inverted():
         # It spans a row of bars. Kept to its card's lane, it crosses no other card's bar, and hides no other ceiling.
@@ -118,7 +118,7 @@ def _ceiling(artist: Any, inks: Mapping[str, Ink], gpu: str) -> None:
         artist.set_segments([[top + share * (bottom - top) for share in (start, end)] for top, bottom in spans])
 
 
-def _line(line: Any, ink: Ink | None, *, alone: bool) -> None:
+def _line(line: Any, ink: PrintStyle | None, *, alone: bool) -> None:
     points = len(line.get_xdata())
     size = _SCALE * line.get_markersize() * (0.7 if points > _DENSE else 1.2 if alone and points else 1)
     line.set(linewidth=_SCALE * line.get_linewidth(), markersize=size)
@@ -129,7 +129,7 @@ def _line(line: Any, ink: Ink | None, *, alone: bool) -> None:
     line.set(color=ink.line, markerfacecolor=ink.face, markeredgecolor=ink.edge, markeredgewidth=0.5)
 
 
-def _text(text: Text, gpu: str | None, inks: Mapping[str, Ink]) -> None:
+def _text(text: Text, gpu: str | None, inks: Mapping[str, PrintStyle]) -> None:
     text.set_fontsize(min(POINTS - 1, float(text.get_fontsize())))
     if isinstance(text, Annotation) and text.anncoords == "offset points":
         across, up = text.xyann
@@ -140,7 +140,7 @@ def _text(text: Text, gpu: str | None, inks: Mapping[str, Ink]) -> None:
             text.set_text(f"{gpu.upper()}: {text.get_text()}")
 
 
-def _area(area: Any, inks: Mapping[str, Ink]) -> None:
+def _area(area: Any, inks: Mapping[str, PrintStyle]) -> None:
     if isinstance(area, Patch):
         if ink := inks.get(to_hex(area.get_facecolor())):
             opacity = to_rgba(area.get_facecolor())[3]

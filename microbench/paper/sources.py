@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
@@ -22,16 +22,16 @@ class Sources:
             gpu: {probe: stored for run in pins for probe, stored in store.current(gpu, run).items()}
             for gpu, pins in runs.items()
         }
-        self._readings: dict[str, dict[str, Reading]] = {gpu: {} for gpu in runs}
+        self._readings: dict[str, dict[str, AnalyzedResult]] = {gpu: {} for gpu in runs}
         self._used: dict[str, set[str]] = {gpu: set() for gpu in runs}
         self._probe_of: dict[str, str] = {}
-        self._entries = Catalog(probe_folders, with_adopted=bool(probe_folders)).entries
+        self._entries = Catalog(probe_folders, with_adopted=bool(probe_folders)).probe_files
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A process that is not forked loads for itself."""
         return Sources, self._arguments
 
-    def reading(self, gpu: str, probe: str) -> Reading:
+    def reading(self, gpu: str, probe: str) -> AnalyzedResult:
         if probe not in self._stored[gpu]:
             if others := [other for other in self.gpus if probe in self._stored[other]]:
                 raise MicrobenchError(
@@ -42,14 +42,14 @@ class Sources:
         if probe not in self._entries:
             raise MicrobenchError(f"{probe} is recorded but was not found. Name its folder with --probe-folder.")
         for needed in self._load(gpu, probe):
-            self._used[gpu].add(needed.entry.id)
+            self._used[gpu].add(needed.probe_file.id)
         return self._readings[gpu][probe]
 
     def stale(self, gpu: str, probe: str) -> bool:
         """Whether it is, or a probe that it builds on."""
         return any(reading.stale for reading in self._load(gpu, probe))
 
-    def used(self, gpu: str) -> dict[str, Reading]:
+    def used(self, gpu: str) -> dict[str, AnalyzedResult]:
         """What has been drawn or quoted so far, and what that builds on."""
         return {probe: self._readings[gpu][probe] for probe in sorted(self._used[gpu], key=report_order)}
 
@@ -61,11 +61,11 @@ class Sources:
             return None
         return next((found for found in self.reading(gpu, self._probe_of[name]).findings if found.name == name), None)
 
-    def _load(self, gpu: str, probe: str) -> list[Reading]:
+    def _load(self, gpu: str, probe: str) -> list[AnalyzedResult]:
         known = self._readings[gpu]
         if probe not in known:
-            known[probe] = Reading(self._entries[probe], self._stored[gpu][probe], known)
-        needs = [other for other in known[probe].entry.probe.uses if other in self._stored[gpu]]
+            known[probe] = AnalyzedResult(self._entries[probe], self._stored[gpu][probe], known)
+        needs = [other for other in known[probe].probe_file.probe.uses if other in self._stored[gpu]]
         return [known[probe], *(reading for other in needs for reading in self._load(gpu, other))]
 
     def _search(self, name: str) -> str:

@@ -43,8 +43,8 @@ def colours(gpus: Sequence[str]) -> dict[str, str]:
     taken = {gpu: _FIXED[gpu] for gpu in gpus if gpu in _FIXED}
     for gpu in sorted(set(gpus) - set(taken)):
         own = len(_FIXED) + zlib.crc32(gpu.encode()) % (len(PALETTE) - len(_FIXED))
-        in_turn = [(own + step) % len(PALETTE) for step in range(len(PALETTE))]
-        taken[gpu] = next((index for index in in_turn if index not in taken.values()), own)
+        stores_by_priority = [(own + step) % len(PALETTE) for step in range(len(PALETTE))]
+        taken[gpu] = next((index for index in stores_by_priority if index not in taken.values()), own)
     return {gpu: PALETTE[taken[gpu]] for gpu in gpus}
 
 

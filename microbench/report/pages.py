@@ -8,7 +8,7 @@ from markupsafe import Markup
 from pandas import DataFrame
 
 from microbench import plots
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import FAMILIES, Catalog
 from microbench.catalog.published import all_published
 from microbench.catalog.recording import Recording
@@ -36,10 +36,10 @@ def families_with_notebooks(families: Iterable[str]) -> list[str]:
     return [family for family in dict.fromkeys(families) if family in FAMILIES]
 
 
-def _csv_link(reading: Reading) -> str:
+def _csv_link(reading: AnalyzedResult) -> str:
     """A rendered report has the file beside it. A notebook that is run by hand has not, and carries it in the link."""
     if rendering():
-        return tables.csv_path(reading.entry.id)
+        return tables.csv_path(reading.probe_file.id)
     return tables.csv_data_url(reading.table)
 
 
@@ -50,16 +50,16 @@ class ReportPage:
         self.results = Results(recording)
         self._family, self._recording, self._catalog = family, recording, catalog
         self._shown: set[str] = set()
-        with_notebook = families_with_notebooks(entry.family for entry in catalog.entries.values())
+        with_notebook = families_with_notebooks(entry.family for entry in catalog.probe_files.values())
         # The overview takes in the probes of any family that has no notebook of its own.
         self._entries = [
             entry
-            for entry in catalog.entries.values()
+            for entry in catalog.probe_files.values()
             if (entry.family if entry.family in with_notebook else OVERVIEW) == family
         ]
 
     def _repr_html_(self) -> str:
-        elsewhere = tuple(probe for probe in self._catalog.entries if not probe.startswith(f"{self._family}."))
+        elsewhere = tuple(probe for probe in self._catalog.probe_files if not probe.startswith(f"{self._family}."))
         notes = self._recording.notes_without(() if self._family == OVERVIEW else elsewhere)
         return fragment("banner", self._recording, notes)._repr_html_()
 
@@ -70,7 +70,7 @@ class ReportPage:
         """The probe's question and method, then its figure and any table."""
         (entry,) = self._catalog.select([probe_id])
         self._shown.add(entry.id)
-        reading = self._recording.readings.get(entry.id)
+        reading = self._recording.analyzed.get(entry.id)
         show(fragment("section", entry, reading), picture(reading) if reading else None)
         if reading and reading.table is not None and len(reading.table):
             show(fragment("table", reading.table, f"{self._recording.gpu}-{entry.id}.csv", _csv_link(reading)))
@@ -78,9 +78,9 @@ class ReportPage:
     def other_probes(self) -> None:
         """A section for each probe that no cell has shown, so that a new probe needs no edit to the notebook."""
         for entry in self._entries:
-            if entry.id not in self._shown and entry.id in self._recording.readings:
+            if entry.id not in self._shown and entry.id in self._recording.analyzed:
                 self.probe(entry.id)
-                show(fragment("findings", self._recording.readings[entry.id].findings, True))
+                show(fragment("findings", self._recording.analyzed[entry.id].findings, True))
 
     def table(self, frame: DataFrame) -> Html:
         return fragment("table", frame)
@@ -152,14 +152,14 @@ class ReportPage:
         return fragment("published", [(ours[figure.finding], figure) for figure in shown])
 
     def evidence(self) -> Html:
-        readings = self._recording.readings
+        readings = self._recording.analyzed
         return fragment("evidence", [readings[entry.id] for entry in self._entries if entry.id in readings])
 
     def datasheet(self) -> Html:
         headlines = [item for item in self._recording.findings if item.headline]
         # Only a rendered report has the families' pages beside it.
         pages = {family: f"{family}.html" for family in families_with_notebooks(self._recording.families)}
-        links = {probe: f"{pages.get(probe.partition('.')[0], '')}#{probe}" for probe in self._recording.readings}
+        links = {probe: f"{pages.get(probe.partition('.')[0], '')}#{probe}" for probe in self._recording.analyzed}
         return fragment("datasheet", headlines, links if rendering() else {})
 
     def card(self) -> Html:
@@ -176,5 +176,5 @@ class ReportPage:
         return self.table(runs.time_table(self._recording))
 
     def provenance(self) -> Html:
-        missing = [probe for probe in self._catalog.entries if probe not in self._recording.readings]
-        return fragment("provenance", list(self._recording.readings.values()), missing)
+        missing = [probe for probe in self._catalog.probe_files if probe not in self._recording.analyzed]
+        return fragment("provenance", list(self._recording.analyzed.values()), missing)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from microbench.catalog.discovery import Catalog, Entry
+from microbench.catalog.discovery import Catalog, ProbeFile
 from microbench.catalog.finding_names import axis_names, possible_findings
 from microbench.core.device import COMPILED_ARCHITECTURES, planning_device
 from microbench.core.finding import Finding
@@ -31,7 +31,7 @@ class _Probe(NamedTuple):
 def pages(catalog: Catalog, folder: Path) -> dict[Path, str]:
     """An index, and then a page for each family."""
     families: dict[str, list[_Probe]] = {}
-    for entry in catalog.entries.values():
+    for entry in catalog.probe_files.values():
         families.setdefault(entry.family, []).append(_described(entry, folder))
     texts = {"README": markup.render("reference_index.md", families=families)}
     texts |= {name: markup.render("reference_family.md", family=name, probes=own) for name, own in families.items()}
@@ -42,7 +42,7 @@ def is_generated(path: Path) -> bool:
     return path.read_bytes().startswith(_MARK.strip().encode())
 
 
-def _described(entry: Entry, folder: Path) -> _Probe:
+def _described(entry: ProbeFile, folder: Path) -> _Probe:
     source = quote(os.path.relpath(entry.path.resolve(), folder.resolve()))
     return _Probe(
         Markup(entry.id),
@@ -56,7 +56,7 @@ def _described(entry: Entry, folder: Path) -> _Probe:
     )
 
 
-def _runs_on(entry: Entry) -> str:
+def _runs_on(entry: ProbeFile) -> str:
     able = tuple(arch for arch in COMPILED_ARCHITECTURES if not entry.probe.lacks(planning_device(arch)))
     if able and able == COMPILED_ARCHITECTURES[-len(able) :]:
         return f"sm_{able[0]} and later"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from microbench.catalog.analyzed import Reading
-from microbench.catalog.discovery import Entry
+from microbench.catalog.analyzed import AnalyzedResult
+from microbench.catalog.discovery import ProbeFile
 from microbench.catalog.findings_cache import Encoding
 from microbench.catalog.recording import Recording
 from microbench.core.device import Device
@@ -22,12 +22,12 @@ PICTURE = Encoding[Picture | None](
 )
 
 
-def chart(readings: Sequence[Reading]) -> Chart | None:
+def chart(readings: Sequence[AnalyzedResult]) -> Chart | None:
     """One probe's figure over one or more GPUs, or None if none of them has a sample to show."""
-    return probe_chart(readings[0].entry, [reading.samples for reading in readings]) if readings else None
+    return probe_chart(readings[0].probe_file, [reading.samples for reading in readings]) if readings else None
 
 
-def picture(reading: Reading) -> Picture | None:
+def picture(reading: AnalyzedResult) -> Picture | None:
     """A reading's figure as a page shows it. It is drawn once, and then comes from the cache."""
     return reading.cached("figure", lambda: finished(chart([reading])), PICTURE)
 
@@ -37,7 +37,7 @@ def finished(drawn: Chart | None) -> Picture | None:
 
 
 def probe_chart(
-    entry: Entry, samples: Sequence[pd.DataFrame], add: Callable[[Plot], None] | None = None
+    entry: ProbeFile, samples: Sequence[pd.DataFrame], add: Callable[[Plot], None] | None = None
 ) -> Chart | None:
     """`add` draws on the plot afterwards, unless the probe has replaced it by panels."""
     shown = [frame for frame in samples if not frame.empty]
@@ -80,7 +80,7 @@ class Results:
     def ok(self) -> bool:
         """Whether something was measured, and nothing failed, was withheld or met another load."""
         findings = self.recording.findings
-        statuses = {reading.record.status for reading in self.recording.readings.values()}
+        statuses = {reading.record.status for reading in self.recording.analyzed.values()}
         failed = "failed" in statuses | {finding.status for finding in findings}
         return "ok" in statuses and not failed and not any(finding.contended for finding in findings)
 
@@ -91,14 +91,14 @@ class Results:
     @property
     def samples(self) -> pd.DataFrame:
         """Every sample after warm-up that failed no proof, in long form, with `gpu` and `probe` columns."""
-        frames = [reading.samples.assign(probe=probe) for probe, reading in self.recording.readings.items()]
+        frames = [reading.samples.assign(probe=probe) for probe, reading in self.recording.analyzed.items()]
         return pd.concat(
             [frame for frame in frames if not frame.empty] or frames or [pd.DataFrame()], ignore_index=True
         )
 
-    def _reading(self, probe: str) -> Reading:
-        if (reading := self.recording.readings.get(probe.strip().lower())) is None:
-            raise unknown("recorded probe", probe, self.recording.readings)
+    def _reading(self, probe: str) -> AnalyzedResult:
+        if (reading := self.recording.analyzed.get(probe.strip().lower())) is None:
+            raise unknown("recorded probe", probe, self.recording.analyzed)
         return reading
 
     def figure(self, probe: str) -> Chart:
@@ -109,10 +109,10 @@ class Results:
     def table(self, probe: str) -> pd.DataFrame:
         """The table that the report shows under a probe's figure."""
         reading = self._reading(probe)
-        if reading.entry.probe.tabulate is None:
-            tabled = [name for name, other in self.recording.readings.items() if other.entry.probe.tabulate]
+        if reading.probe_file.probe.tabulate is None:
+            tabled = [name for name, other in self.recording.analyzed.items() if other.probe_file.probe.tabulate]
             raise MicrobenchError(
-                f"{reading.entry.id} has no table; `microbench findings` prints its findings. "
+                f"{reading.probe_file.id} has no table; `microbench findings` prints its findings. "
                 f"These have one: {', '.join(tabled) or 'none that is recorded'}."
             )
         table = reading.table
@@ -133,5 +133,5 @@ class Results:
     def _repr_html_(self) -> str:
         from microbench.display.markup import fragment  # slow to import, and only a notebook needs it
 
-        readings = list(self.recording.readings.values())
+        readings = list(self.recording.analyzed.values())
         return fragment("results", self.recording, chart(readings) if len(readings) == 1 else None)._repr_html_()

@@ -46,7 +46,7 @@ def spread_table(findings: Iterable[Finding], spreads: Mapping[str, Spread]) -> 
 
 def time_table(recording: Recording) -> DataFrame:
     """Seconds of each family's probes, and of what the runner did between them."""
-    results = [reading.result for reading in recording.readings.values()]
+    results = [reading.result for reading in recording.analyzed.values()]
     families: dict[str, list[Result]] = {}
     overheads: Counter[str] = Counter()
     for result in results:

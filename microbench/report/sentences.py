@@ -60,7 +60,7 @@ def _field(match: re.Match[str], recording: Recording, family: str) -> str:
     if not match[2]:
         return _describe(finding, match[3], recording) + mark
     divisor, divisor_value = _lookup(recording, family, match[2])
-    if len({recording.readings[each.probe].record.device.card_id for each in (finding, divisor)}) > 1:
+    if len({recording.analyzed[each.probe].record.device.card_id for each in (finding, divisor)}) > 1:
         raise _UnavailableError(f"{finding.name} and {divisor.name} are from two cards.")
     ratio = value / divisor_value
     return (f"{100 * ratio:.1f} %" if match[3] == "percent" else f"{float(f'{ratio:.3g}'):g} times") + mark
@@ -94,7 +94,7 @@ def _describe(finding: Finding, form: str | None, recording: Recording) -> str:
             raise _UnavailableError(f"The clock of {finding.name} was not measured.")
         return f"{finding.clock_mhz:.0f} MHz"
     if form == "point":
-        reading = recording.readings[finding.probe]
+        reading = recording.analyzed[finding.probe]
         axes = [point.axes for point in reading.points_matching(finding.where).values()]
         return str(reading.distinguishing(axes) or axes[0])
     return tables.value_text(finding)

@@ -36,8 +36,10 @@ def render_report(name: str, recording: Recording, store: Store, catalog: Catalo
     pages = {OVERVIEW: "index.html", **{family: f"{family}.html" for family in families}}
     parameters = {"gpu": name, **rendering.shown_locations(catalog, folder)}
     # The families that took longest to measure start first. The overview comes last, when their findings are known.
-    readings = recording.readings.values()
-    took = {family: sum(own.record.duration_s for own in readings if own.entry.family == family) for family in families}
+    readings = recording.analyzed.values()
+    took = {
+        family: sum(own.record.duration_s for own in readings if own.probe_file.family == family) for family in families
+    }
     waiting = deque([*sorted(families, key=lambda family: -took[family]), OVERVIEW])
 
     def work_off(kernel: Kernel) -> dict[str, str]:
@@ -51,7 +53,7 @@ def render_report(name: str, recording: Recording, store: Store, catalog: Catalo
 
     kernels = min(len(pages), usable_cores())
     drawn = on_kernels(kernels, folder, work_off, rendering.environment(store, catalog))
-    for probe in catalog.entries.keys() - recording.readings.keys():  # left by a report of the shipped sample
+    for probe in catalog.probe_files.keys() - recording.analyzed.keys():  # left by a report of the shipped sample
         (folder / tables.csv_path(probe)).unlink(missing_ok=True)
         (folder / "figures" / f"{probe}.svg").unlink(missing_ok=True)
     _write_readme(recording, folder, ChainMap(*drawn))
@@ -112,7 +114,7 @@ def _figures(notebook: Any) -> dict[str, str]:
 
 
 def _write_tables(recording: Recording, folder: Path) -> None:
-    for probe, reading in recording.readings.items():
+    for probe, reading in recording.analyzed.items():
         path = folder / tables.csv_path(probe)
         if reading.table is not None and len(reading.table):
             write_whole(path, tables.frame_csv(reading.table))
@@ -122,10 +124,10 @@ def _write_tables(recording: Recording, folder: Path) -> None:
 
 def _write_readme(recording: Recording, folder: Path, figures: Mapping[str, str]) -> None:
     sections = []
-    for probe, reading in recording.readings.items():
-        if any(finding.headline for finding in reading.findings) and reading.entry.question in figures:
-            write_whole(folder / "figures" / f"{probe}.svg", figures[reading.entry.question])
+    for probe, reading in recording.analyzed.items():
+        if any(finding.headline for finding in reading.findings) and reading.probe_file.question in figures:
+            write_whole(folder / "figures" / f"{probe}.svg", figures[reading.probe_file.question])
             # Both come from the probe's own file: a docstring that is Markdown already, and a checked name.
-            sections.append((Markup(reading.entry.question), Markup(f"figures/{probe}.svg"), reading.other_card))
+            sections.append((Markup(reading.probe_file.question), Markup(f"figures/{probe}.svg"), reading.other_card))
     text = markup.render("README.md", recording=recording, sections=sections)
     write_whole(folder / "README.md", text)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 
-from microbench.catalog.discovery import load_entry
+from microbench.catalog.discovery import load_probe_file
 from microbench.core.probe import Point
 from microbench.toolchain.binary import fill_cache
 from microbench.toolchain.source import Code, Library, Numba
@@ -21,7 +21,7 @@ def distinct_codes(path: Path, points: Sequence[Point]) -> dict[str, tuple[Point
     """By source hash, each with a point that builds it. A fault in one is reported when its point is measured."""
     found: dict[str, tuple[Point, Code]] = {}
     with contextlib.suppress(Exception):
-        entry = load_entry(path)
+        entry = load_probe_file(path)
         for point in points:
             if not isinstance(code := entry.code(point), Library):
                 found.setdefault(code.source_hash(), (point, code))

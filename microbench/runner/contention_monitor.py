@@ -3,14 +3,14 @@
 import contextlib
 import time
 
-from microbench.core.result import Company
+from microbench.core.result import Contention
 from microbench.gpu.card import Gpu
 
 _LOOK_S = 0.005  # longer than a process's turn on the card
 _BETWEEN_LOOKS_S = 0.25
 
 
-class Lookout:
+class ContentionMonitor:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._gaps_us: list[float] = []
@@ -20,9 +20,9 @@ class Lookout:
         if time.monotonic() - self._looked_at > _BETWEEN_LOOKS_S:
             self._look()
 
-    def last_look(self) -> Company:
+    def last_look(self) -> Contention:
         self._look()
-        return Company(self._gaps_us, self._gpu.other_processes())
+        return Contention(self._gaps_us, self._gpu.other_processes())
 
     def _look(self) -> None:
         with contextlib.suppress(RuntimeError):  # a context that a point has spoilt; that point says so

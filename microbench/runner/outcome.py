@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from microbench.catalog.analyzed import Reading
-from microbench.catalog.discovery import Entry
+from microbench.catalog.analyzed import AnalyzedResult
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.finding import Proof, Status
 from microbench.core.probe import Point
-from microbench.core.result import RUNNER_COLUMNS, Company, PointRecord, Result
+from microbench.core.result import RUNNER_COLUMNS, Contention, PointRecord, Result
 from microbench.runner.sweep import Measured, explain
 
 
@@ -25,17 +25,17 @@ def overall_status(records: Sequence[PointRecord], rest: tuple[Status, str]) -> 
     return "ok", ""
 
 
-def all_company(seen: Sequence[Company], use_before: Mapping[str, int | None]) -> Company | None:
+def combined_contention(seen: Sequence[Contention], use_before: Mapping[str, int | None]) -> Contention | None:
     """What each of a probe's processes saw, together."""
     gaps_us = [gap for each in seen for gap in each.longest_gaps_us]
     counts = [each.other_processes for each in seen if each.other_processes is not None]
-    return Company(gaps_us, max(counts, default=None), **use_before) if seen else None
+    return Contention(gaps_us, max(counts, default=None), **use_before) if seen else None
 
 
-def held_to_physics(entry: Entry, result: Result) -> Result:
+def held_to_physics(entry: ProbeFile, result: Result) -> Result:
     """A result above a ceiling is a failed try: it does not displace a good one, and resuming repeats it."""
     try:
-        proof = Reading(entry, result).physics
+        proof = AnalyzedResult(entry, result).physics
     except Exception as error:  # a faulty ceiling must not cost the samples
         proof = Proof("failed", explain(error, entry.path))
     if result.status == "ok" and proof.outcome == "failed":

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from microbench.catalog.discovery import Entry
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.environment import usable_cores
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Point
@@ -17,7 +17,7 @@ _SPARED_CORES = 2  # for the measuring worker and for this process
 _MOST_CORES = 16
 
 
-class Duty(NamedTuple):
+class WorkerAssignment(NamedTuple):
     name: str  # a family, or a probe that needs new processes
     plan: dict[Path, list[Point]]
 
@@ -26,7 +26,7 @@ def _cores_to_spare() -> bool:
     return usable_cores() >= 2 * _SPARED_CORES
 
 
-def may_overlap(entry: Entry) -> bool:
+def may_overlap(entry: ProbeFile) -> bool:
     """Only a timing that the host has no part in may go on beside other work, and only with cores to spare."""
     return entry.probe.timed_on_device and _cores_to_spare()
 
@@ -49,14 +49,14 @@ class Preparation:
             worker.dismiss()
         self._threads.shutdown()
 
-    def begin(self, plan: dict[Path, list[Point]], duties: Sequence[Duty], arch: int) -> None:
+    def begin(self, plan: dict[Path, list[Point]], duties: Sequence[WorkerAssignment], arch: int) -> None:
         self._compiled = {path: threading.Event() for path in plan}
         self._jobs.append(self._threads.submit(self._compile, plan, arch))
         for duty in duties:
             self._waiting.setdefault(duty.name, []).append(worker := self._new())
             self._jobs.append(self._threads.submit(self._stand_by, worker, duty, arch))
 
-    def wait_for(self, entry: Entry) -> None:
+    def wait_for(self, entry: ProbeFile) -> None:
         """For its own kernels, or else until everything is ready and idle."""
         if may_overlap(entry):
             self._compiled[entry.path].wait()
@@ -88,7 +88,7 @@ class Preparation:
             for event in self._compiled.values():
                 event.set()
 
-    def _stand_by(self, worker: Worker, duty: Duty, arch: int) -> None:
+    def _stand_by(self, worker: Worker, duty: WorkerAssignment, arch: int) -> None:
         """It warms up while the kernels compile, then reads its own, and is idle and without the card after that."""
         if _cores_to_spare():
             next(iter(self._compiled.values())).wait()  # the first probe has the cores first

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from microbench.catalog.discovery import Catalog, Entry
+from microbench.catalog.discovery import Catalog, ProbeFile
 from microbench.core.device import planning_device
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.labels import parse_label
@@ -20,7 +20,7 @@ _RESERVED_AXES = {*RUNNER_COLUMNS, *dir(dict), *_RUN_KEYWORDS}
 
 @dataclass(frozen=True)
 class Request:
-    entries: Sequence[Entry]
+    probe_files: Sequence[ProbeFile]
     gpu: str | None
     profile: str
     seed: int
@@ -65,7 +65,7 @@ class Request:
         return cls(entries, gpu, profile.lower(), seed, overrides, resume, allow_oversubscription)
 
 
-def standard_axes(entry: Entry) -> dict[str, list[AxisValue]]:
+def standard_axes(entry: ProbeFile) -> dict[str, list[AxisValue]]:
     try:
         points = entry.probe.points(planning_device())
         axes = {name: list(dict.fromkeys(point[name] for point in points)) for name in points[0]}

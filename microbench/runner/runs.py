@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.core.contention import tenancy
 from microbench.core.device import Device
 from microbench.core.result import Run
@@ -20,7 +20,7 @@ def now() -> str:
 
 def new_run(request: Request, device: Device) -> Run:
     name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    probes = [entry.id for entry in request.entries]
+    probes = [entry.id for entry in request.probe_files]
     return Run(
         name, now(), device, probes, request.profile, request.seed, request.overrides, request.allow_oversubscription
     )
@@ -43,10 +43,10 @@ def resumable(
     interrupted = len(tries) < len(run.probes)
     recent = datetime.now(UTC) - datetime.fromisoformat(run.started) < _RESUME_WITHIN
     if request.resume == "yes" or (interrupted and recent):
-        readings = (Reading(entry, tries[entry.id]) for entry in request.entries if entry.id in tries)
-        return run, {kept.entry.id: tries[kept.entry.id] for kept in readings if _sound(kept)}
+        readings = (AnalyzedResult(entry, tries[entry.id]) for entry in request.probe_files if entry.id in tries)
+        return run, {kept.probe_file.id: tries[kept.probe_file.id] for kept in readings if _sound(kept)}
     return None
 
 
-def _sound(reading: Reading) -> bool:
+def _sound(reading: AnalyzedResult) -> bool:
     return reading.record.status != "failed" and not reading.stale and tenancy(reading.record).state != "shared"

@@ -12,10 +12,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from microbench.catalog.discovery import load_entry
+from microbench.catalog.discovery import load_probe_file
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Point
-from microbench.core.result import Company, Run
+from microbench.core.result import Contention, Run
 from microbench.gpu import native
 from microbench.gpu.card import SUPPORT
 from microbench.runner.compiling import Plan, codes_of, compile_plan
@@ -50,7 +50,7 @@ class Server:
     def warm_up(self, plan: Plan, arch: int) -> None:
         """What each process must do for itself, and no cache spares it. The card is not touched."""
         self._gpu_class.import_libraries()
-        probes = [load_entry(path).probe for path in plan]
+        probes = [load_probe_file(path).probe for path in plan]
         # Those of new processes are many, and short-lived.
         if all(probe.process_axis or not probe.sampling.quiet_host for probe in probes):
             return
@@ -71,11 +71,11 @@ class Server:
     def trained_link(self) -> dict[str, int]:
         return dict(self._gpu.trained_link())
 
-    def measure(self, path: Path, points: dict[int, Point], run: Run) -> Company:
-        company = sweep(self._gpu, load_entry(path), points, run, self._report)
+    def measure(self, path: Path, points: dict[int, Point], run: Run) -> Contention:
+        contention = sweep(self._gpu, load_probe_file(path), points, run, self._report)
         self._gpu.end_probe()
         gc.freeze()  # or each later collection would walk this probe's listings again
-        return company
+        return contention
 
     def _report(self, part: object = None) -> None:
         """With nothing to tell, it shows now and then that this process is alive."""

@@ -7,16 +7,16 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from microbench.catalog.discovery import Entry
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError, NoCardError
 from microbench.core.finding import Status
 from microbench.core.labels import parse_label
 from microbench.core.private_paths import without_folders
 from microbench.core.probe import Point
-from microbench.core.result import Company, PointRecord, Result, Run
+from microbench.core.result import Contention, PointRecord, Result, Run
 from microbench.runner import schedule
-from microbench.runner.outcome import all_company, held_to_physics, overall_status, sample_table
+from microbench.runner.outcome import combined_contention, held_to_physics, overall_status, sample_table
 from microbench.runner.preparation import Preparation, may_overlap
 from microbench.runner.progress import Progress
 from microbench.runner.request import Request
@@ -52,7 +52,7 @@ def measure(request: Request, store: Store) -> list[StoredResult]:
             if run is None or not stack.enter_context(store.writing(run)):
                 run, finished = new_run(request, device), {}
                 stack.enter_context(store.writing(run))
-            entries = schedule.in_order([entry for entry in request.entries if entry.id not in finished])
+            entries = schedule.in_order([entry for entry in request.probe_files if entry.id not in finished])
             wide = run.allow_oversubscription
             points = {e.id: e.probe.points(device, run.profile, run.overrides, oversubscribe=wide) for e in entries}
             progress = stack.enter_context(Progress(schedule.expected_seconds(points, run, history)))
@@ -76,7 +76,7 @@ def measure(request: Request, store: Store) -> list[StoredResult]:
                     saving.result()
                 progress.end(result)
         results = finished | {probe: StoredResult(job.result()) for probe, job in saved.items()}
-        return [results[entry.id] for entry in request.entries]
+        return [results[entry.id] for entry in request.probe_files]
 
 
 def _choose_card(devices: Sequence[Device], gpu: str | None) -> tuple[int, Device]:
@@ -120,7 +120,7 @@ class _Session:
         self._opened = False
         self._served: set[str | None] = set()  # the worker's families; None for any that is timed on the device
 
-    def start(self, entries: Sequence[Entry], points: Mapping[str, list[Point]]) -> None:
+    def start(self, entries: Sequence[ProbeFile], points: Mapping[str, list[Point]]) -> None:
         plan = {entry.path: points[entry.id] for entry in entries}
         self._preparation.begin(plan, schedule.duties(entries, points), self._run.device.arch)
         self._open_card()  # a card that cannot be opened ends the run, rather than failing each probe in turn
@@ -132,9 +132,9 @@ class _Session:
         with contextlib.suppress(MicrobenchError):  # the probe at fault will fail again, alone
             self._worker.ask("warm_up", first, self._run.device.arch, deadline_s=SET_UP_DEADLINE_S)
 
-    def measure(self, entry: Entry, points: Sequence[Point]) -> Result:
+    def measure(self, entry: ProbeFile, points: Sequence[Point]) -> Result:
         measured: dict[int, Measured] = {}
-        company: list[Company] = []
+        contention: list[Contention] = []
         rest: tuple[Status, str] = "skipped", entry.probe.lacks(self._run.device) or ""
         started, began = now(), time.monotonic()
         try:
@@ -145,9 +145,9 @@ class _Session:
             if rest[1]:
                 pass
             elif entry.probe.process_axis is None:
-                company.append(self._sweep(self._worker, entry, dict(enumerate(points)), measured))
+                contention.append(self._sweep(self._worker, entry, dict(enumerate(points)), measured))
             else:
-                company += self._in_new_processes(entry, points, entry.probe.process_axis, measured)
+                contention += self._in_new_processes(entry, points, entry.probe.process_axis, measured)
         except MicrobenchError as error:
             rest = "failed", without_folders(str(error))
         records = [measured[i].record if i in measured else PointRecord(axes, *rest) for i, axes in enumerate(points)]
@@ -166,11 +166,11 @@ class _Session:
             software=self._software,
             points=records,
             samples=samples,
-            company=all_company(company, self._use_before),
+            contention=combined_contention(contention, self._use_before),
             overhead_s=self._overhead.since_last_asked(),
         )
 
-    def _get_ready_for(self, entry: Entry) -> None:
+    def _get_ready_for(self, entry: ProbeFile) -> None:
         with self._overhead.on("compile"):
             self._preparation.wait_for(entry)
         with self._overhead.on("open"):
@@ -185,19 +185,21 @@ class _Session:
             self._served.add(family)
             self._open_card()
 
-    def _sweep(self, worker: Worker, entry: Entry, points: dict[int, Point], measured: dict[int, Measured]) -> Company:
+    def _sweep(
+        self, worker: Worker, entry: ProbeFile, points: dict[int, Point], measured: dict[int, Measured]
+    ) -> Contention:
         def receive(part: Measured | None) -> None:
             if part:
                 measured[part.index] = part
             self._progress.tick()
 
         arguments = entry.path, points, self._run
-        company: Company = worker.ask("measure", *arguments, deadline_s=entry.probe.deadline_s, on_part=receive)
-        return company
+        contention: Contention = worker.ask("measure", *arguments, deadline_s=entry.probe.deadline_s, on_part=receive)
+        return contention
 
     def _in_new_processes(
-        self, entry: Entry, points: Sequence[Point], axis: str, measured: dict[int, Measured]
-    ) -> Iterator[Company]:
+        self, entry: ProbeFile, points: Sequence[Point], axis: str, measured: dict[int, Measured]
+    ) -> Iterator[Contention]:
         """Several start together. Once all of those are idle, each in turn has the card to itself."""
         waiting, together = schedule.by_process(points, axis), schedule.together()
 

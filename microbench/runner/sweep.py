@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from microbench.catalog.discovery import Entry
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.conditions import HOST_SLOWDOWN
 from microbench.core.errors import MicrobenchError, ProofError, SkipError
 from microbench.core.finding import Proof, Status
 from microbench.core.output import OutputChecks
 from microbench.core.private_paths import without_folders
 from microbench.core.probe import Point, Sample
-from microbench.core.result import RUNNER_COLUMNS, Company, PointRecord, Run
+from microbench.core.result import RUNNER_COLUMNS, Contention, PointRecord, Run
 from microbench.gpu.card import Gpu
 from microbench.gpu.module import Module
 from microbench.runner import stopping
-from microbench.runner.contention_monitor import Lookout
+from microbench.runner.contention_monitor import ContentionMonitor
 from microbench.runner.quiet_core import QuietCore, quiet_core
 
 
@@ -32,13 +32,13 @@ class Measured:
 
 
 def sweep(
-    gpu: Gpu, entry: Entry, points: Mapping[int, Point], run: Run, report: Callable[[Measured | None], None]
-) -> Company:
+    gpu: Gpu, entry: ProbeFile, points: Mapping[int, Point], run: Run, report: Callable[[Measured | None], None]
+) -> Contention:
     """`points` are by their place in the whole sweep. Reports each as it ends, and None after any other sample."""
     oversubscribe = run.allow_oversubscription and entry.probe.oversubscribed_axes is not None
     gpu.begin_probe(entry.id, run.seed, oversubscribe=oversubscribe)
     awake = stopping.wake(gpu.spin, top_mhz=run.device.highest_clock_mhz)
-    lookout = Lookout(gpu)
+    lookout = ContentionMonitor(gpu)
     began = time.monotonic()
     core = quiet_core() if entry.probe.sampling.quiet_host else None
     waiting = [_Sampler(gpu, entry, index, point, began, awake, core) for index, point in points.items()]
@@ -71,7 +71,7 @@ class _Sampler:
     """One point: its proofs, its warm-up, then samples until there are enough."""
 
     def __init__(
-        self, gpu: Gpu, entry: Entry, index: int, point: Point, began: float, awake: bool, core: QuietCore | None
+        self, gpu: Gpu, entry: ProbeFile, index: int, point: Point, began: float, awake: bool, core: QuietCore | None
     ) -> None:
         self._core = core
         self._gpu, self._entry, self._index, self._point, self._began = gpu, entry, index, point, began

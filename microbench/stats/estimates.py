@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from microbench.core.finding import Finding
-from microbench.stats.intervals import FEWEST_SAMPLES, Interval, median_interval, quantile_interval
+from microbench.stats.intervals import MIN_SAMPLES, Interval, median_interval, quantile_interval
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -55,7 +55,7 @@ def inferred(name: str, outcome: Interval | float | None, otherwise: str, **abou
     return Finding(name, float(value), float(low), float(high), **about)
 
 
-def one_row_a_sample(samples: DataFrame) -> DataFrame:
+def one_row_per_sample(samples: DataFrame) -> DataFrame:
     from pandas import Index
 
     repeated = Index(samples["point"].to_numpy(np.int64) << 32 | samples["sample"].to_numpy(np.int64)).duplicated()
@@ -71,7 +71,7 @@ def typical(
     points, count = (len(np.unique(samples[column].to_numpy()[places])) for column in ("point", "sample"))
     if points > 1:
         reason = _NOT_POOLED
-    elif count < FEWEST_SAMPLES:
+    elif count < MIN_SAMPLES:
         reason = f"{count} samples are too few for an interval"
     else:
         # The rows of one sample are not independent.
@@ -91,7 +91,7 @@ def interval_of(finding: Finding | None) -> Interval | None:
 def ratio(name: str, top: Finding, bottom: Finding, **about: Any) -> Finding:
     """Of two findings of one probe. It rests on the points of both."""
     above, below = interval_of(top), interval_of(bottom)
-    outcome = above.over(below) if above and below and all((*above, *below)) else None
+    outcome = above.divided_by(below) if above and below and all((*above, *below)) else None
     reason = top.reason or bottom.reason or "a figure may be zero"
     return inferred(name, outcome, reason, where=_points_of(top, bottom), **about)
 
@@ -99,7 +99,7 @@ def ratio(name: str, top: Finding, bottom: Finding, **about: Any) -> Finding:
 def difference(name: str, more: Finding, less: Finding, *, per: float = 1, **about: Any) -> Finding:
     """Of two findings of one probe, divided by `per`. It rests on the points of both, and may be negative."""
     first, second = interval_of(more), interval_of(less)
-    outcome = first.less(second).times(1 / per) if first and second else None
+    outcome = first.minus(second).scaled(1 / per) if first and second else None
     return inferred(name, outcome, more.reason or less.reason, where=_points_of(more, less), **about)
 
 

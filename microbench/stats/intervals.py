@@ -7,7 +7,7 @@ import numpy as np
 import scipy  # its submodules load on first use, which cached findings never come to
 from numpy.typing import ArrayLike
 
-FEWEST_SAMPLES = 6  # with five, even the whole range covers the median only 94 % of the time
+MIN_SAMPLES = 6  # with five, even the whole range covers the median only 94 % of the time
 
 
 class Interval(NamedTuple):
@@ -20,14 +20,14 @@ class Interval(NamedTuple):
         reach = max(self.high - self.value, self.value - self.low)
         return reach / abs(self.value) if self.value else (np.inf if reach else 0.0)
 
-    def times(self, factor: float) -> "Interval":
+    def scaled(self, factor: float) -> "Interval":
         return Interval(self.value * factor, self.low * factor, self.high * factor)
 
-    def less(self, other: "Interval") -> "Interval":
+    def minus(self, other: "Interval") -> "Interval":
         """The difference, with the widest bounds that the two intervals allow."""
         return Interval(self.value - other.value, self.low - other.high, self.high - other.low)
 
-    def over(self, other: "Interval") -> "Interval":
+    def divided_by(self, other: "Interval") -> "Interval":
         """The ratio of two positive figures, with the widest bounds that their intervals allow."""
         return Interval(self.value / other.value, self.low / other.high, self.high / other.low)
 
@@ -58,7 +58,7 @@ def mean_interval(values: ArrayLike, weights: ArrayLike) -> Interval:
 def bootstrap_mean(values: ArrayLike) -> Interval | None:
     """The mean of independent cases, with a bootstrap interval. None if they are too few."""
     cases = np.asarray(values, dtype=float)
-    if len(cases) < FEWEST_SAMPLES:
+    if len(cases) < MIN_SAMPLES:
         return None
     # Plain percentiles are too narrow for few cases. These reach as far as Student's interval would.
     outside = scipy.special.ndtr(-np.sqrt(len(cases) / (len(cases) - 1)) * scipy.special.stdtrit(len(cases) - 1, 0.975))
@@ -79,7 +79,7 @@ def quantile_interval(values: ArrayLike, groups: ArrayLike, share: float) -> Int
     """
     given = np.asarray(values, dtype=float)
     _, group_of, sizes = np.unique(np.asarray(groups), return_inverse=True, return_counts=True)
-    if len(sizes) < FEWEST_SAMPLES or len(given) * (1 - share) < FEWEST_SAMPLES:
+    if len(sizes) < MIN_SAMPLES or len(given) * (1 - share) < MIN_SAMPLES:
         return None
     slow = given > np.quantile(given, 1 - 5 * (1 - share))
     strays = np.bincount(group_of, slow) - slow.mean() * sizes

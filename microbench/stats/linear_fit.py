@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from pandas import DataFrame
 
-from microbench.stats.intervals import FEWEST_SAMPLES, Interval, median_interval
+from microbench.stats.intervals import MIN_SAMPLES, Interval, median_interval
 
 _FEWEST_SIZES = 5
 _USUAL_MISFIT = 0.2
@@ -13,7 +13,7 @@ _DOMINANT = 4  # each term must outweigh the other by this much at one end, or t
 
 
 class Line(NamedTuple):
-    toll_us: Interval
+    overhead_us: Interval
     rate_gbps: Interval
     worst_misfit: float  # the line's largest distance from a size's median, as a share of that
 
@@ -27,7 +27,7 @@ def toll_and_slope(samples: DataFrame, size: str, time_us: str) -> Line | None:
         return None
     rounds = samples.assign(round=samples.groupby(size).cumcount()).pivot(index="round", columns=size, values=time_us)
     sizes, times = rounds.columns.to_numpy(float), rounds.dropna().to_numpy()
-    if len(sizes) < _FEWEST_SIZES or len(times) < FEWEST_SAMPLES:
+    if len(sizes) < _FEWEST_SIZES or len(times) < MIN_SAMPLES:
         return None
     terms = np.stack([np.ones_like(sizes), sizes / sizes[-1]], axis=1)
     weights = np.where(sizes == sizes[-1], np.sqrt(len(sizes)), 1)  # or a cache's help at middling sizes sets the slope

@@ -17,7 +17,7 @@ from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Proof
 from microbench.core.probe import Point
-from microbench.core.result import CodeHashes, Company, Listing, PointRecord, Record, Result, Run
+from microbench.core.result import CodeHashes, Contention, Listing, PointRecord, Record, Result, Run
 
 FORMAT_VERSION = 6
 FIRST_RELEASED_VERSION = 5  # it lacks only fields of `Device` that are optional
@@ -55,7 +55,7 @@ def write(result: Result, folder: Path) -> None:
         "format_version": FORMAT_VERSION,
         **{name: getattr(result, name) for name in _PLAIN_FIELDS},
         "run": result.run,
-        "company": result.company,
+        "company": result.contention,
         "overhead_s": result.overhead_s,
         "conditions": conditions.summarize(result.samples),
         "compilers": sorted({listing.compiler for listing in listings}),
@@ -109,7 +109,7 @@ class StoredResult:
             self.record = Record(
                 **{name: values[name] for name in _PLAIN_FIELDS},
                 run=Run(**{**values["run"], "device": Device(**values["run"]["device"])}),
-                company=Company(**values["company"]) if values["company"] else None,
+                contention=Contention(**values["company"]) if values["company"] else None,
                 overhead_s=values["overhead_s"],
                 shipped=(folder.parent / SHIPPED).exists(),
                 imported=(folder.parent / IMPORTED).exists(),

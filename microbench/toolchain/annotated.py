@@ -25,7 +25,7 @@ _RESOURCES = {
 
 
 @dataclass(frozen=True)
-class Passage:
+class SourceBlock:
     """Consecutive instructions of one source line. Those of an inlined header count as their caller's."""
 
     line: int | None
@@ -44,7 +44,7 @@ class Passage:
 class Kernel:
     name: str
     resources: dict[str, int]
-    passages: list[Passage]
+    passages: list[SourceBlock]
 
     @property
     def opcodes(self) -> Counter[str]:
@@ -108,12 +108,14 @@ def _source_lines(listing: str) -> dict[str, dict[int, _Place]]:
     return kernels
 
 
-def _passages(code: Sequence[sass.Instruction], lines: dict[int, _Place], text: Sequence[str]) -> list[Passage]:
-    passages: list[Passage] = []
+def _passages(code: Sequence[sass.Instruction], lines: dict[int, _Place], text: Sequence[str]) -> list[SourceBlock]:
+    passages: list[SourceBlock] = []
     for item in code:
         line, routine = lines[item.address]
         if not passages or (passages[-1].line, passages[-1].routine) != (line, routine):
-            passages.append(Passage(line, text[line - 1].strip() if line and line <= len(text) else "", [], routine))
+            passages.append(
+                SourceBlock(line, text[line - 1].strip() if line and line <= len(text) else "", [], routine)
+            )
         passages[-1].code.append(item)
     return passages
 

@@ -6,9 +6,9 @@ from typing import Self
 
 from microbench.core.errors import MicrobenchError
 
-COUNTERS = range(6)
-LONGEST_STALL = 15
-LONGEST_UNYIELDING_STALL = 11
+SCOREBOARDS = range(6)
+MAX_STALL = 15
+MAX_STALL_WITHOUT_YIELD = 11
 _FIRST_BIT, _WIDTH = 105, 21
 _NO_COUNTER = 7
 MASK = ((1 << _WIDTH) - 1) << _FIRST_BIT
@@ -31,7 +31,7 @@ class Control:
     @functools.cache
     def _of_bits(cls, bits: int) -> Self:
         write, read = (None if counter == _NO_COUNTER else counter for counter in (bits >> 5 & 7, bits >> 8 & 7))
-        wait = tuple(counter for counter in COUNTERS if bits >> (11 + counter) & 1)
+        wait = tuple(counter for counter in SCOREBOARDS if bits >> (11 + counter) & 1)
         return cls(bits & 15, not bits & 16, write, read, wait, bits >> 17)
 
     def encode(self, word: int = 0) -> int:
@@ -45,12 +45,12 @@ class Control:
     def validate(self) -> None:
         if not all(isinstance(number, int) for number in (self.stall, self.reuse, *self.counters, *self.wait)):
             raise MicrobenchError(f"{self!r} holds something other than whole numbers. Give each field as an int.")
-        if not 0 <= self.stall <= LONGEST_STALL:
-            raise MicrobenchError(f"A stall of {self.stall} does not fit. Use 0 to {LONGEST_STALL}, and add a NOP.")
-        if not self.yields and not 1 <= self.stall <= LONGEST_UNYIELDING_STALL:
+        if not 0 <= self.stall <= MAX_STALL:
+            raise MicrobenchError(f"A stall of {self.stall} does not fit. Use 0 to {MAX_STALL}, and add a NOP.")
+        if not self.yields and not 1 <= self.stall <= MAX_STALL_WITHOUT_YIELD:
             raise MicrobenchError(f"A stall of {self.stall} has no encoding unless it yields. Add yield.")
-        if unknown := {*self.counters, *self.wait} - set(COUNTERS):
-            raise MicrobenchError(f"There is no dependence counter {unknown.pop()}. Use 0 to {COUNTERS[-1]}.")
+        if unknown := {*self.counters, *self.wait} - set(SCOREBOARDS):
+            raise MicrobenchError(f"There is no dependence counter {unknown.pop()}. Use 0 to {SCOREBOARDS[-1]}.")
         if not 0 <= self.reuse < 16:
             raise MicrobenchError(f"Reuse flags of {self.reuse} do not fit. Use a bit for each of four positions.")
 

@@ -13,7 +13,7 @@ _ARCH_SHIFT = {7: 0, 8: 8}  # where each version of the ABI keeps the architectu
 _CUDA_13_FLAGS = 0x06000004  # the rest of e_flags, as NVRTC 13 writes it
 
 
-class Container:
+class CubinFile:
     def __init__(self, cubin: bytes) -> None:
         from elftools.common.exceptions import ELFError
         from elftools.elf.elffile import ELFFile
@@ -74,7 +74,7 @@ def with_newer_header(cubin: bytes) -> bytes:
     relabelled = bytearray(cubin)
     relabelled[7:9] = b"\x41\x08"
     struct.pack_into("<I", relabelled, 20, 1)  # e_version
-    struct.pack_into("<I", relabelled, 48, _CUDA_13_FLAGS | Container(cubin).arch << _ARCH_SHIFT[8])
+    struct.pack_into("<I", relabelled, 48, _CUDA_13_FLAGS | CubinFile(cubin).arch << _ARCH_SHIFT[8])
     return bytes(relabelled)
 
 

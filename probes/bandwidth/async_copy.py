@@ -82,7 +82,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         rates = [median_interval(rows["rate_tflops"]) for rows in sides if len(rows)]
         return inferred(
             f"bandwidth.async_tile{tile}_blocks{blocks}_ratio",
-            rates[0].over(rates[1]) if len(rates) == 2 else None,
+            rates[0].divided_by(rates[1]) if len(rates) == 2 else None,
             "both versions must be measured",
             title=f"cp.async over synchronous, tile {tile}, {blocks} launched an SM",
             method="ratio of rates; above 1, cp.async is faster",

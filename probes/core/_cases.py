@@ -17,7 +17,7 @@ SAMPLING = Sampling(min_samples=6, max_samples=12, warmup_limit_s=0.02)  # cycle
 PIPE_EXAMPLES = ["FFMA", "IMAD", "IADD3", "HFMA2", "DFMA"]
 ROUNDS = 3
 FIRST_CLOCK, LAST_CLOCK = 62, 63
-SETTLE = line("NOP", stall=15, wait=tuple(assembly.COUNTERS))
+SETTLE = line("NOP", stall=15, wait=tuple(assembly.SCOREBOARDS))
 _SHORT, _LONG = 12, 36  # instructions
 
 

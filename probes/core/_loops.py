@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from microbench import FEWEST_SAMPLES, Cuda, Gpu, Module, Sample, Sampling, check, looped
+from microbench import MIN_SAMPLES, Cuda, Gpu, Module, Sample, Sampling, check, looped
 
 from ._form import LANES, MOST_CHAINS, Array, Form
 from ._lowering import lowerings
 
 RATE = "rate_results_per_cycle_per_sm"
-SMS = FEWEST_SAMPLES  # each runs one block and gives one sample: cycles hardly vary
+SMS = MIN_SAMPLES  # each runs one block and gives one sample: cycles hardly vary
 SAMPLING = Sampling(tolerance=0, min_samples=SMS, max_samples=SMS, warmup_limit_s=0)
 FULL_BLOCK = 1024
 PASSES = 2

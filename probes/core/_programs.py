@@ -42,7 +42,7 @@ class _Step:
     reuse: str = ""
 
     def __str__(self) -> str:
-        yields = self.yields or self.stall > assembly.LONGEST_UNYIELDING_STALL
+        yields = self.yields or self.stall > assembly.MAX_STALL_WITHOUT_YIELD
         control = {"stall": self.stall, "yields": yields, "write": self.write, "wait": tuple(sorted(self.wait))}
         return line(self.opcode, self.target, *self.sources.values(), reuse="" if yields else self.reuse, **control)
 
@@ -73,7 +73,7 @@ class _Writer:
         self._dependent, self._yielding = self.pick((0, 0.05, 0.2)), self.pick((0, 0, 0.15))
         self._now = 0  # by the stalls alone; the hardware only ever adds to a distance
         self._ready: dict[int, int] = {}
-        self._guarded: dict[int, set[int]] = {counter: set() for counter in assembly.COUNTERS}
+        self._guarded: dict[int, set[int]] = {counter: set() for counter in assembly.SCOREBOARDS}
 
     def pick(self, choices: Sequence[T]) -> T:
         return choices[int(self._random() * len(choices))]
@@ -86,7 +86,7 @@ class _Writer:
         step = _Step(opcode, self._register(list(kind.registers)), sources, yields=self._random() < self._yielding)
         self._wait_for(step)
         if form.variable:
-            step.write = self.pick(assembly.COUNTERS)
+            step.write = self.pick(assembly.SCOREBOARDS)
             self._guarded[step.write] |= {step.target, *set(sources.values()) - set(_CONSTANTS)}
         else:
             self._ready[step.target] = self._now + kind.distance

@@ -5,7 +5,7 @@ from typing import Any
 
 from pandas import DataFrame, Series
 
-from microbench import FEWEST_SAMPLES, select
+from microbench import MIN_SAMPLES, select
 
 NO_THRESHOLD = "the results are not wrong up to one setting and right from there on, in every sample"
 
@@ -16,7 +16,7 @@ def always_right(samples: DataFrame, by: str, where: Mapping[str, Any]) -> Serie
     if rows.empty:
         return None
     right = (rows["right_percent"] == 100).groupby(rows[by])
-    return right.all() if right.size().min() >= FEWEST_SAMPLES and right.all().equals(right.any()) else None
+    return right.all() if right.size().min() >= MIN_SAMPLES and right.all().equals(right.any()) else None
 
 
 def least_correct(samples: DataFrame, by: str, where: Mapping[str, Any]) -> int | None:

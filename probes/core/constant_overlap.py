@@ -89,7 +89,7 @@ def overlap(times: list[Finding]) -> Interval | None:
     if np.isnan(bounds).any() or misses.low < CLEAR_MISS * hits.high:
         return None
     shorter, longer = sorted((misses, additions))
-    added = both.less(longer)
+    added = both.minus(longer)
     shares = [100 * (1 - cycles / time) for cycles in added for time in shorter]
     return Interval(shares[0], min(shares), max(shares))
 

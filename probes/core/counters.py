@@ -23,8 +23,8 @@ GUARDED, COPY, CONTROL = 30, 31, 32
 OWN, OTHERS = "wait for counter", "wait for all but counter"
 PRODUCER, DEPBAR, SOURCE = "stall of the load", "stall of DEPBAR", "wait for the source's reading"
 SETTINGS = {
-    OWN: assembly.COUNTERS,
-    OTHERS: assembly.COUNTERS,
+    OWN: assembly.SCOREBOARDS,
+    OTHERS: assembly.SCOREBOARDS,
     PRODUCER: (1, 2, 3, 4),
     DEPBAR: range(1, 7),
     SOURCE: (0, 1),
@@ -39,7 +39,7 @@ def hazard(experiment: str, setting: int) -> list[str]:
         loads = [line("LDS", GUARDED, write=0), line("LDS", CONTROL + 1, stall=2, write=0)]
         return [*loads, f"DEPBAR.LE SB0, 0x1 ; stall={setting}", line("MOV", COPY, GUARDED)]
     counter, stall = (0, setting) if experiment == PRODUCER else (setting, 4)
-    wait = tuple(each for each in assembly.COUNTERS if (each == counter) != (experiment == OTHERS))
+    wait = tuple(each for each in assembly.SCOREBOARDS if (each == counter) != (experiment == OTHERS))
     return [line("LDS", GUARDED, stall=stall, write=counter), line("MOV", COPY, GUARDED, wait=wait)]
 
 

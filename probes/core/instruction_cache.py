@@ -103,7 +103,7 @@ def cache_findings(backward: Series, levels: list[Plateau]) -> Iterator[Finding]
         )
         yield inferred(
             f"core.instruction_{ordinal}_miss_cycles",
-            upper.level.less(levels[0].level) if upper else None,
+            upper.level.minus(levels[0].level) if upper else None,
             "the curve shows no such step",
             title=f"Cost of a jump to code beyond the {ordinal} instruction cache",
             method="cycles a line of the backward walk, less those in the first level",
@@ -121,7 +121,7 @@ def prefetch_findings(samples: DataFrame, levels: list[Plateau]) -> Iterator[Fin
     if len(levels) > 1:
         near, far = straight_level(samples, levels[0]), straight_level(samples, levels[-1])
         if near and far:
-            gain, slowdown = levels[-1].level.less(levels[0].level).over(far), far.over(near)
+            gain, slowdown = levels[-1].level.minus(levels[0].level).divided_by(far), far.divided_by(near)
     reason = "the walks do not both reach beyond a cache"
     yield inferred(
         "core.prefetch_gain_ratio",

@@ -16,7 +16,7 @@ import numpy as np
 from pandas import DataFrame
 
 from microbench import (
-    FEWEST_SAMPLES,
+    MIN_SAMPLES,
     Axes,
     Ceiling,
     Cuda,
@@ -110,7 +110,7 @@ def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
 def waits(samples: DataFrame) -> dict[str, dict[str, Interval | None]]:
     """For each form that ran alone, and each pipe."""
     groups = samples.groupby(["form", "beside"], sort=False)[RATE] if len(samples) else ()
-    rates = {key: median_interval(values) for key, values in groups if len(values) >= FEWEST_SAMPLES}
+    rates = {key: median_interval(values) for key, values in groups if len(values) >= MIN_SAMPLES}
 
     def wait(form: str, other: str) -> Interval | None:
         first, second, pair = (rates.get(key) for key in ((form, ALONE), (other, ALONE), (form, other)))

@@ -69,7 +69,7 @@ def size_beside(samples: DataFrame, shared_bytes: int) -> Interval | None:
         return None
     stayed = max(counts.low, counts.high * hits[counts.high] / 100)
     overfull = hits.index[hits <= FULL_PERCENT].min()
-    return Interval(stayed, counts.low, float(overfull)).times(SECTOR_BYTES)
+    return Interval(stayed, counts.low, float(overfull)).scaled(SECTOR_BYTES)
 
 
 def sizes(samples: DataFrame) -> dict[int, Interval]:

@@ -108,7 +108,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         "saturated_ns": (wait, "DRAM latency at saturation"),
         "saturating_sm_bytes": (enough, "In flight to saturate DRAM, an SM"),
         "saturating_card_bytes": (
-            enough and enough.times(device.sm_count - 1),
+            enough and enough.scaled(device.sm_count - 1),
             "In flight to saturate DRAM, whole card",
         ),
     }

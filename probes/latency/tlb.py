@@ -109,7 +109,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         for curve in (dense, wide)
     )
     cost, second = miss_cost(wide, outgrown) if outgrown else (None, None)
-    entries = outgrown and outgrown._replace(high=max(outgrown.low, outgrown.high - WIDE_STRIDE)).times(1 / WIDE_STRIDE)
+    entries = outgrown and outgrown._replace(high=max(outgrown.low, outgrown.high - WIDE_STRIDE)).scaled(
+        1 / WIDE_STRIDE
+    )
     flat = "latency does not rise from a level as pages are added to a few"
     apart = f"pages {format_bytes(WIDE_STRIDE)} apart"
     return [
@@ -122,7 +124,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         ),
         inferred(
             "latency.tlb_entry_bytes",
-            reach and entries and reach.over(entries),
+            reach and entries and reach.divided_by(entries),
             flat,
             title="Covered by an entry",
             method="reach over entries",

@@ -2,7 +2,7 @@
 
 from pandas import DataFrame
 
-from microbench import FEWEST_SAMPLES, Finding, Gpu, Sample, inferred, median_interval, no_output, select
+from microbench import MIN_SAMPLES, Finding, Gpu, Sample, inferred, median_interval, no_output, select
 
 STAGES = {"driver": "Starting the driver", "context": "Making the context", "first_kernel": "The first kernel"}
 
@@ -17,7 +17,7 @@ def opening_findings(samples: DataFrame, where: dict[str, str]) -> list[Finding]
     return [
         inferred(
             f"launch.startup_{stage}_ms",
-            median_interval(rows[f"{stage}_ms"]) if len(rows) >= FEWEST_SAMPLES else None,
+            median_interval(rows[f"{stage}_ms"]) if len(rows) >= MIN_SAMPLES else None,
             f"{len(rows)} processes are too few for an interval",
             where=where,
             title=f"{title}, in a new process",

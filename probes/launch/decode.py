@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pandas import DataFrame, Series
 
 from microbench import (
-    FEWEST_SAMPLES,
+    MIN_SAMPLES,
     Axes,
     Code,
     Device,
@@ -112,7 +112,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
-    quick_axes=lambda device: {"process": list(range(1, FEWEST_SAMPLES + 1)), "mode": [*MODES, OPENING]},
+    quick_axes=lambda device: {"process": list(range(1, MIN_SAMPLES + 1)), "mode": [*MODES, OPENING]},
     build=build,
     measure=measure,
     analyze=analyze,

@@ -18,7 +18,7 @@ from typing import TypeVar
 from pandas import DataFrame
 
 from microbench import (
-    FEWEST_SAMPLES,
+    MIN_SAMPLES,
     Axes,
     Device,
     Finding,
@@ -105,10 +105,10 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 def break_even(rows: DataFrame) -> Interval | None:
     """None unless a replay is clearly faster."""
-    if len(rows) < FEWEST_SAMPLES or (saved := median_interval(rows["eager_us"] - rows["replay_us"])).low <= 0:
+    if len(rows) < MIN_SAMPLES or (saved := median_interval(rows["eager_us"] - rows["replay_us"])).low <= 0:
         return None
     set_up = median_interval(rows["capture_us"] + rows["instantiate_us"] + rows["first_replay_us"] - rows["replay_us"])
-    return Interval(*(max(1, math.ceil(replays)) for replays in set_up.over(saved)))
+    return Interval(*(max(1, math.ceil(replays)) for replays in set_up.divided_by(saved)))
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

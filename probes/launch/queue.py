@@ -14,7 +14,7 @@ import numpy as np
 from pandas import DataFrame
 
 from microbench import (
-    FEWEST_SAMPLES,
+    MIN_SAMPLES,
     Axes,
     Cuda,
     Device,
@@ -75,7 +75,7 @@ def depth(samples: DataFrame) -> Interval | None:
         return None
     with_the_hold = tries["slowest_until_ms"].between(0.95 * HOLD_MS, 1.1 * HOLD_MS)
     blocked = tries["before_slowest_count"][with_the_hold & (tries["slowest_from_ms"] < 0.9 * HOLD_MS)]
-    if len(blocked) < max(FEWEST_SAMPLES, 0.7 * len(tries)):
+    if len(blocked) < max(MIN_SAMPLES, 0.7 * len(tries)):
         return None
     found = median_interval(blocked)
     return found if found.relative_half_width < 0.2 else None

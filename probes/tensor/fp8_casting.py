@@ -106,7 +106,7 @@ def speedups(samples: DataFrame, way: str) -> dict[int, Interval]:
     """Over BF16, by size."""
     times = {key: median_interval(rows["time_us"]) for key, rows in samples.groupby(["way", "size"])}
     both = (size for own, size in times if own == way and ("bf16", size) in times)
-    return {size: times["bf16", size].over(times[way, size]) for size in both}
+    return {size: times["bf16", size].divided_by(times[way, size]) for size in both}
 
 
 def break_even(gains: dict[int, Interval]) -> Interval | None:

@@ -96,7 +96,7 @@ def load_findings(samples: DataFrame, load: str, operands: str, *, headline: boo
     method = f"{OPERANDS[operands]}; {WINDOW}{lasted}"
     about = {"where": where, "only": counted(rows), "clock_mhz": window_clock_mhz(rows), "method": method}
     shown = {"metric": "rate_tflops", "headline": headline and operands == "normal"}
-    picojoules = watts.over(rate) if watts and rate else None
+    picojoules = watts.divided_by(rate) if watts and rate else None
     return [
         inferred(f"{stem}_tflops", rate, "the window is too short", title=f"{title}, sustained", **shown, **about),
         inferred(f"{stem}_watts", watts, NO_ENERGY, title=f"{title}, board power", **about),
@@ -112,7 +112,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     bare, cublas = (window_mean(select(samples, {"load": load, "operands": "normal"})) for load in pair)
     ratio = inferred(
         "tensor.sustained_over_cublas_ratio",
-        bare.over(cublas) if bare and cublas else None,
+        bare.divided_by(cublas) if bare and cublas else None,
         "one of the two loads was not measured",
         where=both,
         only=counted(select(samples, both)),

@@ -21,7 +21,7 @@ def prepare(gpu: Gpu, code: Module, axis: str, size: int, *, times_l2: int) -> N
     if size % MiB or size < times_l2 * gpu.device.l2_bytes:
         least = format_bytes(times_l2 * gpu.device.l2_bytes)
         raise MicrobenchError(f"{axis} must be whole MiB, and at least {least} so that L2 cannot hold it.")
-    gpu.displace_l2()
+    gpu.evict_l2()
     gpu.timer(bound(code, gpu.zeros(4 * THREADS, "uint32")))
 
 
@@ -30,7 +30,7 @@ def bound(code: Module, array: Any) -> Callable[[], None]:
 
 
 def timed_pass(gpu: Gpu, code: Module, array: Any, checksum_before: int) -> Sample:
-    gpu.displace_l2()
+    gpu.evict_l2()
     seconds = gpu.timer(bound(code, array), warm=False)()
     check(gpu.checksum(array) == checksum_before * FACTOR % WORD_RANGE, "the kernel left wrong words")
     return {"bandwidth_gbps": 2 * array.nbytes / seconds / 1e9, "time_us": seconds * 1e6}

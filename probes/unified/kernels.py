@@ -103,7 +103,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
     def seconds(work: Pass, array: Any) -> float:
         queue = with_copies(gpu, work, point, array) if copied else work.bound(array)
-        (gpu.flush_l2 if point.kernel in REPEATED else gpu.displace_l2)()
+        (gpu.flush_l2 if point.kernel in REPEATED else gpu.evict_l2)()
         took = gpu.timer(queue, warm=False)()
         work.check(array)
         return took

@@ -60,8 +60,8 @@ THREADS = 256
 
 
 def title_of(route: str, direction: str) -> str:
-    in_turn = (route, direction) == ("pageable", "both")
-    return f"{TITLES[route]}, {'one way and then the other' if in_turn else DIRECTIONS[direction]}"
+    stores_by_priority = (route, direction) == ("pageable", "both")
+    return f"{TITLES[route]}, {'one way and then the other' if stores_by_priority else DIRECTIONS[direction]}"
 
 
 def least_bytes(route: str, direction: str) -> int:
@@ -162,7 +162,7 @@ def curve_findings(samples: DataFrame, route: str, direction: str) -> list[Findi
             method=f"{format_bytes(most_bytes(route, direction))} in all; host pages {pages_text(rows)}",
             headline=route == "pinned" and direction != "both",
         ),
-        inferred(f"{name}_toll_us", line and line.toll_us, doubt, title=f"{title}: toll", **about),
+        inferred(f"{name}_toll_us", line and line.overhead_us, doubt, title=f"{title}: toll", **about),
         inferred(
             f"{name}_slope_gbps",
             line and line.rate_gbps,
@@ -189,7 +189,7 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
                 "Route": title_of(route, direction),
                 "Largest": format_bytes(rows["size_bytes"].max()),
                 "Its rate (GB/s)": medians(rows, "bandwidth_gbps", "size_bytes").iloc[-1],
-                "Toll (µs)": line and line.toll_us.value,
+                "Toll (µs)": line and line.overhead_us.value,
                 "Slope (GB/s)": line and line.rate_gbps.value,
                 "Strays by": line and f"{100 * line.worst_misfit:.0f} %",
                 "Host pages": pages_text(rows),

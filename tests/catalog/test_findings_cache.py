@@ -200,12 +200,12 @@ def test_a_cards_cached_findings_tables_and_samples_are_those_of_a_fresh_analysi
     def read():
         return microbench.load(gpu, store=ROOT / "reports").recording
 
-    fresh = Recording.of([reading.result for reading in read().readings.values()], catalog)
+    fresh = Recording.of([reading.result for reading in read().analyzed.values()], catalog)
     for cached in (read(), read()):
         assert cached.findings == fresh.findings
-        for probe, reading in cached.readings.items():
-            pd.testing.assert_frame_equal(reading.samples, fresh.readings[probe].samples, check_exact=True)
-            assert reading.table is None or reading.table.equals(fresh.readings[probe].table)
+        for probe, reading in cached.analyzed.items():
+            pd.testing.assert_frame_equal(reading.samples, fresh.analyzed[probe].samples, check_exact=True)
+            assert reading.table is None or reading.table.equals(fresh.analyzed[probe].table)
 
 
 def test_a_second_command_prints_the_same_bytes_and_imports_no_probe_and_no_slow_package(tmp_path):

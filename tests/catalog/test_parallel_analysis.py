@@ -28,21 +28,21 @@ def measured(lab, **analyses):
 def test_they_equal_those_of_one_process_also_where_a_probe_uses_others(catalog, repeats):
     stored = [each for each in repeats.current("h100").values() if each.probe.startswith(("unified.", "latency."))]
     results = [each.load() for each in stored]
-    ahead = parallel_analysis.analyse_ahead(Recording.of(stored, catalog))
-    assert ahead.readings["unified.model"].findings[0].status == "ok"
+    ahead = parallel_analysis.analyze_ahead(Recording.of(stored, catalog))
+    assert ahead.analyzed["unified.model"].findings[0].status == "ok"
     assert ahead.findings == Recording.of(results, catalog).findings
 
 
 def test_the_work_is_done_in_other_processes(lab):
     by_whom = 'lambda *_: [Finding("demo.{}_count", *[os.getpid()] * 3)]'
-    recording = parallel_analysis.analyse_ahead(measured(lab, a=by_whom.format("a"), b=by_whom.format("b")))
+    recording = parallel_analysis.analyze_ahead(measured(lab, a=by_whom.format("a"), b=by_whom.format("b")))
     assert [finding.value not in (None, os.getpid()) for finding in recording.findings[:2]] == [True, True]
 
 
 @pytest.mark.slow
 def test_a_faulty_analysis_is_reported_as_in_one_process(lab):
-    recording = parallel_analysis.analyse_ahead(measured(lab, a="analyze", b="lambda *_: 1 / 0"))
-    assert recording.readings["demo.a"].findings[0].value == 100
+    recording = parallel_analysis.analyze_ahead(measured(lab, a="analyze", b="lambda *_: 1 / 0"))
+    assert recording.analyzed["demo.a"].findings[0].value == 100
     with pytest.raises(MicrobenchError, match=r"analyze\(\) of demo.b failed \(ZeroDivisionError"):
         _ = recording.findings
 
@@ -50,5 +50,5 @@ def test_a_faulty_analysis_is_reported_as_in_one_process(lab):
 @pytest.mark.slow
 def test_a_worker_that_dies_only_costs_time(lab):
     dies = f"lambda *given: analyze(*given) if os.getpid() == {os.getpid()} else os._exit(1)"
-    recording = parallel_analysis.analyse_ahead(measured(lab, a=dies, b=dies))
+    recording = parallel_analysis.analyze_ahead(measured(lab, a=dies, b=dies))
     assert [finding.value for finding in recording.findings] == [100] * 8

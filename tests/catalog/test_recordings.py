@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import microbench
-from microbench.catalog.analyzed import Reading
-from microbench.catalog.discovery import Entry
+from microbench.catalog.analyzed import AnalyzedResult
+from microbench.catalog.discovery import ProbeFile
 from microbench.display import tables
 from microbench.report import sentences
 from microbench.report.results import chart
@@ -60,7 +60,7 @@ def test_bandwidths_count_the_bytes_that_they_say(shipped, gpu):
 
 def reading_of(store, catalog, probe, **changes):
     result = store.current("h100")[probe].load()
-    return Reading(catalog.entries[probe], dataclasses.replace(result, **changes))
+    return AnalyzedResult(catalog.probe_files[probe], dataclasses.replace(result, **changes))
 
 
 def test_real_rates_are_withheld_on_a_card_whose_pins_could_not_carry_them(shipped, catalog):
@@ -86,15 +86,15 @@ def test_a_recording_of_another_probe_version_gives_no_figure(shipped, catalog):
 
 
 def test_one_changed_point_in_the_middle_of_a_sweep_marks_it_stale(shipped, catalog):
-    entry, result = catalog.entries["tensor.mma"], shipped.current("h100")["tensor.mma"].load()
+    entry, result = catalog.probe_files["tensor.mma"], shipped.current("h100")["tensor.mma"].load()
 
     def build(point):
         return entry.probe.build(microbench.Point(point, chains=2) if point == {"chains": 1, "warps": 8} else point)
 
-    edited = Entry(entry.path)
+    edited = ProbeFile(entry.path)
     edited.probe = dataclasses.replace(entry.probe, build=build)
-    assert not Reading(entry, result).stale
-    assert Reading(edited, result).stale
+    assert not AnalyzedResult(entry, result).stale
+    assert AnalyzedResult(edited, result).stale
 
 
 def test_results_are_read_and_drawn_without_any_cuda_package(shipped):
@@ -158,11 +158,11 @@ def test_independent_inferences_about_the_memory_system_agree(shipped, gpu):
 @pytest.mark.slow
 @pytest.mark.parametrize("gpu", RECORDED)
 def test_any_one_point_of_a_sweep_can_be_analysed_and_drawn(shipped, catalog, gpu):
-    readings = microbench.load(gpu, store=shipped.root).recording.readings
+    readings = microbench.load(gpu, store=shipped.root).recording.analyzed
     for probe, reading in readings.items():
         rows = reading.result.samples
         last = rows[rows["point"] == rows["point"].max()].dropna(axis=1, how="all")
-        alone = Reading(catalog.entries[probe], dataclasses.replace(reading.result, samples=last), readings)
+        alone = AnalyzedResult(catalog.probe_files[probe], dataclasses.replace(reading.result, samples=last), readings)
         assert [finding.name for finding in alone.findings] == [finding.name for finding in reading.findings]
         assert (alone.table is None) == (reading.table is None)
         if gpu == RECORDED[0]:

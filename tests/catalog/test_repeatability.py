@@ -12,10 +12,10 @@ import pytest
 from microbench import MicrobenchError
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
-from microbench.catalog.spreads import known_spreads, like_runs, spreads_over
+from microbench.catalog.spreads import comparable_runs, known_spreads, spreads_over
 from microbench.catalog.tolerances import tolerances_of
 from microbench.comparison.changes import FAILING, changes_between
-from microbench.core.result import Company
+from microbench.core.result import Contention
 from microbench.report.pages import OVERVIEW, ReportPage
 from microbench.store.folder import Store
 from tests import command
@@ -29,7 +29,7 @@ AGREE_PERCENT = {"cycles": 1, "GB/s": 2, "B/cycle/SM": 2, "FMA/cycle/SM": 2, "re
 
 @pytest.fixture(scope="module", params=[slow(gpu) for gpu in RECORDED])
 def runs(request, catalog, repeats):
-    return like_runs(repeats, request.param, catalog)
+    return comparable_runs(repeats, request.param, catalog)
 
 
 def device_figures(run):
@@ -58,8 +58,8 @@ def few_probes(repeats):
 def test_the_runs_are_whole_and_undisturbed(runs, repeats):
     assert len(runs) == len(list(repeats.root.glob(f"{runs[0].gpu}/runs/*"))) == 5
     for run in runs:
-        assert set(run.readings) == set(next(iter(run.readings.values())).record.run.probes)
-        assert {reading.record.status for reading in run.readings.values()} == {"ok"}
+        assert set(run.analyzed) == set(next(iter(run.analyzed.values())).record.run.probes)
+        assert {reading.record.status for reading in run.analyzed.values()} == {"ok"}
         assert {finding.status for finding in run.findings if finding.headline} == {"ok"}
 
 
@@ -76,7 +76,7 @@ def test_the_quick_profile_gives_every_headline_figure_of_the_full_one_and_no_pr
     headline = [finding for finding in full.findings if finding.headline]
     assert {finding.name for finding in headline} == {finding.name for finding in runs[0].findings if finding.headline}
     assert {finding.probe for finding in headline} == {
-        probe for probe, reading in full.readings.items() if reading.entry.probe.headline
+        probe for probe, reading in full.analyzed.items() if reading.probe_file.probe.headline
     }
 
 
@@ -103,10 +103,10 @@ def shifted(run, factor):
         ends = {end: getattr(finding, end) for end in ("value", "low", "high")}
         return dataclasses.replace(finding, **{end: at * factor for end, at in ends.items() if at is not None})
 
-    readings = {probe: copy.copy(reading) for probe, reading in run.readings.items()}
+    readings = {probe: copy.copy(reading) for probe, reading in run.analyzed.items()}
     for reading in readings.values():
         reading.findings = list(map(moved, reading.findings))
-    return dataclasses.replace(run, readings=readings)
+    return dataclasses.replace(run, analyzed=readings)
 
 
 @pytest.mark.parametrize("factor", [0.95, 1.05])
@@ -118,8 +118,8 @@ def test_a_shift_of_5_percent_is_found_in_every_headline_device_figure(runs, cat
 
 
 def test_a_shift_planted_in_the_samples_fails_on_one_card_but_may_be_the_chip_on_another(catalog, tmp_path, few_probes):
-    before, after, *_ = like_runs(few_probes(tmp_path, "bandwidth.l2"), "h100", catalog)
-    slower = scaled("bandwidth_gbps", 0.95)(after.readings["bandwidth.l2"].result)
+    before, after, *_ = comparable_runs(few_probes(tmp_path, "bandwidth.l2"), "h100", catalog)
+    slower = scaled("bandwidth_gbps", 0.95)(after.analyzed["bandwidth.l2"].result)
 
     def change(card_id):
         run = dataclasses.replace(slower.run, device=dataclasses.replace(slower.device, card_id=card_id))
@@ -131,7 +131,7 @@ def test_a_shift_planted_in_the_samples_fails_on_one_card_but_may_be_the_chip_on
 
 def test_a_users_own_spread_widens_a_verdict_and_their_own_tolerance_overrides_it(lab, few_probes):
     name = "latency.dsm_remote_cycles"
-    before, after, *_ = like_runs(few_probes(lab.store.root, "latency.dsm"), "h100", Catalog())
+    before, after, *_ = comparable_runs(few_probes(lab.store.root, "latency.dsm"), "h100", Catalog())
 
     def tolerance(*folders):
         catalog = Catalog(folders)
@@ -152,8 +152,8 @@ def test_a_bad_row_of_spreads_is_named(lab, row, cause):
 
 
 def test_a_disturbed_run_has_no_part_in_a_spread(catalog, tmp_path, few_probes):
-    first, *rest = like_runs(few_probes(tmp_path, "latency.dsm"), "h100", catalog)
-    disturbed = dataclasses.replace(first.readings["latency.dsm"].result, company=Company([2400.0]))
+    first, *rest = comparable_runs(few_probes(tmp_path, "latency.dsm"), "h100", catalog)
+    disturbed = dataclasses.replace(first.analyzed["latency.dsm"].result, contention=Contention([2400.0]))
     assert spreads_over([Recording.of([disturbed], catalog), *rest]) == spreads_over(rest) != []
 
 
@@ -176,5 +176,5 @@ def test_the_overview_shows_spreads_and_times_with_no_padded_digits(catalog, tmp
     page = ReportPage(OVERVIEW, recording, catalog)
     percent = known_spreads(catalog, "h100")["latency.l2_cycles"].percent
     assert f'<td class="amount">{percent:.2f}</td>' in page.spread()._repr_html_()
-    seconds = recording.readings["latency.chase"].result.duration_s
+    seconds = recording.analyzed["latency.chase"].result.duration_s
     assert f'<td class="amount">{seconds:.1f}</td>' in page.time_spent()._repr_html_()

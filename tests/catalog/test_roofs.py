@@ -17,8 +17,8 @@ def roofs(monkeypatch):
         card = device(arch=arch)
         record = SimpleNamespace(device=card, run=SimpleNamespace(overrides={}))
         readings = {each.probe: SimpleNamespace(record=record, findings=[each]) for each in findings}
-        monkeypatch.setattr(roofline, "in_turn", lambda store: [SimpleNamespace(gpus=lambda: [card.label])])
-        monkeypatch.setattr(roofline, "recording_of", lambda *_: SimpleNamespace(readings=readings, device=card))
+        monkeypatch.setattr(roofline, "stores_by_priority", lambda store: [SimpleNamespace(gpus=lambda: [card.label])])
+        monkeypatch.setattr(roofline, "recording_of", lambda *_: SimpleNamespace(analyzed=readings, device=card))
         monkeypatch.setattr(roofline, "source_of", lambda *_: "planted")
         return roofline.measured(card, None, math, None)
 

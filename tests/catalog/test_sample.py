@@ -51,7 +51,7 @@ def test_load_warns_with_the_samples_date_and_takes_only_shipped_runs(installed,
     with pytest.warns(SampleWarning, match=f"{MARK}, measured {day}") as caught:
         results = microbench.load("H100")
     assert caught[0].filename == __file__
-    assert list(results.recording.readings) == [PROBE]
+    assert list(results.recording.analyzed) == [PROBE]
     assert MARK in repr(results)
     assert MARK in results._repr_html_()
     assert not snapshot(tmp_path / "user")
@@ -61,7 +61,7 @@ def test_load_warns_with_the_samples_date_and_takes_only_shipped_runs(installed,
 def test_one_run_of_the_users_displaces_the_whole_sample_of_that_gpu(installed, tmp_path):
     copy_one_result("h100", tmp_path / "user" / "reports", shipped=False, probe="launch.empty")
     results = microbench.load("h100")
-    assert list(results.recording.readings) == ["launch.empty"]
+    assert list(results.recording.analyzed) == ["launch.empty"]
     assert MARK not in repr(results)
     with pytest.raises(microbench.MicrobenchError, match="no previous run"):
         microbench.compare("h100@previous", "h100@latest")

@@ -11,7 +11,7 @@ from bs4 import BeautifulSoup
 import microbench
 from microbench import MicrobenchError
 from microbench.core.finding import Proof
-from microbench.core.result import Company
+from microbench.core.result import Contention
 from microbench.fleet.folder import FleetFolder
 from microbench.fleet.references import References
 from microbench.report import sentences
@@ -61,7 +61,7 @@ def wrong(result):
 def standing(store, name="h100", probe=DRAM):
     """The id of the run that counts, and all the notes."""
     results = microbench.load(name, store=store.root)
-    return results.recording.readings[probe].record.run.id, " ".join(results.notes)
+    return results.recording.analyzed[probe].record.run.id, " ".join(results.notes)
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def store(tmp_path):
     ("newer", "why"),
     [
         ({"profile": "quick"}, "quick profile"),
-        ({"company": Company([2400.0]), "rate": 0.5}, "another load"),
+        ({"contention": Contention([2400.0]), "rate": 0.5}, "another load"),
         ({"profile": "quick", "rate": 0.99}, "quick profile"),
         ({"status": "failed", "reason": "it crashed"}, "it crashed"),
     ],
@@ -95,12 +95,12 @@ def test_a_clean_full_result_stands_against_a_newer_lesser_one_and_says_why(stor
 
 def test_clean_counts_for_more_than_full(store):
     plant(store, "quick", 1, profile="quick")
-    plant(store, "disturbed", 2, company=Company([2400.0]))
+    plant(store, "disturbed", 2, contention=Contention([2400.0]))
     assert standing(store)[0] == "quick"
 
 
 def test_your_own_card_stands_against_a_newer_import_and_a_newer_shipped_recording(store, tmp_path):
-    plant(store, "mine", 1, profile="quick", company=Company([2400.0]))
+    plant(store, "mine", 1, profile="quick", contention=Contention([2400.0]))
     imported(store, tmp_path, "theirs", 2, card="theirs", rate=0.5)
     (plant(store, "pulled", 3, card="shipped") / "shipped").touch()
     run, notes = standing(store)
@@ -187,7 +187,7 @@ def test_no_real_quick_run_displaces_the_full_one_of_a_sound_card(tmp_path, repe
             later = f"2030-01-{day:02}T00:00:00+00:00"
             quick = dataclasses.replace(stored.run, device=full.device, started=later)
             store.save(dataclasses.replace(stored.load(), run=quick, started=later))
-        readings = microbench.load(gpu, store=store.root).recording.readings
+        readings = microbench.load(gpu, store=store.root).recording.analyzed
         assert [probe for probe, reading in readings.items() if reading.record.run.id != full.id] == []
 
 
@@ -211,7 +211,7 @@ def test_a_verdict_judges_the_newest_result(store, card):
 def test_a_gap_is_filled_from_another_card_and_each_such_figure_is_marked(store):
     plant(store, "mine", 1)
     results = microbench.load("h100", store=store.root)
-    fence = results.recording.readings[FENCES].findings[0]
+    fence = results.recording.analyzed[FENCES].findings[0]
     assert (results[READ].other_card, "shipped" in fence.other_card) == ("", True)
     printed = json.loads(command.microbench("findings", "h100", "--format", "json", "--store", store.root).stdout)
     assert {each["probe"] for each in printed if "another card" in str(each["conditions"])} == {FENCES}
@@ -219,7 +219,7 @@ def test_a_gap_is_filled_from_another_card_and_each_such_figure_is_marked(store)
     assert "two cards" in sentences.fill(f"{{{fence.name}/{READ}}}", results.recording, "latency")
     page = BeautifulSoup(results._repr_html_(), "html.parser")
     marked = {cell["title"] for cell in page.select("td[title]:has(.tag)")}
-    assert marked == {finding.name for finding in results.recording.readings[FENCES].findings}
+    assert marked == {finding.name for finding in results.recording.analyzed[FENCES].findings}
 
 
 def test_no_finding_is_derived_from_two_cards(tmp_path):
@@ -227,7 +227,7 @@ def test_no_finding_is_derived_from_two_cards(tmp_path):
         return microbench.load("h100", store=store.root).table(INSTRUCTIONS)["Pipe"].replace("", None).count()
 
     def sources(store):
-        found = microbench.load("h100", store=store.root).recording.readings[INSTRUCTIONS].findings
+        found = microbench.load("h100", store=store.root).recording.analyzed[INSTRUCTIONS].findings
         return {flag for finding in found for flag in finding.conditions if flag.startswith("uses")}
 
     plant(whole := Store(tmp_path / "whole"), "earlier", 1, probes=(PIPES, INSTRUCTIONS), card="first")
@@ -274,12 +274,12 @@ def test_every_command_and_function_takes_a_run_after_the_name(store, tmp_path):
     folder = plant(store, "quick", 2, profile="quick")
     shutil.copytree(folder.with_name("full"), folder.with_name("good-baseline"))
     assert standing(store, "H100 SXM@good-baseline")[0] == "full"
-    assert microbench.load("h100", run="latest", store=store.root).recording.readings[DRAM].record.run.id == "quick"
+    assert microbench.load("h100", run="latest", store=store.root).recording.analyzed[DRAM].record.run.id == "quick"
     assert "quick" in command.microbench("findings", "h100@latest", "--store", store.root).stdout
     assert command.microbench("export", "h100", tmp_path / "a.zip", "--run", "latest", "--store", store.root).stdout
     archive.import_(laptop := Store(tmp_path / "laptop"), tmp_path / "a.zip")
     assert [stored.run.id for stored in laptop.results("h100")] == ["quick"]
-    assert microbench.load("h100@shipped", store=laptop.root).recording.readings[FENCES].record.shipped
+    assert microbench.load("h100@shipped", store=laptop.root).recording.analyzed[FENCES].record.shipped
     assert "H100" in microbench.models.gemm("h100@shipped", "bf16", store=laptop.root).source
     for name, remedy in (("h100@lastest", "'latest'"), ("a100@shipped", "h100, h200"), ("h100@", "latest")):
         with pytest.raises(MicrobenchError, match=remedy):

@@ -213,12 +213,12 @@ def test_shipped_figures_are_copied_exactly_from_their_sources():
 
 
 def test_the_data_files_name_real_findings_and_keep_units(catalog):
-    findings = [(entry.id, own.name) for entry in catalog.entries.values() for own in possible_findings(entry)]
+    findings = [(entry.id, own.name) for entry in catalog.probe_files.values() for own in possible_findings(entry)]
     names = {name for _, name in findings}
     assert {figure.finding for figure in all_published(catalog)} | set(views.rules_of(catalog)) <= names
     assert all(figure.unit == unit_of(figure.finding).symbol for figure in published_figures(catalog))
     for claim in reproduction.claims_of(catalog):
-        assert set(re.split(" [/-] ", claim.finding)) <= (set(catalog.entries) if claim.cell else names), claim
+        assert set(re.split(" [/-] ", claim.finding)) <= (set(catalog.probe_files) if claim.cell else names), claim
     for row in tolerances.tolerances_of(catalog):
         assert any(fnmatchcase(p, row.probe) and fnmatchcase(n, row.finding) for p, n in findings), row
 

@@ -167,7 +167,7 @@ def test_a_coherent_link_is_nowhere_called_pcie(catalog, name):
     stored = in_format_5(card(name))
     assert "PCIe" not in " ".join(device_facts(stored).values())
     samples = pd.DataFrame({"time_us": [9.0], "link_generation": [1], "link_lanes": [1]})
-    assert list(catalog.entries["unified.transfers"].probe.derive(samples, stored, {})) == ["time_us"]
+    assert list(catalog.probe_files["unified.transfers"].probe.derive(samples, stored, {})) == ["time_us"]
 
 
 def test_a_papers_methods_name_the_link_that_the_results_ran_over(tmp_path):
@@ -177,7 +177,7 @@ def test_a_papers_methods_name_the_link_that_the_results_ran_over(tmp_path):
     for real in (narrow, in_format_5(card("GB10"))):
         store = Store(tmp_path / real.label)
         store.save(dataclasses.replace(stored.load(), run=dataclasses.replace(stored.run, device=real)))
-        readings = microbench.load(real.label, store=store.root).recording.readings
+        readings = microbench.load(real.label, store=store.root).recording.analyzed
         texts.append(methods.paragraph(SimpleNamespace(gpus=[real.label], used=lambda gpu, found=readings: found)))
     assert ("PCIe 5 x8" in texts[0], "GB10" in texts[1], "PCIe" in texts[1]) == (True, True, False)
 
@@ -194,7 +194,7 @@ def test_a_geforce_card_is_not_awake_at_its_typical_clock():
 
 @each_card
 def test_every_probes_plan_fits_the_card_and_no_point_is_refused(catalog, real):
-    for entry in (entry for entry in catalog.entries.values() if not entry.probe.lacks(real)):
+    for entry in (entry for entry in catalog.probe_files.values() if not entry.probe.lacks(real)):
         for profile in ("quick", "full"):
             points = entry.probe.points(real, profile)
             assert points, entry.id
@@ -210,13 +210,13 @@ def test_every_probes_plan_fits_the_card_and_no_point_is_refused(catalog, real):
 
 @each_card
 def test_the_l2_sweeps_stay_inside_l2_and_give_their_findings(catalog, real):
-    candidates = catalog.entries["bandwidth.l2"].probe.points(real, "quick")
+    candidates = catalog.probe_files["bandwidth.l2"].probe.points(real, "quick")
     assert len(candidates) >= 7
     for point in candidates:
         assert real.sm_count * point.threads * point.loads * 16 <= real.l2_bytes / 2 >= point.footprint_bytes
 
     # Planted: an SM reads at most 60 GB/s, which takes 160 threads, and L2 serves half of the SMs at that rate.
-    scaling = catalog.entries["bandwidth.scaling"].probe
+    scaling = catalog.probe_files["bandwidth.scaling"].probe
     points = pd.DataFrame(map(dict, scaling.points(real))).rename_axis("point").reset_index()
     demand = points["sms"] * (points["threads"] / 160).clip(upper=1)
     rates = 60 * demand.clip(upper=real.sm_count / 2)
@@ -230,7 +230,7 @@ def test_the_l2_sweeps_stay_inside_l2_and_give_their_findings(catalog, real):
 
 def test_the_tlb_sweep_leaves_an_integrated_gpus_memory_to_the_host(catalog):
     def largest(name):
-        return max(point.footprint_bytes for point in catalog.entries["latency.tlb"].probe.points(card(name)))
+        return max(point.footprint_bytes for point in catalog.probe_files["latency.tlb"].probe.points(card(name)))
 
     assert 8 * GiB < largest("GB10") < card("GB10").memory_bytes / 8
     assert largest("B200") > 0.48 * card("B200").memory_bytes - 32 * MiB

@@ -62,7 +62,7 @@ def test_a_geometric_axis_rises_from_its_first_value_to_its_last(first, factor):
 
 def test_overrides_replace_an_axis_in_every_grid_once(catalog):
     request = Request.checked(catalog, ["Latency.Chase"], axes={"footprint_bytes": ["4KiB", 4096, 1e6]})
-    points = request.entries[0].probe.points(device(), "full", request.overrides)
+    points = request.probe_files[0].probe.points(device(), "full", request.overrides)
     assert [tuple(point.values()) for point in points] == [
         (order, size) for order in ("random", "sequential") for size in (4096, 1_000_000)
     ]

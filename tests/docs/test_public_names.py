@@ -152,11 +152,11 @@ def command_names(name="microbench", command=None):
 
 
 def probe_names():
-    return ((probe, "") for probe in Catalog().entries)
+    return ((probe, "") for probe in Catalog().probe_files)
 
 
 def finding_names():
-    return ((finding.name, "") for entry in Catalog().entries.values() for finding in possible_findings(entry))
+    return ((finding.name, "") for entry in Catalog().probe_files.values() for finding in possible_findings(entry))
 
 
 KINDS = {"python": python_names, "commands": command_names, "probes": probe_names, "findings": finding_names}

@@ -79,7 +79,7 @@ def test_jupyterlab_runs_the_tour_with_no_gpu_and_its_widgets_answer(browser, st
 
 @pytest.mark.slow
 def test_every_recorded_probe_can_be_cut_along_each_of_its_axes(store):
-    for probe, reading in microbench.load("h100", store=store).recording.readings.items():
+    for probe, reading in microbench.load("h100", store=store).recording.analyzed.items():
         axes, metric = cuts.axes_of(reading), cuts.metrics_of(reading)[0]
         row = reading.samples.dropna(subset=metric).iloc[0]
         held = {axis: row[axis] for axis in axes[1:]}
@@ -95,7 +95,7 @@ def test_a_choice_narrows_the_later_ones_and_is_kept_across_gpus(store):
     widgets.choices["order"].value = widgets.choices["order"].options[-1]
     order, drawn = widgets.choices["order"].value, widgets.cut.value
     widgets.choices["GPU"].value = "h200"
-    assert (widgets.reading.result.run.gpu, widgets.reading.entry.id) == ("h200", "latency.chase")
+    assert (widgets.reading.result.run.gpu, widgets.reading.probe_file.id) == ("h200", "latency.chase")
     assert (widgets.choices["order"].value, widgets.cut.value != drawn) == (order, True)
 
 

@@ -115,7 +115,7 @@ def test_a_wrong_first_line_is_refused_with_the_right_one(shell, magic, line, co
 
 def test_a_probe_object_is_sent_to_the_magic(catalog):
     with pytest.raises(MicrobenchError, match="%%probe family"):
-        microbench.run(catalog.entries["latency.chase"].probe)
+        microbench.run(catalog.probe_files["latency.chase"].probe)
 
 
 def test_the_starter_is_the_manuals_example_and_keeps_its_contract_under_any_name(tmp_path):

@@ -10,7 +10,7 @@ import msgspec
 from microbench.fleet import checking, summary
 from microbench.fleet.folder import Answer, Card, FleetFolder, Plan, PlannedNode
 from microbench.fleet.policy import Policy, read_policy
-from microbench.fleet.summary import Figure, Summary, Try
+from microbench.fleet.summary import Attempt, Figure, Summary
 from microbench.store.folder import Store
 from microbench.store.format import FILES
 from tests.conftest import ROOT
@@ -34,7 +34,7 @@ def card(rate=3200.0, latency=680.0, on=SXM, **changes):
     """A rate or a latency is a number, a whole figure, or None for one that is absent."""
     given = {name: own for name, own in {RATE: rate, LATENCY: latency}.items() if own is not None}
     figures = {name: own if isinstance(own, Figure) else figure(name, float(own)) for name, own in given.items()}
-    tries = {PROBES[name]: Try(PROBES[name], "ok") for name in figures}
+    tries = {PROBES[name]: Attempt(PROBES[name], "ok") for name in figures}
     planted = Summary("run", "2026-01-01T00:00:00+00:00", "quick", on, tries, [], figures)
     return msgspec.structs.replace(planted, **changes)
 
@@ -107,7 +107,7 @@ def scaled(own, factors):
     """A summary with some figures multiplied."""
     figures = dict(own.figures)
     for name, factor in factors.items():
-        figures[name] = msgspec.structs.replace(figures[name], **figures[name].interval.times(factor)._asdict())
+        figures[name] = msgspec.structs.replace(figures[name], **figures[name].interval.scaled(factor)._asdict())
     return msgspec.structs.replace(own, figures=figures)
 
 

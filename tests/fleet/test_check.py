@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from microbench.catalog.discovery import Catalog
-from microbench.core.conditions import OTHER_LOAD
+from microbench.core.conditions import CONTENTION_NOTE
 from microbench.core.errors import MicrobenchError
 from microbench.fleet import summary
 from microbench.fleet.folder import Answer, PlannedNode
-from microbench.fleet.summary import Figure, Try
+from microbench.fleet.summary import Attempt, Figure
 from tests.fleet.planted import (
     PROBES,
     RATE,
@@ -120,15 +120,15 @@ def test_each_way_of_not_passing_keeps_its_own_name(fleet):
         ("fail", card(rate=2999)),
         ("skipped", card(Figure(probe, "skipped", reason="too little memory"))),
         ("error", card(Figure(probe, "failed", reason="the worker crashed"))),
-        ("error", card(None, tries={probe: Try(probe, "failed", "out of memory")})),
+        ("error", card(None, tries={probe: Attempt(probe, "failed", "out of memory")})),
         ("invalid", card(Figure(probe, "failed", disproved=True, reason="above the ceiling"))),
         ("invalid", card(Figure(probe, "inconclusive", reason="no plateau"))),
         ("invalid", card(figure(RATE, 3200, stale=True))),
-        ("invalid", card(figure(RATE, 3200, conditions=("ran at 9 MHz", f"{OTHER_LOAD} in 3 of 9 looks")))),
+        ("invalid", card(figure(RATE, 3200, conditions=("ran at 9 MHz", f"{CONTENTION_NOTE} in 3 of 9 looks")))),
         ("invalid", card(profile="full")),
         ("missing", card(None)),
-        ("fail", card(failures=[Try(probe, "failed", "a bit flipped", wrong_output=True)])),
-        ("pass", card(failures=[Try(probe, "failed", "the worker crashed")])),
+        ("fail", card(failures=[Attempt(probe, "failed", "a bit flipped", wrong_output=True)])),
+        ("pass", card(failures=[Attempt(probe, "failed", "the worker crashed")])),
     ]
     outcome = fleet.nodes([planted for _, planted in expected]).check(f"{ONLY_LIMITS}peers = false\n{LIMIT}")
     assert verdicts(outcome) == [verdict for verdict, _ in expected]
@@ -187,7 +187,10 @@ def test_a_demand_that_nothing_answers_is_no_pass(fleet, policy, reason):
 def test_an_empty_fleet_a_lone_card_and_a_probe_that_failed_everywhere_do_not_pass(fleet):
     assert not fleet.check().passed
     assert verdicts(fleet.nodes([card()]).check()) == ["no reference"]
-    tries = {"bandwidth.dram": Try("bandwidth.dram", "failed", "hung"), "latency.chase": Try("latency.chase", "ok")}
+    tries = {
+        "bandwidth.dram": Attempt("bandwidth.dram", "failed", "hung"),
+        "latency.chase": Attempt("latency.chase", "ok"),
+    }
     assert verdicts(fleet.nodes([card(None, tries=tries)] * 8).check()) == ["error"] * 8
 
 

@@ -292,8 +292,8 @@ def test_under_wsl_the_probes_of_migration_are_skipped_with_the_reason(show, cat
     monkeypatch.setattr(platform, "release", lambda: "5.15.153.1-microsoft-standard-WSL2")
     show(CONCURRENT_MANAGED_ACCESS=0)
     device = driver.describe(0)
-    assert "pages do not migrate" in catalog.entries["unified.fault_rate"].probe.lacks(device)
-    assert catalog.entries["unified.transfers"].probe.lacks(device) is None
+    assert "pages do not migrate" in catalog.probe_files["unified.fault_rate"].probe.lacks(device)
+    assert catalog.probe_files["unified.transfers"].probe.lacks(device) is None
     assert "under WSL" in overview_on(device, catalog, tmp_path)[1]
 
 

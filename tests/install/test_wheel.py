@@ -35,7 +35,7 @@ def test_the_wheel_carries_its_probes_and_notebooks_and_works_away_from_the_chec
     program = "from microbench import api; api.trace(); print(api.EXAMPLE_TRACE)"
     example = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "site", text=True)
     assert example.startswith(str(tmp_path / "site" / "microbench" / "notebooks"))
-    assert {f"microbench/probes/{probe.replace('.', '/')}.py" for probe in catalog.entries} <= names
+    assert {f"microbench/probes/{probe.replace('.', '/')}.py" for probe in catalog.probe_files} <= names
 
 
 def test_only_shipped_runs_of_gpus_go_into_the_wheel(tmp_path):

@@ -33,8 +33,8 @@ def test_only_the_probes_that_ran_beside_another_load_are_flagged(tmp_path):
         (starter := threading.Thread(target=start_after_the_first_probe)).start()
         results = microbench.run(["latency.dsm", "bandwidth.dram"], store=tmp_path)
         starter.join()
-    before, during = results.recording.readings.values()
-    print(before.result.company, during.result.company, sep="\n")
+    before, during = results.recording.analyzed.values()
+    print(before.result.contention, during.result.contention, sep="\n")
     assert (tenancy(before.result).state, tenancy(during.result).state) == ("unknown", "shared")
     assert not any(finding.contended for finding in before.findings)
     assert results["bandwidth.dram_read_gbps"].contended

@@ -28,7 +28,7 @@ def results(card, tmp_path_factory):
 def counters(results, name, *metrics):
     """Medians over five launches of the kernel behind a finding, at the point that it quotes."""
     finding = results[name]
-    (point,) = results.recording.readings[finding.probe].points_matching(finding.where).values()
+    (point,) = results.recording.analyzed[finding.probe].points_matching(finding.where).values()
     tool = ["ncu", "--clock-control=none", "--cache-control=none", "--csv", "--print-units=base"]
     tool += [f"--kernel-name={point.listings[0].kernel}", "--launch-skip=2", "--launch-count=5"]
     program = [sys.executable, "-m", "tests.on_card.under_a_tool", "point", finding.probe, json.dumps(point.axes)]

@@ -13,7 +13,7 @@ from probes.launch._nodes import Nodes
 
 
 def loaded(gpu, catalog, probe, **axes):
-    return gpu.load(catalog.entries[probe].code(Point(axes)))
+    return gpu.load(catalog.probe_files[probe].code(Point(axes)))
 
 
 def test_a_planted_wrapper_delay_shows_in_host_time_and_not_in_the_gap(tmp_path):

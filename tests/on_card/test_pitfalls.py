@@ -12,7 +12,7 @@ from tests.conftest import ROOT
 
 def sampled(gpu, catalog, probe, **axes):
     """Nine samples of one point with their clocks, after three to warm up. Its contract must hold."""
-    entry, point = catalog.entries[probe], Point(axes)
+    entry, point = catalog.probe_files[probe], Point(axes)
     code = gpu.load(entry.code(point))
     samples = itertools.islice(entry.probe.measure(gpu, code, point), 12)
     rows = [{**sample, "clock_mhz": gpu.conditions()["clock_mhz"]} for sample in samples]

@@ -38,7 +38,7 @@ def take(gpu, entry, point, samples):
 
 
 def one_point(probe, axes):
-    take(open_card(), Catalog().entries[probe], Point(json.loads(axes)), 8)
+    take(open_card(), Catalog().probe_files[probe], Point(json.loads(axes)), 8)
 
 
 def one_of_each_kind(entry, device):

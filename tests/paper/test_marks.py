@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import microbench
 from microbench import plots
 from microbench.core.errors import MicrobenchError
-from microbench.core.result import Company
+from microbench.core.result import Contention
 from microbench.paper import latex, layout, print_style
 from tests.comparison.stores import LATER, run_again, scaled, small_store, unchanged, with_listings
 
@@ -110,7 +110,7 @@ def test_a_quick_run_is_marked(after, capsys):
 
 @pytest.mark.slow
 def test_a_result_beside_another_load_is_marked_everywhere(after, capsys):
-    paper = after(lambda result: dataclasses.replace(result, company=Company([0.1, 2404.0])))
+    paper = after(lambda result: dataclasses.replace(result, contention=Contention([0.1, 2404.0])))
     assert all("H100: another load on the card." in paper[width] for width in layout.WIDTHS)
     assert set(paper["data"]["caveats"]) == {"another load on the card"}
     assert "Another load was on the card" in paper["table"]

@@ -110,7 +110,7 @@ def test_a_figures_data_are_the_pinned_samples(out, pinned):
     assert {path.stem for path in (out / "data").iterdir()} == set(MANIFEST["figures"])
     data = pd.read_csv(out / "data" / "memory-latency.csv")
     for gpu, results in pinned.items():
-        own, stored = data[data["gpu"] == gpu], results.recording.readings["latency.chase"].samples
+        own, stored = data[data["gpu"] == gpu], results.recording.analyzed["latency.chase"].samples
         assert set(own["run"]) == {MANIFEST["runs"][gpu]}
         assert list(own["latency_cycles"]) == pytest.approx(list(stored.query("order == 'random'")["latency_cycles"]))
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from microbench import GiB, Library, MiB, Module, ceilings
-from microbench.catalog.analysis_code import CODE_NOTE
-from microbench.catalog.code_hashes import CodeNote
+from microbench.catalog.analysis_code import CODE_HASH_FILE
+from microbench.catalog.code_hashes import CodeHashTable
 from microbench.catalog.contracts import check_contracts, planned_codes
 from microbench.catalog.discovery import FAMILIES
 from microbench.catalog.finding_names import possible_findings
@@ -31,7 +31,7 @@ CORE_ANYWHERE = {"core.instructions", "core.instruction_cache", "core.instructio
 
 
 def claimed(catalog, target):
-    return [entry for entry in catalog.entries.values() if not entry.probe.lacks(target)]
+    return [entry for entry in catalog.probe_files.values() if not entry.probe.lacks(target)]
 
 
 def broken_contracts(codes, arch):
@@ -50,7 +50,7 @@ def compiled_codes(entry, arch):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_probe_compiles_for_sm_90_and_keeps_its_contracts(catalog, family):
     """Disassembling is slow, so it is spared where the recording has proved this machine code under this contract."""
-    note, stored = CodeNote.read(bundled("probes") / CODE_NOTE), Store(ROOT / "reports").results("h100")
+    note, stored = CodeHashTable.read(bundled("probes") / CODE_HASH_FILE), Store(ROOT / "reports").results("h100")
     recorded, unproved = {each.probe: each for each in stored if each.shipped}, []
     for entry in catalog.select([family]):
         if not (codes := compiled_codes(entry, 90)):
@@ -83,7 +83,7 @@ def test_every_point_compiles_keeps_its_contract_and_is_what_the_note_says(catal
     assert len(with_code) > 60
     assert "gate" in build(SUPPORT, arch).symbols
 
-    note = CodeNote.read(bundled("probes") / CODE_NOTE)
+    note = CodeHashTable.read(bundled("probes") / CODE_HASH_FILE)
     for name, code in (each for entry in with_code for each in compiled_codes(entry, arch)):
         binary = build(code, arch)
         source, machine_code = binary.hashes(code.contracts)
@@ -93,12 +93,12 @@ def test_every_point_compiles_keeps_its_contract_and_is_what_the_note_says(catal
 
 def test_an_unknown_future_gpu_gets_scaled_sweeps_and_borrows_no_ceiling(catalog):
     future = device("NVIDIA Z900", arch=150, l2_bytes=256 * MiB, memory_bytes=512 * GiB)
-    left_out = set(catalog.entries) - {entry.id for entry in claimed(catalog, future)}
+    left_out = set(catalog.probe_files) - {entry.id for entry in claimed(catalog, future)}
     assert {"tensor.wgmma", "tensor.wgmma_forms", "bandwidth.tma_multicast", "core.stalls", "core.model"} <= left_out
     assert not left_out & CORE_ANYWHERE
     assert not [probe for probe in left_out if probe.startswith(("latency.", "launch.", "unified."))]
-    assert max(point.footprint_bytes for point in catalog.entries["latency.chase"].probe.points(future)) == GiB
-    assert min(point.array_bytes for point in catalog.entries["bandwidth.dram"].probe.points(future)) == 10 * GiB
+    assert max(point.footprint_bytes for point in catalog.probe_files["latency.chase"].probe.points(future)) == GiB
+    assert min(point.array_bytes for point in catalog.probe_files["bandwidth.dram"].probe.points(future)) == 10 * GiB
     samples = pd.DataFrame({"clock_mhz": [2000.0]})
     limits = (ceilings.tensor_16bit_tflops, ceilings.dram_pin_rate, ceilings.host_link_rate)
     for ceiling in (*limits, ceilings.l1_gbps, ceilings.fp32_tflops):
@@ -106,7 +106,7 @@ def test_an_unknown_future_gpu_gets_scaled_sweeps_and_borrows_no_ceiling(catalog
 
 
 def test_a_feature_that_the_card_lacks_is_skipped_by_name(catalog):
-    lacking = {probe: entry.probe.lacks(planning_device(75)) for probe, entry in catalog.entries.items()}
+    lacking = {probe: entry.probe.lacks(planning_device(75)) for probe, entry in catalog.probe_files.items()}
     assert lacking["latency.tma"] == "TMA needs sm_90; this is sm_75"
     assert lacking["bandwidth.async_copy"] == "cp.async needs sm_80; this is sm_75"
     assert "distributed shared memory" in lacking["bandwidth.histogram"]
@@ -114,13 +114,13 @@ def test_a_feature_that_the_card_lacks_is_skipped_by_name(catalog):
 
 
 def test_with_no_samples_every_analysis_names_its_findings_and_gives_no_figure(catalog):
-    findings = [finding for entry in catalog.entries.values() for finding in possible_findings(entry)]
+    findings = [finding for entry in catalog.probe_files.values() for finding in possible_findings(entry)]
     assert len({finding.name for finding in findings}) == len(findings) > 0
     assert all(finding.value is None and finding.reason and finding.title for finding in findings)
 
 
 def test_notebooks_and_published_figures_name_real_findings(catalog):
-    names = {finding.name for entry in catalog.entries.values() for finding in possible_findings(entry)}
+    names = {finding.name for entry in catalog.probe_files.values() for finding in possible_findings(entry)}
     used = {figure.finding for figure in published_figures(catalog)}
     for notebook in bundled("notebooks").glob("*.ipynb"):
         text = notebook.read_text()
@@ -143,9 +143,20 @@ def test_probes_import_only_public_names_and_their_familys_helpers():
                 assert not any(module.startswith(("microbench.", "probes", "numba")) for module in others), path
 
 
-def test_the_library_never_names_a_probe(catalog):
-    sources = "".join(path.read_text() for path in (ROOT / "microbench").rglob("*.py"))
-    assert [probe for probe in catalog.entries if re.search(rf"{re.escape(probe)}\b", sources)] == []
+def string_literals(path):
+    """Return a module's strings without its docstrings, whose examples may name anything."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    return [str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+
+
+def test_the_engine_names_no_probe_and_no_finding(catalog):
+    engine = ("core", "stats", "store", "toolchain", "gpu", "catalog", "plots", "display", "runner")
+    paths = [path for package in engine for path in (ROOT / "microbench" / package).rglob("*.py")]
+    words = set(re.findall(r"\w+\.\w+", " ".join(text for path in paths for text in string_literals(path))))
+    findings = {finding.name for probe_file in catalog.select() for finding in possible_findings(probe_file)}
+    assert "record.json" in words
+    assert words & {*catalog.probe_files, *findings} == set()
 
 
 def test_no_public_name_and_no_probe_loads_a_cuda_library():

@@ -37,7 +37,7 @@ def test_the_datasheet_holds_every_headline_figure_and_each_family_its_figures_a
             assert text in readme
     for family in set(results.recording.families):
         own = page(site / gpu / f"{family}.html")
-        assert len(own.select("figure img")) >= sum(probe.startswith(family) for probe in results.recording.readings)
+        assert len(own.select("figure img")) >= sum(probe.startswith(family) for probe in results.recording.analyzed)
         assert own.select(".reading b")
         assert all("is inconclusive" in gap.text for gap in own.select(".reading .muted"))
         assert any(re.search("LDG|MMA|EXIT|CS2R", listing.text) for listing in own.select("details pre"))
@@ -83,7 +83,7 @@ def test_pages_fetch_nothing_link_to_what_exists_and_name_no_folder(site):
 def test_the_comparison_overlays_every_recorded_probe_and_tabulates_ratios(site):
     compared = page(site / "compare" / "index.html")
     comparison = microbench.compare(*RECORDED, store=site)
-    probes = {probe for recording in comparison.recordings for probe in recording.readings}
+    probes = {probe for recording in comparison.recordings for probe in recording.analyzed}
     ratio = comparison.findings.query("name == 'bandwidth.dram_read_gbps'")["ratio"]
     assert len(compared.select("figure img")) == len(probes) + 2  # the ratio chart and the rooflines
     assert f"{ratio.iloc[1]:.3f}" in compared.find("td", title="bandwidth.dram_read_gbps").parent.get_text()

@@ -8,7 +8,7 @@ import pytest
 import microbench
 from microbench import GiB
 from microbench.core.contention import tenancy
-from microbench.core.result import Company
+from microbench.core.result import Contention
 from tests import command
 from tests.comparison.stores import run_again, small_store
 from tests.conftest import STEADY
@@ -17,29 +17,29 @@ QUIET, TAKING_TURNS = [0.1, 1.0], [0.1, 2404.0, 0.1]
 
 
 def loaded(result):
-    return dataclasses.replace(result, company=Company(TAKING_TURNS))
+    return dataclasses.replace(result, contention=Contention(TAKING_TURNS))
 
 
 @pytest.mark.parametrize(
-    ("company", "device", "state"),
+    ("contention", "device", "state"),
     [
-        (Company(QUIET, 0, 3 * 2**20, 0), {}, "exclusive"),
-        (Company(QUIET), {}, "exclusive"),
-        (Company(TAKING_TURNS, 0, 0, 0), {}, "shared"),  # a container hides the process
-        (Company(QUIET, 1, 0, 0), {}, "unknown"),
-        (Company(QUIET, None, GiB, 0), {}, "unknown"),
-        (Company(QUIET, None, 0, 40), {}, "unknown"),
-        (Company(QUIET, 0, 0, 0), {"mps": True}, "unknown"),
-        (Company(QUIET, 0, 0, 40), {"mps": True}, "shared"),
-        (Company(QUIET, 0, 0, 0), {"mig": True}, "unknown"),
-        (Company([]), {}, "unknown"),
+        (Contention(QUIET, 0, 3 * 2**20, 0), {}, "exclusive"),
+        (Contention(QUIET), {}, "exclusive"),
+        (Contention(TAKING_TURNS, 0, 0, 0), {}, "shared"),  # a container hides the process
+        (Contention(QUIET, 1, 0, 0), {}, "unknown"),
+        (Contention(QUIET, None, GiB, 0), {}, "unknown"),
+        (Contention(QUIET, None, 0, 40), {}, "unknown"),
+        (Contention(QUIET, 0, 0, 0), {"mps": True}, "unknown"),
+        (Contention(QUIET, 0, 0, 40), {"mps": True}, "shared"),
+        (Contention(QUIET, 0, 0, 0), {"mig": True}, "unknown"),
+        (Contention([]), {}, "unknown"),
         (None, {}, "unknown"),
     ],
 )
-def test_the_signs_of_others_give_one_of_three_states(tmp_path, company, device, state):
+def test_the_signs_of_others_give_one_of_three_states(tmp_path, contention, device, state):
     result = small_store(tmp_path, ["latency.dsm"], ["h100"]).results("h100")[0].load()
     run = dataclasses.replace(result.run, device=dataclasses.replace(result.device, **device))
-    assert tenancy(dataclasses.replace(result, run=run, company=company)).state == state
+    assert tenancy(dataclasses.replace(result, run=run, contention=contention)).state == state
 
 
 @pytest.mark.slow

@@ -72,8 +72,8 @@ def test_the_quick_profile_runs_the_headline_probes_their_inputs_and_a_users_own
     catalog = Catalog(lab.probes)
 
     def chosen(*patterns, profile="quick"):
-        return {entry.id for entry in Request.checked(catalog, patterns, profile=profile).entries}
+        return {entry.id for entry in Request.checked(catalog, patterns, profile=profile).probe_files}
 
-    assert chosen() == chosen("*") < chosen(profile="full") == set(catalog.entries)
+    assert chosen() == chosen("*") < chosen(profile="full") == set(catalog.probe_files)
     assert {"demo.mine", "core.model", "core.dispatch"} <= chosen()
     assert "latency.sets" in chosen("latency") - chosen()

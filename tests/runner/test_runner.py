@@ -91,7 +91,7 @@ def test_a_ramp_is_spent_in_warm_up(lab):
     )
     results = microbench.run("demo", **lab.places)
     assert set(results.samples["rate_gbps"]) == {100}
-    stored = results.recording.readings["demo.ramp"].result.samples
+    stored = results.recording.analyzed["demo.ramp"].result.samples
     assert 60 in set(stored[stored["warmup"]]["rate_gbps"])
 
 
@@ -103,7 +103,7 @@ def test_a_run_that_is_throttled_and_noisy_throughout_ends_on_time_and_says_so(l
     assert finding.status == "ok"
     assert "ran at 900 MHz" in finding.conditions[0]
     assert "power_cap" in finding.conditions[1]
-    assert {point.stopped for point in results.recording.readings["demo.hot"].result.points} == {"time limit"}
+    assert {point.stopped for point in results.recording.analyzed["demo.hot"].result.points} == {"time limit"}
 
 
 def test_what_the_card_lacks_is_skipped_and_a_run_of_only_skips_is_no_success(lab):

@@ -55,7 +55,7 @@ def test_a_finding_cannot_hold_a_non_figure(figures):
 
 def chase_findings(catalog, latency, *, seed=0, noise=0.003, second=None, keep=lambda size: True):
     """The chase's analysis of a planted curve, on a card with a 32 MiB L2."""
-    probe, rng = catalog.entries["latency.chase"].probe, np.random.default_rng(seed)
+    probe, rng = catalog.probe_files["latency.chase"].probe, np.random.default_rng(seed)
     rows = []
     for index, point in enumerate(probe.points(device())):
         curve = second if second and point.order == "sequential" else latency

@@ -31,7 +31,7 @@ def proof_of(code, arch=90):
 
 def edited(catalog, tmp_path, probe, old, new, **axes):
     """A built-in probe's code for one point, with one edit to a copy of its kernel."""
-    entry = catalog.entries[probe]
+    entry = catalog.probe_files[probe]
     point = next(point for point in entry.probe.points(planning_device()) if axes.items() <= point.items())
     code = entry.code(point)
     assert proof_of(code).outcome == "passed"
@@ -175,7 +175,7 @@ def test_numba_with_a_numpy_that_breaks_it_is_skipped_with_the_remedy(monkeypatc
 
 
 def test_a_numba_kernels_hash_follows_its_constants(catalog):
-    kernel = catalog.entries["latency.numba_chase"].code({}).kernel
+    kernel = catalog.probe_files["latency.numba_chase"].code({}).kernel
     assert len({Numba(kernel).source_hash(), Numba(kernel, HOPS_A_LAP=8).source_hash()}) == 2
 
 

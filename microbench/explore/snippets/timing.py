@@ -8,19 +8,19 @@ from pandas import DataFrame
 
 from microbench.core.errors import ProofError
 from microbench.explore.snippets.loops import LANES, Built, Loop
-from microbench.gpu.in_process import GuestCard
+from microbench.gpu.in_process import InProcessDevice
 from microbench.gpu.module import Module
 from microbench.gpu.timers import Spans
 from microbench.runner import stopping
-from microbench.stats.intervals import FEWEST_SAMPLES
+from microbench.stats.intervals import MIN_SAMPLES
 
 _LAPS, _TRIPS, _LAUNCHES = 2, 32, 2
 
 
-def measure(card: GuestCard, built: Built, operands: NDArray[np.uint64]) -> DataFrame:
+def measure(card: InProcessDevice, built: Built, operands: NDArray[np.uint64]) -> DataFrame:
     """A row for each of a few SMs in each launch."""
     module, given = Module(built.code, card.device.arch), card.upload(operands)
-    blocks = min(FEWEST_SAMPLES, card.device.sm_count)
+    blocks = min(MIN_SAMPLES, card.device.sm_count)
 
     def cycles(loop: Loop) -> NDArray[Any]:
         warps = blocks * loop.threads // LANES

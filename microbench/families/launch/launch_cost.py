@@ -61,7 +61,7 @@ def cost_of(recording: Recording, why: str) -> LaunchCost | NoCost:
         values.append(found.value)
     dated = findings[GAP if findings[GAP].stale else CALL]
     # A call's time is the host's, so it does not carry over to another machine with the same card.
-    host = recording.readings[findings[CALL].probe].record.device.host_cpu or "a CPU that is not recorded"
+    host = recording.analyzed[findings[CALL].probe].record.device.host_cpu or "a CPU that is not recorded"
     source = (
         f"{source_of(recording, dated, [findings[name].probe for name in (CALL, GAP)])}, with calls from {host}; {why}"
     )

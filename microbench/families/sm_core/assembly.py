@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from microbench.core.errors import MicrobenchError, unknown
-from microbench.toolchain.control_bits import COUNTERS as COUNTERS
-from microbench.toolchain.control_bits import LONGEST_UNYIELDING_STALL as LONGEST_UNYIELDING_STALL
+from microbench.toolchain.control_bits import MAX_STALL_WITHOUT_YIELD as MAX_STALL_WITHOUT_YIELD
+from microbench.toolchain.control_bits import SCOREBOARDS as SCOREBOARDS
 from microbench.toolchain.control_bits import Control as Control
 
 
@@ -110,7 +110,7 @@ def line(opcode: str, *registers: int, reuse: str = "", **control: Any) -> str:
     if opcode not in FORMS:
         raise unknown("instruction", opcode, FORMS)
     settings = Control(**control)
-    if not 1 <= settings.stall <= LONGEST_UNYIELDING_STALL:
+    if not 1 <= settings.stall <= MAX_STALL_WITHOUT_YIELD:
         settings = replace(settings, yields=True)
     return f"{FORMS[opcode].text(*registers, reuse=reuse)} ; {settings}"
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 
 from pandas import DataFrame
 
-from microbench.families.sm_core.assembly import COUNTERS, LONGEST_UNYIELDING_STALL, Statement
+from microbench.families.sm_core.assembly import MAX_STALL_WITHOUT_YIELD, SCOREBOARDS, Statement
 from microbench.families.sm_core.parameters import QUEUED
-from microbench.toolchain.control_bits import LONGEST_STALL
+from microbench.toolchain.control_bits import MAX_STALL
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ class _Scheduler:
         self.unguarded: set[int] = set()
         self._writers: dict[int, int] = {}  # by register, the place of the last
         self._queued_readers: dict[int, dict[str, int]] = {}  # by register, the last in each queue
-        self._takers: list[list[int]] = [[] for _ in COUNTERS]
-        self._drained = [0 for _ in COUNTERS]  # whatever took a scoreboard before this place has released it
-        self._last_use = [-1 for _ in COUNTERS]
+        self._takers: list[list[int]] = [[] for _ in SCOREBOARDS]
+        self._drained = [0 for _ in SCOREBOARDS]  # whatever took a scoreboard before this place has released it
+        self._last_use = [-1 for _ in SCOREBOARDS]
 
     @property
     def _place(self) -> int:
@@ -118,7 +118,7 @@ class _Scheduler:
         if len(places) >= cycles:
             return True
         # A stall count of 0 waits longer than any other.
-        missing = cycles - sum(self.statements[place].control.stall or LONGEST_STALL for place in places)
+        missing = cycles - sum(self.statements[place].control.stall or MAX_STALL for place in places)
         if missing <= 0:
             return True
         free = [place for place in places if "stall" not in self.statements[place].given]
@@ -126,7 +126,7 @@ class _Scheduler:
             return False
         control = self.statements[free[-1]].control
         stall = control.stall + missing
-        self._set(free[-1], stall=stall, yields=control.yields or stall > LONGEST_UNYIELDING_STALL)
+        self._set(free[-1], stall=stall, yields=control.yields or stall > MAX_STALL_WITHOUT_YIELD)
         return True
 
     def _wait_for(self, earlier: int, event: str) -> bool:
@@ -148,8 +148,8 @@ class _Scheduler:
 
     def _vacant_counter(self, since: int) -> int:
         """With none vacant, sharing the one that was used last holds up the fewest earlier waits."""
-        vacant = (counter for counter in COUNTERS if self._last_use[counter] <= min(since, self._drained[counter]))
-        return next(vacant, max(COUNTERS, key=self._last_use.__getitem__))
+        vacant = (counter for counter in SCOREBOARDS if self._last_use[counter] <= min(since, self._drained[counter]))
+        return next(vacant, max(SCOREBOARDS, key=self._last_use.__getitem__))
 
     def _set(self, place: int, **fields: Any) -> None:
         statement = self.statements[place]

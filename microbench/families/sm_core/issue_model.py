@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from microbench.core.choices import choice
-from microbench.families.sm_core.assembly import COUNTERS, Statement
+from microbench.families.sm_core.assembly import SCOREBOARDS, Statement
 from microbench.families.sm_core.issue_policies import POLICIES as POLICIES
 from microbench.families.sm_core.issue_policies import Contender as Contender
 from microbench.families.sm_core.issue_policies import is_greedy, least_advanced, permitted
@@ -99,7 +99,7 @@ class _Warp:
     yielding: int = 0
     frozen: int = 0
     released: int = 0  # when the counters that its next statement waits for are
-    releases: list[list[int]] = field(default_factory=lambda: [[] for _ in COUNTERS])  # in order, for each counter
+    releases: list[list[int]] = field(default_factory=lambda: [[] for _ in SCOREBOARDS])  # in order, for each counter
 
     def guard(self, statement: Statement) -> None:
         """Works out when the counters will let its next statement go."""

@@ -3,21 +3,21 @@
 from microbench.families.sm_core.assembly import Statement
 
 _WINDOW = 3  # an instruction reads its sources within this many cycles, or waits until it can
-Entry = tuple[int, int]  # a bank and an operand position
+ProbeFile = tuple[int, int]  # a bank and an operand position
 
 
 class RegisterFile:
     def __init__(self, banks: int, reads_a_cycle: int, reuse: bool) -> None:
         self._banks, self._reads_a_cycle, self._reuse = banks, reads_a_cycle, reuse
-        self._kept: dict[Entry, tuple[int, int] | None] = {}  # a warp's register
-        self._vacant: dict[Entry, int] = {}  # the cycle from which the entry can be filled again
+        self._kept: dict[ProbeFile, tuple[int, int] | None] = {}  # a warp's register
+        self._vacant: dict[ProbeFile, int] = {}  # the cycle from which the entry can be filled again
         self._reads: dict[tuple[int, int], int] = {}  # by bank and cycle
 
     def read(self, warp: int, statement: Statement, issued: int, cycle: int) -> int:
         """Reserves the reads of an instruction whose turn comes at `cycle`, and returns how long it must wait."""
         if not self._banks or not statement.reads:
             return 0
-        used: list[Entry] = []
+        used: list[ProbeFile] = []
         misses: dict[int, tuple[int, int]] = {}  # for each register, when all its entries are vacant, and its bank
         for position, register, flagged in statement.reads:
             used.append(entry := (register % self._banks, position))

@@ -156,7 +156,7 @@ def sm_core_of(recording: Recording) -> SmCore:
     prefetched = values.get("instruction_second_level_bytes", cached)
     latencies = None
     if all(f"{opcode.lower()}_min_correct_stall_cycles" in values for opcode in issue_model.FIXED_LATENCY):
-        sweep = recording.readings[findings["core.fadd_min_correct_stall_cycles"].probe].samples
+        sweep = recording.analyzed[findings["core.fadd_min_correct_stall_cycles"].probe].samples
         counter, depbar = (round(values.get(f"{name}_min_correct_stall_cycles", 1)) for name in ("counter", "depbar"))
         latencies = Latencies.from_samples(sweep, parameters.pipes, counter, depbar)
     extras = "core.instruction_first_level_bytes", "core.fadd_min_correct_stall_cycles"
@@ -166,7 +166,7 @@ def sm_core_of(recording: Recording) -> SmCore:
 
 def _longest_program_bytes(recording: Recording, error: Finding) -> int:
     """Of those that the model was validated on."""
-    points = recording.readings[error.probe].result.points
+    points = recording.analyzed[error.probe].result.points
     return _INSTRUCTION_BYTES * max(len(listing.sass) for point in points for listing in point.listings)
 
 

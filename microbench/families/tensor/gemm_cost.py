@@ -157,7 +157,7 @@ def gemm_of(recording: Recording, dtype: str) -> Gemm:
 
 def _shapes_behind(recording: Recording, finding: Finding, *metrics: str) -> DataFrame:
     """Of every type, since they share costs. The stored samples spare fitting the model again."""
-    samples = recording.readings[finding.probe].result.samples
+    samples = recording.analyzed[finding.probe].result.samples
     return samples.reindex(columns=["point", *"mnk", *metrics]).groupby("point").median()
 
 
@@ -168,7 +168,7 @@ def _sustained_name(dtype: str) -> str:
 def _long_run(recording: Recording, findings: Mapping[str, Finding], dtype: str) -> LongRun | None:
     sustained = findings.get(_sustained_name(dtype))
     if sustained and sustained.value:
-        samples = recording.readings[sustained.probe].samples
+        samples = recording.analyzed[sustained.probe].samples
         return LongRun.of_slices(select(samples, {**sustained.only, "in_window": False}), sustained.value)
     single = findings.get(f"tensor.gemm_{dtype}_tflops")
     return LongRun(single.value) if single and single.value else None

@@ -219,7 +219,7 @@ def fit(
     variances = np.diag(np.linalg.inv(slopes @ slopes.T + 1e-6 * np.eye(len(scales))))
     margins = 1.96 * np.sqrt(variances * (residuals**2).sum() / (len(measured) - len(scales)))
     return [
-        Interval(share, max(0, share - margin), min(most, share + margin)).times(scale)
+        Interval(share, max(0, share - margin), min(most, share + margin)).scaled(scale)
         for share, margin, most, scale in zip(found.x, margins, highest, scales, strict=True)
     ]
 

@@ -79,7 +79,7 @@ def tensor_core(gpu: str, dtype: str, path: str | None = None, *, store: str | P
 
 def _arithmetic_findings(recording: Recording) -> dict[str, Finding]:
     """Without analysing the rest of the family."""
-    family = (reading for reading in recording.readings.values() if reading.entry.family == "tensor")
+    family = (reading for reading in recording.analyzed.values() if reading.probe_file.family == "tensor")
     needed = (reading for reading in family if reading.may_give((CRAFTED_MATCH, FRESH_MATCH)))
     return {finding.name: finding for reading in needed for finding in reading.findings}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pandas import DataFrame
 
-from microbench.catalog.recorded import gaps_in, recorded_gpu, source_of
+from microbench.catalog.recorded import inputs_from_other_cards, recorded_gpu, source_of
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError
 from microbench.core.extrapolation import ExtrapolationWarning
@@ -78,7 +78,7 @@ def placement(gpu: str, *, store: str | Path | None = None) -> Placement:
 def placement_of(recording: Recording) -> Placement:
     findings = recording.findings_of("unified")
     error = Finding.required(findings, ERROR)
-    model, gaps = CostModel(findings, recording.device), tuple(gaps_in(recording, error))
+    model, gaps = CostModel(findings, recording.device), tuple(inputs_from_other_cards(recording, error))
     return Placement(recording.gpu, source_of(recording, error), error.value or 0, model, gaps)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pandas import DataFrame
 
 from microbench.core.choices import choice
-from microbench.core.device import MOST_OVERSUBSCRIBED, Device
+from microbench.core.device import MAX_OVERSUBSCRIPTION, Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 from microbench.core.units import KiB, MiB, format_bytes
@@ -28,7 +28,7 @@ PASS_SIZES = {
 SPARSE_BYTES = 64 * MiB
 PATTERN_SIZES, PATTERN_BYTES = (4 * MiB, 16 * MiB, 64 * MiB), 16 * MiB  # the second is swept over shares
 ONE_PAGE_IN, SIZED_ONE_IN = (1, 4, 16, 32, 64, 256), 16  # and the second here over sizes
-CROWDED_PERCENTS = (90, 100, 110, round(100 * MOST_OVERSUBSCRIBED))  # of the card's memory; up to the first, data fits
+CROWDED_PERCENTS = (90, 100, 110, round(100 * MAX_OVERSUBSCRIPTION))  # of the card's memory; up to the first, data fits
 
 # These bring the whole array back before the CPU's turn.
 FETCHING = ("pinned_copy", "pageable_copy", "managed_prefetch")

@@ -15,7 +15,7 @@ from microbench.gpu.card import SUPPORT
 from microbench.toolchain import sass
 from microbench.toolchain.binary import build, build_ahead
 from microbench.toolchain.control_bits import MASK
-from microbench.toolchain.elf import Container
+from microbench.toolchain.elf import CubinFile
 from tests.conftest import ROOT
 
 counters = st.none() | st.integers(0, 5)
@@ -92,12 +92,12 @@ def test_any_text_is_parsed_or_refused_with_its_line(words):
 @pytest.mark.slow
 def test_decoding_then_encoding_gives_the_same_bytes_on_every_shipped_kernel(catalog):
     device = planning_device(90)
-    codes = [entry.code(point) for entry in catalog.entries.values() for point in entry.probe.points(device)]
+    codes = [entry.code(point) for entry in catalog.probe_files.values() for point in entry.probe.points(device)]
     distinct = {code.source_key(): code for code in [SUPPORT, *codes] if not isinstance(code, Library)}
     build_ahead(distinct.values(), 90)
     encoded, kernels = collections.Counter(), 0
     for compiled in {build(code, 90).cubin for code in distinct.values()}:
-        container, listings = Container(compiled), sass.disassemble(compiled)
+        container, listings = CubinFile(compiled), sass.disassemble(compiled)
         words = {kernel: container.words(kernel) for kernel in container.kernels}
         again = {name: [cubin.Control.decode(w).encode(w & ~MASK) for w in own] for name, own in words.items()}
         assert container.with_words(again) == compiled
@@ -148,7 +148,7 @@ def test_with_no_edit_the_bytes_are_unchanged():
 @pytest.mark.slow
 def test_a_cubin_of_cuda_12_is_read_and_edited_and_keeps_its_own_header():
     original = (ROOT / "tests/fixtures/chain-nvrtc12.9.cubin").read_bytes()  # CHAIN, for sm_90a
-    assert Container(original).arch == 90
+    assert CubinFile(original).arch == 90
     found = {own.instruction.text: (own.reads, own.writes) for own in accesses(original)["chain"]}
     assert found["FADD R7, R6, R7"] == ({"R6", "R7"}, {"R7"})
     assert found["CS2R R4, SR_CLOCKLO"] == (set(), {"R4", "R5"})
@@ -157,7 +157,7 @@ def test_a_cubin_of_cuda_12_is_read_and_edited_and_keeps_its_own_header():
     editor.set_control("chain", index, stall=7)
     edited = editor.finish()
     assert sass.disassemble(edited)["chain"][index].control.stall == 7
-    assert Container(edited).with_words({"chain": Container(original).words("chain")}) == original
+    assert CubinFile(edited).with_words({"chain": CubinFile(original).words("chain")}) == original
 
 
 def test_edits_show_in_the_disassembly_and_only_the_clock_reads_change_with_them():

@@ -177,7 +177,7 @@ def listing_of(entry, arch):
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", [75, 90, 120])
 def test_the_direction_of_a_walk_is_read_from_the_addresses(catalog, arch):
-    listing = listing_of(catalog.entries["core.instruction_cache"], arch)
+    listing = listing_of(catalog.probe_files["core.instruction_cache"], arch)
     shape = instruction_cache.LINES, instruction_cache.ENTRIES
     jump = next(line for line in listing if "BRANCH_TARGETS" in line)
     first, *_, last = (listing.index(f"{label}:") for label in re.findall(r"\.L\w+", jump))
@@ -189,7 +189,7 @@ def test_the_direction_of_a_walk_is_read_from_the_addresses(catalog, arch):
 
 @pytest.mark.parametrize("arch", [90, slow(120)])
 def test_a_loop_with_a_line_out_of_place_is_refused(catalog, arch):
-    listing = listing_of(catalog.entries["core.instruction_loop"], arch)
+    listing = listing_of(catalog.probe_files["core.instruction_loop"], arch)
     _layout.require_a_plain_loop(listing, instruction_loop.LINES)
     del listing[[place for place, line in enumerate(listing) if " BRA" in line][10]]
     with pytest.raises(MicrobenchError, match="in order"):

@@ -52,7 +52,7 @@ def test_the_table_has_a_row_with_sass_and_figures_for_every_form(results, value
 
 
 def test_the_validation_programs_hold_every_mechanism(results):
-    points = results.recording.readings["core.model"].result.points
+    points = results.recording.analyzed["core.model"].result.points
     programs = [assembly.parse("\n".join(point.listings[0].sass)) for point in points]
     assert len({tuple(program) for program in programs}) >= 200
     assert {statement.opcode for program in programs for statement in program} == set(assembly.FORMS) - {"DEPBAR"}
@@ -68,7 +68,7 @@ def test_the_model_beats_the_stall_counts_and_needs_its_main_mechanisms(results,
 
 
 def test_the_public_model_gives_the_validations_prediction_for_a_pasted_listing(results):
-    reading = results.recording.readings["core.model"]
+    reading = results.recording.analyzed["core.model"]
     alone = next(point for point in reading.result.points if model.warps_of(point.axes.program) == (0,))
     issues = sm_core_of(results.recording).predict("\n".join(alone.listings[0].sass)).issues
     _, begin, end = issues[issues["instruction"].str.startswith("CS2R")]["cycle"]

@@ -109,8 +109,8 @@ def test_the_inference_recovers_parameters_that_no_known_card_has(changes):
 def test_noise_and_plain_fp32_sums_give_no_parameter():
     a, b, c = crafted("fp16", 16)
     with np.errstate(all="ignore"):
-        in_turn = np.cumsum(np.column_stack([c, a * b]), axis=1, dtype=np.float32)[:, -1]
-    for results in (np.random.default_rng(0).integers(2**32, size=len(c), dtype=np.uint32), bits(in_turn)):
+        stores_by_priority = np.cumsum(np.column_stack([c, a * b]), axis=1, dtype=np.float32)[:, -1]
+    for results in (np.random.default_rng(0).integers(2**32, size=len(c), dtype=np.uint32), bits(stores_by_priority)):
         found = infer("fp16", 16, results)
         assert (found.values, found.match_percent) == ({}, None)
         assert set(found.doubts) == set(arithmetic.parameters("fp16"))

@@ -9,7 +9,7 @@ import pytest
 
 import microbench
 from microbench import MicrobenchError, models, tensor_forms
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.families.tensor import published_arithmetic
 from microbench.store.folder import Store
 from tests.conftest import RECORDED, copy_shipped
@@ -28,7 +28,7 @@ def results(store, request):
 
 def changed(results, probe, column, change):
     """The result with the first value of one column changed, as a card that behaved otherwise would have left it."""
-    result = results.recording.readings[probe].result
+    result = results.recording.analyzed[probe].result
     samples = result.samples.copy()
     first = samples[column].first_valid_index()
     samples.loc[first, column] = change(samples.loc[first, column])
@@ -49,7 +49,7 @@ def test_the_inferred_arithmetic_is_the_published_one_and_matches_every_fresh_ca
         assert [models.tensor_core(results.gpu, model.dtype, path, store=store).parameters for model in known] == known
     assert results["tensor.numerics_match_percent"].value == 100
     assert results["tensor.fingerprint_choice"].meaning == "hopper"
-    stored = results.recording.readings["tensor.validation"].samples.groupby("form")
+    stored = results.recording.analyzed["tensor.validation"].samples.groupby("form")
     assert set(stored["digest"].count()) == {100}
     assert set(stored["result_word"].count()) == {2000}
     assert stored[["a_bit_fewer_matches", "fp64_matches"]].mean().max().max() < 1
@@ -60,7 +60,7 @@ def test_the_inferred_arithmetic_is_the_published_one_and_matches_every_fresh_ca
 )
 def test_one_wrong_bit_lowers_the_match_and_other_inputs_void_it(results, catalog, column, percent):
     result = changed(results, "tensor.validation", column, lambda word: float(int(word) ^ 1))
-    worst, *_ = Reading(catalog.entries[result.probe], result, results.recording.readings).findings
+    worst, *_ = AnalyzedResult(catalog.probe_files[result.probe], result, results.recording.analyzed).findings
     assert worst.value == pytest.approx(percent)
 
 
@@ -69,7 +69,7 @@ def test_no_model_is_given_for_a_card_that_it_does_not_match(results, tmp_path):
     Store(tmp_path).save(changed(results, "tensor.validation", "digest", lambda digest: digest + 1))
     with pytest.raises(MicrobenchError, match="not recorded"):
         models.tensor_core(results.gpu, "fp16", store=tmp_path)
-    Store(tmp_path).save(results.recording.readings["tensor.arithmetic"].result)
+    Store(tmp_path).save(results.recording.analyzed["tensor.arithmetic"].result)
     with pytest.raises(MicrobenchError, match="does not describe"):
         models.tensor_core(results.gpu, "fp16", store=tmp_path)
     assert models.tensor_core(results.gpu, "bf16", store=tmp_path).path == "wgmma"
@@ -87,15 +87,15 @@ def test_independent_tensor_measurements_agree(results):
     assert value("gemm_bf16_tflops") == pytest.approx(value("cublas_bf16_tflops"), rel=0.05)
     assert value("wgmma_bf16_sustained_watts") == pytest.approx(results.device.power_limit_w, rel=0.03)
     assert results["tensor.wgmma_bf16_sustained_tflops"].share_of_ceiling == pytest.approx(1, abs=0.01)
-    assert results.recording.readings["tensor.bursts"].samples["time_ms"].between(5, 10).all()
+    assert results.recording.analyzed["tensor.bursts"].samples["time_ms"].between(5, 10).all()
     for probe in ("sustained", "gemm_power"):
-        assert results.recording.readings[f"tensor.{probe}"].samples.groupby("point")["time_ms"].max().min() >= 1280
+        assert results.recording.analyzed[f"tensor.{probe}"].samples.groupby("point")["time_ms"].max().min() >= 1280
 
 
 def test_the_public_gemm_model_is_the_one_that_was_judged_and_predicts_another_probes_shapes(results, store):
     model = models.gemm(results.gpu, "bf16", store=store)
     judged, other = (
-        results.recording.readings[f"tensor.{probe}"].samples.query("type == 'bf16'")
+        results.recording.analyzed[f"tensor.{probe}"].samples.query("type == 'bf16'")
         for probe in ("gemm_model", "gemm")
     )
     assert model.time_us(judged["m"], judged["n"], judged["k"]) == pytest.approx(judged["predicted_us"].to_numpy())

@@ -36,7 +36,7 @@ def test_a_planted_toll_and_slope_are_found_despite_a_stalled_sample(toll_us, gb
     )
     samples.loc[3, "time_us"] *= 50
     line = toll_and_slope(samples, "size_bytes", "time_us")
-    assert (line.toll_us.value, line.rate_gbps.value) == pytest.approx((toll_us, gbps), rel=0.03)
+    assert (line.overhead_us.value, line.rate_gbps.value) == pytest.approx((toll_us, gbps), rel=0.03)
     assert line.worst_misfit < 0.04
 
 

@@ -71,7 +71,7 @@ def test_the_flag_warns_is_recorded_and_lifts_the_guard_for_one_probe_alone(lab)
     for flag, expected in (([], (2, 1, 1)), (["--allow-oversubscription"], (3, 2, 1))):
         done = command.microbench("run", "demo", *flag, *lab.options, double=True)
         results = microbench.load("test-card", **lab.places)
-        result = results.recording.readings["demo.large"].result
+        result = results.recording.analyzed["demo.large"].result
         assert (len(result.points), results["demo.large_gbps"].value, results["demo.plain_gbps"].value) == expected
         assert ("can hang the GPU" in done.stderr) == result.run.allow_oversubscription == bool(flag)
 

@@ -9,7 +9,7 @@ import pytest
 
 import microbench
 from microbench import GiB, MiB, MicrobenchError
-from microbench.catalog.analyzed import Reading
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.families.unified import views
 from microbench.models import ExtrapolationWarning, Workload
 from probes.unified import model as validation
@@ -69,19 +69,19 @@ def test_what_the_cards_could_not_run_has_a_reason_and_no_figure(results):
     not_run = results["unified.capacity_125_percent_gbps"]
     assert "--allow-oversubscription" in not_run.reason
     assert {proof.outcome for proof in not_run.proofs.values()} == {"not applicable"}
-    assert not any(reading.result.run.allow_oversubscription for reading in results.recording.readings.values())
+    assert not any(reading.result.run.allow_oversubscription for reading in results.recording.analyzed.values())
 
 
 @pytest.mark.filterwarnings("ignore::microbench.models.ExtrapolationWarning")
 def test_the_public_model_gives_the_validated_predictions_without_seeing_their_samples(results, store):
     model = microbench.models.placement(results.gpu.upper(), store=store)
-    reading = results.recording.readings["unified.model"]
+    reading = results.recording.analyzed["unified.model"]
     scenarios = reading.samples.drop_duplicates("point")
     assert len(scenarios) >= 20
     for _, row in scenarios.iterrows():
         assert model.time_us(validation.workload_of(row), row["strategy"]) == pytest.approx(row["predicted_us"])
     slower = dataclasses.replace(reading.result, samples=reading.result.samples.eval("time_us = 2 * time_us"))
-    again = Reading(reading.entry, slower, results.recording.readings)
+    again = AnalyzedResult(reading.probe_file, slower, results.recording.analyzed)
     assert again.samples["predicted_us"].equals(reading.samples["predicted_us"])
     assert again.findings[0].value > 40 > model.error_percent
 

@@ -10,12 +10,12 @@ from microbench.families.sm_core import assembly
 from microbench.families.sm_core.cubin import encoding, reach
 from microbench.families.sm_core.cubin.accesses import Access
 from microbench.toolchain import sass
-from microbench.toolchain.control_bits import COUNTERS, LONGEST_STALL, MASK, Control
+from microbench.toolchain.control_bits import MASK, MAX_STALL, SCOREBOARDS, Control
 
 _RESERVED_REGISTERS = 2  # a kernel's count includes two that the hardware keeps for itself
 _COUNTER_DELAY = 2  # a wait sees a counter only this long after the instruction that takes it
 _MOST_COUNTS = 63
-_FENCE: dict[str, Any] = {"stall": LONGEST_STALL, "yields": True, "wait": tuple(COUNTERS), "reuse": 0}
+_FENCE: dict[str, Any] = {"stall": MAX_STALL, "yields": True, "wait": tuple(SCOREBOARDS), "reuse": 0}
 _ALSO_STRAIGHT = ("NOP", "PMTRIG", "DEPBAR", "CS2R", "S2R", "LDC", "ULDC", "LDG", "LDS", "STG", "STS")
 
 
@@ -52,7 +52,7 @@ class Draft:
     def lay_out(self, statements: Sequence[assembly.Statement]) -> None:
         if (spare := len(self.region) - len(statements)) < 0:
             raise MicrobenchError(f"{len(statements)} instructions do not fit into {len(self.region)}. Make more room")
-        padding = assembly.parse(assembly.line("NOP", stall=LONGEST_STALL)) * spare
+        padding = assembly.parse(assembly.line("NOP", stall=MAX_STALL)) * spare
         encoded = [self._encoded(statement) for statement in [*padding, *statements]]
         for index, (text, word) in zip(self.region, encoded, strict=True):
             self.code[index] = replace(self.code[index], text=text, word=word)
@@ -80,7 +80,7 @@ class Draft:
                     "Use plain register operands, and no reuse flag on an instruction that yields"
                 )
         counts = [counter for index in self.region for counter in self.code[index].control.counters]
-        if any(counts.count(counter) > _MOST_COUNTS for counter in COUNTERS):
+        if any(counts.count(counter) > _MOST_COUNTS for counter in SCOREBOARDS):
             raise MicrobenchError(f"a dependence counter is taken over {_MOST_COUNTS} times. Use several")
         replaced = [self.original[index] for index in self.region if not self._same(index, result)]
         reach.refuse_harm(result, self.region, self._spoilt(result), replaced)

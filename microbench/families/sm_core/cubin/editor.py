@@ -12,7 +12,7 @@ from microbench.families.sm_core.cubin.accesses import accesses
 from microbench.families.sm_core.cubin.draft import Draft
 from microbench.toolchain import sass
 from microbench.toolchain.control_bits import Control
-from microbench.toolchain.elf import Container
+from microbench.toolchain.elf import CubinFile
 
 _CONTROL_FIELDS = [field.name for field in dataclasses.fields(Control)]
 
@@ -21,7 +21,7 @@ class Editor:
     """Edits the region between a kernel's first and last clock read. An instruction is named by its index."""
 
     def __init__(self, cubin: bytes) -> None:
-        self._container = Container(cubin)
+        self._container = CubinFile(cubin)
         if self._container.arch != encoding.ARCH:
             raise MicrobenchError(
                 f"Edits to sm_{self._container.arch} code cannot be confirmed. Compile for sm_{encoding.ARCH}."
