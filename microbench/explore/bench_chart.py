@@ -1,38 +1,35 @@
 """A benchmark's figure: the time of each round, and the candidates under the card's roofs."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from pandas import DataFrame
 
-from microbench.catalog.roofline import Roof
+from microbench.catalog.roofline import Roof, Roofline
 from microbench.core.units import format_number
 from microbench.plots.frame import Plot, log_scale, panels
 from microbench.plots.theme import INK, PALETTE, Chart
-
-if TYPE_CHECKING:
-    from microbench.explore.bench_result import Bench
 
 _COLOURS = PALETTE[:-1]  # black is for the roofs
 _MARKERS = "osD^vX<>"
 
 
-def bench_chart(bench: "Bench") -> Chart:
+def bench_chart(samples: DataFrame, rates: Mapping[str, tuple[float, float]], roofline: Roofline | None) -> Chart:
+    """Plot every sample, and place the candidates in `rates` (GB/s, TFLOP/s) on the roofline."""
     looks: dict[str, dict[str, Any]] = {
         name: {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)], "linestyle": ""}
-        for index, name in enumerate(bench.timings)
+        for index, name in enumerate(samples["candidate"].unique())
     }
-    placed = {own.name: own for own in bench.timings.values() if own.gbps and own.tflops and own.share_of_light}
-    with Chart.drawing("The time of each round") as (drawn, ax), panels(ax, 1 + bool(placed)) as (rounds, *roofs):
-        for name, rows in bench.samples.groupby("candidate", sort=False):
+    with Chart.drawing("The time of each round") as (drawn, ax), panels(ax, 1 + bool(rates)) as (rounds, *roofs):
+        for name, rows in samples.groupby("candidate", sort=False):
             rounds.plot(rows["round"], rows["time_us"], markersize=2.5, alpha=0.6, markeredgewidth=0, **looks[name])
             rounds.plot([], [], label=f" {name}", **looks[name])  # a leading underscore would hide it
         rounds.set(xlabel="Round", ylabel="Time (µs)")
         rounds.set_ylim(min(0, rounds.get_ylim()[0]), 1.1 * rounds.get_ylim()[1])
         rounds.legend()
-        if placed and bench.roofline and bench.roofline.memory and bench.roofline.compute:
-            points = {name: (own.gbps or 0, own.tflops or 0) for name, own in placed.items()}
-            _roofline(roofs[0], bench.roofline.memory, bench.roofline.compute, points, looks)
+        if rates and roofline and roofline.memory and roofline.compute:
+            _roofline(roofs[0], roofline.memory, roofline.compute, rates, looks)
     return drawn
 
 

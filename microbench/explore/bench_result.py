@@ -110,7 +110,12 @@ class Bench:
         return [*found, *filter(None, [self.no_roofline])]
 
     def figure(self) -> Chart:
-        return bench_chart(self)
+        rates = {
+            name: (timing.gbps, timing.tflops)
+            for name, timing in self.timings.items()
+            if timing.gbps and timing.tflops and timing.share_of_light
+        }
+        return bench_chart(self.samples, rates, self.roofline)
 
     def _rows(self, name: str) -> DataFrame:
         return self.samples[self.samples["candidate"] == name].set_index("round")
