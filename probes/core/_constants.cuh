@@ -3,7 +3,7 @@
 
 __constant__ u32 table[WORDS];
 
-// Folds words at fixed addresses into `value`. On sm_90 each is a ULDC, whose uniform register an IMAD then reads.
+// Folds words at fixed addresses into `value`. On sm_90 each is read by a ULDC into a uniform register for an IMAD.
 template <int first, int count, int stride>
 __device__ __forceinline__ u32 fold_operands(u32 value, u32 factor) {
 #pragma unroll

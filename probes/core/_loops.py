@@ -20,7 +20,7 @@ SAMPLING = Sampling(tolerance=0, min_samples=SMS, max_samples=SMS, warmup_limit_
 FULL_BLOCK = 1024
 PASSES = 2
 LOOP_ALLOWANCE = 12  # the counter, the branch, and moves that bring each chain back to its first register
-_PARAMETERS = "const u64* operands, u64 uniform, u64* out, float* tallies, Span* spans, int passes, int trips"
+_PARAMETERS = "const u64* operands, u64 uniform, u64* out, float* counts, Span* spans, int passes, int iterations"
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class Loop:
 
     @property
     def definition(self) -> str:
-        first, second = [*(form.key for form in self.forms), "Nothing"][:2]
+        first, second = [*(form.key for form in self.forms), "NoForm"][:2]
         run = f"run<{first}, {second}, {self.chains}, {self.steps}, {int(len(self.forms) > 1)}>"
         head = f'extern "C" __global__ void __launch_bounds__({FULL_BLOCK}) {self.kernel}({_PARAMETERS})'
-        return f"{head} {{\n  {run}(operands, uniform, out, tallies, spans, passes, trips);\n}}"
+        return f"{head} {{\n  {run}(operands, uniform, out, counts, spans, passes, iterations);\n}}"
 
     @property
     def contract(self) -> Any:

@@ -55,7 +55,7 @@ def build(point: Point) -> Cuda:
         "load": timed(LDC=LINKS, ULDC=0, STG=1, others=2),
         "operand": timed(ULDC=LINKS, IMAD=LINKS, LDC=0, STG=1, others=2),
     }
-    code = Cuda(WORDS=WORDS, FILLER=FILLER, LINE_WORDS=LINE_WORDS, LINKS=LINKS, STRIDE=STRIDE, PASSES=PASSES)
+    code = Cuda(WORDS=WORDS, FILLER=FILLER, LINE_WORDS=LINE_WORDS, POINTERS=LINKS, STRIDE=STRIDE, PASSES=PASSES)
     return code.expect(**{point.timed: contracts[point.timed]})
 
 

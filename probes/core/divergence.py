@@ -60,7 +60,7 @@ def axes(device: Device, ways: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 20, 
 
 def build(point: Point) -> Cuda:
     kernel = KERNELS[point.form]
-    return Cuda(WAYS=WAYS, LENGTH=LENGTH, LAPS=LAPS).expect(**{kernel: CONTRACTS[kernel]})
+    return Cuda(WAYS=WAYS, LENGTH=LENGTH, ITERATIONS=LAPS).expect(**{kernel: CONTRACTS[kernel]})
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -64,7 +64,7 @@ def build(point: Point) -> Cuda:
     lines = " ".join(f"LINE({own}, {before})" for before, own in itertools.pairwise(labels))
     entries = ", ".join(labels[1 + line] for line in ENTRIES)
     code = Cuda().with_header("lines.h", f'#define LINES {lines}\n#define ENTRIES "{entries}"\n')
-    return code.expect(stretch=timed(FADD=SUMS * LINES, BRA=LINES + 1, BRX=1, others=24))
+    return code.expect(walk_lines=timed(FADD=SUMS * LINES, BRA=LINES + 1, BRX=1, others=24))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
