@@ -1,21 +1,21 @@
 #include "tensor.cuh"
 
-// Each warpgroup adds TILES products to its sums, `rounds` times. The sums start afresh in each round whose number has
-// no bit of `restart_mask`, as a GEMM's do for each tile of its result.
-// In a stream nothing waits until the end, so the tensor cores never drain. ALONE, each instruction's result is awaited
-// before the next is issued. Either way the clock stops only after the last has finished.
-template <typename Form, int UNROLL, bool ALONE>
+// Each warpgroup adds TILES products to its accumulators, `rounds` times. The accumulators restart from zero whenever
+// round & restart_mask is 0, as a GEMM's do for each output tile.
+// With AWAIT_EACH, each result is awaited before the next instruction issues. Without it, nothing waits until the end,
+// so the tensor cores never drain. In both cases the clock stops only after the last instruction has finished.
+template <typename Form, int UNROLL, bool AWAIT_EACH>
 __device__ __forceinline__ void repeat(const void* a, const void* b, const u32* metadata, void* products, Span* spans,
                                        u32 rounds, u32 restart_mask) {
   extern __shared__ __align__(1024) uint4 staged[];
   const Staged<Form::M, Form::A_ROW, SWIZZLE_BYTES> staged_a{staged};
   const Staged<Form::N, Form::B_ROW, SWIZZLE_BYTES> staged_b{staged + TILES * Form::A_WORDS / 4};
   typename Form::A a_tiles[TILES];
-  u32 patterns[TILES];
+  u32 sparsity[TILES];
   UNROLLED for (int tile = 0; tile < TILES; ++tile) {
     const u32* a_tile = static_cast<const u32*>(a) + tile * Form::A_WORDS;
     if (A_IN_REGISTERS) Form::load_a(a_tiles[tile], a_tile);
-    patterns[tile] = const_cast<const volatile u32*>(metadata)[tile * 128 + threadIdx.x % 128];
+    sparsity[tile] = const_cast<const volatile u32*>(metadata)[tile * 128 + threadIdx.x % 128];
     staged_a.fill(tile, a_tile);
     staged_b.fill(tile, static_cast<const u32*>(b) + tile * Form::B_WORDS);
   }
@@ -30,16 +30,16 @@ __device__ __forceinline__ void repeat(const void* a, const void* b, const u32* 
     UNROLLED for (int step = 0; step < UNROLL * TILES; ++step) {
       const int tile = step % TILES;
       const u32 keep_sums = step ? 1 : round & restart_mask;
-      if (ALONE || step == 0) warpgroup_fence();
+      if (AWAIT_EACH || step == 0) warpgroup_fence();
 #if A_IN_REGISTERS
-      Form::multiply(sums, a_tiles[tile], staged_b.descriptor(tile), patterns[tile], keep_sums);
+      Form::multiply(sums, a_tiles[tile], staged_b.descriptor(tile), sparsity[tile], keep_sums);
 #else
-      Form::multiply(sums, staged_a.descriptor(tile), staged_b.descriptor(tile), patterns[tile], keep_sums);
+      Form::multiply(sums, staged_a.descriptor(tile), staged_b.descriptor(tile), sparsity[tile], keep_sums);
 #endif
-      if (ALONE) warpgroup_wait();
+      if (AWAIT_EACH) warpgroup_wait();
     }
   } while ((round += UNROLL) < rounds);
-  if (!ALONE) warpgroup_wait();
+  if (!AWAIT_EACH) warpgroup_wait();
   pin(sums);
   const Span span = stopwatch.stop();
 

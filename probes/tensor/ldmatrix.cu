@@ -1,10 +1,10 @@
 #include "block.cuh"
 
-// PTX is the instruction, on the registers VECTOR and the address %4. It moves WORDS words a lane.
-constexpr u32 SLOT_BYTES = 512;  // the most that a warp moves at once
+// PTX is the instruction under test. Its operands are the registers VECTOR and the address %4.
+constexpr u32 SLOT_BYTES = 512;  // the most that one instruction of a warp moves
 
-// Word 0 of what a lane loads is its next address, so a chain's cycles over its hops is the latency.
-// With enough chains and warps the loads queue up instead, and the same time gives their rate.
+// Word 0 of what a lane loads is its next address, so the cycles per load of a single chain are the latency.
+// With enough chains and warps the loads queue up instead, and the same timing gives their throughput.
 template <int CHAINS>
 __device__ __forceinline__ void chase(const u32* ring, const u32* starts, uint4* ends, Span* span) {
   __shared__ alignas(128) u32 staged[SLOTS * SLOT_BYTES / 4];
@@ -12,45 +12,47 @@ __device__ __forceinline__ void chase(const u32* ring, const u32* starts, uint4*
   for (u32 i = threadIdx.x; i < SLOTS * SLOT_BYTES / 4; i += blockDim.x) staged[i] = ring[i];
   uint4 loaded[CHAINS] = {};
   for (int chain = 0; chain < CHAINS; ++chain) loaded[chain].x = starts[chain * 32 + threadIdx.x % 32];
-  u32 all = 0;
-  for (int chain = 0; chain < CHAINS; ++chain) all |= loaded[chain].x;
-  if (__syncthreads_or(all % 4)) return;  // never, but the starts have now arrived
+  u32 dependency = 0;
+  for (int chain = 0; chain < CHAINS; ++chain) dependency |= loaded[chain].x;
+  if (__syncthreads_or(dependency % 4)) return;  // never taken; it waits for the start addresses
   const Stopwatch stopwatch;
   __syncthreads();
 #pragma unroll 1
-  for (u32 lap = 0; lap < LAPS; ++lap) {
+  for (u32 iteration = 0; iteration < ITERATIONS; ++iteration) {
 #pragma unroll
-    for (int i = 0; i < MOVES_A_LAP; ++i) {
+    for (int i = 0; i < MOVES_PER_ITERATION; ++i) {
       uint4& d = loaded[i % CHAINS];
       asm volatile(PTX " " VECTOR ", [%4];" : "+r"(d.x), "+r"(d.y), "+r"(d.z), "+r"(d.w) : "r"(base + d.x) : "memory");
     }
   }
-  all = 0;
-  for (int chain = 0; chain < CHAINS; ++chain) all += loaded[chain].x;
-  stop_together(stopwatch, all, span);
+  dependency = 0;
+  for (int chain = 0; chain < CHAINS; ++chain) dependency += loaded[chain].x;
+  stop_together(stopwatch, dependency, span);
   for (int chain = 0; chain < CHAINS; ++chain) ends[chain * blockDim.x + threadIdx.x] = loaded[chain];
 }
 
 #if STORES
-// Every warp stores the same words to each slot in turn. They grow with each lap, so the last lap is what stays.
-extern "C" __global__ void __launch_bounds__(1024) store(const uint4* words, const u32* starts, u32* left, Span* span) {
-  __shared__ alignas(128) u32 staged[MOVES_A_LAP * SLOT_BYTES / 4];
-  for (u32 i = threadIdx.x; i < MOVES_A_LAP * SLOT_BYTES / 4; i += blockDim.x) staged[i] = 0;
+// Every warp stores the same words to every slot. Word 0 counts the iterations, so the result proves that all ran.
+extern "C" __global__ void __launch_bounds__(1024) store(const uint4* words, const u32* starts, u32* output,
+                                                         Span* span) {
+  __shared__ alignas(128) u32 staged[MOVES_PER_ITERATION * SLOT_BYTES / 4];
+  for (u32 i = threadIdx.x; i < MOVES_PER_ITERATION * SLOT_BYTES / 4; i += blockDim.x) staged[i] = 0;
   uint4 d = words[threadIdx.x % 32];
-  const u32 place = __cvta_generic_to_shared(staged) + starts[threadIdx.x % 32];
-  if (__syncthreads_or(place % 4 && d.x)) return;  // never, but the words have now arrived
+  const u32 address = __cvta_generic_to_shared(staged) + starts[threadIdx.x % 32];
+  if (__syncthreads_or(address % 4 && d.x)) return;  // never taken; it waits for the words
   const Stopwatch stopwatch;
   __syncthreads();
 #pragma unroll 1
-  for (u32 lap = 0; lap < LAPS; ++lap) {
+  for (u32 iteration = 0; iteration < ITERATIONS; ++iteration) {
     ++d.x;
 #pragma unroll
-    for (int i = 0; i < MOVES_A_LAP; ++i)
-      asm volatile(PTX " [%4], " VECTOR ";" ::"r"(d.x), "r"(d.y), "r"(d.z), "r"(d.w), "r"(place + i * SLOT_BYTES) : "memory");
+    for (int i = 0; i < MOVES_PER_ITERATION; ++i)
+      asm volatile(PTX " [%4], " VECTOR ";"
+                   ::"r"(d.x), "r"(d.y), "r"(d.z), "r"(d.w), "r"(address + i * SLOT_BYTES) : "memory");
   }
-  // A load waits behind the stores before it.
+  // The load cannot finish before the earlier stores have, so the timing includes them.
   stop_together(stopwatch, *const_cast<volatile u32*>(staged) | 1u << 31, span);
-  for (u32 i = threadIdx.x; i < MOVES_A_LAP * SLOT_BYTES / 4; i += blockDim.x) left[i] = staged[i];
+  for (u32 i = threadIdx.x; i < MOVES_PER_ITERATION * SLOT_BYTES / 4; i += blockDim.x) output[i] = staged[i];
 }
 #else
 extern "C" __global__ void __launch_bounds__(1024) one_chain(const u32* ring, const u32* starts, uint4* ends, Span* span) {

@@ -38,7 +38,7 @@ from microbench import (
 )
 
 SLOTS, SLOT_BYTES = 37, 512  # a prime count, so that the end of a chase proves its length
-MOVES_A_LAP, LAPS = 32, 128
+MOVES_PER_ITERATION, ITERATIONS = 32, 128
 WARPS = (1, 2, 4, 8, 16, 32)
 RATE = "rate_bytes_per_cycle_per_sm"
 
@@ -115,9 +115,14 @@ def build(point: Point) -> Cuda:
     registers = ",".join(f"%{index}" for index in range(move.words))
     vector = f"{{{registers}}}" if move.matrices or move.words > 1 else registers
     code = Cuda(
-        PTX=f'"{move.ptx}"', VECTOR=f'"{vector}"', STORES=move.stores, SLOTS=SLOTS, LAPS=LAPS, MOVES_A_LAP=MOVES_A_LAP
+        PTX=f'"{move.ptx}"',
+        VECTOR=f'"{vector}"',
+        STORES=move.stores,
+        SLOTS=SLOTS,
+        ITERATIONS=ITERATIONS,
+        MOVES_PER_ITERATION=MOVES_PER_ITERATION,
     )
-    return code.expect(**{kernel(point): timed({move.sass: MOVES_A_LAP}, others=20)})
+    return code.expect(**{kernel(point): timed({move.sass: MOVES_PER_ITERATION}, others=20)})
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -125,8 +130,8 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     if move.stores:
         given = gpu.rng.integers(2**31, size=(32, 4), dtype=np.uint32)
         starts = move.addresses
-        expected = np.zeros((MOVES_A_LAP, SLOT_BYTES // 4), np.uint32)
-        last = given[:, : move.words] + np.uint32(LAPS) * (np.arange(move.words) == 0)
+        expected = np.zeros((MOVES_PER_ITERATION, SLOT_BYTES // 4), np.uint32)
+        last = given[:, : move.words] + np.uint32(ITERATIONS) * (np.arange(move.words) == 0)
         expected.view(np.uint16)[:, move.halves] = last.view(np.uint16).reshape(32, -1, 2)
     else:
         held = gpu.rng.integers(2**32, size=(SLOTS, 32, move.words), dtype=np.uint32)
@@ -136,7 +141,9 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         chains = np.arange(point.chains, dtype=np.uint32)
         starts = chains[:, None] * SLOT_BYTES + move.addresses
         expected = np.zeros((point.chains, point.warps, 32, 4), np.uint32)
-        expected[..., : move.words] = held[(chains + MOVES_A_LAP * LAPS // point.chains - 1) % SLOTS, None]
+        expected[..., : move.words] = held[
+            (chains + MOVES_PER_ITERATION * ITERATIONS // point.chains - 1) % SLOTS, None
+        ]
     output = gpu.empty(expected.shape, np.uint32)
     launch = code.bind(kernel(point), 1, threads, gpu.upload(given), gpu.upload(starts), output, span)
     while True:
@@ -144,7 +151,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         launch()
         cycles = gpu.read_spans(span).cycles[0]
         check(np.array_equal(output.get(), expected), "the words moved are not where the layout puts them")
-        moves = MOVES_A_LAP * LAPS
+        moves = MOVES_PER_ITERATION * ITERATIONS
         yield {RATE: moves * threads * 4 * move.words / cycles, "step_cycles": cycles / moves}
 
 

@@ -10,7 +10,7 @@ from microbench import Gpu, Module, check, timed
 
 from ._words import WORD_RANGE
 
-HOPS = 256
+CHASE_LOADS = 256
 LINE_BYTES = 128
 CONTRACT = timed(LDG=1, others=24)
 
@@ -19,12 +19,12 @@ class Chase:
     """One walk, from a new seed, over an array that holds `words`; or zeros, if that is None."""
 
     def __init__(self, gpu: Gpu, size: int, words: NDArray[np.uint32] | None) -> None:
-        self._gpu, self._lines_a_slot = gpu, size // LINE_BYTES // HOPS
+        self._gpu, self._lines_a_slot = gpu, size // LINE_BYTES // CHASE_LOADS
         self._end, self._span = gpu.keep("chase", lambda: (gpu.empty(1, np.uint32), gpu.spans(1)))
         self._seed = state = int(gpu.rng.integers(WORD_RANGE))
-        for hop in range(HOPS):
+        for hop in range(CHASE_LOADS):
             within = state * 0x9E3779B1 % WORD_RANGE * self._lines_a_slot // WORD_RANGE
-            line = hop * 157 % HOPS * self._lines_a_slot + within
+            line = hop * 157 % CHASE_LOADS * self._lines_a_slot + within
             state = (state + 1 + (0 if words is None else int(words[line * LINE_BYTES // 4]))) % WORD_RANGE
         self._expected = state
 
@@ -35,4 +35,4 @@ class Chase:
     def checked_ns(self) -> float:
         """A hop's time, by the kernel's own clock."""
         check(self._end.get()[0] == self._expected, "the chase ended on the wrong word")
-        return float(self._gpu.read_spans(self._span).ns[0]) / HOPS
+        return float(self._gpu.read_spans(self._span).ns[0]) / CHASE_LOADS

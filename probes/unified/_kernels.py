@@ -7,7 +7,7 @@ import numpy as np
 
 from microbench import Cuda, Gpu, Module, RandomWords, check, whole
 
-from ._chase import CONTRACT, HOPS, Chase
+from ._chase import CHASE_LOADS, CONTRACT, Chase
 from ._words import WORD_RANGE, host_words, source, zeroed_sums
 
 THREADS = 256
@@ -22,7 +22,7 @@ _CONTRACTS = {
 
 
 def code_of(kernel: str) -> Cuda:
-    return Cuda("_kernels.cu", HOPS=HOPS).expect(**{kernel: _CONTRACTS[kernel]})
+    return Cuda("_kernels.cu", CHASE_LOADS=CHASE_LOADS).expect(**{kernel: _CONTRACTS[kernel]})
 
 
 def split(array: Any, count: int) -> list[Any]:

@@ -1,7 +1,7 @@
 #include "microbench.cuh"
 
-// Packs the rows that begin at `starts`, a word a thread. Rotating the threads within a row undoes a start that lies
-// off a 128-byte line, so that a warp's loads fall into one line where they can.
+// Packs the rows that begin at `starts`, one word per thread. If a row does not start on a 128-byte cache line,
+// `rotate` shifts the threads within the row so that a warp's loads still coalesce into one line where they can.
 extern "C" __global__ void pack(u32* packed, const u32* table, const u32* starts, u32 row_shift, u32 rotate) {
   const u32 thread = blockIdx.x * blockDim.x + threadIdx.x;
   const u32 row = thread >> row_shift, start = starts[row];

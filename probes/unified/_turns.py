@@ -33,7 +33,7 @@ _MOST_FLOPS = 2**20  # the kernel's counters are exact up to four times that
 
 
 def build(point: Point) -> Cuda:
-    return Cuda("_turns.cu").expect(visit=whole({"LDG": 2, "LDG.128": 1, "STG.128": 1, "FFMA": 64}, others=80))
+    return Cuda("_phases.cu").expect(visit=whole({"LDG": 2, "LDG.128": 1, "STG.128": 1, "FFMA": 64}, others=80))
 
 
 def touched_pages(rng: np.random.Generator, work: model.Workload) -> NDArray[np.int64]:

@@ -1,4 +1,4 @@
 #include "microbench.cuh"
 
-// One load and one store, so that a turn costs only the launch and whatever the page needs.
+// Makes one load and one store, so that a GPU phase costs only the launch and any page migration.
 extern "C" __global__ void bump(u32* counter) { ++*counter; }

@@ -38,7 +38,7 @@ from microbench import (
     typical,
 )
 
-from ._chase import HOPS
+from ._chase import CHASE_LOADS
 from ._kernels import KERNELS, Pass, code_of
 from ._states import STATES, first_pass_ceiling, placed
 from ._words import AFRESH, in_order, on_device, require_multiple
@@ -112,7 +112,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         work = Pass(gpu, code, point.kernel, size, zeros=point.state == "managed_untouched")
         array = placed(gpu, "host_mapped" if copied else point.state, size)
         times = [seconds(work, array) for _ in range(2 if point.kernel in REPEATED else 1)]
-        figures = (each / HOPS * 1e9 if point.kernel == "chase" else size / each / 1e9 for each in times)
+        figures = (each / CHASE_LOADS * 1e9 if point.kernel == "chase" else size / each / 1e9 for each in times)
         return dict(zip(metrics_of(point.kernel), figures, strict=False))
 
     while True:
@@ -132,7 +132,7 @@ def second_ceiling(samples: DataFrame, device: Device) -> Ceiling:
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     def figure(state: str, kernel: str, size: int, *, second: bool = False) -> Finding:
-        unit, counted = ("ns", f"a hop, of {HOPS}") if kernel == "chase" else ("gbps", "each byte counted once")
+        unit, counted = ("ns", f"a hop, of {CHASE_LOADS}") if kernel == "chase" else ("gbps", "each byte counted once")
         large = size == LARGE_BYTES
         return typical(
             f"unified.{state}_{kernel}{'_1gb' * large}{'_again' * second}_{unit}",

@@ -29,7 +29,7 @@ from microbench import (
     typical,
 )
 
-from ._chase import HOPS, LINE_BYTES, Chase
+from ._chase import CHASE_LOADS, LINE_BYTES, Chase
 from ._kernels import code_of
 from ._states import STATES, placed
 from ._words import host_words, require_multiple
@@ -52,7 +52,7 @@ def build(point: Point) -> Cuda:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     size = point.footprint_bytes
-    require_multiple("footprint_bytes", size, HOPS * LINE_BYTES)
+    require_multiple("footprint_bytes", size, CHASE_LOADS * LINE_BYTES)
     array = placed(gpu, point.memory, size)
     while True:
         chase = Chase(gpu, size, host_words(gpu, size))

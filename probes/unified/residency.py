@@ -35,7 +35,7 @@ from microbench import (
     plots,
 )
 
-from ._chase import HOPS
+from ._chase import CHASE_LOADS
 from ._kernels import Pass, code_of
 from ._states import STATES, placed
 from ._touch import CONTRACT, FAULT_OVER_LOAD, Touches
@@ -59,7 +59,7 @@ def quick_axes(device: Device) -> Axes:
 
 def build(point: Point) -> Cuda:
     mover = {} if point.moment == "before" else code_of(point.moment).contracts
-    return Cuda(HOPS=HOPS).expect(touch=CONTRACT, **mover)
+    return Cuda(CHASE_LOADS=CHASE_LOADS).expect(touch=CONTRACT, **mover)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -1,4 +1,4 @@
-// One operation of a form, to see what it becomes. It is compiled and disassembled, never run.
+// Issues one operation of a form, to see what it compiles to. The kernel is disassembled and never run.
 #include "tensor.cuh"
 #include "form.cuh"
 
