@@ -1,7 +1,8 @@
 #pragma once
 #include "microbench.cuh"
 
-// The sum of the WORDS words that one load instruction, LOAD, returns. The sums keep every load alive.
+// Issues one LOAD instruction of WORDS 32-bit words, and returns their sum. Using the sum keeps the compiler from
+// eliminating the load.
 __device__ __forceinline__ u32 load_and_add(u64 address) {
   u32 x, y = 0, z = 0, w = 0;
 #if WORDS == 1

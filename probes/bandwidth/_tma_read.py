@@ -19,9 +19,9 @@ from microbench import (
     whole,
 )
 
-from ._sums import large_array, summing_passes
+from ._summed_read import large_array, summing_passes
 
-THREADS, MOST_STAGES = 128, 16
+THREADS, MAX_STAGES = 128, 16
 SIDE = 1024  # of the tensor's two fastest dimensions, in words
 NEEDS = [arch_at_least(90, "TMA")]
 SAMPLING = Sampling(tolerance=0.003, min_samples=12, max_samples=16)
@@ -37,7 +37,7 @@ def tma_reader(box: Sequence[int] = (0, 0, 0), cluster_blocks: int = 1, multicas
         CLUSTER_BLOCKS=cluster_blocks,
         MULTICAST=multicast,
         THREADS=THREADS,
-        MOST_STAGES=MOST_STAGES,
+        MAX_STAGES=MAX_STAGES,
     )
     opcode = ("UTMALDG" if box[0] else "UBLKCP") + ".MULTICAST" * multicast
     return code.expect(read=whole({opcode: 2, "LDG": 0}, others=320))
@@ -53,8 +53,8 @@ def stages_fit(device: Device, copy_bytes: int, stages: int) -> bool:
 
 
 def check_stages(device: Device, copy_bytes: int, stages: int) -> None:
-    if not KiB // 4 <= copy_bytes <= 64 * KiB or copy_bytes & (copy_bytes - 1) or stages > MOST_STAGES:
-        raise MicrobenchError(f"copy_bytes must be a power of two from 256 to 64KiB, and stages at most {MOST_STAGES}.")
+    if not KiB // 4 <= copy_bytes <= 64 * KiB or copy_bytes & (copy_bytes - 1) or stages > MAX_STAGES:
+        raise MicrobenchError(f"copy_bytes must be a power of two from 256 to 64KiB, and stages at most {MAX_STAGES}.")
     if not stages_fit(device, copy_bytes, stages):
         raise SkipError(f"{stages} stages of {format_bytes(copy_bytes)} do not fit into shared memory")
 

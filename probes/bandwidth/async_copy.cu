@@ -9,8 +9,9 @@ __device__ __forceinline__ void stage(float* staged, const float* source) {
 #endif
 }
 
-// A block of TILE x TILE threads makes one tile of the product. Synchronous staging loads a tile of each operand, then
-// multiplies. With cp.async, the next tiles are on their way while these are multiplied.
+// A block of TILE x TILE threads computes one tile of the product. The synchronous version loads a tile of each operand
+// and then multiplies them. The cp.async version is double-buffered: it copies the next tiles while it multiplies the
+// current ones.
 extern "C" __global__ void __launch_bounds__(TILE* TILE) multiply(const float* a, const float* b, float* product) {
   __shared__ alignas(16) float a_tiles[1 + ASYNC][TILE][TILE], b_tiles[1 + ASYNC][TILE][TILE];
   const u32 x = threadIdx.x, y = threadIdx.y, columns = gridDim.x * TILE;

@@ -39,11 +39,11 @@ from microbench import (
 )
 
 DEPTH = 2048
-TILES, BLOCKS_AN_SM, STAGINGS = (8, 16, 32), (1, 4, 16), ("synchronous", "cp.async")
+TILES, BLOCKS_PER_SM, STAGINGS = (8, 16, 32), (1, 4, 16), ("synchronous", "cp.async")
 
 
 def axes(device: Device) -> Axes:
-    return {"tile": TILES, "blocks_an_sm": BLOCKS_AN_SM, "staging": STAGINGS}
+    return {"tile": TILES, "blocks_an_sm": BLOCKS_PER_SM, "staging": STAGINGS}
 
 
 def build(point: Point) -> Cuda:
@@ -89,7 +89,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             where=where,
         )
 
-    return [gain(tile, blocks) for tile in TILES for blocks in BLOCKS_AN_SM]
+    return [gain(tile, blocks) for tile in TILES for blocks in BLOCKS_PER_SM]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

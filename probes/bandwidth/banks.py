@@ -33,7 +33,7 @@ from microbench import (
     typical,
 )
 
-LOADS_A_LAP, LAPS, THREADS = 16, 64, 1024
+LOADS_PER_ITERATION, ITERATIONS, THREADS = 16, 64, 1024
 STAGED_WORDS = 8192
 CANDIDATES = list(itertools.product((4, 8, 16, 32, 64, 128), (1, 2, 4, 8, 16)))  # banks, and the bytes of each
 
@@ -44,8 +44,8 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    code = Cuda(LOADS_A_LAP=LOADS_A_LAP, LAPS=LAPS, STAGED_WORDS=STAGED_WORDS)
-    return code.expect(read=timed({"LDS.U8": LOADS_A_LAP}, others=LOADS_A_LAP + 12))
+    code = Cuda(LOADS_PER_ITERATION=LOADS_PER_ITERATION, ITERATIONS=ITERATIONS, STAGED_WORDS=STAGED_WORDS)
+    return code.expect(read=timed({"LDS.U8": LOADS_PER_ITERATION}, others=LOADS_PER_ITERATION + 12))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -58,8 +58,11 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         gpu.poison(sums)
         code.launch("read", 1, THREADS, words.array, point.stride_bytes, sums, span)
         cycles = gpu.read_spans(span).cycles[0]
-        check(np.array_equal(sums.get(), read.astype(np.uint32) * LOADS_A_LAP * LAPS), "a thread's sum is wrong")
-        yield {"load_cycles": cycles / (LOADS_A_LAP * LAPS * THREADS // 32)}
+        check(
+            np.array_equal(sums.get(), read.astype(np.uint32) * LOADS_PER_ITERATION * ITERATIONS),
+            "a thread's sum is wrong",
+        )
+        yield {"load_cycles": cycles / (LOADS_PER_ITERATION * ITERATIONS * THREADS // 32)}
 
 
 def turns(stride_bytes: int, banks: int, width_bytes: int) -> int:

@@ -1,7 +1,7 @@
 #include "sums.cuh"
 
-// One access of WORDS words. A block covers one contiguous tile, UNROLL accesses a thread, and the grid covers
-// the array exactly: no loop and no bounds test, so the whole kernel is the region under contract.
+// One vectorised access of WORDS words. Each block covers a contiguous tile with UNROLL accesses per thread, and the
+// grid covers the array exactly. With no loop and no bounds check, the contract can apply to the whole kernel.
 struct alignas(4 * WORDS) Access {
   u32 words[WORDS];
 };
@@ -9,17 +9,19 @@ struct alignas(4 * WORDS) Access {
 #define FOR_EACH_ACCESS _Pragma("unroll") for (int step = 0; step < UNROLL; ++step)
 #define FOR_EACH_WORD _Pragma("unroll") for (int word = 0; word < WORDS; ++word)
 
-__device__ __forceinline__ u64 place(int step) { return (u64(blockIdx.x) * UNROLL + step) * blockDim.x + threadIdx.x; }
+__device__ __forceinline__ u64 access_index(int step) {
+  return (u64(blockIdx.x) * UNROLL + step) * blockDim.x + threadIdx.x;
+}
 
 __device__ __forceinline__ Access load(const u32* array, int step) {
-  return reinterpret_cast<const Access*>(array)[place(step)];
+  return reinterpret_cast<const Access*>(array)[access_index(step)];
 }
 
 __device__ __forceinline__ void store(u32* array, int step, const Access& access) {
-  reinterpret_cast<Access*>(array)[place(step)] = access;
+  reinterpret_cast<Access*>(array)[access_index(step)] = access;
 }
 
-// Every word ends up in a sum, or the compiler would drop the loads.
+// Every word goes into a sum, or the compiler would eliminate the loads.
 extern "C" __global__ void read(u32* sums, const u32* b) {
   u32 sum = 0;
   FOR_EACH_ACCESS {
@@ -33,7 +35,7 @@ extern "C" __global__ void read(u32* sums, const u32* b) {
 extern "C" __global__ void write(u32* a, u32 seed) {
   FOR_EACH_ACCESS {
     Access access;
-    FOR_EACH_WORD access.words[word] = random_word(u32(place(step)) * WORDS | word, seed);
+    FOR_EACH_WORD access.words[word] = random_word(u32(access_index(step)) * WORDS | word, seed);
     store(a, step, access);
   }
 }

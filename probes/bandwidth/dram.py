@@ -31,8 +31,8 @@ from microbench import (
     whole,
 )
 
-from ._streams import ARRAYS_MOVED, BYTES_COUNTED, FACTOR, SAMPLING, Streams, array_bytes
-from ._sums import summing_passes, width_suffix
+from ._stream_arrays import ARRAYS_MOVED, BYTES_COUNTED, FACTOR, SAMPLING, Streams, array_bytes
+from ._summed_read import summing_passes, width_suffix
 
 
 def quick_axes(device: Device) -> dict[str, list[int] | list[str]]:

@@ -31,7 +31,7 @@ from microbench import (
     plots,
 )
 
-from ._resident import SAMPLING, reader, reads
+from ._on_chip_read import SAMPLING, reader, reads
 
 CLUSTERS = [2, 4, 8, 16]
 

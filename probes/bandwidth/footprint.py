@@ -37,7 +37,7 @@ from microbench import (
     whole,
 )
 
-from ._sums import large_array, summing_passes
+from ._summed_read import large_array, summing_passes
 
 THREADS, LOADS, STEPS = 512, 4, 2
 CHUNK_BYTES = STEPS * LOADS * 32 * 16

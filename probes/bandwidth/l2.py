@@ -33,7 +33,7 @@ from microbench import (
     plots,
 )
 
-from ._slices import inside_l2, l2_footprint, slice_reader, slice_reads
+from ._sliced_read import inside_l2, l2_footprint, slice_reader, slice_reads
 
 SMALL_L2_CANDIDATES = [(256, 4), (256, 8), (768, 2), (1024, 1)]  # threads and loads
 

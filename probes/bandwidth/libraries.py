@@ -33,7 +33,7 @@ from microbench import (
     whole,
 )
 
-from ._streams import BYTES_COUNTED, FACTOR, SAMPLING, Streams, array_bytes
+from ._stream_arrays import BYTES_COUNTED, FACTOR, SAMPLING, Streams, array_bytes
 
 PATHS = {"driver_copy": "Driver's device copy", "cupy_triad": "CuPy element-wise triad", "numba_triad": "Numba triad"}
 THREADS = 256

@@ -29,8 +29,8 @@ from microbench import (
     geometric,
 )
 
-from ._resident import SAMPLING, reader, reads
-from ._sweeps import draw_sweeps
+from ._on_chip_read import SAMPLING, reader, reads
+from ._sweep_plots import draw_sweeps
 
 USUAL = {"width_bytes": 16, "threads": 1024, "footprint_bytes": 32 * KiB}
 

@@ -33,7 +33,7 @@ from microbench import (
     whole,
 )
 
-from ._sums import large_array, summing_passes
+from ._summed_read import large_array, summing_passes
 
 LOADS, THREADS = 8, 256
 PATTERNS = ("stride", "offset", "gather")

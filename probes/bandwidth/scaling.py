@@ -34,8 +34,8 @@ from microbench import (
     typical,
 )
 
-from ._slices import SAMPLING, inside_l2, l2_footprint, slice_reader, slice_reads
-from ._sweeps import draw_sweeps
+from ._sliced_read import SAMPLING, inside_l2, l2_footprint, slice_reader, slice_reads
+from ._sweep_plots import draw_sweeps
 
 USUAL = {"width_bytes": 16, "threads": 1024}
 LEVELS = ("l2", "dram")

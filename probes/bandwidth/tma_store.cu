@@ -1,7 +1,7 @@
 #include "tma.cuh"
 
-// The block hashes a stage full of words, and one thread sends it on while the next is filled. A stage is filled again
-// only once TMA has read it.
+// The block fills a stage of shared memory with hashed words, and one thread starts its TMA store while the next stage
+// is filled. A stage is refilled only after TMA has finished reading it.
 extern "C" __global__ void write(u32* a, u32 seed, u32 copies, u32 bytes) {
   extern __shared__ __align__(128) char staged[];
   u32 stage = 0;
@@ -12,9 +12,9 @@ extern "C" __global__ void write(u32* a, u32 seed, u32 copies, u32 bytes) {
     uint4* words = reinterpret_cast<uint4*>(staged + stage * bytes);
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < bytes / 16; i += blockDim.x) {
-      const u32 at = 4 * (copy * (bytes / 16) + i);
-      words[i] = {random_word(at, seed), random_word(at | 1, seed), random_word(at | 2, seed),
-                  random_word(at | 3, seed)};
+      const u32 index = 4 * (copy * (bytes / 16) + i);
+      words[i] = {random_word(index, seed), random_word(index | 1, seed), random_word(index | 2, seed),
+                  random_word(index | 3, seed)};
     }
     fence_for_tma();
     __syncthreads();

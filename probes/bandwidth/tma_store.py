@@ -28,7 +28,7 @@ from microbench import (
     whole,
 )
 
-from ._streams import SAMPLING, Streams, array_bytes
+from ._stream_arrays import SAMPLING, Streams, array_bytes
 from ._tma_read import NEEDS, check_stages
 
 THREADS, COPIES_A_BLOCK = 128, 8

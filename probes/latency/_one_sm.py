@@ -8,14 +8,14 @@ import numpy as np
 
 from microbench import Gpu, Module
 
-BLOCKS_AN_SM = 64  # more than an SM holds at once, so that every SM is given one
+BLOCKS_PER_SM = 64  # more than an SM holds at once, so that every SM is given one
 
 
 def launch_on(sm: int, gpu: Gpu, code: Module, kernel: str, *arguments: Any, shared_bytes: int = 0) -> int:
     """The kernel's first parameters are `sm, claimed, ticket`. Returns the ticket, which no other launch has."""
     claimed, tickets = gpu.keep("claim", lambda: (gpu.zeros(1, np.uint32), itertools.count(1)))
     ticket = next(tickets)
-    blocks = BLOCKS_AN_SM * gpu.device.sm_count
+    blocks = BLOCKS_PER_SM * gpu.device.sm_count
     code.launch(kernel, blocks, 32, sm, claimed, ticket, *arguments, shared_bytes=shared_bytes)
     return ticket
 

@@ -1,8 +1,10 @@
-// Runs a script of memory accesses on one SM, and times single loads. _trace.py defines the accesses' numbers.
+// Runs a script of memory accesses on one SM, and times single loads. The access types, such as CA and TEXTURE, are
+// macros that come from `Access` in _trace.py.
 #include "_one_sm.cuh"
 
 __constant__ u32 constants[CONSTANT_WORDS];
 
+// An access of 0 is a timed load, repeated `count` times. `first` and `stride` are in words.
 struct alignas(16) Step {
   u32 access, first, count, stride;
 };
@@ -23,7 +25,7 @@ __device__ __forceinline__ u64 address_of(const Memory& memory, u32 word) {
 }
 
 template <u32 ACCESS>
-__device__ __forceinline__ u32 touch(const Memory& memory, u64 address) {
+__device__ __forceinline__ u32 issue_access(const Memory& memory, u64 address) {
   u32 value = 0;
 #define LOAD(NAME, PTX) \
   if constexpr (ACCESS == NAME) asm volatile(PTX " %0, [%1];" : "=r"(value) : "l"(address) : "memory")
@@ -61,13 +63,14 @@ __device__ __forceinline__ u32 touch(const Memory& memory, u64 address) {
   return value;
 }
 
-// Each access falls on a scattered sector of its stride, so that long strides do not crowd into a few sets.
-__device__ __forceinline__ u32 place(const Step& step, u32 i) {
+// Returns the word that access `i` of a sweep touches. A hash picks the sector within each stride, so that large
+// strides do not all map to a few cache sets.
+__device__ __forceinline__ u32 word_index(const Step& step, u32 i) {
   return step.first + i * step.stride + (i * 0x9E3779B1u >> 16 & (step.stride - 1) & ~7u);
 }
 
-// The warp makes a step's accesses together. An access is one bit, since a switch would read a table of jumps
-// through the constant cache.
+// The whole warp shares a step's untimed accesses. Each access type is one bit, and the template recursion tests the
+// bits one by one, because a switch would read its jump table through the constant cache.
 template <u32 ACCESS>
 __device__ __forceinline__ u32 sweep(const Memory& memory, const Step& step) {
   u32 sum = 0;
@@ -78,7 +81,7 @@ __device__ __forceinline__ u32 sweep(const Memory& memory, const Step& step) {
 #pragma unroll
       for (u32 j = 0; j < 4; ++j)
         if (first + 32 * j < step.count)
-          values[j] = touch<ACCESS>(memory, address_of<ACCESS>(memory, place(step, first + 32 * j)));
+          values[j] = issue_access<ACCESS>(memory, address_of<ACCESS>(memory, word_index(step, first + 32 * j)));
       sum += values[0] + values[1] + values[2] + values[3];
     }
   }
@@ -86,27 +89,29 @@ __device__ __forceinline__ u32 sweep(const Memory& memory, const Step& step) {
   return sum;
 }
 
-// A value that comes through a shuffle stays in a register. A parameter would be read again, as a constant.
+// A value that has passed through a shuffle stays in a register. A kernel parameter would be reloaded through the
+// constant cache at each use.
 template <typename T>
-__device__ __forceinline__ T held(T value) {
+__device__ __forceinline__ T pin_in_register(T value) {
   return __shfl_sync(~0u, value + threadIdx.x, 0);
 }
 
-// The script and its results stay in shared memory, so that no cache sees anything but the script's own accesses.
-// A timed load is followed by a store of its value, which the second clock read cannot overtake.
+// The script and its results stay in shared memory, so that the caches see only the script's accesses. Each timed load
+// is followed by a store of its value, which keeps the second clock read from issuing before the load has returned.
 extern "C" __global__ void __launch_bounds__(32) trace(u32 sm, u32* claimed, u32 ticket, const Step* script, u32 steps,
                                                        u32* words, u64 texture, u32 seed, u32* results) {
   extern __shared__ Step staged[];
   __shared__ u32 scratch[32];
   __shared__ volatile u32 sums[32], wanted[32];
-  if (!claim(sm, claimed, ticket)) return;
+  if (!claim_sm(sm, claimed, ticket)) return;
   for (u32 i = threadIdx.x; i < steps; i += 32)
     reinterpret_cast<uint4*>(staged)[i] = __ldcg(reinterpret_cast<const uint4*>(script) + i);
   scratch[threadIdx.x] = random_word(threadIdx.x, seed);
   sums[threadIdx.x] = 0;
-  const Memory memory{(u32*)held(u64(words)), texture, held(ticket), held(0u), scratch};
-  steps = held(steps);
-  pause(50'000);  // until the other blocks have left
+  const Memory memory{(u32*)pin_in_register(u64(words)), texture, pin_in_register(ticket), pin_in_register(0u),
+                      scratch};
+  steps = pin_in_register(steps);
+  busy_wait(50'000);  // wait until the other blocks have exited
 
 #pragma unroll 1
   for (u32 index = 0; index < steps; ++index) {
@@ -115,22 +120,24 @@ extern "C" __global__ void __launch_bounds__(32) trace(u32 sm, u32* claimed, u32
     wanted[threadIdx.x] = step.first;
     __syncwarp();
     if (step.access & PAUSE) {
-      pause(step.count);
+      busy_wait(step.count);
     } else if (step.access) {
-      sums[threadIdx.x] += sweep<LAST_SWEPT>(memory, step);
+      sums[threadIdx.x] += sweep<LAST_SWEEP_ACCESS>(memory, step);
     } else if (threadIdx.x == 0) {
       volatile u32* result = reinterpret_cast<u32*>(&staged[index]);
 #pragma unroll 1
-      for (u32 turn = 0; turn < step.count; ++turn) {
-        // Read afresh and by lane, or the compiler would hoist the load, or pool an atomic over the warp.
-        const u64 address = address_of<TIMED>(memory, wanted[lane()]);
-        const u32 ready = u32(address) + u32(address >> 32);
-        result[3] = ready;  // keeps the arithmetic ahead of the clock
+      for (u32 repeat = 0; repeat < step.count; ++repeat) {
+        // The address is reloaded each time and indexed by lane. Otherwise the compiler would hoist the load out of the
+        // loop, or turn the atomic into a warp-aggregated one.
+        const u64 address = address_of<TIMED_ACCESS>(memory, wanted[lane_id()]);
+        const u32 folded_address = u32(address) + u32(address >> 32);
+        result[3] = folded_address;  // keeps the address arithmetic ahead of the first clock read
         const u64 begin = cycles();
-        const u32 value = touch<TIMED>(memory, address);
+        const u32 value = issue_access<TIMED_ACCESS>(memory, address);
         result[0] = value;
-        result[1 + turn] = cycles_since(begin);
-        result[3] = value, result[3] = ready;  // keeps both registers taken: reusing one would wait for its store
+        result[1 + repeat] = cycles_since(begin);
+        // Keep both registers live. Reusing either in the timed region would stall until its store had read it.
+        result[3] = value, result[3] = folded_address;
       }
     }
   }

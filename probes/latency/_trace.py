@@ -77,7 +77,13 @@ _OPCODES = {
 def tracer(access: Access) -> Cuda:
     """The kernel whose timed loads are of this kind."""
     numbers: dict[str, Any] = {str(member.name): member.value for member in Access}
-    code = Cuda("_trace.cu", TIMED=access.value, LAST_SWEPT="DEMOTE", CONSTANT_WORDS=CONSTANT_BYTES // 4, **numbers)
+    code = Cuda(
+        "_trace.cu",
+        TIMED_ACCESS=access.value,
+        LAST_SWEEP_ACCESS="DEMOTE",
+        CONSTANT_WORDS=CONSTANT_BYTES // 4,
+        **numbers,
+    )
     load = {_OPCODES[access]: 1} if access in _OPCODES else {}
     return code.expect(trace=timed({**load, "STS": 1}, others=4))
 

@@ -33,8 +33,8 @@ from microbench import (
     typical,
 )
 
-ATOMICS_A_LAP, LAPS = 16, 16
-ATOMICS = ATOMICS_A_LAP * LAPS
+ATOMICS_PER_ITERATION, ITERATIONS = 16, 16
+ATOMICS = ATOMICS_PER_ITERATION * ITERATIONS
 PLACES = 16
 
 
@@ -48,8 +48,12 @@ def axes(device: Device) -> Axes:
 
 def build(point: Point) -> Cuda:
     in_shared = point.memory == "shared"
-    contract = timed({"ATOMS.ADD" if in_shared else "ATOMG.ADD": ATOMICS_A_LAP}, others=ATOMICS_A_LAP + 16)
-    return Cuda(IN_SHARED=in_shared, ATOMICS_A_LAP=ATOMICS_A_LAP, LAPS=LAPS).expect(count=contract)
+    contract = timed(
+        {"ATOMS.ADD" if in_shared else "ATOMG.ADD": ATOMICS_PER_ITERATION}, others=ATOMICS_PER_ITERATION + 16
+    )
+    return Cuda(IN_SHARED=in_shared, ATOMICS_PER_ITERATION=ATOMICS_PER_ITERATION, ITERATIONS=ITERATIONS).expect(
+        count=contract
+    )
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

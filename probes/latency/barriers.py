@@ -71,9 +71,9 @@ def build(point: Point) -> Cuda:
         SCOPE_GRID=point.scope == "grid",
         CLUSTER_BLOCKS=point.threads // THREADS_A_BLOCK if in_cluster else 1,
         MESSAGES=MESSAGES,
-        BARRIERS_A_LAP=a_lap,
+        BARRIERS_PER_ITERATION=a_lap,
     )
-    return code.expect(meet=contracts[point.scope])
+    return code.expect(time_barriers=contracts[point.scope])
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -91,7 +91,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         gpu.fill_bytes(arrivals, 0)
         gpu.poison(received)
         half_an_sm = gpu.device.shared_bytes_per_sm // 2 + KiB
-        code.launch("meet", blocks, threads, arrivals, message, received, laps, spans, shared_bytes=half_an_sm)
+        code.launch("time_barriers", blocks, threads, arrivals, message, received, laps, spans, shared_bytes=half_an_sm)
         cycles = gpu.read_spans(spans).cycles.mean()
         check((received.get() == sum(range(MESSAGES + 1))).all(), "a thread passed a barrier before the writer came")
         if point.scope == "grid":

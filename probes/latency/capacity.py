@@ -36,7 +36,7 @@ from microbench import (
     select,
 )
 
-from ._fill import fill, held, line_of, size_of
+from ._cache_fill import fill, held, line_of, size_of
 from ._trace import CONSTANT_BYTES, PATHS, Access, Trace, tracer
 
 CACHES = {**PATHS, "l2": Access.ATOMIC, "l2_near": Access.CG}

@@ -35,7 +35,7 @@ from microbench import (
     switch,
 )
 
-from ._fill import FULL_PERCENT, fill, held
+from ._cache_fill import FULL_PERCENT, fill, held
 from ._trace import Access, Trace, most_shared_bytes, tracer
 
 SECTOR_BYTES = 32

@@ -6,25 +6,28 @@ __device__ __forceinline__ u64 load(u64 address) {
   return value;
 }
 
-// A warp first goes round the ring untimed, a lap of links at a time and in the ring's order. That leaves the caches
-// as one thread's walk would, 32 times sooner. One thread then times stretch after stretch. A link holds the address
-// of the next, so a hop is one load with no address arithmetic, and none can start before the last has returned.
-extern "C" __global__ void chase(u32 sm, u64* starts, u32 warm_laps, u32 stretches, Span* spans, u64* ends) {
-  // Latency differs between SMs, so the first block to reach `sm` takes the starting links, and the rest leave.
-  u64 link = sm_id() == sm ? atomicExch(&starts[threadIdx.x], 0) : 0;
-  if (link == 0) return;
-  for (u32 lap = 0; lap < warm_laps; ++lap) link = load(link + 8);
+// Pointer chasing. Each node of a circular chain holds the address of the next, so every step is one dependent load
+// with no address arithmetic, and no load can issue before the previous one has returned.
+//
+// A full warp first warms the caches, untimed. It loads 32 consecutive nodes at a time, following each node's second
+// pointer, which skips 32 nodes ahead. That leaves the caches as a single thread's traversal would, in 1/32 of the
+// time. One thread then runs the timed segments back to back.
+extern "C" __global__ void chase(u32 sm, u64* starts, u32 warmup_iterations, u32 segments, Span* spans, u64* ends) {
+  // Latency differs between SMs, so the first block to run on `sm` takes the start pointers, and all others exit.
+  u64 pointer = sm_id() == sm ? atomicExch(&starts[threadIdx.x], 0) : 0;
+  if (pointer == 0) return;
+  for (u32 iteration = 0; iteration < warmup_iterations; ++iteration) pointer = load(pointer + 8);
   if (threadIdx.x != 0) return;
 
 #pragma unroll 1
-  for (u32 stretch = 0; stretch < stretches; ++stretch) {
+  for (u32 segment = 0; segment < segments; ++segment) {
     const Stopwatch stopwatch;
 #pragma unroll 1
-    for (u32 lap = 0; lap < LAPS; ++lap) {
+    for (u32 iteration = 0; iteration < ITERATIONS; ++iteration) {
 #pragma unroll
-      for (int hop = 0; hop < HOPS_A_LAP; ++hop) link = load(link);
+      for (int i = 0; i < LOADS_PER_ITERATION; ++i) pointer = load(pointer);
     }
-    spans[stretch] = stopwatch.stop();
-    ends[stretch] = link;
+    spans[segment] = stopwatch.stop();
+    ends[segment] = pointer;
   }
 }

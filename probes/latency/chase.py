@@ -40,7 +40,7 @@ from microbench import (
 )
 
 from ._levels import level_findings, plateaus
-from ._ring import HOPS_A_LAP, LAPS, LINE_BYTES, SAMPLING, Ring, walk
+from ._pointer_chain import ITERATIONS, LINE_BYTES, LOADS_PER_ITERATION, SAMPLING, Ring, walk
 
 LEVELS = {"l1": "L1 latency", "l2": "L2 latency", "l2_far": "L2 latency, second plateau", "dram": "DRAM latency"}
 EDGES = {"l1": "L1", "l2": "L2's first plateau", "l2_far": "L2's second plateau"}
@@ -66,7 +66,9 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    return Cuda(HOPS_A_LAP=HOPS_A_LAP, LAPS=LAPS).expect(chase=timed({"LDG.64": HOPS_A_LAP}))
+    return Cuda(LOADS_PER_ITERATION=LOADS_PER_ITERATION, ITERATIONS=ITERATIONS).expect(
+        chase=timed({"LDG.64": LOADS_PER_ITERATION})
+    )
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -36,9 +36,9 @@ from microbench import (
     upper_mode,
 )
 
-from ._groups import Groups, linked, members, partitions, sharers, twins
-from ._homes import distances, visitor
+from ._l2_distance import distances, visitor
 from ._neighbours import peeker, peeks, placements, placer
+from ._sm_groups import Groups, linked, members, partitions, sharers, twins
 
 LINES = 128
 CLUSTERS = {f"clusters of {blocks}": blocks for blocks in (2, 4, 8)}

@@ -34,9 +34,9 @@ from microbench import (
 )
 
 CLUSTERS = (2, 4, 8, 16)
-LINKS = 127
-HOPS_A_LAP, LAPS = 32, 64
-HOPS = HOPS_A_LAP * LAPS
+NODES = 127
+LOADS_PER_ITERATION, ITERATIONS = 32, 64
+HOPS = LOADS_PER_ITERATION * ITERATIONS
 
 
 def axes(device: Device) -> Axes:
@@ -46,21 +46,23 @@ def axes(device: Device) -> Axes:
 def build(point: Point) -> Cuda:
     if not 2 <= point.cluster_blocks <= 16:
         raise MicrobenchError("cluster_blocks must be from 2 to 16.")
-    code = Cuda(CLUSTER_BLOCKS=point.cluster_blocks, LINKS=LINKS, HOPS_A_LAP=HOPS_A_LAP, LAPS=LAPS)
-    return code.expect(chase=timed({"LD.64": HOPS_A_LAP}))
+    code = Cuda(
+        CLUSTER_BLOCKS=point.cluster_blocks, NODES=NODES, LOADS_PER_ITERATION=LOADS_PER_ITERATION, ITERATIONS=ITERATIONS
+    )
+    return code.expect(chase=timed({"LD.64": LOADS_PER_ITERATION}))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     half_an_sm = gpu.device.shared_bytes_per_sm // 2
     blocks = point.cluster_blocks * code.resident_clusters("chase", point.cluster_blocks, 1, half_an_sm)
-    visits = np.insert(1 + gpu.rng.permutation(LINKS - 1), 0, 0)
+    visits = np.insert(1 + gpu.rng.permutation(NODES - 1), 0, 0)
     successors = gpu.upload(np.roll(visits, -1)[np.argsort(visits)].astype(np.uint32))
     spans, ends, sms = gpu.spans(blocks), gpu.empty(blocks, np.uint32), gpu.empty(blocks, np.uint32)
     while True:
         gpu.poison(ends)
         code.launch("chase", blocks, 1, successors, spans, ends, sms, shared_bytes=half_an_sm)
         took, owners = gpu.read_spans(spans), sms.get()
-        check((ends.get() == visits[HOPS % LINKS]).all(), "the chase ended on the wrong link")
+        check((ends.get() == visits[HOPS % NODES]).all(), "the chase ended on the wrong link")
         ranks = np.arange(blocks) % point.cluster_blocks
         check(np.array_equal(owners == took.sm, ranks == 0), "another block of the cluster ran on the chasing SM")
         yield {"latency_cycles": took.cycles / HOPS, "latency_ns": took.ns / HOPS, "rank": ranks, "sm": owners}

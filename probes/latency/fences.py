@@ -31,8 +31,8 @@ from microbench import (
     typical,
 )
 
-FENCES_A_LAP, LAPS = 8, 32
-FENCES = FENCES_A_LAP * LAPS
+FENCES_PER_ITERATION, ITERATIONS = 8, 32
+FENCES = FENCES_PER_ITERATION * ITERATIONS
 SPACING_WORDS = 1024 + 32
 SCOPES = {"block": "cta", "cluster": "cluster", "gpu": "gpu", "system": "sys"}
 
@@ -43,8 +43,14 @@ def axes(device: Device) -> Axes:
 
 def build(point: Point) -> Cuda:
     fence = f'"fence.{point.order}.{SCOPES[point.scope]};"'
-    code = Cuda(FENCE=fence, FENCES_A_LAP=FENCES_A_LAP, LAPS=LAPS, SPACING_WORDS=SPACING_WORDS)
-    return code.expect(store_and_fence=timed(STG=FENCES_A_LAP, MEMBAR=FENCES_A_LAP, others=3 * FENCES_A_LAP + 12))
+    code = Cuda(
+        FENCE=fence, FENCES_PER_ITERATION=FENCES_PER_ITERATION, ITERATIONS=ITERATIONS, SPACING_WORDS=SPACING_WORDS
+    )
+    return code.expect(
+        store_and_fence=timed(
+            STG=FENCES_PER_ITERATION, MEMBAR=FENCES_PER_ITERATION, others=3 * FENCES_PER_ITERATION + 12
+        )
+    )
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -32,7 +32,7 @@ from microbench import (
     upper_mode,
 )
 
-from ._homes import SECTOR_BYTES, distances, visitor
+from ._l2_distance import SECTOR_BYTES, distances, visitor
 
 ADDRESSES = 1024
 

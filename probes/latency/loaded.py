@@ -39,10 +39,10 @@ from microbench import (
     whole,
 )
 
-from ._ring import Ring
+from ._pointer_chain import Ring
 
-HOPS_A_LAP, LAPS = 32, 12
-HOPS = HOPS_A_LAP * LAPS
+LOADS_PER_ITERATION, ITERATIONS = 32, 12
+HOPS = LOADS_PER_ITERATION * ITERATIONS
 ROUNDS = 3 * HOPS  # a round takes at least as long as a hop, so the load outlasts the chase
 WARP_BYTES = 512
 SATURATED = 0.95
@@ -61,8 +61,10 @@ def loads_a_thread(in_flight_bytes: int) -> int:
 
 def build(point: Point) -> Cuda:
     loads = loads_a_thread(point.in_flight_bytes)
-    contract = whole({"LDG.64": HOPS_A_LAP, "LDG.128": loads}, others=140)
-    return Cuda(LOADS=loads, HOPS_A_LAP=HOPS_A_LAP, LAPS=LAPS).expect(chase_under_load=contract)
+    contract = whole({"LDG.64": LOADS_PER_ITERATION, "LDG.128": loads}, others=140)
+    return Cuda(LOADS_PER_THREAD=loads, LOADS_PER_ITERATION=LOADS_PER_ITERATION, ITERATIONS=ITERATIONS).expect(
+        chase_under_load=contract
+    )
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

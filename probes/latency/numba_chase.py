@@ -38,30 +38,32 @@ from microbench import (
     typical,
 )
 
-from ._ring import HOPS_A_LAP, LAPS, SAMPLING, Ring, walk
+from ._pointer_chain import ITERATIONS, LOADS_PER_ITERATION, SAMPLING, Ring, walk
 
 Words = NDArray[np.uint64]
 
 
-def chase(sm: np.uint32, starts: Words, warm_laps: np.uint32, stretches: np.uint32, spans: Words, ends: Words) -> None:
-    link = cuda.atomic.exch(starts, cuda.threadIdx.x, np.uint64(0)) if sm_id() == sm else np.uint64(0)
-    if link == 0:
+def chase(
+    sm: np.uint32, starts: Words, warmup_iterations: np.uint32, segments: np.uint32, spans: Words, ends: Words
+) -> None:
+    pointer = cuda.atomic.exch(starts, cuda.threadIdx.x, np.uint64(0)) if sm_id() == sm else np.uint64(0)
+    if pointer == 0:
         return
-    for _ in range(warm_laps):
-        link = load_u64(link + np.uint64(8))
+    for _ in range(warmup_iterations):
+        pointer = load_u64(pointer + np.uint64(8))
     if cuda.threadIdx.x != 0:
         return
-    for stretch in range(stretches):
+    for segment in range(segments):
         begin_ns = nanoseconds()
         begin_cycle = cycles()
-        for _ in range(LAPS):
+        for _ in range(ITERATIONS):
             no_unroll()
-            for _ in range(HOPS_A_LAP):
-                link = load_u64(link)
+            for _ in range(LOADS_PER_ITERATION):
+                pointer = load_u64(pointer)
         end_cycle = cycles()
         for field, value in enumerate((begin_cycle, end_cycle, begin_ns, nanoseconds(), sm_id())):
-            spans[5 * stretch + field] = value
-        ends[stretch] = link
+            spans[5 * segment + field] = value
+        ends[segment] = pointer
 
 
 def footprints(device: Device) -> dict[str, int]:
@@ -73,7 +75,7 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Numba:
-    return Numba(chase).expect(chase=timed({"LDG.64": HOPS_A_LAP}, others=16))
+    return Numba(chase).expect(chase=timed({"LDG.64": LOADS_PER_ITERATION}, others=16))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -44,8 +44,8 @@ from ._one_sm import launch_on
 OPCODES = {"shared": "LDS", "readonly": "LDG.64.CONSTANT", "texture": "TLD", "constant": "LDC"}
 TITLES = {"shared": "Shared memory", "readonly": "Read-only", "texture": "Texture", "constant": "Constant"}
 LINK_BYTES = 64
-HOPS_A_LAP, LAPS = 32, 512
-HOPS = HOPS_A_LAP * LAPS
+LOADS_PER_ITERATION, ITERATIONS = 32, 512
+HOPS = LOADS_PER_ITERATION * ITERATIONS
 
 
 def axes(device: Device) -> Axes:
@@ -57,7 +57,9 @@ def axes(device: Device) -> Axes:
 
 def build(point: Point) -> Cuda:
     paths: dict[str, Any] = {f"PATH_{path.upper()}": int(path == point.path) for path in OPCODES}
-    return Cuda(HOPS_A_LAP=HOPS_A_LAP, LAPS=LAPS, **paths).expect(chase=timed({OPCODES[point.path]: HOPS_A_LAP}))
+    return Cuda(LOADS_PER_ITERATION=LOADS_PER_ITERATION, ITERATIONS=ITERATIONS, **paths).expect(
+        chase=timed({OPCODES[point.path]: LOADS_PER_ITERATION})
+    )
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -36,7 +36,7 @@ from microbench import (
     switch,
 )
 
-from ._simulated import POLICIES, Cache
+from ._cache_simulator import POLICIES, Cache
 from ._trace import Access, Trace, tracer
 
 LINE_BYTES = 128

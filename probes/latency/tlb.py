@@ -42,7 +42,7 @@ from microbench import (
     timed,
 )
 
-from ._ring import HOPS_A_LAP, LAPS, LINE_BYTES, SAMPLING, Ring, walk
+from ._pointer_chain import ITERATIONS, LINE_BYTES, LOADS_PER_ITERATION, SAMPLING, Ring, walk
 
 LEAST_LINES = 8192
 PAGE_BYTES, WIDE_STRIDE = 2 * MiB, 32 * MiB
@@ -66,7 +66,9 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    return Cuda("chase.cu", HOPS_A_LAP=HOPS_A_LAP, LAPS=LAPS).expect(chase=timed({"LDG.64": HOPS_A_LAP}))
+    return Cuda("chase.cu", LOADS_PER_ITERATION=LOADS_PER_ITERATION, ITERATIONS=ITERATIONS).expect(
+        chase=timed({"LDG.64": LOADS_PER_ITERATION})
+    )
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -28,7 +28,7 @@ from microbench import (
     typical,
 )
 
-from ._ring import HOPS, SAMPLING, Ring, walk
+from ._pointer_chain import LOADS_PER_SEGMENT, SAMPLING, Ring, walk
 
 
 def axes(device: Device) -> Axes:
@@ -37,7 +37,7 @@ def axes(device: Device) -> Axes:
 
 def build(point: Point) -> Cuda:
     contract = timed(UBLKCP=1, LDS=1, others=48) if point.engine == "tma" else timed(LDG=1)
-    return Cuda(BY_TMA=point.engine == "tma", HOPS=HOPS).expect(chase=contract)
+    return Cuda(USE_TMA=point.engine == "tma", LOADS_PER_SEGMENT=LOADS_PER_SEGMENT).expect(chase=contract)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -8,7 +8,7 @@ import pytest
 
 from microbench import KiB, MicrobenchError, RandomWords
 from probes.latency import capacity, carveout, fetch, hints, replacement, sets, sharing, writes
-from probes.latency._simulated import Cache
+from probes.latency._cache_simulator import Cache
 from probes.latency._trace import Access, Trace, loads, sweep
 from tests.planted import DEVICE, HIT, PlantedCache, PureNoise, findings, measured_on, table
 

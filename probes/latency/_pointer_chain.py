@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from microbench import Gpu, MicrobenchError, Module, Sample, Sampling, check
 
-from ._one_sm import BLOCKS_AN_SM, median_sm
+from ._one_sm import BLOCKS_PER_SM, median_sm
 
 LINE_BYTES = 128
-HOPS_A_LAP = 32  # also the lanes of the warp that warms the ring
-LAPS = 128
-HOPS = HOPS_A_LAP * LAPS
+LOADS_PER_ITERATION = 32  # also the lanes of the warp that warms the ring
+ITERATIONS = 128
+LOADS_PER_SEGMENT = LOADS_PER_ITERATION * ITERATIONS
 STRETCHES = 12
 WARM_TURNS = 2  # one turn would leave traces of the writes that built the ring
 
@@ -31,7 +31,7 @@ class Ring:
         self._addresses = lines.data.ptr + visits.astype(np.uint64) * np.uint64(LINE_BYTES)
         sectors = np.zeros((self.links, 4), np.uint64)  # whole 32-byte sectors, so that none is left part-written
         sectors[:, 0] = np.roll(self._addresses, -1)
-        sectors[:, 1] = np.roll(self._addresses, -HOPS_A_LAP)
+        sectors[:, 1] = np.roll(self._addresses, -LOADS_PER_ITERATION)
         gpu.write_strided(lines, sectors, at=visits)
 
     @classmethod
@@ -58,20 +58,32 @@ def walk(gpu: Gpu, code: Module, ring: Ring) -> Iterator[Sample]:
 
 def _walk_on(sm: int, gpu: Gpu, code: Module, ring: Ring, stretches: int) -> Iterator[Sample]:
     """Launches `chase(sm, starts, warm_laps, stretches, spans, ends)`, and checks where each stretch ended."""
-    starts = gpu.keep("starts", lambda: gpu.empty(HOPS_A_LAP, np.uint64))
+    starts = gpu.keep("starts", lambda: gpu.empty(LOADS_PER_ITERATION, np.uint64))
     spans, ends = gpu.keep(("records", stretches), lambda: (gpu.spans(stretches), gpu.empty(stretches, np.uint64)))
-    warm_laps = math.ceil(WARM_TURNS * ring.links / HOPS_A_LAP)
+    warm_laps = math.ceil(WARM_TURNS * ring.links / LOADS_PER_ITERATION)
     walked = 0
     while True:
         gpu.poison(ends)
-        starts.set(np.array([ring.after(walked + lane) for lane in range(HOPS_A_LAP)], np.uint64))
+        starts.set(np.array([ring.after(walked + lane) for lane in range(LOADS_PER_ITERATION)], np.uint64))
         code.launch(
-            "chase", BLOCKS_AN_SM * gpu.device.sm_count, HOPS_A_LAP, sm, starts, warm_laps, stretches, spans, ends
+            "chase",
+            BLOCKS_PER_SM * gpu.device.sm_count,
+            LOADS_PER_ITERATION,
+            sm,
+            starts,
+            warm_laps,
+            stretches,
+            spans,
+            ends,
         )
-        walked += warm_laps * HOPS_A_LAP
+        walked += warm_laps * LOADS_PER_ITERATION
         timed = gpu.read_spans(spans)
         for cycles, ns, end in zip(timed.cycles, timed.ns, ends.get(), strict=True):
-            walked += HOPS
+            walked += LOADS_PER_SEGMENT
             check(end == ring.after(walked), "the chase ended on the wrong link")
             gpu.note_clock(1000 * cycles / ns)
-            yield {"latency_cycles": cycles / HOPS, "latency_ns": ns / HOPS, "sm": timed.sm[0]}
+            yield {
+                "latency_cycles": cycles / LOADS_PER_SEGMENT,
+                "latency_ns": ns / LOADS_PER_SEGMENT,
+                "sm": timed.sm[0],
+            }

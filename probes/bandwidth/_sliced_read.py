@@ -1,4 +1,4 @@
-"""Warps that read slices of an array for a fixed time. See _slices.cu."""
+"""Warps that read slices of an array for a fixed time. See _sliced_read.cu."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from microbench import (
     timed,
 )
 
-from ._sums import large_array, width_suffix
+from ._summed_read import large_array, width_suffix
 
 LIMIT_CYCLES = 1_500_000
 _MOST_ROUNDED_UP = 1.4  # times the footprint, to give each warp whole steps
@@ -43,9 +43,9 @@ def l2_footprint(device: Device, *, sms: int, threads: int, loads: int = 4, widt
 def slice_reader(width_bytes: int = 16, loads: int = 4, threads: int = 1024) -> Cuda:
     contract = timed({"LDG.STRONG.GPU" + width_suffix(width_bytes): loads}, others=24 + loads * width_bytes // 8)
     blocks = math.ceil(threads / 1024)
-    return Cuda("_slices.cu", LOAD='"ld.global.cg"', WORDS=width_bytes // 4, LOADS=loads, BLOCKS_AN_SM=blocks).expect(
-        read=contract
-    )
+    return Cuda(
+        "_sliced_read.cu", LOAD='"ld.global.cg"', WORDS=width_bytes // 4, LOADS=loads, BLOCKS_PER_SM=blocks
+    ).expect(read=contract)
 
 
 def slice_reads(

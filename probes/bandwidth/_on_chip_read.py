@@ -1,4 +1,4 @@
-"""Repeated reads of data that stays inside the SMs. See _resident.cu."""
+"""Repeated reads of data that stays inside the SMs. See _on_chip_read.cu."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ from microbench import (
     timed,
 )
 
-from ._sums import width_suffix
+from ._summed_read import width_suffix
 
 LOADS = 8
 PATHS = {
@@ -36,7 +36,7 @@ def reader(path: str, width_bytes: int, cluster_blocks: int = 0) -> Cuda:
     ptx, opcode = PATHS[path]
     contract = timed({opcode + width_suffix(width_bytes): LOADS}, others=28 + LOADS * width_bytes // 8)
     code = Cuda(
-        "_resident.cu",
+        "_on_chip_read.cu",
         LOAD=f'"{ptx}"',
         WORDS=width_bytes // 4,
         LOADS=LOADS,

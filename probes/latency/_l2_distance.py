@@ -1,4 +1,4 @@
-"""The distance from SMs to the homes of addresses in L2. See _homes.cu."""
+"""The distance from SMs to the homes of addresses in L2. See _l2_distance.cu."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,12 +9,12 @@ from microbench import Cuda, Gpu, MiB, Module, Sample, check, timed
 
 from ._one_sm import launch_on
 
-HOPS = 16
+CHAIN_LENGTH = 16
 SECTOR_BYTES = 32
 
 
 def visitor() -> Cuda:
-    return Cuda("_homes.cu", HOPS=HOPS).expect(visit=timed({"ATOMG.ADD": HOPS}))
+    return Cuda("_l2_distance.cu", CHAIN_LENGTH=CHAIN_LENGTH).expect(time_atomics=timed({"ATOMG.ADD": CHAIN_LENGTH}))
 
 
 def distances(gpu: Gpu, code: Module, sms: Sequence[int], offsets: NDArray[np.int64]) -> Iterator[Sample]:
@@ -28,10 +28,10 @@ def distances(gpu: Gpu, code: Module, sms: Sequence[int], offsets: NDArray[np.in
     while True:
         gpu.poison(ends)
         for row, sm in enumerate(sms):
-            launch_on(sm, gpu, code, "visit", visits, len(offsets), 0, took[row], ends[row])
+            launch_on(sm, gpu, code, "time_atomics", visits, len(offsets), 0, took[row], ends[row])
         check((ends.get() == addresses).all(), "an atomic returned the wrong value, or an SM was never reached")
         yield {
-            "latency_cycles": took.get().ravel() / HOPS,
+            "latency_cycles": took.get().ravel() / CHAIN_LENGTH,
             "sm": np.repeat(sms, len(offsets)),
             "offset_bytes": np.tile(offsets, len(sms)),
         }
