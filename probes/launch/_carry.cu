@@ -1,10 +1,10 @@
 #include "microbench.cuh"
 
-struct Cargo {
+struct Payload {
   u64 words[WORDS];
 };
 
-// Takes a struct by value. Its two ends go into the total, which shows that all of it arrived.
-extern "C" __global__ void carry(u64* total, const __grid_constant__ Cargo cargo) {
-  atomicAdd(total, cargo.words[0] + 3 * cargo.words[WORDS - 1]);
+// Takes a struct by value. It adds the first and last words to the total, which shows that the whole struct arrived.
+extern "C" __global__ void carry(u64* total, const __grid_constant__ Payload payload) {
+  atomicAdd(total, payload.words[0] + 3 * payload.words[WORDS - 1]);
 }

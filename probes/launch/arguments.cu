@@ -1,6 +1,6 @@
 #include "microbench.cuh"
 
-// Adds up the arrays' addresses and reads none of them, so that more arguments give the kernel no more to wait for.
+// Sums the arrays' addresses without dereferencing them, so that more arguments add no memory latency to the kernel.
 template <class... Arrays>
 __device__ void add_addresses(u64* total, Arrays... arrays) {
   atomicAdd(total, (u64(1) + ... + u64(arrays)));

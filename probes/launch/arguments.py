@@ -1,11 +1,11 @@
-"""What does each argument, and each byte of one, add to a launch?
+"""What does each argument, and each byte of an argument, add to the cost of a launch?
 
-On the left a kernel takes more and more arrays. On the right it takes a struct by value, which cuda-core and Numba
-have no plain way to pass. A burst of launches is timed by the host's clock, and again on the device with all of them
-queued ahead.
+In one sweep, a kernel takes more and more arrays. In the other, it takes a struct by value, which cuda-core and Numba
+have no simple way to pass. A burst of launches is timed on the host, and again on the device with all of them queued in
+advance.
 
-The native loop packs its arguments beforehand. The others pack them in each call: cuda-bindings and cuda-core from
-addresses, CuPy and Numba from their own arrays.
+The native loop packs its arguments in advance. The other layers pack them in each call: cuda-bindings and cuda-core
+from addresses, and CuPy and Numba from their own array types.
 """
 
 from collections.abc import Callable, Iterator
@@ -35,14 +35,14 @@ from microbench import (
     whole,
 )
 
-from ._layers import BURST, IN_TURN, LAYERS, SIDES, burst_costs, draw_sweeps, one_cost
-from ._tally import Tally, cargo, carrier
+from ._layers import BURST_SIZE, COST_SIDES, INTERLEAVED, LAYERS, burst_sampler, cost_finding, draw_sweeps
+from ._total import LaunchTotal, random_struct, struct_kernel
 
 Total = NDArray[np.uint64]
 Array = NDArray[np.uint32]
-COUNTS = [1, 4, 8, 16, 64]
-SMALL, LARGE, LARGEST = 16, 4 * KiB, 16 * KiB
-BY_VALUE = ["native", "bindings", "cupy"]
+ARGUMENT_COUNTS = [1, 4, 8, 16, 64]
+SMALL_BYTES, LARGE_BYTES, MAX_BYTES = 16, 4 * KiB, 16 * KiB
+STRUCT_LAYERS = ["native", "bindings", "cupy"]
 
 
 def take_1(total: Total) -> None:
@@ -58,55 +58,59 @@ def take_8(total: Total, a: Array, b: Array, c: Array, d: Array, e: Array, f: Ar
     cuda.atomic.add(total, 0, np.uint64(1) + first + e.ctypes.data + f.ctypes.data + g.ctypes.data)
 
 
-IN_PYTHON: dict[int, Callable[..., None]] = {1: take_1, 4: take_4, 8: take_8}
+NUMBA_KERNELS: dict[int, Callable[..., None]] = {1: take_1, 4: take_4, 8: take_8}
 
 
-def sweeps(counts: list[int], by_value: list[str], sizes: list[int]) -> Axes:
+def sweeps(counts: list[int], struct_layers: list[str], sizes: list[int]) -> Axes:
     compiled = [layer for layer in LAYERS if layer != "numba"]
-    return [  # 0 stands for the sweep that a point is not part of
+    return [  # an axis is 0 in the sweep that does not vary it
         {"layer": compiled, "argument_count": counts, "argument_bytes": [0]},
-        {"layer": ["numba"], "argument_count": sorted(IN_PYTHON.keys() & counts), "argument_bytes": [0]},
-        {"layer": by_value, "argument_count": [0], "argument_bytes": sizes},
+        {"layer": ["numba"], "argument_count": sorted(NUMBA_KERNELS.keys() & counts), "argument_bytes": [0]},
+        {"layer": struct_layers, "argument_count": [0], "argument_bytes": sizes},
     ]
 
 
 def axes(device: Device) -> Axes:
-    return sweeps(COUNTS, BY_VALUE, [SMALL, 256, KiB, LARGE, LARGEST])
+    return sweeps(ARGUMENT_COUNTS, STRUCT_LAYERS, [SMALL_BYTES, 256, KiB, LARGE_BYTES, MAX_BYTES])
 
 
 def quick_axes(device: Device) -> Axes:
-    return sweeps([1, max(IN_PYTHON), max(COUNTS)], ["native"], [SMALL, LARGE])
+    return sweeps([1, max(NUMBA_KERNELS), max(ARGUMENT_COUNTS)], ["native"], [SMALL_BYTES, LARGE_BYTES])
 
 
 def build(point: Point) -> Code:
     if bool(point.argument_count) == bool(point.argument_bytes):
         raise SkipError("a point sweeps either argument_count or argument_bytes, and the other must be 0")
     if point.argument_bytes:
-        if point.layer not in BY_VALUE or point.argument_bytes > LARGEST:
-            raise SkipError(f"only {', '.join(BY_VALUE)} take a struct, and over 16 KiB a burst would fill the queue")
-        return carrier(point.argument_bytes)
+        if point.layer not in STRUCT_LAYERS or point.argument_bytes > MAX_BYTES:
+            raise SkipError(
+                f"only {', '.join(STRUCT_LAYERS)} take a struct, and over 16 KiB a burst would fill the queue"
+            )
+        return struct_kernel(point.argument_bytes)
     count = point.argument_count
     contract = {f"take_{count}": whole(LDG=0, others=40 + 3 * count)}
     if point.layer == "numba":
-        if count not in IN_PYTHON:
-            raise SkipError(f"the Numba kernels take {', '.join(map(str, IN_PYTHON))} arguments")
-        return Numba(IN_PYTHON[count]).expect(**contract)
-    names = [f"array_{place}" for place in range(1, count)]
-    declared, passed = "".join(f", const u32* {name}" for name in names), "".join(f", {name}" for name in names)
+        if count not in NUMBA_KERNELS:
+            raise SkipError(f"the Numba kernels take {', '.join(map(str, NUMBA_KERNELS))} arguments")
+        return Numba(NUMBA_KERNELS[count]).expect(**contract)
+    names = [f"array_{index}" for index in range(1, count)]
+    declared = "".join(f", const u32* {name}" for name in names)
+    passed = "".join(f", {name}" for name in names)
     kernel = f'extern "C" __global__ void take_{count}(u64* total{declared}) {{ add_addresses(total{passed}); }}'
     return Cuda().with_header("take.cuh", kernel).expect(**contract)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     if point.argument_bytes:
-        struct, each = cargo(gpu, point.argument_bytes)
-        kernel, others = "carry", [struct]
+        struct, increment = random_struct(gpu, point.argument_bytes)
+        kernel, arguments = "carry", [struct]
     else:
-        kernel, others = f"take_{point.argument_count}", list(gpu.empty((point.argument_count, 4), np.uint32))[1:]
-        each = 1 + sum(array.data.ptr for array in others)
-    tally = Tally(gpu, BURST, each)
-    launch = code.through(point.layer, kernel).call(1, 1, tally.total, *others)
-    sample = burst_costs(gpu, native.script([launch] * BURST), tally.verify)
+        kernel = f"take_{point.argument_count}"
+        arguments = list(gpu.empty((point.argument_count, 4), np.uint32))[1:]
+        increment = 1 + sum(array.data.ptr for array in arguments)
+    total = LaunchTotal(gpu, BURST_SIZE, increment)
+    launch = code.through(point.layer, kernel).call(1, 1, total.array, *arguments)
+    sample = burst_sampler(gpu, native.script([launch] * BURST_SIZE), total.verify)
     while True:
         yield sample()
 
@@ -114,29 +118,29 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     def measured(cost: str, layer: str, count: int, size: int) -> Finding:
         where = {"layer": layer, "argument_count": count, "argument_bytes": size}
-        return one_cost(cost, layer, LAYERS[layer], samples, where)
+        return cost_finding(cost, layer, LAYERS[layer], samples, where)
 
-    most = dict.fromkeys(LAYERS, max(COUNTS)) | {"numba": max(IN_PYTHON)}
+    max_count = dict.fromkeys(LAYERS, max(ARGUMENT_COUNTS)) | {"numba": max(NUMBA_KERNELS)}
     findings = [
         difference(
             f"launch.{layer}_per_argument_us",
-            measured("call", layer, most[layer], 0),
+            measured("call", layer, max_count[layer], 0),
             measured("call", layer, 1, 0),
-            per=most[layer] - 1,
-            title=f"{title}: host time for one more array",
-            method=f"from 1 argument to {most[layer]}",
+            per=max_count[layer] - 1,
+            title=f"{title}: host time per additional array",
+            method=f"from 1 argument to {max_count[layer]}",
         )
         for layer, title in LAYERS.items()
     ]
     return findings + [
         difference(
             f"launch.arguments_4kib_{cost}_extra_us",
-            measured(cost, "native", 0, LARGE),
-            measured(cost, "native", 0, SMALL),
+            measured(cost, "native", 0, LARGE_BYTES),
+            measured(cost, "native", 0, SMALL_BYTES),
             title=f"4 KiB of arguments: extra time on the {side}",
-            method=f"native, over {SMALL} bytes",
+            method=f"native launch, compared with {SMALL_BYTES} bytes of arguments",
         )
-        for cost, side in SIDES.items()
+        for cost, side in COST_SIDES.items()
     ]
 
 
@@ -156,5 +160,5 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=IN_TURN,
+    sampling=INTERLEAVED,
 )

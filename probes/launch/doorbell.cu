@@ -1,31 +1,31 @@
-#include "_stir.cuh"
+#include "_hash.cuh"
 
-constexpr u32 LINE = 32;  // words; the host's bell and each of its answers have a line of their own
+constexpr u32 WORDS_PER_LINE = 32;  // the doorbell and each answer have a cache line to themselves
 
-// Every block adds its share, and counts itself in the low half. The last one sends the sum to the host.
-__device__ __forceinline__ void take_part(u32 request, u64* tally, volatile u32* answer) {
-  const u64 share = (u64(stir(request + blockIdx.x)) << 32) + 1;
-  const u64 sum = atomicAdd(tally, share) + share;
+// Each block adds its hash to the high half of the total and 1 to the low half. The last one sends the sum to the host.
+__device__ __forceinline__ void contribute(u32 request, u64* total, volatile u32* answer) {
+  const u64 addend = (u64(hash_word(request + blockIdx.x)) << 32) + 1;
+  const u64 sum = atomicAdd(total, addend) + addend;
   if (u32(sum) == gridDim.x) *answer = u32(sum >> 32) | 1;
 }
 
-extern "C" __global__ void once(u32 request, u64* tally, volatile u32* answer) { take_part(request, tally, answer); }
+extern "C" __global__ void once(u32 request, u64* total, volatile u32* answer) { contribute(request, total, answer); }
 
-// Block 0 polls the bell over the link, and passes each new request on through device memory.
-// Every block gives up at the deadline, so a host that never rings cannot leave the card spinning.
-extern "C" __global__ void serve(volatile u32* lines, volatile u32* relay, u64* tallies, u32 rounds, u64 limit_ns) {
+// Block 0 polls the doorbell in host memory, and relays each new request to the other blocks through device memory.
+// Every block gives up at the deadline, so a host that never sends a request cannot leave the card spinning.
+extern "C" __global__ void serve(volatile u32* lines, volatile u32* relay, u64* totals, u32 requests, u64 limit_ns) {
   const u64 deadline = nanoseconds() + limit_ns;
-  const volatile u32* bell = blockIdx.x == 0 ? lines : relay;
+  const volatile u32* doorbell = blockIdx.x == 0 ? lines : relay;
   u32 last = 0;
 #pragma unroll 1
-  for (u32 round = 0; round < rounds; ++round) {
+  for (u32 index = 0; index < requests; ++index) {
     u32 request;
 #pragma unroll 1
     do {
       if (nanoseconds() > deadline) return;
-      request = *bell;
+      request = *doorbell;
     } while (request == last);
     if (blockIdx.x == 0) *relay = request;
-    take_part(last = request, tallies + round, lines + LINE * (1 + round));
+    contribute(last = request, totals + index, lines + WORDS_PER_LINE * (1 + index));
   }
 }

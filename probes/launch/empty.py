@@ -1,12 +1,11 @@
 """What does it cost to launch a kernel from each software layer, and from a graph?
 
-The host launches a batch of empty kernels on one stream and waits for the last. Wall time over the batch is the cost
-of a launch. A batch of one is the round trip; in a long batch the wait is spread thin, and what remains is the slower
-of the host's launch rate and the device's. The native loop is compiled, and calls the driver with no interpreter in
-between. The graph holds the same batch as a chain of nodes.
+The host launches a batch of empty kernels on one stream and waits for the last. The cost per launch is the wall time
+divided by the batch size. A batch of one gives the round trip. In a long batch the wait is amortised, which leaves the
+slower of the host's launch rate and the device's. The native loop is compiled, and calls the driver with no interpreter
+in between. The graph holds the same batch as a chain of nodes.
 
-These are host-side figures: they depend on the CPU, on virtualisation and on library versions. The kernel has no
-arguments.
+These values depend on the host: on its CPU, on virtualisation and on library versions. The kernel has no arguments.
 """
 
 from collections.abc import Iterator
@@ -36,10 +35,10 @@ from microbench import (
     whole,
 )
 
-from ._layers import LAYERS, took_us
+from ._layers import LAYERS, elapsed_us
 
 PATHS = {**{layer: f"{title} launch" for layer, title in LAYERS.items()}, "graph": "Graph node"}
-QUEUED = 1024
+LONG_BATCH = 1024
 
 
 def empty() -> None:
@@ -47,7 +46,7 @@ def empty() -> None:
 
 
 def axes(device: Device) -> Axes:
-    return {"path": list(PATHS), "batch": [1, 4, 16, 64, 256, QUEUED]}
+    return {"path": list(PATHS), "batch": [1, 4, 16, 64, 256, LONG_BATCH]}
 
 
 def build(point: Point) -> Code:
@@ -64,10 +63,10 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         calls = [gpu.graph(native.script(calls))]
     launch_and_wait = native.script([*calls, launcher.wait()])
     while True:
-        # The runner's work between samples leaves the launch path cold, which a short batch would show.
+        # The runner's work between samples leaves the launch path cold, which would slow a short batch.
         for _ in range(16 // point.batch):
             launch_and_wait()
-        yield {"time_us": took_us(launch_and_wait()) / point.batch}
+        yield {"time_us": elapsed_us(launch_and_wait()) / point.batch}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -78,9 +77,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
                 "launch.graph_node_us" if path == "graph" else f"launch.{path}_us",
                 samples,
                 "time_us",
-                where={"path": path, "batch": QUEUED},
+                where={"path": path, "batch": LONG_BATCH},
                 title=f"{title}, queued",
-                method=f"wall time of {QUEUED} empty kernels and one wait, over {QUEUED}",
+                method=f"wall time of {LONG_BATCH} empty kernels and one wait, divided by {LONG_BATCH}",
                 headline=path not in ("bindings", "core"),
             ),
             typical(
@@ -92,9 +91,14 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
                 method="wall time of one empty kernel and the wait for it",
             ),
         ]
-    queued = {finding.name: finding for finding in findings}
-    about = {"title": "A native launch over one through CuPy", "method": "of the queued figures"}
-    share = ratio("launch.native_over_cupy_ratio", queued["launch.native_us"], queued["launch.cupy_us"], **about)
+    by_name = {finding.name: finding for finding in findings}
+    share = ratio(
+        "launch.native_over_cupy_ratio",
+        by_name["launch.native_us"],
+        by_name["launch.cupy_us"],
+        title="Cost of a native launch relative to CuPy",
+        method="ratio of the costs of queued launches",
+    )
     return [*findings, share]
 
 
@@ -107,13 +111,13 @@ def draw(samples: DataFrame, ax: Plot) -> None:
         style="path",
         log=True,
     )
-    ax.set(xlabel="Kernels launched before the wait", ylabel="Wall time a kernel (µs)")
+    ax.set(xlabel="Kernels launched before the wait", ylabel="Wall time per kernel (µs)")
 
 
 PROBE = Probe(
     version=1,
     axes=axes,
-    quick_axes=lambda device: {"path": list(PATHS), "batch": [QUEUED]},
+    quick_axes=lambda device: {"path": list(PATHS), "batch": [LONG_BATCH]},
     build=build,
     measure=measure,
     analyze=analyze,

@@ -1,6 +1,6 @@
 #include "microbench.cuh"
 
-// Spins for a set number of cycles, and reports how long that took by the device's own timers.
+// Spins for a set number of cycles, and reports how long that took according to the device's timers.
 extern "C" __global__ void hold(Span* span, u64 duration_cycles) {
   const u64 begin_ns = nanoseconds();
   const u64 begin_cycle = cycles();

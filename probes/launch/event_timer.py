@@ -1,10 +1,10 @@
-"""How much does the lab's event timer add to a kernel, and does host time leak into it?
+"""How much does microbench's event timer add to a kernel's time, and does host time leak into it?
 
-A kernel spins for a set number of cycles and times itself. The excess of the event timer over that is the timer's
-floor, which every event-timed figure in this report includes. The host then sleeps between recording the first event
-and launching: if host time leaked in, the excess would grow by the length of the sleep.
+A kernel spins for a set number of cycles and times itself. The event timer's excess over that time is the timer's
+floor, which every event-timed value in this report includes. The host then sleeps between recording the first event
+and launching the kernel. If host time leaked in, the excess would grow by the length of the sleep.
 
-The floor is mostly the start and the end of one launch, so it is not subtracted from other figures.
+The floor is mostly the start and the end of one launch, so it is not subtracted from other values.
 """
 
 import time
@@ -46,21 +46,24 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     span = gpu.spans(1)
     launch = code.bind("hold", 1, 1, span, HOLD_CYCLES)
 
-    def dawdle_then_launch() -> None:
+    def sleep_then_launch() -> None:
         time.sleep(point.host_sleep_us / 1e6)
         launch()
 
-    timer = gpu.timer(dawdle_then_launch)
+    timer = gpu.timer(sleep_then_launch)
     while True:
         seconds = timer()
-        held = gpu.read_spans(span)
-        check(held.cycles[0] >= HOLD_CYCLES, "the kernel stopped early")
-        yield {"excess_us": seconds * 1e6 - held.ns[0] / 1000}
+        spans = gpu.read_spans(span)
+        check(spans.cycles[0] >= HOLD_CYCLES, "the kernel stopped early")
+        yield {"excess_us": seconds * 1e6 - spans.ns[0] / 1000}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    cases = [("timer_floor", 0, "Event timer's floor"), ("timer_floor_slow_host", SLEEP_US, "The same, host 1 ms late")]
-    method = "event time less the kernel's own time"
+    cases = [
+        ("timer_floor", 0, "Event timer's floor"),
+        ("timer_floor_slow_host", SLEEP_US, "Event timer's floor, with the host 1 ms late"),
+    ]
+    method = "event time minus the kernel's own time"
     return [
         typical(f"launch.{name}_us", samples, "excess_us", where={"host_sleep_us": sleep}, title=title, method=method)
         for name, sleep, title in cases
@@ -69,7 +72,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     plots.bars(ax, samples, samples["host_sleep_us"].map("Host sleeps {} µs".format), "excess_us")
-    ax.set_xlabel("Event time less the kernel's own time (µs)")
+    ax.set_xlabel("Event time minus the kernel's own time (µs)")
 
 
 PROBE = Probe(

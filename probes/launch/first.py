@@ -1,8 +1,9 @@
 """What does the first launch of a kernel cost?
 
-Each sample loads the kernel anew, launches it and waits, and then does so again. Numba's load is a compile, and its
-last cubin is the one that is checked. The driver may put part of a load off until the first launch. The layers have all
-been used before: importing one, and Numba's first compile in a process, cost far more, and are not counted.
+Each sample reloads the kernel, launches it and waits, then launches it and waits again. For Numba, loading means
+compiling, and the last cubin that it compiles is the one that is checked. The driver may defer part of the load until
+the first launch. Every layer has been used before sampling starts: importing a layer, and Numba's first compilation in
+a process, cost far more, and are not counted.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from pandas import DataFrame
 
 from microbench import Axes, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, plots, typical
 
-from ._layers import LAYERS, round_trips, rounds
+from ._layers import LAYERS, interleaved_sampling, round_trip_timer
 from ._mark import build, new_log, read_log
 
 STAGES = {"load": "load", "first": "first round trip", "second": "second round trip"}
@@ -25,15 +26,15 @@ def axes(device: Device) -> Axes:
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     log = new_log(gpu)
 
-    def anew(*, afresh: bool) -> Sample:
+    def load_and_launch(*, afresh: bool) -> Sample:
         launcher = code.through(point.layer, "mark", afresh=afresh)
-        first, second = round_trips([launcher.call(1, 1, log)] * 2, launcher.wait())()
+        first, second = round_trip_timer([launcher.call(1, 1, log)] * 2, launcher.wait())()
         read_log(gpu, log, 2)
         return {"first_us": first, "second_us": second, "load_us": launcher.load_s * 1e6}
 
-    anew(afresh=False)
+    load_and_launch(afresh=False)
     while True:
-        yield anew(afresh=True)
+        yield load_and_launch(afresh=True)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -44,7 +45,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             f"{stage}_us",
             where={"layer": layer},
             title=f"{title}: a new kernel's {label}",
-            method="by the host's clock",
+            method="timed on the host",
         )
         for layer, title in LAYERS.items()
         for stage, label in STAGES.items()
@@ -64,5 +65,5 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=replace(rounds(7, warm_up=False), interleave=False),
+    sampling=replace(interleaved_sampling(7, warm_up=False), interleave=False),
 )

@@ -1,9 +1,9 @@
-"""What does fusing a chain of small kernels save, beside putting it in a graph?
+"""How much does fusing a chain of small kernels save, compared with putting it in a graph?
 
-Each stage changes every word of 256 KiB. The stages are launched one by one, replayed as a graph, or done by one
-kernel. The host's clock runs from the first call to the end of the wait.
+Each stage changes every word of a 256 KiB array. The stages are launched one by one, replayed as a graph, or fused into
+one kernel. The host times the chain from the first call to the end of the wait.
 
-The stages are elementwise and cheap, which is the best case for fusion: it also spares each stage's trip through L2.
+The stages are elementwise and cheap. That is the best case for fusion, which also saves each stage's traffic to L2.
 """
 
 from collections.abc import Iterator
@@ -31,15 +31,15 @@ from microbench import (
     whole,
 )
 
-from ._layers import IN_TURN, took_us
-from ._stir import new_words, stir
+from ._hash import draw_words, hash_word
+from ._layers import INTERLEAVED, elapsed_us
 
 WAYS = {"cupy": "One by one, CuPy", "native": "One by one, native", "graph": "As a graph", "fused": "Fused"}
-BLOCKS, THREADS, QUOTED = 256, 256, 16
+BLOCKS, THREADS, QUOTED_STAGES = 256, 256, 16
 
 
 def axes(device: Device) -> Axes:
-    return {"way": list(WAYS), "stage_count": [1, 2, 4, 8, QUOTED, 32, 64]}
+    return {"way": list(WAYS), "stage_count": [1, 2, 4, 8, QUOTED_STAGES, 32, 64]}
 
 
 def build(point: Point) -> Cuda:
@@ -47,16 +47,17 @@ def build(point: Point) -> Cuda:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    launcher, main = code.through("cupy" if point.way == "cupy" else "native", "apply"), native.Stream.main()
-    expected = new_words(gpu, BLOCKS * THREADS)
+    launcher = code.through("cupy" if point.way == "cupy" else "native", "apply")
+    main = native.Stream.main()
+    expected = draw_words(gpu, BLOCKS * THREADS)
     source, words = gpu.upload(expected), gpu.empty(len(expected), np.uint32)
     for stage in range(point.stage_count):
-        expected = stir(expected + np.uint32(stage))
+        expected = hash_word(expected + np.uint32(stage))
     checksum = gpu.checksum(expected)
-    each = point.stage_count if point.way == "fused" else 1
+    stages_per_launch = point.stage_count if point.way == "fused" else 1
     calls = [
-        launcher.call(BLOCKS, THREADS, words, words if stage else source, stage, each)
-        for stage in range(0, point.stage_count, each)
+        launcher.call(BLOCKS, THREADS, words, words if stage else source, stage, stages_per_launch)
+        for stage in range(0, point.stage_count, stages_per_launch)
     ]
     if point.way == "graph":
         calls = [graphs.Graph(main, native.script(calls)).instantiate().replay(main)]
@@ -65,28 +66,28 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         chain()  # the other points have left this path cold
         gpu.poison(words)
         gpu.synchronize()
-        time_us = took_us(chain())
-        check(gpu.checksum(words) == checksum, "the chain's result differs from the host's")
+        time_us = elapsed_us(chain())
+        check(gpu.checksum(words) == checksum, "the chain's result differs from the CPU reference")
         yield {"time_us": time_us}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    *apart, fused = (
+    *unfused, fused = (
         typical(
             f"launch.stages_{way}_us",
             samples,
             "time_us",
-            where={"way": way, "stage_count": QUOTED},
-            title=f"{QUOTED} stages: {title[0].lower()}{title[1:]}",
+            where={"way": way, "stage_count": QUOTED_STAGES},
+            title=f"{QUOTED_STAGES} stages: {title[0].lower()}{title[1:]}",
             method="from the first call to the end of the wait",
         )
         for way, title in WAYS.items()
     )
-    gains = (
-        ratio(f"launch.fusion_speedup_on_{way}_ratio", slower, fused, title=f"{slower.title}, over fused")
-        for way, slower in zip(WAYS, apart, strict=False)
+    speedups = (
+        ratio(f"launch.fusion_speedup_on_{way}_ratio", slower, fused, title=f"{slower.title}, relative to fused")
+        for way, slower in zip(WAYS, unfused, strict=False)
     )
-    return [*apart, fused, *gains]
+    return [*unfused, fused, *speedups]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
@@ -97,10 +98,10 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 PROBE = Probe(
     version=1,
     axes=axes,
-    quick_axes=lambda device: {"way": list(WAYS), "stage_count": [1, QUOTED]},
+    quick_axes=lambda device: {"way": list(WAYS), "stage_count": [1, QUOTED_STAGES]},
     build=build,
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=IN_TURN,
+    sampling=INTERLEAVED,
 )

@@ -1,8 +1,8 @@
 """Do cooperative and cluster launches cost more than plain ones?
 
 The native loop launches one small kernel of 16 blocks in each way. All but the plain launch go through
-cuLaunchKernelEx. The kernel uses no barrier, so only the launch differs. It reports the size of its cluster, and the
-driver must refuse a cooperative grid that does not fit on the card.
+cuLaunchKernelEx. The kernel uses no barrier, so only the launch differs. Two checks show that the attributes took
+effect: the kernel reports its cluster size, and the driver must refuse a cooperative grid that does not fit on the GPU.
 """
 
 from collections.abc import Iterator
@@ -28,8 +28,8 @@ from microbench import (
     whole,
 )
 
-from ._layers import BURST, IN_TURN, both_costs, burst_costs, draw_costs, round_trips
-from ._tally import Tally
+from ._layers import BURST_SIZE, INTERLEAVED, burst_sampler, cost_findings, draw_costs, round_trip_timer
+from ._total import LaunchTotal
 
 KINDS: dict[str, tuple[str, dict[str, Any]]] = {
     "plain": ("Plain", {}),
@@ -52,7 +52,7 @@ def build(point: Point) -> Cuda:
     return Cuda().expect(report=whole(LDG=0, BAR=0, others=48))
 
 
-def refused(launch: native.Step) -> bool:
+def refused_as_too_large(launch: native.Step) -> bool:
     try:
         launch()
     except native.StepError as error:
@@ -61,29 +61,31 @@ def refused(launch: native.Step) -> bool:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    kernel, attributes = code.native("report"), KINDS[point.kind][1]
-    tally = Tally(gpu, BURST, attributes.get("cluster_blocks", 1))
-    launch = (kernel.call if point.kind == "plain" else kernel.extended)(BLOCKS, 32, tally.total, **attributes)
+    kernel = code.native("report")
+    _, attributes = KINDS[point.kind]
+    total = LaunchTotal(gpu, BURST_SIZE, attributes.get("cluster_blocks", 1))
+    prepare = kernel.call if point.kind == "plain" else kernel.extended
+    launch = prepare(BLOCKS, 32, total.array, **attributes)
     if point.kind == "cooperative":
-        check(refused(kernel.extended(2**20, 32, tally.total, **attributes)), "the launch is not cooperative")
-    costs = burst_costs(gpu, native.script([launch] * BURST), tally.verify)
-    trips_us = round_trips([launch] * BURST, kernel.wait())
+        check(
+            refused_as_too_large(kernel.extended(2**20, 32, total.array, **attributes)), "the launch is not cooperative"
+        )
+    costs = burst_sampler(gpu, native.script([launch] * BURST_SIZE), total.verify)
+    trips_us = round_trip_timer([launch] * BURST_SIZE, kernel.wait())
     while True:
         sample = {**costs(), "trip_us": float(np.median(trips_us()))}
-        tally.verify()
+        total.verify()
         yield sample
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     findings: list[Finding] = []
+    method = f"median of {BURST_SIZE}"
     for kind, title in TITLES.items():
-        about: dict[str, Any] = {
-            "where": {"kind": kind},
-            "title": f"{title}: round trip",
-            "method": f"median of {BURST}",
-        }
-        findings += both_costs(kind, title, samples, {"kind": kind}).values()
-        findings.append(typical(f"launch.{kind}_trip_us", samples, "trip_us", **about))
+        where = {"kind": kind}
+        findings += cost_findings(kind, title, samples, where).values()
+        name = f"launch.{kind}_trip_us"
+        findings.append(typical(name, samples, "trip_us", where=where, title=f"{title}: round trip", method=method))
     return findings
 
 
@@ -91,4 +93,4 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     draw_costs(ax, samples, samples["kind"].map(TITLES), PANELS)
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=IN_TURN)
+PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=INTERLEAVED)

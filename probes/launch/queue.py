@@ -1,11 +1,12 @@
 """How many launches can wait in a stream before the next call blocks?
 
-A kernel holds the stream for 20 ms, while the native loop launches as fast as it can. The calls return at once until
-the queue is full. The next then returns only when the holding kernel ends. The depth is the number of launches before
-that call. A slow call counts only if it ends with the hold, in most samples and at about the same place.
+A kernel occupies the stream for 20 ms, while the native loop launches as fast as it can. The calls return immediately
+until the queue is full. The next call returns only when the first kernel ends. The queue depth is the number of
+launches before that call. A slow call counts only if it ends when that kernel does, in most samples, and at about the
+same position.
 
-The holding kernel is not counted, and the depth may depend on the size of the arguments. A host too slow to fill the
-queue in time gives no figure.
+The kernel that occupies the stream is not counted, and the depth may depend on the size of the arguments. A host that
+is too slow to fill the queue in time gives no value.
 """
 
 from collections.abc import Iterator
@@ -36,10 +37,10 @@ from microbench import (
     select,
 )
 
-from ._tally import Tally, cargo, carrier
+from ._total import LaunchTotal, random_struct, struct_kernel
 
 SIZES = {"queue_depth": 16, "queue_depth_4kib": 4 * KiB, "queue_depth_16kib": 16 * KiB}
-HOLD_MS, LAUNCHES, KEPT_EVERY = 20, 2560, 64
+HOLD_MS, LAUNCHES, STORED_EVERY = 20, 2560, 64
 
 
 def axes(device: Device) -> Axes:
@@ -47,38 +48,42 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    return carrier(point.argument_bytes)
+    return struct_kernel(point.argument_bytes)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    struct, each = cargo(gpu, point.argument_bytes)
-    tally = Tally(gpu, LAUNCHES, each)
-    flood = native.script([code.native("carry").call(1, 1, tally.total, struct)] * LAUNCHES)
+    struct, increment = random_struct(gpu, point.argument_bytes)
+    total = LaunchTotal(gpu, LAUNCHES, increment)
+    flood = native.script([code.native("carry").call(1, 1, total.array, struct)] * LAUNCHES)
     flood()
-    tally.verify()
+    total.verify()
     while True:
         gpu.hold(HOLD_MS / 1000)
-        stamps = flood()
-        tally.verify()
-        since_ms, slowest = (stamps - stamps[0]) / 1e6, int(np.diff(stamps).argmax())
+        timestamps = flood()
+        total.verify()
+        since_ms = (timestamps - timestamps[0]) / 1e6
+        slowest = int(np.diff(timestamps).argmax())
         yield {
             "before_slowest_count": slowest,
             "slowest_from_ms": since_ms[slowest],
             "slowest_until_ms": since_ms[slowest + 1],
-            "launch_count": np.arange(0, LAUNCHES + 1, KEPT_EVERY),
-            "since_ms": since_ms[::KEPT_EVERY],
+            "launch_count": np.arange(0, LAUNCHES + 1, STORED_EVERY),
+            "since_ms": since_ms[::STORED_EVERY],
         }
 
 
 def depth(samples: DataFrame) -> Interval | None:
-    if (tries := samples.drop_duplicates("sample")).empty:
+    """Return the queue depth, or None unless most samples blocked at about the same launch."""
+    floods = samples.drop_duplicates("sample")
+    if floods.empty:
         return None
-    with_the_hold = tries["slowest_until_ms"].between(0.95 * HOLD_MS, 1.1 * HOLD_MS)
-    blocked = tries["before_slowest_count"][with_the_hold & (tries["slowest_from_ms"] < 0.9 * HOLD_MS)]
-    if len(blocked) < max(MIN_SAMPLES, 0.7 * len(tries)):
+    began_during_hold = floods["slowest_from_ms"] < 0.9 * HOLD_MS
+    ended_with_hold = floods["slowest_until_ms"].between(0.95 * HOLD_MS, 1.1 * HOLD_MS)
+    depths = floods["before_slowest_count"][began_during_hold & ended_with_hold]
+    if len(depths) < max(MIN_SAMPLES, 0.7 * len(floods)):
         return None
-    found = median_interval(blocked)
-    return found if found.relative_half_width < 0.2 else None
+    interval = median_interval(depths)
+    return interval if interval.relative_half_width < 0.2 else None
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -86,9 +91,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         inferred(
             f"launch.{name}_count",
             depth(select(samples, {"argument_bytes": size})),
-            f"no one call of {LAUNCHES} blocked until the hold ended, or the samples were too few",
+            f"none of the {LAUNCHES} calls consistently blocked until the stream was free, or the samples are too few",
             where={"argument_bytes": size},
-            title=f"Launches that a stream queues, with {format_bytes(size)} of arguments",
+            title=f"Launch queue depth, with {format_bytes(size)} of arguments",
             method="calls that returned before the one that blocked",
             headline=name == "queue_depth",
         )
@@ -98,7 +103,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     plots.curve(ax, samples, "launch_count", "since_ms", style="argument_bytes", linear_x=True)
-    ax.set(xlabel="Calls that have returned", ylabel="Time since the first (ms)")
+    ax.set(xlabel="Calls that have returned", ylabel="Time since the first call (ms)")
 
 
 PROBE = Probe(

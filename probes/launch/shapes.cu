@@ -1,6 +1,6 @@
 #include "microbench.cuh"
 
-// All but one thread leave at once. That one reports the grid and the shared memory that the launch really had.
+// One thread reports the grid size and the shared memory that the launch really had. The others exit immediately.
 extern "C" __global__ void report(u64* total) {
   u32 shared_bytes;
   asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared_bytes));

@@ -1,10 +1,11 @@
-"""Do the grid, shared memory or the number of streams change what a launch costs?
+"""Do the grid size, shared memory or the number of streams change what a launch costs?
 
-A kernel that does next to nothing is launched in bursts, in blocks of one warp. One thing changes at a time: the number
-of blocks, the dynamic shared memory, or the number of streams that the launches are dealt to in turn. A burst is timed
-by the host's clock, and again on the device with all of it queued ahead.
+An almost empty kernel is launched in bursts, with one warp per block. One parameter changes at a time: the number of
+blocks, the dynamic shared memory, or the number of streams that receive the launches round-robin. A burst is timed on
+the host, and again on the device with all of it queued in advance.
 
-With several streams, the device's time includes one fork and one join. Only three layers ask for over 48 KiB.
+With several streams, the device's time includes one fork and one join. Only the native loop, cuda-bindings and CuPy
+are measured with more than 48 KiB of shared memory.
 """
 
 from collections.abc import Iterator
@@ -35,10 +36,10 @@ from microbench import (
     whole,
 )
 
-from ._layers import BURST, IN_TURN, LAYERS, both_costs, burst_costs, draw_sweeps
-from ._tally import Tally
+from ._layers import BURST_SIZE, INTERLEAVED, LAYERS, burst_sampler, cost_findings, draw_sweeps
+from ._total import LaunchTotal
 
-PLAIN = {"block_count": 1, "shared_bytes": 0, "stream_count": 1}
+BASELINE = {"block_count": 1, "shared_bytes": 0, "stream_count": 1}
 SOME_BLOCKS, MANY_BLOCKS, SOME_STREAMS = 4096, 65536, 8
 
 
@@ -49,21 +50,21 @@ def report(total: NDArray[np.uint64]) -> None:
 
 
 def axes(device: Device) -> Axes:
-    plain: Grid = {"layer": list(LAYERS), **{axis: [value] for axis, value in PLAIN.items()}}
+    baseline: Grid = {"layer": list(LAYERS), **{axis: [value] for axis, value in BASELINE.items()}}
     return [
-        {**plain, "block_count": [1, 16, 256, SOME_BLOCKS, MANY_BLOCKS]},
-        {**plain, "shared_bytes": [KiB, 8 * KiB, 48 * KiB]},
-        {**plain, "layer": ["native", "bindings", "cupy"], "shared_bytes": [device.shared_bytes_per_sm - KiB]},
-        {**plain, "stream_count": [2, 4, SOME_STREAMS, 16]},
+        {**baseline, "block_count": [1, 16, 256, SOME_BLOCKS, MANY_BLOCKS]},
+        {**baseline, "shared_bytes": [KiB, 8 * KiB, 48 * KiB]},
+        {**baseline, "layer": ["native", "bindings", "cupy"], "shared_bytes": [device.shared_bytes_per_sm - KiB]},
+        {**baseline, "stream_count": [2, 4, SOME_STREAMS, 16]},
     ]
 
 
 def quick_axes(device: Device) -> Axes:
-    plain: Grid = {"layer": ["native"], **{axis: [value] for axis, value in PLAIN.items()}}
+    baseline: Grid = {"layer": ["native"], **{axis: [value] for axis, value in BASELINE.items()}}
     return [
-        {**plain, "block_count": [1, SOME_BLOCKS, MANY_BLOCKS]},
-        {**plain, "shared_bytes": [KiB, device.shared_bytes_per_sm - KiB]},
-        {**plain, "stream_count": [SOME_STREAMS]},
+        {**baseline, "block_count": [1, SOME_BLOCKS, MANY_BLOCKS]},
+        {**baseline, "shared_bytes": [KiB, device.shared_bytes_per_sm - KiB]},
+        {**baseline, "stream_count": [SOME_STREAMS]},
     ]
 
 
@@ -73,30 +74,30 @@ def build(point: Point) -> Code:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     launcher, main = code.through(point.layer, "report"), native.Stream.main()
-    sides = [gpu.keep(("stream", place), native.Stream) for place in range(1, point.stream_count)]
-    tally = Tally(gpu, BURST, (point.shared_bytes << 32) + point.block_count)
+    side_streams = [gpu.keep(("stream", index), native.Stream) for index in range(1, point.stream_count)]
+    total = LaunchTotal(gpu, BURST_SIZE, (point.shared_bytes << 32) + point.block_count)
     launches = [
-        launcher.call(point.block_count, 32, tally.total, shared_bytes=point.shared_bytes, stream=stream)
-        for stream in (main, *sides)
+        launcher.call(point.block_count, 32, total.array, shared_bytes=point.shared_bytes, stream=stream)
+        for stream in (main, *side_streams)
     ]
-    dealt = native.script([launches[place % len(launches)] for place in range(BURST)])
-    fork = native.script([step for side in sides for step in side.after(main)])
-    join = native.script([step for side in sides for step in main.after(side)])
+    round_robin = native.script([launches[index % len(launches)] for index in range(BURST_SIZE)])
+    fork = native.script([step for side in side_streams for step in side.after(main)])
+    join = native.script([step for side in side_streams for step in main.after(side)])
 
     def burst() -> NDArray[np.int64]:
         fork()
-        stamps = dealt()
+        timestamps = round_robin()
         join()
-        return stamps
+        return timestamps
 
-    sample = burst_costs(gpu, burst, tally.verify)
+    sample = burst_sampler(gpu, burst, total.verify)
     while True:
         yield sample()
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     def costs(name: str, title: str, **change: int) -> dict[str, Finding]:
-        return both_costs(name, f"Native, {title}", samples, {"layer": "native", **PLAIN, **change})
+        return cost_findings(name, f"Native, {title}", samples, {"layer": "native", **BASELINE, **change})
 
     many = costs("many_blocks", f"{MANY_BLOCKS} blocks", block_count=MANY_BLOCKS)
     one_more_block = difference(
@@ -104,8 +105,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         many["period"],
         costs("some_blocks", "some blocks", block_count=SOME_BLOCKS)["period"],
         per=(MANY_BLOCKS - SOME_BLOCKS) / 1000,
-        title="Device time for one more empty block",
-        method=f"from {SOME_BLOCKS} blocks of a warp to {MANY_BLOCKS}",
+        title="Device time per additional empty block",
+        method=f"from {SOME_BLOCKS} single-warp blocks to {MANY_BLOCKS}",
     )
     return [
         *costs("one_block", "one block").values(),
@@ -117,7 +118,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    sweeps = {axis: select(samples, {other: PLAIN[other] for other in PLAIN if other != axis}) for axis in PLAIN}
+    sweeps = {
+        axis: select(samples, {other: BASELINE[other] for other in BASELINE if other != axis}) for axis in BASELINE
+    }
     draw_sweeps(
         ax, {axis: rows[rows[axis] > 0] for axis, rows in sweeps.items()}, ["Blocks", "Shared memory", "Streams"]
     )
@@ -131,5 +134,5 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=IN_TURN,
+    sampling=INTERLEAVED,
 )

@@ -1,12 +1,13 @@
-"""From which batch size does the GPU, and no longer the CPU, hold a decoding step up?
+"""From which batch size is a decoding step bound by the GPU instead of the CPU?
 
-The decoding step runs eagerly through CuPy, for more and more sequences. They share the weights, and each
-has its own cache. TKLQT is the sum, over the step's 128 kernels, of the time from the start of the launch call to the
-start of the kernel. While the CPU sets the pace it stays level, since no kernel queues. A batch counts as GPU-bound
-when the last quarter of the kernels wait longer than the first quarter, by over 5 % of the host's time for the step.
+The decoding step runs eagerly through CuPy, for more and more sequences. They share the weights, and each has its own
+KV cache. TKLQT (total kernel launch and queuing time) is the time from the start of a launch call to the start of its
+kernel, summed over the step's 128 kernels. It stays level while the step is CPU-bound, since no kernel waits in the
+queue. A batch counts as GPU-bound when the last quarter of the kernels wait longer than the first quarter, by more
+than 5 % of the host's time for the step.
 
-No profiler is involved: the kernels note their own starts, and the two clocks are tied by ringing a polling kernel. A
-faster host, or a larger model, moves the change to a smaller batch.
+No profiler is involved. The kernels record their start times, and an exchange with a polling kernel relates the
+device's clock to the host's. A faster host, or a larger model, moves the transition to a smaller batch.
 """
 
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ from microbench import (
 )
 
 from ._decode import KERNELS, Step, bytes_read, kernels
-from ._layers import rounds, took_us, widened
+from ._layers import elapsed_us, interleaved_sampling, with_uncertainty
 
 BATCHES = [1, 2, 3, 4, 6, 8, 10, 12, 16, 24, 32]
 BACKLOG_SHARE = 0.05
@@ -57,31 +58,31 @@ def queueing(waits_us: NDArray[np.float64]) -> dict[str, float]:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    step = Step(gpu, code, point.batch, room=max(batches_that_fit(gpu.device)))
+    step = Step(gpu, code, point.batch, max_batch=max(batches_that_fit(gpu.device)))
     run = native.script([*step.calls, step.wait])
     while True:
         run()  # the other points have left this path cold
         step.verify()
         with gpu.both_clocks() as clocks:
-            stamps = run()
+            timestamps = run()
         starts = clocks.on_host(step.starts.get().view(np.int64))
         step.verify()
-        waits_us = (starts - stamps[:KERNELS]) / 1000
-        check(waits_us.min() > -clocks.doubt_us and starts[-1] < stamps[-1], "a kernel started outside its step")
+        waits_us = (starts - timestamps[:KERNELS]) / 1000
+        check(waits_us.min() > -clocks.doubt_us and starts[-1] < timestamps[-1], "a kernel started outside its step")
         yield {
             **queueing(waits_us),
-            "host_us": took_us(stamps[:-1]),
-            "step_us": took_us(stamps),
-            "read_gbps": bytes_read(point.batch) / took_us(stamps) / 1000,
+            "host_us": elapsed_us(timestamps[:-1]),
+            "step_us": elapsed_us(timestamps),
+            "read_gbps": bytes_read(point.batch) / elapsed_us(timestamps) / 1000,
             "clock_doubt_us": KERNELS * clocks.doubt_us,
         }
 
 
 def first_gpu_bound(samples: DataFrame) -> Interval | None:
-    queues = medians(samples, "backlog_us", "batch") > BACKLOG_SHARE * medians(samples, "host_us", "batch")
-    if len(queues) > 1 and queues.all() and queues.index[0] == 1:
+    gpu_bound = medians(samples, "backlog_us", "batch") > BACKLOG_SHARE * medians(samples, "host_us", "batch")
+    if len(gpu_bound) > 1 and gpu_bound.all() and gpu_bound.index[0] == 1:
         return Interval(1, 1, 1)
-    return switch(queues.index, queues)
+    return switch(gpu_bound.index, gpu_bound)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -92,19 +93,19 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "tklqt_us",
             where={"batch": batch},
             title=f"TKLQT of a step, batch of {batch}",
-            method=f"over {KERNELS} kernels",
+            method=f"sum over {KERNELS} kernels",
         )
         for batch in (BATCHES[0], BATCHES[-1])
     )
-    pace = f", with the host at {samples['host_us'].median() / KERNELS:.1f} µs a launch" if len(samples) else ""
-    change = inferred(
+    host_speed = f", with the host at {samples['host_us'].median() / KERNELS:.1f} µs per launch" if len(samples) else ""
+    transition = inferred(
         "launch.gpu_bound_batch_count",
         first_gpu_bound(samples),
-        "the batches do not change once from CPU-bound to GPU-bound",
+        "the batches show no single transition from CPU-bound to GPU-bound",
         title="Smallest batch that is GPU-bound",
-        method=f"kernels queue up during the step{pace}; the interval starts at the last batch where they do not",
+        method=f"kernels queue up during the step{host_speed}; the interval starts at the last CPU-bound batch",
     )
-    return [change, *(widened(total, samples, "clock_doubt_us") for total in totals)]
+    return [transition, *(with_uncertainty(total, samples, "clock_doubt_us") for total in totals)]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
@@ -115,8 +116,8 @@ def draw(samples: DataFrame, ax: Plot) -> None:
         plots.curve(right, times, "batch", "time_us", style="part", log=True)
         left.set_ylabel("TKLQT (µs)")
         for gpu, colour in plots.gpu_colours(samples).items():
-            if change := first_gpu_bound(samples[samples["gpu"] == gpu]):
-                left.axvspan(change.low, change.high, color=colour, alpha=0.15, linewidth=0)
+            if transition := first_gpu_bound(samples[samples["gpu"] == gpu]):
+                left.axvspan(transition.low, transition.high, color=colour, alpha=0.15, linewidth=0)
 
 
 PROBE = Probe(
@@ -128,5 +129,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     ceilings={"read_gbps": ceilings.dram_pin_rate},
-    sampling=rounds(15),
+    sampling=interleaved_sampling(15),
 )

@@ -1,4 +1,4 @@
 #include "microbench.cuh"
 
-// Its one store is the result that the host waits for.
+// The kernel's only store is the result that the host waits for.
 extern "C" __global__ void answer(u32* word, u32 value) { *word = value; }

@@ -1,11 +1,11 @@
-"""Which is the fastest way to launch a kernel and get its result?
+"""What is the fastest way to launch a kernel and get its result?
 
-The native loop launches a kernel that writes one word into mapped host memory, and waits in each of the ways that the
-driver offers, or by polling that word. In one case the word goes to device memory and is copied back. The moment a wait
-returns, the loop looks at the word, which must be there. The stream is then left to go idle.
+The native loop launches a kernel that writes one word to mapped host memory. It then waits in each of the ways that the
+driver offers, or by polling that word. In one case, the word goes to device memory and is copied back. As soon as a
+wait returns, the loop checks that the word has arrived. It then lets the stream go idle.
 
-Polling shows that a result has arrived, a little before the driver counts the kernel as ended. Every way but the
-sleeping event keeps a CPU core busy.
+Polling sees the result slightly before the driver counts the kernel as finished. Every way of waiting keeps a CPU core
+busy, except sleeping on an event.
 """
 
 from collections.abc import Iterator
@@ -36,8 +36,8 @@ from microbench import (
     whole,
 )
 
-from ._layers import cleared, in_microseconds, rounds
-from ._stir import new_words
+from ._hash import draw_words
+from ._layers import in_microseconds, interleaved_sampling, reused_zeros
 
 WAYS = {
     "mapped_poll": "Polling the word",
@@ -51,7 +51,7 @@ WAYS = {
     "event_sleep": "Sleeping on an event",
     "copy_back": "Copying the word back",
 }
-EACH = 48
+LAUNCHES_PER_SAMPLE = 48
 
 
 def axes(device: Device) -> Axes:
@@ -63,11 +63,17 @@ def build(point: Point) -> Cuda:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    kernel, main, event = code.native("answer"), native.Stream.main(), native.Event(blocking="sleep" in point.way)
+    kernel, main = code.native("answer"), native.Stream.main()
+    event = native.Event(blocking="sleep" in point.way)
     word = gpu.keep("word", lambda: gpu.host_mapped(1, np.uint32))
-    value, on_device, seen = int(new_words(gpu)), cleared(gpu, 1, np.uint32), np.zeros(EACH, np.uint32)
-    # Clearing the device's word would put other work between the launches. Two values in turn expose a stale one too.
-    target, values = (on_device, [value, value + 1]) if point.way == "copy_back" else (word.device, [value])
+    value = int(draw_words(gpu))
+    on_device = reused_zeros(gpu, 1, np.uint32)
+    seen = np.zeros(LAUNCHES_PER_SAMPLE, np.uint32)
+    if point.way == "copy_back":
+        # Clearing the device's word would add work between launches. Alternating two values also exposes an old one.
+        target, values = on_device, [value, value + 1]
+    else:
+        target, values = word.device, [value]
     launches = [kernel.call(1, 1, target, written) for written in values]
     if point.way.startswith("graph"):
         launches = [graphs.Graph(main, launch).instantiate().replay(main) for launch in launches]
@@ -81,20 +87,20 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         "copy_back": [main.fetch(word.host, on_device), main.synchronize()],
     }.get(point.way.removeprefix("graph_"), [native.until_set(word.host)])
     steps = []
-    for place in range(EACH):
-        turn = place % len(values)
-        look = native.only_if(word.host, values[turn], native.store(seen[place:], 1))
-        steps += [native.store(word.host, 0), launches[turn], *wait, *look, main.synchronize()]
+    for index in range(LAUNCHES_PER_SAMPLE):
+        variant = index % len(values)
+        check_word = native.only_if(word.host, values[variant], native.store(seen[index:], 1))
+        steps += [native.store(word.host, 0), launches[variant], *wait, *check_word, main.synchronize()]
     one_by_one = native.script(steps)
     while True:
         seen[:] = 0
-        stamps = one_by_one()[:-1].reshape(EACH, -1)
+        timestamps = one_by_one()[:-1].reshape(LAUNCHES_PER_SAMPLE, -1)
         check(seen.all(), "a wait returned before the kernel's word had arrived")
-        yield {"trip_ns": stamps[:, 2 + len(wait)] - stamps[:, 1]}
+        yield {"trip_ns": timestamps[:, 2 + len(wait)] - timestamps[:, 1]}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    method = f"native; median of {EACH}, from the start of the call"
+    method = f"native; median of {LAUNCHES_PER_SAMPLE}, from the start of the call"
     fastest = least(
         "launch.round_trip_us", samples, "trip_us", title="Fastest round trip of a kernel", method=method, headline=True
     )
@@ -106,7 +112,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             list(WAYS).index(way) if way else None,
             fastest.reason,
             meaning=WAYS[way].lower() if way else "",
-            title="The way to wait that gives it",
+            title="Fastest way to wait for a kernel",
         ),
     ]
     for way, title in WAYS.items():
@@ -131,6 +137,6 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     derive=in_microseconds,
-    sampling=rounds(20),
+    sampling=interleaved_sampling(20),
     headline=True,
 )

@@ -13,34 +13,39 @@ _REMEDY = "Measure with `microbench run launch`, or name a results folder with -
 
 @dataclass(frozen=True)
 class LaunchCost:
+    """The cost of one launch on the host and on the device."""
+
     gpu: str
     call_us: float  # the host's time in the driver's launch call
     gap_us: float  # the device's idle time between two queued kernels
-    source: str  # which card, when, and why that one
+    source: str  # which card was measured, when, and why it was chosen
 
 
 @dataclass(frozen=True)
 class NoCost:
+    """The reason why no launch cost is available."""
+
     reason: str
 
 
 def chosen_cost(gpu: str, store: str | Path | None) -> LaunchCost | NoCost:
+    """Return the launch cost that is recorded for the GPU with this label."""
     cost = cost_of(recorded_gpu(gpu, store), "the card that you chose")
     return NoCost(f"{cost.reason} {_REMEDY}") if isinstance(cost, NoCost) else cost
 
 
 def nearest_cost(card: str | None, store: str | Path | None) -> LaunchCost | NoCost:
-    """That of the card with this driver's name if it is recorded, or else of the first that is."""
+    """Return the launch cost of the GPU with this product name, or else of the first GPU that has one recorded."""
     recorded, reasons = stores(store), []
-    # Only the small records are read to choose: a recording's samples load when its turn comes.
-    same = [
+    # The choice needs only the small records. A recording's samples are loaded when it is tried.
+    same_model = [
         gpu
         for gpu, folder in recorded.items()
         if any(result.run.device.name == card for result in folder.results(gpu, skip_damaged=True))
     ]
-    stand_in = "the trace's card has no recorded cost" if card else "the trace does not name its card"
-    for gpu in dict.fromkeys([*same, *recorded]):
-        why = "the same model as in the trace" if gpu in same else f"a stand-in, since {stand_in}"
+    fallback_reason = "the trace's card has no recorded cost" if card else "the trace does not name its card"
+    for gpu in dict.fromkeys([*same_model, *recorded]):
+        why = "the same model as in the trace" if gpu in same_model else f"a stand-in, since {fallback_reason}"
         try:
             cost = cost_of(recording_of(recorded[gpu], gpu), why)
         except MicrobenchError as error:  # a damaged recording is no reason to refuse a trace
@@ -52,17 +57,18 @@ def nearest_cost(card: str | None, store: str | Path | None) -> LaunchCost | NoC
 
 
 def cost_of(recording: Recording, why: str) -> LaunchCost | NoCost:
-    findings, values = recording.findings_of("launch"), []
+    """Return the launch cost in a recording. `why` tells the reader why this recording was chosen."""
+    findings = recording.findings_of("launch")
+    values = []
     for name in (CALL, GAP):
-        if (found := findings.get(name)) is None:
+        finding = findings.get(name)
+        if finding is None:
             return NoCost(f"The {recording.gpu} recording lacks {name}.")
-        if found.value is None:
-            return NoCost(f"On {recording.gpu}, {name} is {found.status} ({found.reason}).")
-        values.append(found.value)
-    dated = findings[GAP if findings[GAP].stale else CALL]
-    # A call's time is the host's, so it does not carry over to another machine with the same card.
-    host = recording.analyzed[findings[CALL].probe].record.device.host_cpu or "a CPU that is not recorded"
-    source = (
-        f"{source_of(recording, dated, [findings[name].probe for name in (CALL, GAP)])}, with calls from {host}; {why}"
-    )
-    return LaunchCost(recording.gpu, values[0], values[1], source)
+        if finding.value is None:
+            return NoCost(f"On {recording.gpu}, {name} is {finding.status} ({finding.reason}).")
+        values.append(finding.value)
+    call, gap = findings[CALL], findings[GAP]
+    source = source_of(recording, gap if gap.stale else call, [call.probe, gap.probe])
+    # The call's time depends on the host, so it does not carry over to another machine with the same GPU.
+    host = recording.analyzed[call.probe].record.device.host_cpu or "a CPU that is not recorded"
+    return LaunchCost(recording.gpu, values[0], values[1], f"{source}, with calls from {host}; {why}")

@@ -112,7 +112,7 @@ def test_the_decode_interval_holds_the_spread_between_processes_not_within_them(
 
 @pytest.mark.parametrize("shape", ["chain", "zigzag", "pair", "ladder", "branches", "diamonds"])
 def test_every_node_needs_only_earlier_ones(shape):
-    assert all(0 <= parent < own for own in range(1, 40) for parent in _nodes.node_of(shape, own)[:2])
+    assert all(0 <= parent < index for index in range(1, 40) for parent in _nodes.node_of(shape, index)[:2])
 
 
 @pytest.mark.parametrize("index", [0, 1, 591])

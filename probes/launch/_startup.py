@@ -1,18 +1,18 @@
-"""What a new process pays before its first kernel has run. It rides on the processes that another probe starts."""
+"""The start-up costs of a new process, up to its first kernel. They are sampled in the processes of launch.decode."""
 
 from pandas import DataFrame
 
 from microbench import MIN_SAMPLES, Finding, Gpu, Sample, inferred, median_interval, no_output, select
 
-STAGES = {"driver": "Starting the driver", "context": "Making the context", "first_kernel": "The first kernel"}
+STAGES = {"driver": "Initialising the driver", "context": "Creating the context", "first_kernel": "The first kernel"}
 
 
-def opening_sample(gpu: Gpu) -> Sample:
+def startup_sample(gpu: Gpu) -> Sample:
     no_output("opening a card has no result")
     return {f"{stage}_ms": 1000 * gpu.opening_s[stage] for stage in STAGES}
 
 
-def opening_findings(samples: DataFrame, where: dict[str, str]) -> list[Finding]:
+def startup_findings(samples: DataFrame, where: dict[str, str]) -> list[Finding]:
     rows = select(samples, where)
     return [
         inferred(
@@ -21,7 +21,7 @@ def opening_findings(samples: DataFrame, where: dict[str, str]) -> list[Finding]
             f"{len(rows)} processes are too few for an interval",
             where=where,
             title=f"{title}, in a new process",
-            method="median over processes; imports and compiling are not counted",
+            method="median over processes; imports and compilation are not counted",
         )
         for stage, title in STAGES.items()
     ]
