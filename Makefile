@@ -5,8 +5,8 @@
 # make test | test-all | test-gpu | benchmark | release-check    see CONTRIBUTING.md
 # make slurm | slurm-stop    a one-node Slurm for the fleet tests; needs root
 #
-# PYTHON=python3 uses that interpreter as it is. Otherwise an active conda environment that has microbench
-# is used, or .venv is made on first use.
+# PYTHON=python3 uses that interpreter and installs nothing. Otherwise an active conda environment with microbench
+# is used, or .venv is created on first use.
 
 # The user's values reach the commands through the environment, so neither make nor the shell expands them.
 $(foreach name,GPU GPUS MANIFEST MEASURE PROFILE PROBES,$(eval override $(name) := $$(value $(name))))
@@ -50,8 +50,8 @@ lint: $(call installed,test)
 	"$(PYTHON)" -m mypy
 	"$(PYTHON)" -c 'from importlinter.cli import lint_imports_command as lint; lint()'
 
-# The tests keep every core busy, so idle BLAS threads would only spin. Each of their many processes would compile
-# the sources anew where Python may not write bytecode.
+# The tests keep every core busy, so extra BLAS threads would only spin. The sources are byte-compiled first, because
+# each of the tests' many processes would compile them again if Python is not allowed to write bytecode.
 PYTEST = "$(PYTHON)" -m compileall -q microbench probes && OPENBLAS_NUM_THREADS=1 "$(PYTHON)" -m pytest \
 	--numprocesses=auto --maxprocesses=8 --dist=loadfile --ignore=tests/on_card
 
@@ -68,7 +68,7 @@ benchmark: $(call installed,test $(CUDA))
 release-check: $(call installed,test $(CUDA))
 	"$(PYTHON)" -m tests.release_check
 
-# The shipped cards' pages, as they can be read in the repository. reports/ itself is the user's.
+# Renders the shipped cards' pages into docs/reports, to be read in the repository. reports/ belongs to the user.
 shipped-pages: $(call installed)
 	@set -e; store=$$(mktemp -d); trap 'rm -rf "$$store"' EXIT; \
 	for gpu in $$(ls reports/*/runs/*/shipped | cut -d/ -f2 | uniq); do \

@@ -1,4 +1,4 @@
-"""Puts the shipped recordings into the wheel. A pattern cannot tell them from the builder's own runs beside them."""
+"""Adds the shipped recordings to the wheel. A file pattern cannot tell them from the builder's own runs beside them."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Reads cards.toml: what is known of each chip and product, beyond what the driver reports."""
+"""Reads cards.toml, which holds what is known of each chip and product beyond what the driver reports."""
 
 import functools
 import re
@@ -9,7 +9,7 @@ import msgspec
 
 class Product(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
-    pattern: str  # searched for, as whole words, in the driver's name for a card
+    pattern: str  # a regular expression that must match whole words of the driver's name for a card
     sources: list[str]
     rates: dict[str, int] = {}
     tensor_cores: bool = True
@@ -17,7 +17,7 @@ class Product(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Chip(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A compute capability. Its `rates` are those that all of its products share."""
+    """A compute capability, with the `rates` that all of its products share."""
 
     arch: int
     architecture: str
@@ -44,11 +44,13 @@ def chip_of(arch: int) -> Chip | None:
 
 @functools.cache
 def product_of(arch: int, name: str) -> Product | None:
-    products = chip.products if (chip := chip_of(arch)) else []
+    chip = chip_of(arch)
+    products = chip.products if chip else []
     return next((product for product in products if re.search(rf"\b(?:{product.pattern})\b", name)), None)
 
 
 def architectures() -> dict[str, tuple[int, ...]]:
-    """The compute capabilities of each architecture, such as "ampere"."""
+    """Return the compute capabilities of each architecture, by a name such as "ampere"."""
     chips = table().chips
-    return {chip.architecture: tuple(c.arch for c in chips if c.architecture == chip.architecture) for chip in chips}
+    names = dict.fromkeys(chip.architecture for chip in chips)
+    return {name: tuple(chip.arch for chip in chips if chip.architecture == name) for name in names}

@@ -1,4 +1,7 @@
-"""What the hardware allows. Each ceiling comes from this card's attributes, or from its entry in core/cards.toml."""
+"""Hardware ceilings: the highest rates that a card allows, from its attributes or from its entry in core/cards.toml.
+
+A function that takes `(samples, device)` can be given directly in `Probe.ceilings`.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,9 @@ from microbench.core.finding import Ceiling
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-ALLOWANCE = 0.005
+ALLOWANCE = 0.005  # the fraction by which a measured rate may exceed its ceiling
 
-# Kinds of operand that run at one rate, under their key in cards.toml.
+# Operand types that share a rate, and the key of that rate in cards.toml.
 _TENSOR_KEYS = {"bf16": "fp16", "e4m3": "fp8", "e5m2": "fp8"}
 _PCIE_GBPS_PER_LANE = {
     1: 2.5 / 8 * 8 / 10,
@@ -26,98 +29,217 @@ _PCIE_GBPS_PER_LANE = {
 
 
 def dram_pin_rate(samples: DataFrame, device: Device) -> Ceiling:
-    """GB/s, reads and writes together."""
+    """Return the peak DRAM bandwidth in GB/s, for reads and writes together.
+
+    Args:
+        samples: Not used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"bandwidth_gbps": ceilings.dram_pin_rate})
+    """
     if device.mig:
-        return Ceiling(None, "a MIG slice has a share of the memory bus, which is not known")
-    if (product := product_of(device.arch, device.name)) and product.dram_gbps:
+        return Ceiling(None, "a MIG slice has an unknown share of the memory bus")
+    product = product_of(device.arch, device.name)
+    if product and product.dram_gbps:
         return Ceiling(product.dram_gbps, f"the rated memory bandwidth of the {product.name}")
     if device.shares_host_memory:
         return Ceiling(None, "the memory clock and bus width that an integrated GPU reports do not give its pin rate")
-    if not device.memory_clock_mhz or not device.memory_bus_bits:
+    clock_mhz, bus_bits = device.memory_clock_mhz, device.memory_bus_bits
+    if not clock_mhz or not bus_bits:
         return Ceiling(None, "the driver reports no memory clock or bus width")
-    rate = 2 * device.memory_clock_mhz * device.memory_bus_bits / 8 / 1000
-    return Ceiling(rate, f"pin rate of {device.memory_bus_bits} bits, twice a cycle at {device.memory_clock_mhz:g} MHz")
+    gbps = 2 * clock_mhz * bus_bits / 8 / 1000
+    return Ceiling(gbps, f"pin rate of {bus_bits} bits, two transfers per cycle at {clock_mhz:g} MHz")
 
 
 def host_link_rate(samples: DataFrame, device: Device) -> Ceiling:
-    """GB/s, both directions together, over the link as it was trained."""
+    """Return the peak bandwidth of the PCIe link as it was trained, in GB/s for both directions together.
+
+    Args:
+        samples: Not used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"duplex_gbps": ceilings.host_link_rate})
+    """
+    return _pcie_rate(device, directions=2)
+
+
+def host_link_one_way(samples: DataFrame, device: Device) -> Ceiling:
+    """Return the peak bandwidth of the PCIe link as it was trained, in GB/s for one direction.
+
+    Args:
+        samples: Not used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"upload_gbps": ceilings.host_link_one_way})
+    """
+    return _pcie_rate(device, directions=1)
+
+
+def _pcie_rate(device: Device, directions: int) -> Ceiling:
     if not device.has_pcie_link:
         return Ceiling(None, "the host link is not PCIe, and its rate is not reported")
     generation, lanes = device.pcie_link or (0, 0)
     if generation not in _PCIE_GBPS_PER_LANE:
         return Ceiling(None, "the PCIe link's rate is not known")
-    return Ceiling(2 * _PCIE_GBPS_PER_LANE[generation] * lanes, f"{device.host_link}, both directions")
-
-
-def host_link_one_way(samples: DataFrame, device: Device) -> Ceiling:
-    """GB/s."""
-    both = host_link_rate(samples, device)
-    return Ceiling(both.value / 2, both.basis.replace("both directions", "one direction")) if both.value else both
+    ways = "one direction" if directions == 1 else "both directions"
+    return Ceiling(directions * _PCIE_GBPS_PER_LANE[generation] * lanes, f"{device.host_link}, {ways}")
 
 
 def tensor_16bit_rate(samples: DataFrame, device: Device) -> Ceiling:
-    """FMA a cycle an SM."""
+    """Return the dense FP16 and BF16 tensor-core rate, in FMA per cycle per SM.
+
+    Args:
+        samples: Not used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"rate_fma_per_cycle_per_sm": ceilings.tensor_16bit_rate})
+    """
     return tensor_rate("fp16", device)
 
 
 def tensor_16bit_tflops(samples: DataFrame, device: Device) -> Ceiling:
-    """TFLOP/s at the clock that these samples really ran at."""
+    """Return the dense FP16 and BF16 tensor-core rate of the whole card, in TFLOP/s at the measured clock.
+
+    Args:
+        samples: The samples whose median `clock_mhz` is used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"rate_tflops": ceilings.tensor_16bit_tflops})
+    """
     return tensor_tflops("bf16", samples, device)
 
 
 def tensor_rate(kind: str, device: Device, *, sparse: bool = False) -> Ceiling:
-    """FMA a cycle an SM for a kind of operand, such as "tf32". A sparse rate counts the zeros."""
-    if (product := product_of(device.arch, device.name)) and not product.tensor_cores:
+    """Return the tensor-core rate for an operand type, in FMA per cycle per SM.
+
+    Args:
+        kind: The operand type, such as "bf16", "tf32", "e4m3" or "int8".
+        device: The card.
+        sparse: Whether the operands have 2:4 sparsity. The sparse rate counts the zeros, so it is twice the dense one.
+
+    Example:
+        >>> ceilings.tensor_rate("tf32", load("h100").device).value
+        1024
+    """
+    product = product_of(device.arch, device.name)
+    if product and not product.tensor_cores:
         return Ceiling(None, f"the {device.name} has no tensor cores")
     key = _TENSOR_KEYS.get(kind, kind)
-    dense = _rated(f"tensor_{key}", f"dense {'16-bit' if key == 'fp16' else kind.upper()} FMA", device)
+    dense = _rated_per_sm(f"tensor_{key}", f"dense {'16-bit' if key == 'fp16' else kind.upper()} FMA", device)
     return Ceiling(2 * dense.value, f"twice {dense.basis}") if sparse and dense.value else dense
 
 
 def tensor_tflops(kind: str, samples: DataFrame, device: Device) -> Ceiling:
-    """Dense TFLOP/s for a kind of operand, at the clock that these samples really ran at."""
+    """Return the dense tensor-core rate of the whole card for an operand type, in TFLOP/s at the measured clock.
+
+    Args:
+        kind: The operand type, as for `tensor_rate`.
+        samples: The samples whose median `clock_mhz` is used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"rate_tflops": functools.partial(ceilings.tensor_tflops, "e4m3")})
+    """
     return _whole_card(tensor_rate(kind, device), samples, device, 2 / 1e6)
 
 
 def fp32_tflops(samples: DataFrame, device: Device) -> Ceiling:
-    return _whole_card(_rated("fp32", "FP32 FMA", device), samples, device, 2 / 1e6)
+    """Return the FP32 rate of the whole card without tensor cores, in TFLOP/s at the measured clock.
+
+    Args:
+        samples: The samples whose median `clock_mhz` is used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"rate_tflops": ceilings.fp32_tflops})
+    """
+    return _whole_card(_rated_per_sm("fp32", "FP32 FMA", device), samples, device, 2 / 1e6)
 
 
 def fp32_rate(samples: DataFrame, device: Device) -> Ceiling:
-    """Results a cycle an SM."""
-    return _rated("fp32", "FP32 results", device)
+    """Return the FP32 rate, in results per cycle per SM.
+
+    Args:
+        samples: Not used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"rate_results_per_cycle_per_sm": ceilings.fp32_rate})
+    """
+    return _rated_per_sm("fp32", "FP32 results", device)
 
 
 def fp64_rate(samples: DataFrame, device: Device) -> Ceiling:
-    """Results a cycle an SM."""
-    return _rated("fp64", "FP64 results", device)
+    """Return the FP64 rate, in results per cycle per SM.
+
+    Args:
+        samples: Not used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"rate_results_per_cycle_per_sm": ceilings.fp64_rate})
+    """
+    return _rated_per_sm("fp64", "FP64 results", device)
 
 
 def issue_rate(device: Device, *, instructions: float = 1, results: int = 1) -> Ceiling:
-    """Results a cycle an SM, where a thread needs so many instructions for so many results."""
-    issued = _rated("issue", "thread instructions issued", device)
+    """Return the limit that the warp schedulers set, in results per cycle per SM.
+
+    Args:
+        device: The card.
+        instructions: How many instructions a thread issues for `results` results.
+        results: How many results those instructions produce.
+
+    Example:
+        >>> ceilings.issue_rate(load("h100").device, instructions=2).value
+        64.0
+    """
+    issued = _rated_per_sm("issue", "thread instructions issued", device)
     if issued.value is None or (instructions, results) == (1, 1):
         return issued
-    return Ceiling(issued.value * results / instructions, f"{issued.basis}, at {instructions / results:g} a result")
+    return Ceiling(issued.value * results / instructions, f"{issued.basis}, at {instructions / results:g} per result")
 
 
 def l1_rate(samples: DataFrame, device: Device) -> Ceiling:
-    """Bytes a cycle an SM, for shared memory too."""
-    return _rated("l1", "bytes of L1 or shared memory", device)
+    """Return the bandwidth of L1 and shared memory, in bytes per cycle per SM.
+
+    Args:
+        samples: Not used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"read_bytes_per_cycle_per_sm": ceilings.l1_rate})
+    """
+    return _rated_per_sm("l1", "bytes of L1 or shared memory", device)
 
 
 def l1_gbps(samples: DataFrame, device: Device) -> Ceiling:
-    """GB/s through all SMs. Data from L2 takes this path too, and no lower limit is published for it."""
+    """Return the bandwidth of L1 and shared memory over all SMs, in GB/s at the measured clock.
+
+    It is also the ceiling for L2, whose data takes the same path. No lower limit is published for L2.
+
+    Args:
+        samples: The samples whose median `clock_mhz` is used.
+        device: The card.
+
+    Example:
+        Probe(..., ceilings={"bandwidth_gbps": ceilings.l1_gbps})
+    """
     return _whole_card(l1_rate(samples, device), samples, device, 1 / 1000)
 
 
-def _rated(key: str, what: str, device: Device) -> Ceiling:
+def _rated_per_sm(key: str, counted: str, device: Device) -> Ceiling:
     chip, product = chip_of(device.arch), product_of(device.arch, device.name)
     if product and key in product.rates:
-        return Ceiling(product.rates[key], f"{product.rates[key]} {what} a cycle an SM on the {product.name}")
+        return Ceiling(product.rates[key], f"{product.rates[key]} {counted} per cycle per SM on the {product.name}")
     if chip and key in chip.rates:
-        return Ceiling(chip.rates[key], f"{chip.rates[key]} {what} a cycle an SM on sm_{device.arch}")
-    return Ceiling(None, f"the {what} a cycle on the {device.name} (sm_{device.arch}) are not known")
+        return Ceiling(chip.rates[key], f"{chip.rates[key]} {counted} per cycle per SM on sm_{device.arch}")
+    return Ceiling(None, f"the {counted} per cycle on the {device.name} (sm_{device.arch}) are not known")
 
 
 def _whole_card(per_sm: Ceiling, samples: DataFrame, device: Device, scale: float) -> Ceiling:
@@ -132,5 +254,13 @@ def _whole_card(per_sm: Ceiling, samples: DataFrame, device: Device, scale: floa
 
 
 def fastest_instruction(arch: int) -> str:
-    """The instruction that reaches the tensor cores' full rate, which cuBLAS therefore uses."""
+    """Return the instruction that reaches the tensor cores' full rate, and which cuBLAS therefore uses.
+
+    Args:
+        arch: The compute capability, such as 90.
+
+    Example:
+        >>> ceilings.fastest_instruction(90)
+        'wgmma'
+    """
     return {9: "wgmma", 10: "tcgen05", 11: "tcgen05"}.get(arch // 10, "mma")

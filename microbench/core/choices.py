@@ -1,4 +1,4 @@
-"""A word that a user picks from a list, in any letter case."""
+"""Validates a word that a user picks from a list, ignoring letter case."""
 
 from collections.abc import Collection
 
@@ -6,10 +6,10 @@ from microbench.core.errors import unknown
 
 
 def choice(kind: str, given: object, choices: Collection[str]) -> str:
-    """The one of the lower-case `choices` that was given."""
-    if (word := folded(given)) not in choices:
+    """Return `given` in lower case, or raise an error about an unknown `kind` if it is not among the `choices`."""
+    if folded(given) not in choices:
         raise unknown(kind, str(given), choices)
-    return word
+    return folded(given)
 
 
 def folded(given: object) -> str:

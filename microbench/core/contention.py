@@ -1,4 +1,4 @@
-"""Whether a probe had the card to itself. A list of processes cannot prove that, since a container hides them."""
+"""Decides whether a probe had the card to itself. A process list cannot prove that, since containers hide processes."""
 
 from typing import Literal, NamedTuple
 
@@ -6,36 +6,35 @@ from microbench.core.conditions import CONTENTION_NOTE
 from microbench.core.result import Record
 from microbench.core.units import MiB, format_bytes
 
-LOST_TURN_US = 50  # the timer ticks every microsecond at the least, and a turn of another process takes longer
-_HELD_BYTES = 256 * MiB  # about the least that a process with a context holds
+_MAX_QUIET_GAP_US = 50  # the timer ticks at least every microsecond, and another process's time slice is far longer
+_MIN_CONTEXT_BYTES = 256 * MiB  # about the least memory that a process with a CUDA context holds
 
 
-class Tenancy(NamedTuple):
+class CardSharing(NamedTuple):
     state: Literal["exclusive", "shared", "unknown"]
     reason: str
 
 
-def tenancy(result: Record) -> Tenancy:
-    seen = result.contention
-    if seen is None or not seen.longest_gaps_us:
-        return Tenancy("unknown", "the card was not watched")
-    if lost := sum(gap > LOST_TURN_US for gap in seen.longest_gaps_us):
-        looks = f"{lost} of {len(seen.longest_gaps_us)} looks"
-        return Tenancy(
-            "shared", f"{CONTENTION_NOTE} in {looks}, for up to {max(seen.longest_gaps_us):.0f} µs at a time"
-        )
+def tenancy(result: Record) -> CardSharing:
+    """Return whether the card was shared with another process while a result was measured, and the evidence."""
+    signs = result.contention
+    if signs is None or not signs.longest_gaps_us:
+        return CardSharing("unknown", "the card was not checked for contention")
+    gaps_us, busy_percent = signs.longest_gaps_us, signs.busy_before_percent
+    if preempted := sum(gap > _MAX_QUIET_GAP_US for gap in gaps_us):
+        extent = f"in {preempted} of {len(gaps_us)} checks, for up to {max(gaps_us):.0f} µs at a time"
+        return CardSharing("shared", f"{CONTENTION_NOTE} {extent}")
+    if result.device.mps and busy_percent:
+        return CardSharing("shared", f"{CONTENTION_NOTE}: under MPS it was {busy_percent} % busy before the run")
     if result.device.mps:
-        if seen.busy_before_percent:
-            return Tenancy(
-                "shared", f"{CONTENTION_NOTE}: under MPS it was {seen.busy_before_percent} % busy before the run"
-            )
-        return Tenancy("unknown", "under MPS another client's kernels run beside ours, unseen")
+        return CardSharing("unknown", "under MPS, another client's kernels can run at the same time undetected")
     if result.device.mig:
-        return Tenancy("unknown", "other MIG slices share the card's power and host link, unseen")
-    if seen.other_processes:
-        return Tenancy("unknown", "another process held the card, but no load was seen")
-    if (seen.used_before_bytes or 0) > _HELD_BYTES:
-        return Tenancy("unknown", f"{format_bytes(seen.used_before_bytes or 0)} was in use, but no load was seen")
-    if seen.busy_before_percent:
-        return Tenancy("unknown", f"it was {seen.busy_before_percent} % busy before the run, but no load was seen")
-    return Tenancy("exclusive", "no other load was seen")
+        return CardSharing("unknown", "other MIG slices can use the card's power and host link undetected")
+    if signs.other_processes:
+        return CardSharing("unknown", "another process had the card open, but no contention was seen")
+    used_bytes = signs.used_before_bytes or 0
+    if used_bytes > _MIN_CONTEXT_BYTES:
+        return CardSharing("unknown", f"{format_bytes(used_bytes)} was in use, but no contention was seen")
+    if busy_percent:
+        return CardSharing("unknown", f"it was {busy_percent} % busy before the run, but no contention was seen")
+    return CardSharing("exclusive", "no contention was seen")

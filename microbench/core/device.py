@@ -1,4 +1,4 @@
-"""What a card is, and the label that its results are filed under."""
+"""The attributes of a card, and the label that its results are stored under."""
 
 from dataclasses import dataclass, field
 
@@ -7,92 +7,136 @@ from microbench.core.labels import REPORT_FOLDERS, SHORT_LABELS, words_of
 from microbench.core.units import GiB, KiB, MiB
 
 COMPILED_ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)  # every probe's contracts are checked for these
-MANAGED_LIMIT_BYTES = 1 * GiB  # of all managed memory together
-MAX_OVERSUBSCRIPTION = 1.25  # times the card's memory, where a user lifts that limit
+MANAGED_LIMIT_BYTES = 1 * GiB  # the limit on all managed allocations together
+MAX_OVERSUBSCRIPTION = 1.25  # the limit as a multiple of the card's memory, if the user allows oversubscription
 
 
 @dataclass(frozen=True)
 class Device:
-    """What the driver reports about a card. `None` means that it would not say."""
+    """What the driver reports about a card and its host. An attribute is `None` if it was not reported.
+
+    Attributes:
+        name: The driver's name for the card, such as "NVIDIA H200".
+        arch: The compute capability, such as 90 for sm_90.
+        sm_count: The number of SMs.
+        l2_bytes: The size of the L2 cache.
+        memory_bytes: The size of device memory.
+        shared_bytes_per_sm: The most shared memory that an SM offers.
+        max_clock_mhz: NVML's maximum SM clock. Results of format 5 hold the typical clock here, so prefer
+            `highest_clock_mhz`.
+        memory_clock_mhz: The memory clock.
+        memory_bus_bits: The width of the memory bus.
+        concurrent_managed_access: Whether the GPU and the CPU can access managed memory at the same time.
+        coherent_host_link: Whether the link to the host is cache-coherent, as NVLink-C2C is.
+        pcie_generation: The highest PCIe generation that the card and its host allow.
+        pcie_lanes: The most PCIe lanes that the card and its host allow.
+        power_limit_w: The power limit.
+        driver: The driver's version.
+        card_id: A short hash that tells cards apart without identifying them.
+        threads_per_sm: The most threads that can be resident on an SM.
+        pageable_access: Whether kernels can use ordinary system allocations.
+        copy_engines: The number of asynchronous copy engines.
+        confidential_computing: Whether confidential computing is on.
+        host_cpu: The model of the host's CPU.
+        host_numa_nodes: The number of NUMA nodes of the host.
+        numa_node: The card's NUMA node.
+        cpu_binding: Whether the measuring CPUs are "local" or "remote" to that node, or "unknown".
+        mig: Whether this is a MIG slice of a card.
+        mps: Whether the card is reached through MPS, which lets kernels of several processes run at once.
+        wsl: Whether the host is the Windows Subsystem for Linux.
+        integrated: Whether the driver calls it an integrated GPU. Prefer `shares_host_memory`.
+        typical_clock_mhz: The SM clock rate that CUDA reports.
+        pcie_current_generation: The PCIe generation as trained, read under load.
+        pcie_current_lanes: The number of PCIe lanes as trained, read under load.
+
+    Example:
+        >>> device = load("h100").device
+        >>> device.arch, device.label
+        (90, 'h100')
+    """
 
     name: str
-    arch: int  # 90 for sm_90
+    arch: int
     sm_count: int
     l2_bytes: int
     memory_bytes: int
     shared_bytes_per_sm: int
-    max_clock_mhz: float | None = None  # NVML's; in format 5, the typical clock. See `highest_clock_mhz`
+    max_clock_mhz: float | None = None
     memory_clock_mhz: float | None = None
     memory_bus_bits: int | None = None
     concurrent_managed_access: bool = False
     coherent_host_link: bool = False
-    pcie_generation: int | None = None  # this and the lanes are the most that the card and its host allow
+    pcie_generation: int | None = None
     pcie_lanes: int | None = None
     power_limit_w: float | None = None
     driver: str | None = None
-    card_id: str = ""  # a short hash that tells cards apart without naming them
+    card_id: str = ""
     threads_per_sm: int | None = None
-    pageable_access: bool | None = None  # whether kernels can use ordinary system allocations
+    pageable_access: bool | None = None
     copy_engines: int | None = None
     confidential_computing: bool | None = None
     host_cpu: str | None = None
     host_numa_nodes: int | None = None
-    numa_node: int | None = None  # the card's
-    cpu_binding: str | None = None  # the measuring CPUs are "local" or "remote" to that node, or it is "unknown"
-    mig: bool | None = None  # a slice of a card, not all of it
-    mps: bool | None = None  # reached through a server that lets several processes' kernels run at once
+    numa_node: int | None = None
+    cpu_binding: str | None = None
+    mig: bool | None = None
+    mps: bool | None = None
     wsl: bool | None = None
-    # Format 5 lacks these, and the link may train otherwise each time. Neither makes it another card.
-    integrated: bool | None = field(default=None, compare=False)  # see `shares_host_memory`
-    typical_clock_mhz: float | None = field(default=None, compare=False)  # CUDA's clock rate
-    pcie_current_generation: int | None = field(default=None, compare=False)  # as trained, read under load
+    # Equality ignores these, since format 5 lacks them and the link may train differently in each run.
+    integrated: bool | None = field(default=None, compare=False)
+    typical_clock_mhz: float | None = field(default=None, compare=False)
+    pcie_current_generation: int | None = field(default=None, compare=False)
     pcie_current_lanes: int | None = field(default=None, compare=False)
 
     @property
     def shares_host_memory(self) -> bool:
-        """Whether it is an integrated GPU, by the driver's word or else by its chip."""
+        """Whether this is an integrated GPU, according to the driver or else to its compute capability."""
         if self.integrated is not None:
             return self.integrated
-        return bool((chip := chip_of(self.arch)) and chip.integrated)
+        chip = chip_of(self.arch)
+        return chip is not None and chip.integrated
 
     @property
     def rated_clock_mhz(self) -> float | None:
-        """The SM clock that a sound card reaches. A GeForce card runs above it, but never at its highest."""
+        """The SM clock that a healthy card reaches. A GeForce card runs above it, but never at its highest clock."""
         return self.typical_clock_mhz or self.max_clock_mhz
 
     @property
     def highest_clock_mhz(self) -> float | None:
-        """The SM clock that it cannot pass. The typical clock stands in only on a chip that never runs above it."""
+        """The SM clock that the card cannot exceed. It falls back to the typical clock on a chip that never boosts."""
         if self.typical_clock_mhz and self.max_clock_mhz:
             return self.max_clock_mhz
-        return self.rated_clock_mhz if (chip := chip_of(self.arch)) and not chip.boosts else None
+        chip = chip_of(self.arch)
+        return self.rated_clock_mhz if chip and not chip.boosts else None
 
     @property
     def has_pcie_link(self) -> bool:
-        """NVML gives a placeholder, such as generation 1 x1, for a GPU that reaches its host in another way."""
+        """Whether the host link is PCIe. For any other link, NVML reports a placeholder such as generation 1 x1."""
         return not (self.coherent_host_link or self.shares_host_memory)
 
     @property
     def pcie_link(self) -> tuple[int, int] | None:
-        """The generation and lanes as trained, or their maximum where that was not read."""
+        """The PCIe generation and lanes as trained, or their maximum if the trained link was not read."""
         generation = self.pcie_current_generation or self.pcie_generation
         lanes = self.pcie_current_lanes or self.pcie_lanes
         return (generation, lanes) if generation and lanes and self.has_pcie_link else None
 
     @property
     def host_link(self) -> str | None:
-        """In words, such as "PCIe 5 x8 of a possible 5 x16"."""
+        """The link to the host in words, such as "PCIe 5 x8 of a possible 5 x16"."""
         if not self.has_pcie_link:
             return "memory shared with the host" if self.shares_host_memory else "a coherent link to the host"
         if self.pcie_link is None:
             return None
-        most = self.pcie_generation, self.pcie_lanes
-        degraded = None not in most and self.pcie_link != most
-        return "PCIe {} x{}".format(*self.pcie_link) + (" of a possible {} x{}".format(*most) if degraded else "")
+        trained = "PCIe {} x{}".format(*self.pcie_link)
+        maximum = self.pcie_generation, self.pcie_lanes
+        if None in maximum or self.pcie_link == maximum:
+            return trained
+        return f"{trained} of a possible {self.pcie_generation} x{self.pcie_lanes}"
 
     @property
     def unified_mode(self) -> str | None:
-        """How far the platform unifies memory: "limited", "full", "HMM" or "ATS"."""
+        """The platform's level of unified memory support: "limited", "full", "HMM" or "ATS"."""
         if not self.concurrent_managed_access:
             return "limited"
         if self.pageable_access:
@@ -101,6 +145,7 @@ class Device:
 
     @property
     def label(self) -> str:
+        """The name of the folder that holds this model's results, such as "h100" or "rtx-4090"."""
         if self.name in SHORT_LABELS and not self.mig:
             return SHORT_LABELS[self.name]
         words = words_of(self.name)
@@ -113,7 +158,7 @@ class Device:
 
 
 def planning_device(arch: int = 90) -> Device:
-    """A placeholder for listing axes and compiling with no card. Nothing is ever measured on it."""
+    """Return a placeholder device for listing axes and compiling without a card. Nothing is ever measured on it."""
     return Device(
         name=f"any sm_{arch}",
         arch=arch,

@@ -1,4 +1,4 @@
-"""The label that a card's results are filed under, from the driver's name for it or from any spelling of a user's."""
+"""Turns the driver's name for a card, or a user's spelling of it, into the label that its results are stored under."""
 
 import re
 from collections.abc import Iterable
@@ -13,16 +13,17 @@ _TRADE_NAMES = {
     "h200": re.compile(r"h200(141gb(hbm3e)?|(141gb)?sxm5?(141gb)?)"),
 }
 BRANDS = ("nvidia", "geforce")
-OLD_BRANDS = ("tesla", "quadro")  # part of the driver's name, and so of the label, but seldom typed
+OLD_BRANDS = ("tesla", "quadro")  # these stay in the label, but users seldom type them
 _SPELLING = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ._()-]{0,99}")
 
 
 def words_of(name: str) -> list[str]:
+    """Return the lower-case words of a card's name, without its brand."""
     return [word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in BRANDS]
 
 
 def parse_label(text: str, known: Iterable[str] = ()) -> str:
-    """The label of the card that `text` names: "NVIDIA H200", "H100 SXM", "rtx4090" or "h100-pcie".
+    """Return the label of the card that `text` names, such as "NVIDIA H200", "H100 SXM", "rtx4090" or "h100-pcie".
 
     One of the `known` labels is preferred if it differs only in hyphens or a brand, as "tesla-t4" does from "T4".
     Labels become folder names, so a path is refused.
@@ -34,16 +35,19 @@ def parse_label(text: str, known: Iterable[str] = ()) -> str:
             f"{text!r} is not a GPU label. Name a model, such as h100, h100-pcie or 'RTX 4090', never a path. "
             "To use another results folder, pass --store."
         )
-    known = set(known)  # a node may have several like cards
+    known = set(known)  # a node may have several cards of one model
     if typed in known:
         return typed
-    alike = [label for label in known if _letters(label) == _letters(typed)]
-    if len(alike) == 1:
-        return alike[0]
-    traded = (label for label, names in _TRADE_NAMES.items() if names.fullmatch(_letters(typed)))
-    return next(traded, re.sub(r"\b([gr]tx)(?=\d|a\d)", r"\1-", typed))
+    similar = [label for label in known if _normalized(label) == _normalized(typed)]
+    if len(similar) == 1:
+        return similar[0]
+    for label, trade_names in _TRADE_NAMES.items():
+        if trade_names.fullmatch(_normalized(typed)):
+            return label
+    return re.sub(r"\b([gr]tx)(?=\d|a\d)", r"\1-", typed)  # rtx4090 becomes rtx-4090
 
 
-def _letters(label: str) -> str:
+def _normalized(label: str) -> str:
+    """Return the label without its hyphens and without an old brand."""
     first, _, rest = label.partition("-")
     return (rest if rest and first in OLD_BRANDS else label).replace("-", "")

@@ -1,4 +1,4 @@
-"""What measuring leaves behind: a run, one result a probe, and one record a point."""
+"""The records of a measurement: the run, a result for each probe, and a record for each point."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,25 +27,58 @@ RUNNER_COLUMNS = (
 
 @dataclass(frozen=True)
 class Run:
-    """What one command set out to measure."""
+    """The plan of one measuring command, which is stored with each of its results.
+
+    Attributes:
+        id: The name of the run's folder.
+        started: The start time, in ISO 8601 and UTC.
+        device: The card.
+        probes: The ids of the probes that it set out to measure.
+        profile: Either "full" or "quick".
+        seed: The seed of all random data.
+        overrides: The axes that the user replaced, with their values.
+        allow_oversubscription: Whether managed memory was allowed to exceed its usual limit.
+
+    Example:
+        >>> from microbench.store.folder import Store
+        >>> Store("reports").results("h100")[0].run.gpu
+        'h100'
+    """
 
     id: str
-    started: str  # ISO 8601, UTC
+    started: str
     device: Device
     probes: Sequence[str]
     profile: str
     seed: int
-    overrides: Grid = field(default_factory=dict)  # axes that the user replaced
+    overrides: Grid = field(default_factory=dict)
     allow_oversubscription: bool = False
 
     @property
     def gpu(self) -> str:
+        """The label of the card, such as "h100"."""
         return self.device.label
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The machine code of one kernel's timed region, and what its contract found there."""
+    """The machine code of one kernel's timed region, and the result of checking its contract.
+
+    Attributes:
+        kernel: The kernel's name.
+        contract: The contract in words.
+        proof: The outcome of the check, with its reason.
+        sass: The lines of the timed region, or of the whole kernel if the contract covers that.
+        source_hash: The hash of the source, with its headers, macros and flags.
+        cubin_hash: The hash of the whole cubin.
+        target: The compiler's target, such as "sm_90a".
+        compiler: The compiler's name and version.
+        compiler_log: The compiler's output, without the statistics of other kernels.
+
+    Example:
+        def describe(point, listings):
+            return {"sass_lines": len(listings[0].sass)}
+    """
 
     kernel: str
     contract: str
@@ -61,8 +94,8 @@ class Listing:
 class CodeHashes(NamedTuple):
     """Identifies the code that a point ran, so that a later version can tell whether it still builds the same."""
 
-    source: str  # of the source without its comments, and the names of the kernels under contract
-    machine_code: str  # of the instructions, without any name
+    source: str  # covers the source without its comments, and the names of the kernels under contract
+    machine_code: str  # covers the instructions, but no names
 
 
 @dataclass(frozen=True)
@@ -79,17 +112,17 @@ class PointRecord:
 
 @dataclass(frozen=True)
 class Contention:
-    """The signs of others on the card while a probe ran. `None` means that NVML would not say."""
+    """The signs that other processes used the card while a probe ran. `None` means that NVML did not report it."""
 
-    longest_gaps_us: Sequence[float]  # for each look, the longest that a spinning kernel was kept off the card
+    longest_gaps_us: Sequence[float]  # for each check, the longest time that a spinning kernel was preempted
     other_processes: int | None = None
-    used_before_bytes: int | None = None  # before the run opened the card, as is the next
+    used_before_bytes: int | None = None  # this and the next are read before the run opens the card
     busy_before_percent: int | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Record:
-    """What a result says of itself, apart from its points and samples."""
+    """The metadata of a result, which is everything except its points and samples."""
 
     probe: str
     probe_version: int
@@ -99,10 +132,10 @@ class Record:
     status: Status
     reason: str
     software: Mapping[str, str]
-    shipped: bool = False  # came with the repository, not from this user
-    imported: bool = False  # into a store that had the user's runs of another card
+    shipped: bool = False  # it came with the repository
+    imported: bool = False  # it was imported into a store that had the user's runs of another card
     contention: Contention | None = None
-    overhead_s: Mapping[str, float] = field(default_factory=dict)  # what the run did since the probe before
+    overhead_s: Mapping[str, float] = field(default_factory=dict)  # the runner's time since the previous probe
 
     @property
     def device(self) -> Device:
@@ -115,7 +148,7 @@ class Record:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result(Record):
-    """One try at one probe."""
+    """One attempt to measure one probe."""
 
     points: Sequence[PointRecord]
     samples: "DataFrame"

@@ -1,4 +1,4 @@
-"""Files that people write by hand."""
+"""Reads text files that people write by hand, and joins words into a list."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,7 +7,7 @@ from microbench.core.errors import MicrobenchError
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, with any line ends and with or without a byte-order mark."""
+    """Read a UTF-8 file, with any line endings and with or without a byte-order mark."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -17,10 +17,11 @@ def read_text(path: Path) -> str:
             "but perhaps in UTF-16 or a Windows code page. Save it as UTF-8."
         ) from None
     if "\0" in text:
-        raise MicrobenchError(f"{path} holds null characters, as UTF-16 does. Save it as UTF-8.")
+        raise MicrobenchError(f"{path} contains null characters, as UTF-16 does. Save it as UTF-8.")
     return text
 
 
 def listed(words: Iterable[object]) -> str:
+    """Join the distinct words as in "a, b and c"."""
     *others, last = dict.fromkeys(map(str, words))
     return f"{', '.join(others)} and {last}" if others else last

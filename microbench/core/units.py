@@ -1,4 +1,4 @@
-"""Units. A finding's or a metric's name ends in its unit, so the two cannot drift apart."""
+"""Units and their formatting. The name of a finding or a metric ends in its unit, so the two cannot disagree."""
 
 import math
 import re
@@ -49,7 +49,7 @@ def unit_of(name: str) -> Unit:
 
 
 def split_name(name: str) -> tuple[str, Unit]:
-    """`latency_cycles` is "latency", in cycles."""
+    """Split a name such as `latency_cycles` into "latency" and its unit."""
     for suffix, unit in _UNITS.items():
         if name.endswith(f"_{suffix}"):
             return name.removesuffix(f"_{suffix}"), unit
@@ -57,37 +57,49 @@ def split_name(name: str) -> tuple[str, Unit]:
 
 
 def format_bytes(count: float) -> str:
+    """Format a size with a binary prefix and three significant digits.
+
+    Args:
+        count: The number of bytes.
+
+    Example:
+        >>> format_bytes(1536 * KiB)
+        '1.5 MiB'
+    """
     for prefix, size in _BINARY_PREFIXES.items():
         if count >= size:
-            return f"{float(f'{count / size:.3g}'):g} {prefix}"
+            rounded = float(f"{count / size:.3g}")
+            return f"{rounded:g} {prefix}"
     return f"{count:g} B"
 
 
 def format_number(value: float) -> str:
-    """Four significant digits, and never an exponent."""
+    """Format a number with four significant digits, and never with an exponent."""
     if value == 0:
         return "0"
-    return f"{value:.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
+    decimals = max(0, 3 - math.floor(math.log10(abs(value))))
+    return f"{value:.{decimals}f}"
 
 
 def format_value(value: float, symbol: str, *, with_unit: bool = True) -> str:
     if symbol == "bytes":
         return format_bytes(value)
     if symbol in ("count", "exponent", "choice", "bits"):
-        return f"{value:g}{' bits' * (with_unit and symbol == 'bits')}"
-    # A difference of two times may be next to nothing, and no timer here resolves less than a nanosecond.
+        return f"{value:g} bits" if with_unit and symbol == "bits" else f"{value:g}"
+    # A difference of two times may be close to zero, and no timer here resolves less than a nanosecond.
     number = f"{value:z.3f}" if symbol == "µs" and abs(value) < 1 else format_number(value)
     return f"{number} {symbol}" if with_unit and symbol != "ratio" else number
 
 
 def parse_count(text: str) -> int:
-    """A whole number, with an optional binary prefix: `4096`, `4KiB`, `1.5 GiB`."""
+    """Parse an integer with an optional binary prefix, such as `4096`, `4KiB` or `1.5 GiB`."""
     match = re.fullmatch(r"\s*(-?[0-9]+(?:\.[0-9]+)?)\s*([KMG]iB)?\s*", text, re.IGNORECASE | re.ASCII)
     if match:
-        scales = {prefix.lower(): size for prefix, size in _BINARY_PREFIXES.items()}
-        scale = scales.get((match[2] or "").lower(), 1)
-        if "." not in match[1]:
-            return int(match[1]) * scale
-        if (value := float(match[1]) * scale).is_integer():
+        number, prefix = match.groups()
+        scale = _BINARY_PREFIXES[f"{prefix[0].upper()}iB"] if prefix else 1
+        if "." not in number:
+            return int(number) * scale
+        value = float(number) * scale
+        if value.is_integer():
             return int(value)
     raise MicrobenchError(f"{text!r} is not a whole number. Write it like 4096, 4KiB or 1.5GiB.")

@@ -1,3 +1,3 @@
-"""The release of microbench. Stored with every result."""
+"""The version of microbench, which is stored with every result."""
 
 __version__ = "0.1.0"

@@ -1,4 +1,4 @@
-"""The usual ways from a table of samples to a finding."""
+"""Turns a table of samples into findings: medians, tails, ratios, differences and the winners of tuning sweeps."""
 
 from __future__ import annotations
 
@@ -18,15 +18,25 @@ _NOT_POOLED = "several points of the sweep match, and they are not pooled; read 
 
 
 def allowed_values(wanted: Any) -> list[Any]:
+    """Return one entry of a `where` mapping as a list of values."""
     return list(wanted) if isinstance(wanted, list | tuple) else [wanted]
 
 
 def select(samples: DataFrame, where: Mapping[str, Any]) -> DataFrame:
-    """The rows whose axes have the given value, or one of the given values."""
-    return samples.take(_places(samples, where)) if where else samples
+    """Return the rows of the samples that match some axis values.
+
+    Args:
+        samples: The table of samples.
+        where: For each column, the value or the list of values to keep.
+
+    Example:
+        >>> len(select(pd.DataFrame({"threads": [32, 64, 128]}), {"threads": [32, 64]}))
+        2
+    """
+    return samples.take(_matching_positions(samples, where)) if where else samples
 
 
-def _places(samples: DataFrame, where: Mapping[str, Any]) -> NDArray[np.intp]:
+def _matching_positions(samples: DataFrame, where: Mapping[str, Any]) -> NDArray[np.intp]:
     chosen = np.ones(len(samples), bool)
     for axis, wanted in where.items():
         chosen &= _matches(samples[axis], allowed_values(wanted))
@@ -34,13 +44,25 @@ def _places(samples: DataFrame, where: Mapping[str, Any]) -> NDArray[np.intp]:
 
 
 def _matches(column: Series, values: list[Any]) -> NDArray[np.bool_]:
-    if len(values) == 1 and type(values[0]) is int and column.dtype == np.int64:  # the commonest case, and quicker
+    if len(values) == 1 and type(values[0]) is int and column.dtype == np.int64:  # the usual case, and faster
         return np.asarray(column.to_numpy() == values[0])
     return np.asarray(column.isin(values))
 
 
 def medians(samples: DataFrame, metric: str, by: str | list[str], **where: Any) -> Series:
-    """The median for each value of `by`, in order; empty where there are no such samples."""
+    """Return the median of a metric for each value of an axis, as a curve. It is empty if no samples match.
+
+    Args:
+        samples: The table of samples.
+        metric: The column to take medians of.
+        by: The column or columns to group by. They become the sorted index.
+        **where: For other columns, the value or the list of values to keep.
+
+    Example:
+        >>> samples = pd.DataFrame({"threads": [32, 32, 64], "time_us": [1.0, 3.0, 5.0]})
+        >>> medians(samples, "time_us", "threads").to_dict()
+        {32: 2.0, 64: 5.0}
+    """
     from pandas import Series
 
     rows = select(samples, where)
@@ -48,38 +70,62 @@ def medians(samples: DataFrame, metric: str, by: str | list[str], **where: Any) 
 
 
 def inferred(name: str, outcome: Interval | float | None, otherwise: str, **about: Any) -> Finding:
-    """A finding from an inference. A plain number is exact, and None is inconclusive for the reason `otherwise`."""
+    """Return a finding from the outcome of an inference, such as `edge` or `switch`.
+
+    Args:
+        name: The finding's name, of the form `family.what_unit`.
+        outcome: An interval, a number that is exact, or `None` for an inconclusive finding.
+        otherwise: The reason to give if the outcome is `None`.
+        **about: Other fields of the `Finding`, such as `title`, `method` and `where`.
+
+    Example:
+        >>> inferred("latency.line_bytes", None, "the curve has no step").status
+        'inconclusive'
+    """
     if outcome is None:
         return Finding(name, status="inconclusive", reason=otherwise, **about)
-    value, low, high = outcome if isinstance(outcome, Interval) else (outcome,) * 3
+    value, low, high = outcome if isinstance(outcome, Interval) else (outcome, outcome, outcome)
     return Finding(name, float(value), float(low), float(high), **about)
 
 
 def one_row_per_sample(samples: DataFrame) -> DataFrame:
+    """Return the first row of each sample. A sample whose metrics are arrays has several rows."""
     from pandas import Index
 
-    repeated = Index(samples["point"].to_numpy(np.int64) << 32 | samples["sample"].to_numpy(np.int64)).duplicated()
+    keys = samples["point"].to_numpy(np.int64) << 32 | samples["sample"].to_numpy(np.int64)
+    repeated = Index(keys).duplicated()
     return samples.take(np.flatnonzero(~repeated)) if repeated.any() else samples
 
 
 def typical(
     name: str, samples: DataFrame, metric: str, *, where: Mapping[str, Any] | None = None, **about: Any
 ) -> Finding:
-    """The median of `metric` at the one point that `where` picks out. `about` holds title, method and headline."""
+    """Return the median of a metric at one point, as a finding with a 95 % interval.
+
+    The finding is inconclusive if several points match, or if there are fewer than six samples.
+
+    Args:
+        name: The finding's name, of the form `family.what_unit`.
+        samples: The table of samples.
+        metric: The column to take the median of.
+        where: The axis values that select the point.
+        **about: Other fields of the `Finding`, such as `title`, `method` and `headline`.
+
+    Example:
+        typical("core.fadd_cycles", samples, "latency_cycles", where={"length": 1024}, title="FADD latency")
+    """
     where = where or {}
-    places = _places(samples, where)  # far quicker than copying those rows of every column
-    points, count = (len(np.unique(samples[column].to_numpy()[places])) for column in ("point", "sample"))
-    if points > 1:
-        reason = _NOT_POOLED
-    elif count < MIN_SAMPLES:
-        reason = f"{count} samples are too few for an interval"
-    else:
-        # The rows of one sample are not independent.
-        values = (
-            samples[metric].take(places) if count == len(places) else medians(samples.take(places), metric, "sample")
-        )
-        return Finding(name, *median_interval(values), where=where, metric=metric, **about)
-    return Finding(name, status="inconclusive", reason=reason, where=where, **about)
+    positions = _matching_positions(samples, where)  # far faster than copying these rows of every column
+    if len(np.unique(samples["point"].to_numpy()[positions])) > 1:
+        return inferred(name, None, _NOT_POOLED, where=where, **about)
+    count = len(np.unique(samples["sample"].to_numpy()[positions]))
+    if count < MIN_SAMPLES:
+        return inferred(name, None, f"{count} samples are too few for an interval", where=where, **about)
+    if count == len(positions):
+        values = samples[metric].take(positions)
+    else:  # the rows of one sample are not independent, so each sample counts once
+        values = medians(samples.take(positions), metric, "sample")
+    return Finding(name, *median_interval(values), where=where, metric=metric, **about)
 
 
 def interval_of(finding: Finding | None) -> Interval | None:
@@ -89,27 +135,69 @@ def interval_of(finding: Finding | None) -> Interval | None:
 
 
 def ratio(name: str, top: Finding, bottom: Finding, **about: Any) -> Finding:
-    """Of two findings of one probe. It rests on the points of both."""
-    above, below = interval_of(top), interval_of(bottom)
-    outcome = above.divided_by(below) if above and below and all((*above, *below)) else None
-    reason = top.reason or bottom.reason or "a figure may be zero"
-    return inferred(name, outcome, reason, where=_points_of(top, bottom), **about)
+    """Return the ratio of two findings of one probe, with the widest bounds that their intervals allow.
+
+    It is based on the points of both, and is inconclusive if either has no value or a bound of zero.
+
+    Args:
+        name: The finding's name, which usually ends in `_ratio`.
+        top: The numerator.
+        bottom: The denominator.
+        **about: Other fields of the `Finding`, such as `title` and `method`.
+
+    Example:
+        >>> ratio("demo.speedup_ratio", Finding("demo.old_us", 6, 6, 6), Finding("demo.new_us", 2, 2, 2)).value
+        3.0
+    """
+    numerator, denominator = interval_of(top), interval_of(bottom)
+    outcome = None
+    if numerator and denominator and 0 not in (*numerator, *denominator):
+        outcome = numerator.divided_by(denominator)
+    reason = top.reason or bottom.reason or "one of the two values may be zero"
+    return inferred(name, outcome, reason, where=_points_of_both(top, bottom), **about)
 
 
 def difference(name: str, more: Finding, less: Finding, *, per: float = 1, **about: Any) -> Finding:
-    """Of two findings of one probe, divided by `per`. It rests on the points of both, and may be negative."""
+    """Return the difference of two findings of one probe, with the widest bounds that their intervals allow.
+
+    It is based on the points of both, may be negative, and is inconclusive if either has no value.
+
+    Args:
+        name: The finding's name, of the form `family.what_unit`.
+        more: The finding to subtract from.
+        less: The finding to subtract.
+        per: A number to divide the difference by, such as a count of operations.
+        **about: Other fields of the `Finding`, such as `title` and `method`.
+
+    Example:
+        >>> difference("demo.step_us", Finding("demo.ten_us", 12, 12, 12), Finding("demo.six_us", 6, 6, 6), per=4).value
+        1.5
+    """
     first, second = interval_of(more), interval_of(less)
     outcome = first.minus(second).scaled(1 / per) if first and second else None
-    return inferred(name, outcome, more.reason or less.reason, where=_points_of(more, less), **about)
+    return inferred(name, outcome, more.reason or less.reason, where=_points_of_both(more, less), **about)
 
 
-def _points_of(first: Finding, second: Finding) -> dict[str, list[Any]]:
+def _points_of_both(first: Finding, second: Finding) -> dict[str, list[Any]]:
     shared = (axis for axis in first.where if axis in second.where)
     return {axis: [*allowed_values(first.where[axis]), *allowed_values(second.where[axis])] for axis in shared}
 
 
 def tail(name: str, samples: DataFrame, metric: str, *, where: Mapping[str, Any], **about: Any) -> Finding:
-    """The 99th percentile of a metric that has many values in each sample, at the one point that `where` picks out."""
+    """Return the 99th percentile of a metric at one point, as a finding with a 95 % interval.
+
+    The finding is inconclusive if several points match, or if there are fewer than six samples or 600 values.
+
+    Args:
+        name: The finding's name, of the form `family.what_unit`.
+        samples: The table of samples.
+        metric: A column that has many values in each sample.
+        where: The axis values that select the point.
+        **about: Other fields of the `Finding`, such as `title` and `method`.
+
+    Example:
+        tail("launch.call_p99_us", samples, "call_us", where={"layer": "driver"})
+    """
     rows = select(samples, where)
     if rows["point"].nunique() > 1:
         return inferred(name, None, _NOT_POOLED, where=where, **about)
@@ -123,22 +211,43 @@ def tail(name: str, samples: DataFrame, metric: str, *, where: Mapping[str, Any]
 def best(
     name: str, samples: DataFrame, metric: str, *, where: Mapping[str, Any] | None = None, **about: Any
 ) -> Finding:
-    """The highest median of `metric` among tuning candidates.
+    """Return the highest median of a metric among the points of a tuning sweep, as a finding.
 
     The winner is chosen on the even-numbered samples and quoted from the odd ones, since the
     best of many noisy medians overstates its own candidate.
+
+    Args:
+        name: The finding's name, of the form `family.what_unit`.
+        samples: The table of samples. The winner needs at least 12, or the finding is inconclusive.
+        metric: The column to maximise.
+        where: The axis values that select the candidates. By default all points are candidates.
+        **about: Other fields of the `Finding`, such as `title`, `method` and `headline`.
+
+    Example:
+        best("bandwidth.dram_read_gbps", samples, "bandwidth_gbps", where={"operation": "read"})
     """
-    return _winner(name, samples, metric, where or {}, lambda medians: medians.idxmax(), about)
+    return _quote_winner(name, samples, metric, where or {}, lambda medians: medians.idxmax(), about)
 
 
 def least(
     name: str, samples: DataFrame, metric: str, *, where: Mapping[str, Any] | None = None, **about: Any
 ) -> Finding:
-    """The lowest median, chosen and quoted as in `best`."""
-    return _winner(name, samples, metric, where or {}, lambda medians: medians.idxmin(), about)
+    """Return the lowest median of a metric among the points of a tuning sweep, chosen and quoted as in `best`.
+
+    Args:
+        name: The finding's name, of the form `family.what_unit`.
+        samples: The table of samples. The winner needs at least 12, or the finding is inconclusive.
+        metric: The column to minimise.
+        where: The axis values that select the candidates. By default all points are candidates.
+        **about: Other fields of the `Finding`, such as `title`, `method` and `headline`.
+
+    Example:
+        least("demo.reduction_us", samples, "time_us", where={"size_bytes": MiB})
+    """
+    return _quote_winner(name, samples, metric, where or {}, lambda medians: medians.idxmin(), about)
 
 
-def _winner(
+def _quote_winner(
     name: str,
     samples: DataFrame,
     metric: str,

@@ -1,4 +1,4 @@
-"""Whether one candidate is faster than another, from times taken in turn."""
+"""Decides whether one candidate is faster than another, from interleaved timings."""
 
 from typing import Literal, TypeAlias
 
@@ -11,11 +11,16 @@ Verdict: TypeAlias = Literal["faster", "slower", "same", "inconclusive"]
 
 
 def paired_verdict(times: ArrayLike, reference: ArrayLike, margin: float) -> Verdict:
-    """Each pair is of one round, so drift cancels. The whole interval must lie beyond the margin, or within it."""
+    """Compare times with the reference times of the same rounds, so that drift cancels.
+
+    The whole interval of the median difference must be beyond the margin, or within it. Otherwise it is inconclusive.
+    """
     differences = np.asarray(times, dtype=float) - np.asarray(reference, dtype=float)
     if len(differences) < MIN_SAMPLES:
         return "inconclusive"
     _, low, high = median_interval(differences)
     if -margin <= low and high <= margin:
         return "same"
-    return "faster" if high < -margin else "slower" if low > margin else "inconclusive"
+    if high < -margin:
+        return "faster"
+    return "slower" if low > margin else "inconclusive"

@@ -1,18 +1,19 @@
-"""A GPU's current results as one zip file, laid out as in the store."""
+"""Exports and imports a GPU's current results as one zip file, which is laid out like the store."""
 
 import contextlib
 import filecmp
+import io
 import json
 import lzma
-import os
 import re
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from microbench.core.errors import MicrobenchError
+from microbench.core.errors import ExplainedError, MicrobenchError
 from microbench.core.units import GiB, MiB, format_bytes
 from microbench.store import files, parquet
 from microbench.store.folder import Store
@@ -26,49 +27,55 @@ _MEMBER = re.compile(
 )
 _RESULT_DEPTH = 5  # <gpu>/runs/<run>/<probe>/<file>
 _CLUTTER = re.compile(r"(^|/)(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)$")  # left by file managers
-_ENTRY_MARK = b"PK\x01\x02"  # of each entry in a zip file's directory
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+_ENTRY_SIGNATURE = b"PK\x01\x02"  # starts each entry in a zip file's central directory
+_DAMAGE_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    ValueError,
+    OverflowError,
+)
 
 
 def export(store: Store, gpu: str, path: Path, run: str | None = None) -> int:
-    """Returns the number of results written."""
-    ranking = Ranking(store.select(gpu, run).results)
-    # A result may build on others of its card, so each card that counts for any probe goes whole.
+    """Write a GPU's current results, or those of one run, to a zip file. Return the number of results."""
+    results = _current_results(Ranking(store.select(gpu, run).results))
+    for stored in results:
+        stored.load()  # so that a damaged result is reported here, and not on the other machine
+    if path.exists():
+        _require_replaceable(path, store, results[0].run.gpu)
+    sources = {stored.folder / name for stored in results for name in FILES}
+    markers = (stored.folder.parent / marker for stored in results for marker in (SHIPPED, IMPORTED, ADOPTED))
+    sources.update(filter(Path.exists, markers))
+    root = results[0].folder.parents[3]  # not the store's root, if a shipped recording comes from the installation
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for source in sorted(sources):
+            name = source.relative_to(root).as_posix()
+            if not _MEMBER.fullmatch(name):  # as after copying a folder by hand; it could not be imported
+                raise MicrobenchError(f"{source} cannot be exported. Name its folders in a-z, 0-9, '.', '-' and '_'.")
+            archive.write(source, name)
+    files.write_whole(path, content.getvalue(), "name another file")
+    return len(results)
+
+
+def _current_results(ranking: Ranking) -> list[StoredResult]:
+    # A result may build on others of its card, so a card that is the best for any probe is exported for all.
     cards = {ranking.best(probe).card for probe in ranking.probes}
     results = []
     for probe in ranking.probes:
         eligible = filter(None, (ranking.eligible(probe, card) for card in cards))
-        bests = [ranking.best_first(tries)[0] for tries in eligible]
-        since = ranking.best(probe).started  # an analysis may yet prefer a later try
+        bests = [ranking.best_first(attempts)[0] for attempts in eligible]
+        since = ranking.best(probe).started  # a later attempt may be preferred once it is analysed
         results += [stored for stored in ranking.tries(probe) if stored in bests or stored.started > since]
-    for stored in results:
-        stored.load()  # a damaged result is named here, not on the other machine
-    if path.exists():
-        _require_replaceable(path, store, results[0].run.gpu)
-    sources = {stored.folder / name for stored in results for name in FILES}
-    sources |= {stored.folder.parent / SHIPPED for stored in results if stored.shipped}
-    sources |= {stored.folder.parent / IMPORTED for stored in results if stored.imported}
-    sources |= {stored.folder.parent / ADOPTED for stored in results if stored.adopted}
-    root = results[0].folder.parents[3]  # the installation's, for a shipped recording that the store lacks
-    members = {source.relative_to(root).as_posix(): source for source in sorted(sources)}
-    for name in members:
-        if not _MEMBER.fullmatch(name):  # as after copying a folder by hand; it could not be imported
-            raise MicrobenchError(
-                f"{members[name]} cannot be exported. Name its folders in a-z, 0-9, '.', '-' and '_'."
-            )
-    with files.explained(path, "name another file"), files.drafts_in(path.parent) as scratch:
-        with (scratch / path.name).open("wb") as draft:
-            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-                for name, source in members.items():
-                    archive.write(source, name)
-            draft.flush()
-            os.fsync(draft.fileno())
-        (scratch / path.name).replace(path)
-    return len(results)
+    return results
 
 
 def import_(store: Store, path: Path) -> tuple[int, int]:
-    """Checks the whole archive before it adds anything. Returns how many results were new, and how many it held."""
+    """Add an archive's results to a store, after checking all of it. Return how many were new, and the total."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
             _unpack(path, Path(scratch))
@@ -76,18 +83,22 @@ def import_(store: Store, path: Path) -> tuple[int, int]:
         except files.WriteError:
             raise
         except MicrobenchError as error:
-            cause = str(error).replace(f"{scratch}/", "").partition(". Restore")[0].partition(". Move")[0].rstrip(".")
+            # The remedy for a bad result in a store does not apply to one in an archive.
+            cause = error.cause if isinstance(error, ExplainedError) else str(error)
+            cause = cause.replace(f"{scratch}/", "").rstrip(".")
             raise MicrobenchError(
                 f"Cannot import {path}: {cause}. Nothing was changed. Archives are made by `microbench export`."
             ) from None
         new = {}
         for stored in results:
-            if (target := store.root / stored.folder.relative_to(scratch)).exists():
+            target = store.root / stored.folder.relative_to(scratch)
+            if target.exists():
                 _require_same(stored, target, path)
             else:
                 new[stored] = target
-        added, markers = 0, _markers(store, results)
-        # All are written aside first, so that a full disk adds none.
+        markers = _markers(store, results)
+        added = 0
+        # All results are written as drafts first, so that none is added if the disk is full.
         with files.explained(store.root), files.uninterrupted(), _drafts(new) as drafts:
             for stored, target in new.items():
                 if marker := markers[stored]:
@@ -100,7 +111,10 @@ def import_(store: Store, path: Path) -> tuple[int, int]:
 
 
 def _markers(store: Store, arriving: Sequence[StoredResult]) -> dict[StoredResult, str | None]:
-    """A result is the user's if they have its card already, or if it is the first of its model to reach this store."""
+    """Return the marker file that each arriving result's run needs, or `None` if it counts as the user's own.
+
+    A result is the user's if they already have its card, or if they have no results of its model yet.
+    """
     models = {stored.run.gpu for stored in arriving} & set(store.gpus())
     present = {gpu: store.results(gpu, skip_damaged=True) for gpu in models}
     cards = {gpu: users_cards(results) for gpu, results in present.items()}
@@ -110,8 +124,10 @@ def _markers(store: Store, arriving: Sequence[StoredResult]) -> dict[StoredResul
         gpu = stored.run.gpu
         if stored.shipped:
             return SHIPPED
-        if not cards.get(gpu):
-            return IMPORTED if stored.imported else ADOPTED if stored.adopted else None
+        if not cards.get(gpu):  # the run keeps the marker that it came with
+            if stored.imported:
+                return IMPORTED
+            return ADOPTED if stored.adopted else None
         if stored.card not in cards[gpu]:
             return IMPORTED
         # That card may have come by an import too, so it must not displace the one that the user has measured since.
@@ -121,7 +137,8 @@ def _markers(store: Store, arriving: Sequence[StoredResult]) -> dict[StoredResul
 
 
 def _require_same(stored: StoredResult, target: Path, archive: Path) -> None:
-    if filecmp.cmpfiles(stored.folder, target, FILES, False)[1:] != ([], []):
+    _, differing, unreadable = filecmp.cmpfiles(stored.folder, target, FILES, shallow=False)
+    if differing or unreadable:
         raise MicrobenchError(
             f"{target} differs from the result of the same name in {archive}. Nothing was replaced. "
             "If it is damaged, move it out of the store and import again; if not, use another --store."
@@ -130,10 +147,11 @@ def _require_same(stored: StoredResult, target: Path, archive: Path) -> None:
 
 @contextlib.contextmanager
 def _drafts(targets: dict[StoredResult, Path]) -> Iterator[dict[StoredResult, Path]]:
+    """Copy each result into a hidden folder beside its target, and yield those copies."""
     with contextlib.ExitStack() as stack:
         runs = {target.parent for target in targets.values()}
-        beside = {run: stack.enter_context(files.drafts_in(run)) for run in runs}
-        drafts = {stored: beside[target.parent] / target.name for stored, target in targets.items()}
+        scratch_of_run = {run: stack.enter_context(files.drafts_in(run)) for run in runs}
+        drafts = {stored: scratch_of_run[target.parent] / target.name for stored, target in targets.items()}
         for stored, draft in drafts.items():
             draft.mkdir()
             for name in FILES:
@@ -142,7 +160,7 @@ def _drafts(targets: dict[StoredResult, Path]) -> Iterator[dict[StoredResult, Pa
 
 
 def _require_replaceable(path: Path, store: Store, label: str) -> None:
-    """An earlier export is replaced only if it is of this model, and the store has all of its results intact."""
+    """Refuse to replace a file unless it is an export of this model, with all its results intact in the store."""
     archived = _archived_checksums(path)
     if archived is None:
         raise MicrobenchError(f"{path} exists and is not an earlier export. Choose another name.")
@@ -154,32 +172,34 @@ def _require_replaceable(path: Path, store: Store, label: str) -> None:
             with contextlib.suppress(MicrobenchError):
                 stored.loader()  # verifies its files
                 intact.add(stored.checksum)
-    if only_there := [folder for folder, checksum in archived.items() if checksum not in intact]:
+    if only_archived := [folder for folder, checksum in archived.items() if checksum not in intact]:
         raise MicrobenchError(
-            f"{path} holds results that {store.root} lacks ({len(only_there)}, such as {only_there[0]}), and they "
+            f"{path} holds results that {store.root} lacks ({len(only_archived)}, such as {only_archived[0]}), and they "
             "would be lost. Choose another name, or keep them first with `microbench import`."
         )
 
 
 def _archived_checksums(path: Path) -> dict[str, str] | None:
-    """The checksum of each result in an export, by its folder. None if the file is no whole export."""
+    """Return the checksum of each result in an export by its folder, or `None` if it is not a whole export."""
     if not path.is_file():
         return None
     try:
         with zipfile.ZipFile(path) as archive:
             if not all(map(_MEMBER.fullmatch, archive.namelist())):
                 return None
-            checksums = {}
-            for folder in sorted({name.rpartition("/")[0] for name in archive.namelist() if name.endswith(FILES)}):
-                with archive.open(f"{folder}/{RECORD}") as record:
-                    checksums[folder] = json.loads(record.read(MiB))["record_sha256"]
-            return checksums
-    except (*_DAMAGE, LookupError, TypeError):
-        return None if path.stat().st_size else {}
+            folders = {name.rpartition("/")[0] for name in archive.namelist() if name.endswith(FILES)}
+            return {folder: _read_record(archive, folder)["record_sha256"] for folder in sorted(folders)}
+    except (*_DAMAGE_ERRORS, LookupError, TypeError):
+        return None if path.stat().st_size else {}  # an empty file may be replaced
+
+
+def _read_record(archive: zipfile.ZipFile, folder: str) -> Any:
+    with archive.open(f"{folder}/{RECORD}") as record:
+        return json.loads(record.read(MiB))
 
 
 def _unpack(path: Path, folder: Path) -> None:
-    for name, content in _members(path):
+    for name, content in _read_members(path):
         with files.explained(folder.parent, "set TMPDIR to another folder"):
             try:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -189,31 +209,31 @@ def _unpack(path: Path, folder: Path) -> None:
                 raise MicrobenchError(f"{name!r} clashes with another of its files") from None
 
 
-def _members(path: Path) -> Iterator[tuple[str, bytes]]:
+def _read_members(path: Path) -> Iterator[tuple[str, bytes]]:
     try:
         file = path.open("rb")
     except OSError as error:
         raise MicrobenchError(error.strerror or str(error)) from None
     try:
         with file, zipfile.ZipFile(file) as archive:
-            if any(_ENTRY_MARK in member.extra + member.comment for member in archive.infolist()):
+            if any(_ENTRY_SIGNATURE in member.extra + member.comment for member in archive.infolist()):
                 raise zipfile.BadZipFile("a wrong length in its directory hides some files")  # no checksum covers it
-            members = _as_exported(archive.infolist())
+            members = _with_export_names(archive.infolist())
             if stray := [member.filename for name, member in members if not _MEMBER.fullmatch(name)]:
                 _require_known_format(archive)
                 raise MicrobenchError(f"{stray[0]!r} is not part of a result")
             _require_within_limit(sum(member.file_size for _, member in members))
             for name, member in members:
-                with archive.open(member) as packed:  # never more than it says that it holds
+                with archive.open(member) as packed:  # the read is bounded by the declared size
                     yield name, packed.read(member.file_size + 1)
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         raise MicrobenchError(f"it is not a whole zip file ({error})") from None
 
 
-def _as_exported(members: Sequence[zipfile.ZipInfo]) -> list[tuple[str, zipfile.ZipInfo]]:
-    """The files by the names that `export` gave them, also if they were unpacked and zipped again in a folder."""
+def _with_export_names(members: Sequence[zipfile.ZipInfo]) -> list[tuple[str, zipfile.ZipInfo]]:
+    """Pair each file with the name that `export` gave it, even if it was unpacked and zipped again inside a folder."""
     named = [(member.filename.replace("\\", "/"), member) for member in members]  # PowerShell writes backslashes
-    kept = [(name, member) for name, member in named if (member.file_size or name[-1:] != "/")]
+    kept = [(name, member) for name, member in named if member.file_size or not name.endswith("/")]
     kept = [(name, member) for name, member in kept if not _CLUTTER.search(name)]
     record = next((name for name, _ in kept if name.endswith(f"/{RECORD}")), "")
     top = "".join(f"{folder}/" for folder in record.split("/")[:-_RESULT_DEPTH])
@@ -221,11 +241,11 @@ def _as_exported(members: Sequence[zipfile.ZipInfo]) -> list[tuple[str, zipfile.
 
 
 def _require_known_format(archive: zipfile.ZipFile) -> None:
-    """Another format may have other files, and its number is then the better explanation."""
-    for name in archive.namelist():
-        if name.endswith(f"/{RECORD}"):
-            with contextlib.suppress(ValueError, LookupError, TypeError), archive.open(name) as record:
-                require_readable(json.loads(record.read(MiB))["format_version"], name.removesuffix(f"/{RECORD}"))
+    """Report an unreadable format version, which explains unexpected files better than their names do."""
+    for folder, _, name in (member.rpartition("/") for member in archive.namelist()):
+        if name == RECORD:
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                require_readable(_read_record(archive, folder)["format_version"], folder)
 
 
 def _checked_results(unpacked: Store) -> Sequence[StoredResult]:
@@ -237,22 +257,23 @@ def _checked_results(unpacked: Store) -> Sequence[StoredResult]:
         if not re.fullmatch(_NAME, str(stored.run.id), re.A):  # resuming a run writes to the folder of that name
             raise MicrobenchError(f"{stored.run.id!r} cannot be the name of a run")
         for name in FILES:
-            _require_within_limit(total_bytes := total_bytes + _opened_bytes(stored.folder / name))
+            total_bytes += _uncompressed_bytes(stored.folder / name)
+            _require_within_limit(total_bytes)
         stored.load()
     return results
 
 
-def _opened_bytes(path: Path) -> int:
-    """A result's files are compressed themselves. One that is damaged is left for `load` to name."""
+def _uncompressed_bytes(path: Path) -> int:
+    """Return the size of a result's file once its own compression is undone. Damage is left for `load` to report."""
     size = 0
-    with contextlib.suppress(*_DAMAGE):
+    with contextlib.suppress(*_DAMAGE_ERRORS):
         if path.suffix == ".parquet":
-            return parquet.opened_bytes(path)
+            return parquet.uncompressed_bytes(path)
         if path.suffix != ".xz":
             return path.stat().st_size
         with lzma.open(path) as file:
-            while size <= UNPACKED_LIMIT_BYTES and (piece := file.read(MiB)):
-                size += len(piece)
+            while size <= UNPACKED_LIMIT_BYTES and (chunk := file.read(MiB)):
+                size += len(chunk)
     return size
 
 

@@ -1,4 +1,4 @@
-"""Writing so that an interruption, a full disk or a second writer never leaves half a file."""
+"""Writes files so that an interruption, a full disk or a second writer never leaves a partial one."""
 
 import contextlib
 import errno
@@ -13,18 +13,20 @@ from pathlib import Path
 
 from microbench.core.errors import MicrobenchError
 
-_DRAFT = ".partial-"
-_ABANDONED_S = 24 * 3600
+_DRAFT_PREFIX = ".partial-"
+_MAX_DRAFT_AGE_S = 24 * 3600
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_USE_ANOTHER_STORE = "name another folder with --store"
 
 
 class WriteError(MicrobenchError, OSError):
-    """A place is full or cannot be written."""
+    """A file or folder cannot be written, because of its permissions or a full disk."""
 
 
 @contextlib.contextmanager
-def explained(place: Path, otherwise: str = "name another folder with --store") -> Iterator[None]:
-    """Gives a failure to write its remedy."""
+def explained(place: Path, otherwise: str = _USE_ANOTHER_STORE) -> Iterator[None]:
+    """Turn an `OSError` into a `WriteError` that names `place` and gives a remedy, with `otherwise` as a second one."""
     try:
         yield
     except WriteError:
@@ -36,40 +38,43 @@ def explained(place: Path, otherwise: str = "name another folder with --store") 
 
 @contextlib.contextmanager
 def drafts_in(folder: Path) -> Iterator[Path]:
-    """A hidden folder, from which a rename into `folder` is atomic. Those of killed processes go after a day."""
+    """Create a hidden temporary folder, from which a rename into `folder` is atomic.
+
+    Such folders that killed processes left behind are removed once they are a day old.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=folder) as scratch:
         now = Path(scratch).stat().st_mtime  # by the file server's clock
-        for other in folder.glob(f"{_DRAFT}*"):
+        for other in folder.glob(f"{_DRAFT_PREFIX}*"):
             with contextlib.suppress(OSError):
-                if min(now, time.time()) - other.stat().st_mtime > _ABANDONED_S:
+                if min(now, time.time()) - other.stat().st_mtime > _MAX_DRAFT_AGE_S:
                     shutil.rmtree(other)
         yield Path(scratch)
 
 
 def require_writable(folder: Path) -> None:
-    """Fails before the work, where saving it would fail afterwards."""
+    """Raise an `OSError` unless the folder can be written, so that a command fails before its work and not after."""
     with drafts_in(folder) as scratch:
         write_through(scratch / "trial", b"\n")
 
 
 def write_through(path: Path, content: bytes) -> None:
-    """Waits for the disk, since a network file system reports a lack of room no sooner."""
+    """Write a file and wait for the disk, since a network file system reports a lack of space no sooner."""
     with path.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
 
 
-def write_whole(path: Path, text: str) -> None:
-    """A reader finds the earlier file or the new one."""
-    with explained(path), drafts_in(path.parent) as scratch:
-        write_through(scratch / path.name, text.encode())
+def write_whole(path: Path, content: str | bytes, otherwise: str = _USE_ANOTHER_STORE) -> None:
+    """Write a file atomically, so that a reader finds either the old or the new one. See `explained` for errors."""
+    with explained(path, otherwise), drafts_in(path.parent) as scratch:
+        write_through(scratch / path.name, content.encode() if isinstance(content, str) else content)
         (scratch / path.name).replace(path)
 
 
 def move_unless_taken(draft: Path, target: Path) -> bool:
-    """Of a folder. False if another, with anything in it, has that name."""
+    """Rename a folder, and return whether that succeeded. It fails if `target` exists and is not an empty folder."""
     try:
         draft.rename(target)
     except OSError as error:
@@ -81,18 +86,18 @@ def move_unless_taken(draft: Path, target: Path) -> bool:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Ctrl-C and SIGTERM take effect after the block: for renames that belong together."""
-    if threading.current_thread() is not threading.main_thread():  # which alone is interrupted
+    """Defer Ctrl-C and SIGTERM until the block ends, so that a group of renames is done completely."""
+    if threading.current_thread() is not threading.main_thread():  # only the main thread receives signals
         yield
         return
-    held: list[int] = []
+    deferred: list[int] = []
     try:
         with contextlib.ExitStack() as stack:
-            for stop in (signal.SIGINT, signal.SIGTERM):
-                if (handler := signal.getsignal(stop)) is not None:
-                    stack.callback(signal.signal, stop, handler)
-                    signal.signal(stop, lambda number, _: held.append(number))
+            for stop_signal in (signal.SIGINT, signal.SIGTERM):
+                if (handler := signal.getsignal(stop_signal)) is not None:
+                    stack.callback(signal.signal, stop_signal, handler)
+                    signal.signal(stop_signal, lambda number, _: deferred.append(number))
             yield
     finally:
-        for number in held:
+        for number in deferred:
             signal.raise_signal(number)

@@ -1,4 +1,4 @@
-"""The results folder: <root>/<gpu>/runs/<run>/<probe>/. Results are added by rename and never changed."""
+"""The store, a folder of results laid out as <root>/<gpu>/runs/<run>/<probe>/. A saved result never changes."""
 
 import contextlib
 import fcntl
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import ExplainedError, MicrobenchError, unknown
 from microbench.core.labels import REPORT_FOLDERS, parse_label
 from microbench.core.paths import bundled, user_path
 from microbench.core.result import Result, Run
@@ -20,11 +20,11 @@ from microbench.store.ranking import Ranking
 
 DEFAULT_ROOT = "reports"
 _RESULT_NAME = re.compile(r"[a-z][a-z0-9_]*\.[a-z][a-z0-9_]*(-try\d+)?")
-_FROM_THE_END = {"latest": 1, "previous": 2}
+_RELATIVE_RUNS = {"latest": 1, "previous": 2}  # counted from the end
 
 
 class Selection(NamedTuple):
-    """What a name such as "H100 SXM" or "h100@latest" stands for."""
+    """The results that a name such as "H100 SXM" or "h100@latest" refers to."""
 
     gpu: str
     run: str  # a run's id or folder, or "shipped"; empty for all of the GPU's results
@@ -36,16 +36,16 @@ class Selection(NamedTuple):
 
 
 def _result_folders(runs: Path) -> Iterator[Path]:
-    """Without the empty ones, which some tools leave behind when they remove files, and a user's notes."""
+    """Yield the result folders of all runs, skipping a user's notes and the empty folders that tools leave behind."""
     for folder in runs.glob("[!.]*/[!.]*"):
         if _RESULT_NAME.fullmatch(folder.name):
-            if folder.is_dir() and not _empty(folder):
+            if folder.is_dir() and not _is_empty(folder):
                 yield folder
-        elif os.path.exists(folder / result_format.RECORD):  # noqa: PTH110 (pathlib raises where it may not look)
+        elif os.path.exists(folder / result_format.RECORD):  # noqa: PTH110 (pathlib raises without permission)
             yield folder
 
 
-def _empty(folder: Path) -> bool:
+def _is_empty(folder: Path) -> bool:
     try:
         return not any(folder.iterdir())
     except OSError:  # reading its record will say what is wrong
@@ -57,72 +57,81 @@ class Store:
         self.root = user_path(root)
 
     def gpus(self) -> list[str]:
+        """Return the labels of the GPU models that have results."""
         return [folder for folder, label in self._folders().items() if folder == label]
 
     def strays(self) -> list[str]:
-        """A note on each folder of results that no command reads, such as a backup."""
+        """Return a note on each folder of results that no command reads, such as a backup."""
         return [
-            f"{self.root / folder} is passed over: it holds results of {label}, which belong in {self.root / label}."
+            f"{self.root / folder} is skipped: it holds results of {label}, which belong in {self.root / label}."
             for folder, label in self._folders().items()
             if folder != label
         ]
 
     def _folders(self) -> dict[str, str]:
-        """Each folder with results, and the label of their card."""
-        found = {}
+        """Map the name of each folder that has results to the label of the card that they were measured on."""
+        labels = {}
         for runs in sorted(self.root.glob("*/runs")):
             name = runs.parent.name
-            for folder in _result_folders(runs) if name not in REPORT_FOLDERS else ():
+            if name in REPORT_FOLDERS:
+                continue
+            for folder in _result_folders(runs):
                 try:
-                    found[name] = StoredResult(folder).run.gpu
-                except MicrobenchError:  # reading the GPU's results will name it
-                    found |= {name: name} if re.fullmatch(r"[a-z0-9][a-z0-9-]*", name) else {}
-                if found.get(name) == name:
+                    labels[name] = StoredResult(folder).run.gpu
+                except MicrobenchError:  # the damage is reported when the GPU's results are read
+                    if re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
+                        labels[name] = name
+                if labels.get(name) == name:
                     break
-        return found
+        return labels
 
     def label(self, gpu: str) -> str:
-        return parse_label(gpu, [*self.gpus(), *self._folders()])
+        return parse_label(gpu, [*self.gpus(), *self._folders()])  # a subclass may offer GPUs that have no folder
 
     def require(self, gpu: str) -> str:
-        """The label in its stored form, if it has a recording."""
+        """Return the GPU's label in its stored form, or raise an error if it has no recording."""
         label = self.label(gpu)
         if label not in self.gpus():
-            self.results(label)  # says where its runs belong, if they are of another card
+            self.results(label)  # raises a more specific error if the folder holds another model's runs
             raise MicrobenchError(self.not_recorded(label))
         return label
 
     def not_recorded(self, label: str | None) -> str:
-        fault = f"Nothing is recorded for {label} in {self.root}." if label else "No GPU was named."
+        """Return the error message for a GPU that has no recording."""
+        cause = f"Nothing is recorded for {label} in {self.root}." if label else "No GPU was named."
         recorded = ", ".join(self.gpus())
-        choose = f"Name one that is recorded ({recorded})" if recorded else "Name the results folder with --store"
-        return f"{fault} {choose}, or measure on that GPU with `microbench run` and bring it with `microbench import`."
+        remedy = f"Name one that is recorded ({recorded})" if recorded else "Name the results folder with --store"
+        return f"{cause} {remedy}, or measure on that GPU with `microbench run` and add it with `microbench import`."
 
     def results(self, gpu: str, *, skip_damaged: bool = False) -> list[StoredResult]:
-        """Every try, oldest first."""
-        label, found = self.label(gpu), []
+        """Return every stored result of a GPU model, including repeated attempts, oldest first."""
+        label = self.label(gpu)
+        results = []
         for folder in _result_folders(self.root / label / "runs"):
             try:
-                found.append(self._filed_under(label, StoredResult(folder)))
+                results.append(self._require_label(label, StoredResult(folder)))
             except MicrobenchError:
                 if not skip_damaged:
                     raise
-        return sorted(found, key=lambda stored: (stored.started, stored.folder))
+        return sorted(results, key=lambda stored: (stored.started, stored.folder))
 
-    def _filed_under(self, label: str, stored: StoredResult) -> StoredResult:
+    def _require_label(self, label: str, stored: StoredResult) -> StoredResult:
         if stored.run.gpu != label:
-            raise MicrobenchError(
-                f"{stored.folder} was measured on {stored.run.device.name}, which is not {label}. "
-                f"Move its run to {self.root / stored.run.gpu / 'runs'}."
+            raise ExplainedError(
+                f"{stored.folder} was measured on {stored.run.device.name}, which is not {label}.",
+                f"Move its run to {self.root / stored.run.gpu / 'runs'}.",
             )
         return stored
 
     def select(self, name: str, run: str | None = None) -> Selection:
-        """A GPU in any spelling, with `@RUN`, `@latest`, `@previous` or `@shipped` after it or as `run`."""
-        gpu, at, suffix = name.partition("@") if isinstance(name, str) else (name, "", "")
-        if at and run is not None and run != suffix:
+        """Return the results of a GPU, whose name may have any spelling.
+
+        A run's id, `latest`, `previous` or `shipped` selects one run. It follows an `@` in the name, or is `run`.
+        """
+        gpu, separator, suffix = name.partition("@") if isinstance(name, str) else (name, "", "")
+        if separator and run is not None and run != suffix:
             raise MicrobenchError(f"{name} and the run {run} name two runs. Give only one.")
-        wanted = suffix.strip() if at else run
+        wanted = suffix.strip() if separator else run
         if wanted is not None and wanted.lower() == SHIPPED:
             return self.shipped(gpu)
         label = self.require(gpu)
@@ -136,7 +145,7 @@ class Store:
         return Selection(label, run_id, [stored for stored in results if stored.run.id == run_id])
 
     def shipped(self, gpu: str) -> Selection:
-        """The recordings that came with microbench: this store's copy of them, or else the installation's."""
+        """Return the recordings that came with microbench: this store's copy of them, or else the installation's."""
         for store in (self, Store(bundled(DEFAULT_ROOT))):
             label = store.label(gpu)
             folders = _result_folders(store.root / label / "runs")
@@ -149,24 +158,25 @@ class Store:
         runs = {stored.run.id: stored.run for stored in results}
         if wanted in runs:
             return wanted
-        if wanted.lower() not in _FROM_THE_END:
+        if wanted.lower() not in _RELATIVE_RUNS:
             folders = (stored.folder.parent.name for stored in results)
-            raise unknown(f"run of {label}:", wanted, {*runs, *folders, *_FROM_THE_END, SHIPPED})
+            raise unknown(f"run of {label}:", wanted, {*runs, *folders, *_RELATIVE_RUNS, SHIPPED})
         standard = sorted((run for run in runs.values() if not run.overrides), key=lambda run: (run.started, run.id))
-        if len(standard) < (back := _FROM_THE_END[wanted.lower()]):
+        back = _RELATIVE_RUNS[wanted.lower()]
+        if len(standard) < back:
             raise MicrobenchError(
                 f"{label} has no {wanted} run: {self.root} holds {len(standard)} over the standard axes. "
-                "Measure again with `microbench run`, or bring a run with `microbench import`."
+                "Measure again with `microbench run`, or add a run with `microbench import`."
             )
         return standard[-back].id
 
     def current(self, gpu: str, run: str | None = None) -> dict[str, StoredResult]:
-        """Each probe's best result, of one run or of all. `catalog.choosing` has the last word on several runs."""
+        """Return each probe's best result by its record alone. `catalog.selection` also considers the findings."""
         ranking = Ranking(self.select(gpu, run).results)
         return {probe: ranking.best(probe) for probe in ranking.probes}
 
     def remarks(self, gpu: str) -> list[str]:
-        """What a reader must be told about where a GPU's results come from."""
+        """Return what a reader must be told about where a GPU's results come from. Only subclasses have remarks."""
         return []
 
     def run_folder(self, run: Run) -> Path:
@@ -174,29 +184,30 @@ class Store:
 
     @contextlib.contextmanager
     def writing(self, run: Run) -> Iterator[bool]:
-        """Holds a run's folder against other processes. Gives False if one of them has it already."""
+        """Lock a run's folder against other processes. Yield False if another process already holds the lock."""
         folder = self.run_folder(run)
         with files.explained(self.root):
             folder.mkdir(parents=True, exist_ok=True)
             handle = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            free = True
+            acquired = True
         except OSError as error:  # some network file systems have no locks
-            free = not isinstance(error, BlockingIOError)
+            acquired = not isinstance(error, BlockingIOError)
         try:
             with files.explained(self.root):
                 files.require_writable(folder)
-            yield free
+            yield acquired
         finally:
-            if free:
+            if acquired:
                 with contextlib.suppress(OSError):
                     folder.rmdir()  # only if nothing was saved
             os.close(handle)
 
     def save(self, result: Result) -> Path:
+        """Save a result atomically and return its folder. A repeated attempt is saved as `<probe>-try2`, and so on."""
         folder = self.run_folder(result.run)
-        names = itertools.chain([result.probe], (f"{result.probe}-try{n}" for n in itertools.count(2)))
+        names = itertools.chain([result.probe], (f"{result.probe}-try{number}" for number in itertools.count(2)))
         with files.explained(self.root), files.drafts_in(folder) as scratch:
             draft = scratch / result.probe
             draft.mkdir()

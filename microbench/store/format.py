@@ -1,12 +1,10 @@
-"""One result as files: record.json, points.json.xz and samples.parquet."""
+"""Writes and reads one result as three files: record.json, points.json.xz and samples.parquet."""
 
 import contextlib
 import dataclasses
-import hashlib
 import io
 import json
 import lzma
-import os
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -14,10 +12,11 @@ from typing import Any
 
 from microbench.core import conditions
 from microbench.core.device import Device
-from microbench.core.errors import MicrobenchError
+from microbench.core.errors import ExplainedError, MicrobenchError
 from microbench.core.finding import Proof
 from microbench.core.probe import Point
 from microbench.core.result import CodeHashes, Contention, Listing, PointRecord, Record, Result, Run
+from microbench.store import files, ledger
 
 FORMAT_VERSION = 6
 FIRST_RELEASED_VERSION = 5  # it lacks only fields of `Device` that are optional
@@ -25,27 +24,27 @@ RECORD = "record.json"
 POINTS = "points.json.xz"
 SAMPLES = "samples.parquet"
 FILES = (RECORD, POINTS, SAMPLES)
-# Empty files in a run's folder: it came with microbench, or is an import of someone else's card or of an earlier one.
-SHIPPED, IMPORTED, ADOPTED = "shipped", "imported", "adopted"
-_OWN_CHECKSUM = "record_sha256"
+# Empty marker files in a run's folder.
+SHIPPED = "shipped"  # the run came with microbench
+IMPORTED = "imported"  # it was imported, and is of someone else's card
+ADOPTED = "adopted"  # it was imported, and is of an earlier card of the user's
+_RECORD_CHECKSUM = "record_sha256"
 _PLAIN_FIELDS = ("probe", "probe_version", "status", "reason", "started", "duration_s", "software")
-_DAMAGE = (OSError, EOFError, lzma.LZMAError, ValueError, LookupError, TypeError, AttributeError)
+_DAMAGE_ERRORS = (OSError, EOFError, lzma.LZMAError, ValueError, LookupError, TypeError, AttributeError)
 
 
 def write(result: Result, folder: Path) -> None:
-    # Many points share a kernel, so listings are stored once and named by position.
+    """Write the three files of a result into an existing folder."""
     from microbench.store import parquet
 
-    positions: dict[str, int] = {}
-    listings: list[Listing] = []
-
-    def position(listing: Listing) -> int:
-        if positions.setdefault(key := repr(listing), len(listings)) == len(listings):
-            listings.append(listing)
-        return positions[key]
-
-    points = [{**vars(point), "listings": list(map(position, point.listings))} for point in result.points]
-    # Beside the points and not in them, so that every reader of this format can open the file.
+    # Many points share a kernel, so each listing is stored once and points refer to it by position.
+    distinct = {repr(listing): listing for point in result.points for listing in point.listings}
+    listings = list(distinct.values())
+    positions = {key: position for position, key in enumerate(distinct)}
+    points = [
+        {**vars(point), "listings": [positions[repr(listing)] for listing in point.listings]} for point in result.points
+    ]
+    # The hashes are stored beside the points and not in them, so that older readers of this format can open the file.
     code_hashes = [point.pop("code_hashes") for point in points]
     contents = {
         SAMPLES: parquet.pack(result.samples),
@@ -59,37 +58,36 @@ def write(result: Result, folder: Path) -> None:
         "overhead_s": result.overhead_s,
         "conditions": conditions.summarize(result.samples),
         "compilers": sorted({listing.compiler for listing in listings}),
-        "points_sha256": hashlib.sha256(contents[POINTS]).hexdigest(),
-        "samples_sha256": hashlib.sha256(contents[SAMPLES]).hexdigest(),
+        "points_sha256": ledger.checksum(contents[POINTS]),
+        "samples_sha256": ledger.checksum(contents[SAMPLES]),
     }
-    record[_OWN_CHECKSUM] = _checksum(json.loads(_json(record)))
-    lines = ",\n".join(f"{_json(key)}:{_json(value)}" for key, value in record.items())  # a key a line, for diffs
-    for name, content in {**contents, RECORD: f"{{\n{lines}\n}}\n".encode()}.items():
-        with (folder / name).open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+    record[_RECORD_CHECKSUM] = _record_checksum(json.loads(_json(record)))
+    lines = ",\n".join(f"{_json(key)}:{_json(value)}" for key, value in record.items())  # one key per line, for diffs
+    contents[RECORD] = f"{{\n{lines}\n}}\n".encode()
+    for name, content in contents.items():
+        files.write_through(folder / name, content)
 
 
 def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), default=dataclasses.asdict, allow_nan=False)
 
 
-def _checksum(record: dict[str, Any]) -> str:
-    """Of the values, so that other line ends or spacing do no harm."""
-    values = {key: value for key, value in record.items() if key != _OWN_CHECKSUM}
-    return hashlib.sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+def _record_checksum(record: dict[str, Any]) -> str:
+    """Hash the record's values and not its text, so that line endings and spacing do not matter."""
+    values = {key: value for key, value in record.items() if key != _RECORD_CHECKSUM}
+    return ledger.checksum(json.dumps(values, sort_keys=True, separators=(",", ":")).encode())
 
 
 def require_readable(version: int, place: object) -> None:
+    """Raise an error that names `place` unless this microbench can read the format version."""
     if version > FORMAT_VERSION:
-        raise MicrobenchError(
-            f"{place} is in format {version}, and this microbench reads up to {FORMAT_VERSION}. Upgrade microbench."
-        )
+        cause = f"{place} is in format {version}, and this microbench reads up to {FORMAT_VERSION}."
+        raise MicrobenchError(f"{cause} Upgrade microbench.")
     if version < FIRST_RELEASED_VERSION:
-        raise MicrobenchError(
+        raise ExplainedError(
             f"{place} is in format {version}, which was never released; this microbench reads formats "
-            f"{FIRST_RELEASED_VERSION} to {FORMAT_VERSION}. Move it out of the store, and measure again."
+            f"{FIRST_RELEASED_VERSION} to {FORMAT_VERSION}.",
+            "Move it out of the store, and measure again.",
         )
 
 
@@ -98,11 +96,11 @@ class StoredResult:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        with self._reading(RECORD):
+        with self._reporting_damage(RECORD):
             values = json.loads((folder / RECORD).read_bytes())
             require_readable(values["format_version"], folder)
-            self.checksum: str = values[_OWN_CHECKSUM]  # it covers the checksums of the other two files
-            if self.checksum != _checksum(values):
+            self.checksum: str = values[_RECORD_CHECKSUM]  # it covers the checksums of the other two files
+            if self.checksum != _record_checksum(values):
                 raise ValueError("it differs from what was measured")
             datetime.fromisoformat(values["started"])
             self._checksums = {SAMPLES: values["samples_sha256"], POINTS: values["points_sha256"]}
@@ -114,54 +112,54 @@ class StoredResult:
                 shipped=(folder.parent / SHIPPED).exists(),
                 imported=(folder.parent / IMPORTED).exists(),
             )
-        record = self.record
-        self.probe, self.run, self.started, self.duration_s = (
-            record.probe,
-            record.run,
-            record.started,
-            record.duration_s,
-        )
-        self.status, self.reason, self.shipped = record.status, record.reason, record.shipped
+        self.probe = self.record.probe
+        self.run = self.record.run
+        self.card = self.record.device.card_id
+        self.started = self.record.started
+        self.duration_s = self.record.duration_s
+        self.status = self.record.status
+        self.reason = self.record.reason
+        self.shipped = self.record.shipped
+        self.imported = self.record.imported
         self.adopted = (folder.parent / ADOPTED).exists()
-        self.imported, self.card = record.imported, record.device.card_id
 
     def load(self) -> Result:
         return self.loader()()
 
     def loader(self) -> Callable[[], Result]:
-        """Reads and verifies the files now. Parsing takes far longer, and is left to the function that it returns."""
-        samples_file, points_file = self._verified(SAMPLES), self._verified(POINTS)
+        """Read and verify the files now, and return a function that parses them, which takes far longer."""
+        samples_file, points_file = self._read_verified(SAMPLES), self._read_verified(POINTS)
 
         def parse() -> Result:
             import pandas as pd
 
-            with self._reading(SAMPLES):
+            with self._reporting_damage(SAMPLES):
                 samples = pd.read_parquet(io.BytesIO(samples_file))
-            with self._reading(POINTS):
-                points = _points(json.loads(lzma.decompress(points_file)))
+            with self._reporting_damage(POINTS):
+                points = _parse_points(json.loads(lzma.decompress(points_file)))
             return Result(**vars(self.record), points=points, samples=samples)
 
         return parse
 
-    def _verified(self, name: str) -> bytes:
-        with self._reading(name):
+    def _read_verified(self, name: str) -> bytes:
+        with self._reporting_damage(name):
             content = (self.folder / name).read_bytes()
-            if hashlib.sha256(content).hexdigest() != self._checksums[name]:
+            if ledger.checksum(content) != self._checksums[name]:
                 raise ValueError("it differs from what was measured")
             return content
 
     @contextlib.contextmanager
-    def _reading(self, name: str) -> Iterator[None]:
+    def _reporting_damage(self, name: str) -> Iterator[None]:
         try:
             yield
-        except _DAMAGE as error:
+        except _DAMAGE_ERRORS as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise MicrobenchError(
-                f"{self.folder / name} is damaged ({cause}). Restore it, or move its folder out of the store."
+            raise ExplainedError(
+                f"{self.folder / name} is damaged ({cause}).", "Restore it, or move its folder out of the store."
             ) from None
 
 
-def _points(values: dict[str, Any]) -> list[PointRecord]:
+def _parse_points(values: dict[str, Any]) -> list[PointRecord]:
     listings = [Listing(**{**listing, "proof": Proof(**listing["proof"])}) for listing in values["listings"]]
     code_hashes = values.get("code_hashes", [None] * len(values["points"]))
     return [

@@ -1,4 +1,4 @@
-"""An output folder's ledger: the checksum of each file that microbench wrote there. Any other file is the user's."""
+"""The ledger of an output folder holds the checksum of each file that microbench wrote. Other files are the user's."""
 
 import hashlib
 import itertools
@@ -12,15 +12,15 @@ def checksum(content: bytes) -> str:
 
 
 def read_ledger(path: Path) -> dict[str, str]:
-    """Without one that can be read, every file counts as the user's."""
+    """Return the checksum of each file by its relative path. If the ledger is unreadable, all files are the user's."""
     try:
-        entries = msgspec.json.decode(path.read_bytes(), type=dict[str, str])
+        checksums = msgspec.json.decode(path.read_bytes(), type=dict[str, str])
     except (OSError, ValueError, msgspec.DecodeError):
         return {}
-    return {name: value for name, value in entries.items() if not {"/", ".."} & set(Path(name).parts)}
+    return {name: value for name, value in checksums.items() if not {"/", ".."} & set(Path(name).parts)}
 
 
 def set_aside(path: Path) -> Path:
-    """Renames a user's file that is in the way, and returns its new path."""
+    """Rename a user's file that is in the way, and return its new path."""
     names = (path.with_name(f"{path.stem}.kept{number}{path.suffix}") for number in itertools.count(1))
     return path.rename(next(name for name in names if not name.exists()))

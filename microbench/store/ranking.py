@@ -1,6 +1,7 @@
-"""Which of a probe's results should stand for a GPU model, as far as their records tell."""
+"""Chooses which of a probe's results represents a GPU model, as far as their records can tell."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
@@ -10,7 +11,7 @@ from microbench.store.format import StoredResult
 
 
 class Origin(IntEnum):
-    """Whose card a result is of. The lowest comes first."""
+    """Whose card a result was measured on. Lower values are preferred."""
 
     YOUR_CARD = 0
     YOUR_EARLIER_CARD = 1
@@ -19,12 +20,13 @@ class Origin(IntEnum):
 
 
 def is_clean(stored: StoredResult) -> bool:
+    """Return whether a result succeeded without contention."""
     return stored.status == "ok" and tenancy(stored.record).state != "shared"
 
 
 @functools.lru_cache(maxsize=1024)
 def wrong_output(stored: StoredResult) -> bool:
-    """Whether a kernel computed something else than the CPU reference, which may mean a faulty card."""
+    """Return whether a kernel's output differed from the host reference, which may mean a faulty card."""
     if stored.status != "failed":
         return False
     proofs = (point.proofs.get("output") for point in stored.load().points)
@@ -32,33 +34,39 @@ def wrong_output(stored: StoredResult) -> bool:
 
 
 def users_cards(results: Sequence[StoredResult]) -> set[str]:
+    """Return the ids of the cards that have a result which is neither shipped nor someone else's."""
     return {stored.card for stored in results if not (stored.shipped or stored.imported)}
 
 
 class Ranking:
-    """Of one GPU model's results, given oldest first. With `newest`, even a failed run decides the main card."""
+    """Ranks the results of one GPU model, which must be given oldest first.
+
+    The newest run decides the main card only if it is clean or has a wrong output. With `newest`, it always does.
+    """
 
     def __init__(self, results: Sequence[StoredResult], *, newest: bool = False) -> None:
         self._newest = newest
         self._users_cards = users_cards(results)
-        self._tries: dict[str, dict[str, list[StoredResult]]] = {}  # by probe and card, oldest first
+        self._attempts: dict[str, dict[str, list[StoredResult]]] = {}  # by probe and card, oldest first
         for stored in results:
-            self._tries.setdefault(stored.probe, {}).setdefault(stored.card, []).append(stored)
+            self._attempts.setdefault(stored.probe, {}).setdefault(stored.card, []).append(stored)
         self.main_card = self._main_card(results)
 
     def _main_card(self, results: Sequence[StoredResult]) -> str:
-        """The card that the figures are about: the one that the user measured last, or else the best covered."""
+        """Return the card that the findings describe: the one that the user measured last, or else the best covered."""
         unshipped = [stored for stored in results if not stored.shipped]
-        if users := [stored for stored in unshipped if stored.card in self._users_cards and not stored.adopted]:
-            standard = [stored for stored in users if not stored.run.overrides] or users
-            telling = (stored for stored in reversed(standard) if is_clean(stored) or wrong_output(stored))
-            return standard[-1].card if self._newest else next(telling, standard[-1]).card
+        measured = [stored for stored in unshipped if stored.card in self._users_cards and not stored.adopted]
+        if measured:
+            standard = [stored for stored in measured if not stored.run.overrides] or measured
+            conclusive = (stored for stored in reversed(standard) if is_clean(stored) or wrong_output(stored))
+            return standard[-1].card if self._newest else next(conclusive, standard[-1]).card
         covered = dict.fromkeys((stored.card, stored.probe) for stored in reversed(unshipped or results))
-        return Counter(card for card, _ in covered).most_common(1)[0][0]
+        probe_counts = Counter(card for card, _ in covered)
+        return max(probe_counts, key=probe_counts.__getitem__)
 
     @property
     def probes(self) -> list[str]:
-        return list(self._tries)
+        return list(self._attempts)
 
     def origin(self, stored: StoredResult) -> Origin:
         if stored.shipped:
@@ -68,35 +76,37 @@ class Ranking:
         return Origin.YOUR_CARD if stored.card == self.main_card else Origin.YOUR_EARLIER_CARD
 
     def tries(self, probe: str, card: str | None = None) -> list[StoredResult]:
-        """Oldest first, on one card or on all."""
-        by_card = self._tries.get(probe, {})
-        every = (stored for each, tries in by_card.items() if card in (None, each) for stored in tries)
-        return sorted(every, key=lambda stored: stored.started)
+        """Return every attempt at a probe on one card or on all, oldest first."""
+        by_card = self._attempts.get(probe, {})
+        attempts = itertools.chain(*by_card.values()) if card is None else by_card.get(card, [])
+        return sorted(attempts, key=lambda stored: stored.started)
 
     def eligible(self, probe: str, card: str) -> list[StoredResult]:
-        """A card's tries that may stand, oldest first. Nothing from before a wrong output may."""
-        tries = self.tries(probe, card)
-        if last_wrong := next((stored for stored in reversed(tries) if wrong_output(stored)), None):
-            return [
-                last_wrong,
-                *(stored for stored in tries[tries.index(last_wrong) + 1 :] if not stored.run.overrides),
-            ]
-        return [stored for stored in tries if not stored.run.overrides] or tries
+        """Return the attempts that may represent a card, oldest first. None from before a wrong output may."""
+        attempts = self.tries(probe, card)
+        last_wrong = next(filter(wrong_output, reversed(attempts)), None)
+        if last_wrong:
+            later = attempts[attempts.index(last_wrong) + 1 :]
+            return [last_wrong, *(stored for stored in later if not stored.run.overrides)]
+        return [stored for stored in attempts if not stored.run.overrides] or attempts
 
     def best_first(self, results: Sequence[StoredResult]) -> list[StoredResult]:
-        def demerits(stored: StoredResult) -> tuple[object, ...]:
-            wrong = wrong_output(stored)
-            other_axes, says_nothing = bool(stored.run.overrides) and not wrong, stored.status != "ok" and not wrong
-            quality = stored.status != "ok", not is_clean(stored), stored.run.profile != "full"
-            return other_axes, says_nothing, self.origin(stored), *quality
+        """Sort results by the rules under "Which result counts" in docs/results-format.md."""
 
-        newest_first = sorted(results, key=lambda stored: stored.started)
-        newest_first.reverse()
-        return sorted(newest_first, key=demerits)
+        def penalties(stored: StoredResult) -> tuple[int, ...]:
+            not_ok = stored.status != "ok"
+            # A wrong output says something about the card, even on custom axes. Any other failure does not.
+            custom_axes = bool(stored.run.overrides) and not wrong_output(stored)
+            uninformative = not_ok and not wrong_output(stored)
+            quick = stored.run.profile != "full"
+            return custom_axes, uninformative, self.origin(stored), not_ok, not is_clean(stored), quick
+
+        newest_first = sorted(results, key=lambda stored: stored.started)[::-1]
+        return sorted(newest_first, key=penalties)
 
     def cards(self, probe: str) -> list[str]:
-        """Those with a result of this probe, the one with the best first."""
-        bests = [self.best_first(self.eligible(probe, card))[0] for card in self._tries[probe]]
+        """Return the cards that have a result of this probe, starting with the card that has the best one."""
+        bests = [self.best_first(self.eligible(probe, card))[0] for card in self._attempts[probe]]
         return [stored.card for stored in self.best_first(bests)]
 
     def best(self, probe: str) -> StoredResult:

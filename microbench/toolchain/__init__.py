@@ -1,1 +1,1 @@
-"""From source to checked machine code. Needs no GPU, and loads no CUDA library until it compiles."""
+"""Compiles source to machine code and checks it. It needs no GPU, and loads no CUDA library until it compiles."""

@@ -1,5 +1,6 @@
-"""Any CUDA C++ as machine code, with the source line behind each run of instructions. Needs no GPU."""
+"""Compiles any CUDA C++ to SASS, annotated with the source line of each block of instructions. It needs no GPU."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,11 +12,11 @@ from microbench.toolchain import nvrtc, sass
 from microbench.toolchain.source import TEXT_NAME, Cuda
 
 _SECTION = re.compile(r"\s*\.section\s+\.text\.([^,\s]+)")
-_PLACE = re.compile(r'"([^"]+)", line (\d+)')
+_FILE_AND_LINE = re.compile(r'"([^"]+)", line (\d+)')
 _ADDRESS = re.compile(r"\s*/\*([0-9a-f]{4,})\*/")
 _ROUTINE = re.compile(r"\$\S*\$(\w+):")
 _HOSTED = Path(__file__).with_name("include") / "hosted"
-_Place = tuple[int | None, str]  # a line, and a routine
+_Location = tuple[int | None, str]  # a source line, and the name of a called routine
 _RESOURCES = {
     "registers": r"Used (\d+) registers",
     "bytes of shared memory": r"(\d+) bytes smem",
@@ -26,18 +27,18 @@ _RESOURCES = {
 
 @dataclass(frozen=True)
 class SourceBlock:
-    """Consecutive instructions of one source line. Those of an inlined header count as their caller's."""
+    """Consecutive instructions from one source line. Code inlined from a header counts as its caller's line."""
 
     line: int | None
     source: str
     code: list[sass.Instruction]
-    routine: str = ""  # of code that the kernel calls, such as a division's slow path
+    routine: str = ""  # set in code that the kernel calls, such as the slow path of a division
 
     @property
     def heading(self) -> str:
-        return ", ".join(
-            [f"in {self.routine}"] * bool(self.routine) + [f"{self.line}: {self.source}"] * bool(self.line)
-        )
+        routine = f"in {self.routine}" if self.routine else ""
+        line = f"{self.line}: {self.source}" if self.line else ""
+        return ", ".join(filter(None, (routine, line)))
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ class Kernel:
 
     @property
     def opcodes(self) -> Counter[str]:
-        return Counter(item.opcode for passage in self.passages if not passage.routine for item in passage.code)
+        """The count of each opcode, outside the routines that the kernel calls."""
+        blocks = (block for block in self.passages if not block.routine)
+        return Counter(instruction.opcode for block in blocks for instruction in block.code)
 
 
 @dataclass(frozen=True)
@@ -60,15 +63,17 @@ class Compiled:
 
 
 def annotate(source: str, arch: int, flags: Sequence[str] = ()) -> Compiled:
-    if not re.search(r"\S", source):
+    """Compile source text for an architecture such as 90, and return the annotated SASS of each kernel."""
+    if not source.strip():
         raise MicrobenchError("There is no source. Write a __global__ function.")
     target = nvrtc.target_for(arch)
-    flags = [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]  # nvcc's, for the host's code alone
-    made = nvrtc.compile_cuda(Cuda.of_text(source, flags=["--generate-line-info", *_includes(), *flags]), target)
-    listing = sass.printed(bytes.fromhex(made["cubin"]), "--print-line-info-inline") if made["cubin"] else ""
-    lines, text = _source_lines(listing), source.split("\n")
+    flags = [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]  # in nvcc, -O only affects host code
+    cuda = Cuda.of_text(source, flags=["--generate-line-info", *_include_flags(), *flags])
+    compiled = nvrtc.compile_cuda(cuda, target)
+    listing = sass.printed(bytes.fromhex(compiled["cubin"]), "--print-line-info-inline") if compiled["cubin"] else ""
+    locations = _source_locations(listing)
     kernels = [
-        Kernel(name, _resources(name, made["log"]), _passages(code, lines[name], text))
+        Kernel(name, _resources(name, compiled["log"]), _source_blocks(code, locations[name], source.split("\n")))
         for name, code in sass.parse(listing).items()
     ]
     if not kernels:
@@ -76,50 +81,51 @@ def annotate(source: str, arch: int, flags: Sequence[str] = ()) -> Compiled:
             "The source compiles to no kernel. Write a __global__ function; "
             "instantiate a template, as in `template __global__ void scale<float>(float*);`."
         )
-    said = [line for line in made["log"].splitlines() if not re.search(r"^ptxas info|bytes stack frame", line)]
-    return Compiled(target, made["compiler"], "\n".join(said).strip(), kernels)
+    warnings = [line for line in compiled["log"].splitlines() if not re.search(r"^ptxas info|bytes stack frame", line)]
+    return Compiled(target, compiled["compiler"], "\n".join(warnings).strip(), kernels)
 
 
-def _includes() -> list[str]:
-    """So that <cuda_fp16.h> and <cuda/std/...> are found, where they are installed."""
+def _include_flags() -> list[str]:
+    """Return the flags that let NVRTC find <cuda_fp16.h> and <cuda/std/...>, if they are installed."""
     from cuda import pathfinder
 
     folders = [*map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc")), _HOSTED]
     return [f"--include-path={folder}" for folder in folders if folder]
 
 
-def _source_lines(listing: str) -> dict[str, dict[int, _Place]]:
-    """By kernel and address. nvdisasm lists a place and then each of its callers, before the first instruction."""
-    kernels: dict[str, dict[int, _Place]] = {}
-    current: dict[int, _Place] = {}
-    places: list[tuple[str, str]] = []
+def _source_locations(listing: str) -> dict[str, dict[int, _Location]]:
+    """Return the source location of each instruction, by kernel and address.
+
+    Before the first instruction from a location, nvdisasm lists that location and then each of its callers.
+    """
+    kernels: dict[str, dict[int, _Location]] = {}
+    current: dict[int, _Location] = {}
+    call_stack: list[tuple[str, str]] = []
     line, routine = None, ""
     for row in listing.splitlines():
         if section := _SECTION.match(row):
-            current, line, routine = kernels.setdefault(section[1], {}), None, ""
+            current = kernels.setdefault(section[1], {})
+            line, routine = None, ""
         elif called := _ROUTINE.match(row):
             line, routine = None, called[1]
         elif row.lstrip().startswith("//## File"):
-            places += _PLACE.findall(row)
+            call_stack += _FILE_AND_LINE.findall(row)
         elif address := _ADDRESS.match(row):
-            if places:
-                line = next((int(number) for file, number in places if Path(file).name == TEXT_NAME), None)
-            current[int(address[1], 16)], places = (line, routine), []
+            if call_stack:
+                line = next((int(number) for file, number in call_stack if Path(file).name == TEXT_NAME), None)
+            current[int(address[1], 16)] = line, routine
+            call_stack = []
     return kernels
 
 
-def _passages(code: Sequence[sass.Instruction], lines: dict[int, _Place], text: Sequence[str]) -> list[SourceBlock]:
-    passages: list[SourceBlock] = []
-    for item in code:
-        line, routine = lines[item.address]
-        if not passages or (passages[-1].line, passages[-1].routine) != (line, routine):
-            passages.append(
-                SourceBlock(line, text[line - 1].strip() if line and line <= len(text) else "", [], routine)
-            )
-        passages[-1].code.append(item)
-    return passages
+def _source_blocks(code: list[sass.Instruction], locations: dict[int, _Location], text: list[str]) -> list[SourceBlock]:
+    blocks = []
+    for (line, routine), instructions in itertools.groupby(code, lambda instruction: locations[instruction.address]):
+        source = text[line - 1].strip() if line and line <= len(text) else ""
+        blocks.append(SourceBlock(line, source, list(instructions), routine))
+    return blocks
 
 
 def _resources(kernel: str, log: str) -> dict[str, int]:
-    own = log.partition(f"Function properties for {kernel}\n")[2].partition("Compiling entry function")[0]
-    return {name: int(found[1]) for name, pattern in _RESOURCES.items() if (found := re.search(pattern, own))}
+    section = log.partition(f"Function properties for {kernel}\n")[2].partition("Compiling entry function")[0]
+    return {name: int(match[1]) for name, pattern in _RESOURCES.items() if (match := re.search(pattern, section))}

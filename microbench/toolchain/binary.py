@@ -1,4 +1,4 @@
-"""Compiled code, and its machine-code proof."""
+"""Builds code into a cubin, and checks its machine-code contracts."""
 
 import contextlib
 import re
@@ -16,7 +16,7 @@ from microbench.toolchain.contract import Contract
 from microbench.toolchain.signature import Parameter, cuda_signatures
 from microbench.toolchain.source import Code, Cuda, Numba, source_id
 
-CODE_DIGITS = 8  # of a hash of machine code, which is only ever compared with one other
+CODE_DIGITS = 8  # the length of a machine-code hash; it can be short, as it is only ever compared with one other
 _ENTRY = re.compile(r"Compiling entry function '(\S+)'")
 _STATISTICS = re.compile(r"Compiling entry function|Function properties|bytes stack frame|Used \d+ reg|Compile time")
 
@@ -38,12 +38,13 @@ class Binary:
         return self.symbols[kernel]
 
     def hashes(self, kernels: Collection[str]) -> CodeHashes:
-        """For a point that has these kernels under contract. The module's others count too: it may launch them."""
+        """Return the hashes of a point with these kernels under contract. It may launch others, so they count too."""
         by_symbol = machine_code.kernel_hashes(self.cubin)
         code = [[by_symbol[self.symbol(kernel)] for kernel in kernels], sorted(by_symbol.values())]
         return CodeHashes(source_id(self.source_hash_without_comments, kernels), cache.digest(code)[:CODE_DIGITS])
 
     def verify(self, kernel: str, contract: Contract) -> Listing:
+        """Check a kernel against its contract, and return its listing with the proof."""
         symbol = self.symbol(kernel)
         try:
             code = sass.disassemble(self.cubin).get(symbol, [])
@@ -51,26 +52,28 @@ class Binary:
         except MicrobenchError as error:
             code, proof = [], Proof("failed", without_folders(f"unverified: {error}"))
         region = contract.region(code)
+        listed = code if region is None else region
         return Listing(
             kernel=kernel,
             contract=str(contract),
             proof=proof,
-            sass=[line for item in (code if region is None else region) for line in str(item).splitlines()],
+            sass=[line for instruction in listed for line in str(instruction).splitlines()],
             source_hash=self.source_hash,
             cubin_hash=cache.digest(self.cubin),
             target=self.target,
             compiler=self.compiler,
-            compiler_log=without_folders(_log_of(symbol, self.log)),
+            compiler_log=without_folders(_kernel_log(symbol, self.log)),
         )
 
 
-def _log_of(symbol: str, log: str) -> str:
-    """Without the assembler's statistics of the other kernels, which would be stored again with each."""
-    lines, about = [], symbol
+def _kernel_log(symbol: str, log: str) -> str:
+    """Return the compiler's log without ptxas's statistics of other kernels, which would be stored once per kernel."""
+    lines = []
+    current_kernel = symbol
     for line in log.splitlines():
         if entry := _ENTRY.search(line):
-            about = entry[1]
-        if about == symbol or not _STATISTICS.search(line):
+            current_kernel = entry[1]
+        if current_kernel == symbol or not _STATISTICS.search(line):
             lines.append(line)
     return "\n".join(lines)
 
@@ -80,29 +83,31 @@ _built: dict[tuple[str, int], Binary] = {}
 
 def build(code: Code, arch: int) -> Binary:
     """Compile for an architecture such as 90, with or without a GPU."""
-    key = (code.source_hash(), arch)
-    if key not in _built:
-        target = nvrtc.target_for(arch)
-        if isinstance(code, Cuda):
-            made = nvrtc.compile_cuda(code, target)
-            cubin = code.edit(bytes.fromhex(made["cubin"]))
-            signatures = cuda_signatures(made["ptx"], "\n".join(code.files().values()), code.defines)
-            symbols = {name: name for name in signatures}
-        elif isinstance(code, Numba):
-            target = target.removesuffix("a")
-            made = numba_backend.compile_numba(code, target)
-            cubin = bytes.fromhex(made["cubin"])
-            signatures = {code.kernel.__name__: numba_backend.parameters(code)}
-            symbols = {code.kernel.__name__: next(iter(cuda_signatures(made["ptx"], "", {})))}
-        else:
-            raise MicrobenchError(f"{type(code).__name__} has nothing to compile. Use Cuda(...) or Numba(...).")
-        hashes = key[0], code.source_hash(comments=False)
-        _built[key] = Binary(cubin, target, made["compiler"], made["log"], *hashes, signatures, symbols)
-    return _built[key]
+    source_hash = code.source_hash()
+    if (source_hash, arch) in _built:
+        return _built[source_hash, arch]
+    target = nvrtc.target_for(arch)
+    if isinstance(code, Cuda):
+        compiled = nvrtc.compile_cuda(code, target)
+        cubin = code.edit(bytes.fromhex(compiled["cubin"]))
+        signatures = cuda_signatures(compiled["ptx"], "\n".join(code.files().values()), code.defines)
+        symbols = {name: name for name in signatures}
+    elif isinstance(code, Numba):
+        target = target.removesuffix("a")
+        compiled = numba_backend.compile_numba(code, target)
+        cubin = bytes.fromhex(compiled["cubin"])
+        signatures = {code.kernel.__name__: numba_backend.parameters(code)}
+        symbols = {code.kernel.__name__: next(iter(cuda_signatures(compiled["ptx"], "", {})))}
+    else:
+        raise MicrobenchError(f"{type(code).__name__} has nothing to compile. Use Cuda(...) or Numba(...).")
+    hashes = source_hash, code.source_hash(comments=False)
+    binary = Binary(cubin, target, compiled["compiler"], compiled["log"], *hashes, signatures, symbols)
+    _built[source_hash, arch] = binary
+    return binary
 
 
 def fill_cache(code: Code, arch: int) -> None:
-    """Compile, disassemble and hash. A failure is left for `build` to raise where it belongs."""
+    """Compile, disassemble and hash, to fill the caches. A failure is ignored: a later `build` raises it again."""
     with contextlib.suppress(MicrobenchError):
         cubin = build(code, arch).cubin
         sass.disassemble(cubin)
@@ -110,7 +115,7 @@ def fill_cache(code: Code, arch: int) -> None:
 
 
 def build_ahead(codes: Iterable[Code], arch: int, after_each: Callable[[], None] = lambda: None) -> None:
-    """`fill_cache` in threads, so that this process keeps what was built."""
+    """Run `fill_cache` on each distinct code. It uses threads, so that this process keeps what was built."""
     distinct = {}
     for code in codes:
         with contextlib.suppress(MicrobenchError):

@@ -1,4 +1,4 @@
-"""The compile cache: one file an entry, written by rename, so that any number of writers may race."""
+"""The compile cache. Each entry is one file that is written by rename, so any number of writers may race."""
 
 import contextlib
 import functools
@@ -14,14 +14,14 @@ from pathlib import Path
 from microbench.core.paths import user_path
 from microbench.core.units import MiB
 
-_LARGEST_HASHED_BYTES = 16 * MiB
-_SETTLED_NS = 2 * 10**9  # the coarsest tick of a file system's clock
+_MAX_HASHED_BYTES = 16 * MiB
+_TIMESTAMP_RESOLUTION_NS = 2 * 10**9  # of the coarsest file systems
 
 
 def folder() -> Path:
-    """Under /dev/null, where nothing can be written, for a user with no home, as in some containers."""
-    places = (user_path(os.environ.get("XDG_CACHE_HOME", "")), user_path("~/.cache"), Path(os.devnull))
-    return next(place for place in places if place.is_absolute()) / "microbench"
+    """Return the cache folder. For a user with no home, as in some containers, it is under /dev/null and unwritable."""
+    candidates = (user_path(os.environ.get("XDG_CACHE_HOME", "")), user_path("~/.cache"), Path(os.devnull))
+    return next(candidate for candidate in candidates if candidate.is_absolute()) / "microbench"
 
 
 def writable() -> bool:
@@ -34,24 +34,24 @@ def writable() -> bool:
 
 
 def digest(value: object) -> str:
-    """SHA-256 of bytes, or of anything that JSON can hold."""
+    """Return the SHA-256 of bytes, or of any value that JSON can hold."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()
 
 
 def file_identity(path: Path) -> str:
-    """Changes when a tool is replaced, even by a patch release that reports the same version."""
+    """Return a string that changes when a tool is replaced, even by a patch release that reports the same version."""
     status = path.stat()
     return f"{path.resolve()}:{status.st_size}:{status.st_mtime_ns}"
 
 
 def content_digest(path: str | Path) -> str:
-    """Of a file, which is read again only once it has changed. Empty for one that cannot be read."""
+    """Return the hash of a file's content, or "" if it cannot be read. An unchanged file is read only once."""
     try:
         status = os.stat(path)  # noqa: PTH116 (pathlib would double the time)
-        if status.st_size > _LARGEST_HASHED_BYTES or not stat.S_ISREG(status.st_mode):  # a data set, or a pipe
+        if status.st_size > _MAX_HASHED_BYTES or not stat.S_ISREG(status.st_mode):  # a data set, or a pipe
             return digest([status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-        if time.time_ns() - status.st_ctime_ns < _SETTLED_NS:  # a second edit could get the same timestamp
+        if time.time_ns() - status.st_ctime_ns < _TIMESTAMP_RESOLUTION_NS:  # a second edit could get the same timestamp
             return _content_digest.__wrapped__(path, None)
         return _content_digest(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     except OSError:
@@ -65,7 +65,7 @@ def _content_digest(path: str | Path, state: object) -> str:
 
 
 def write_by_rename(path: Path, content: bytes) -> None:
-    """A reader finds the whole entry or none. A failure is ignored."""
+    """Write a cache entry atomically, and ignore any failure."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
@@ -75,7 +75,7 @@ def write_by_rename(path: Path, content: bytes) -> None:
 
 
 def remember(key: object, make: Callable[[], dict[str, str]]) -> dict[str, str]:
-    """The stored entry for `key`, or `make()`. A damaged entry or an unwritable folder only costs time."""
+    """Return the cached entry for `key`, or cache `make()`. A damaged entry or an unwritable folder only costs time."""
     path = folder() / f"{digest(key)}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):
         checksum, stored = json.loads(path.read_bytes())

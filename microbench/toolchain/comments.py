@@ -1,11 +1,11 @@
-"""Source text without its comments and indentation, so that an edit to those needs no compiler to be judged."""
+"""Strips comments and spacing from source text, so that an edit to those can be recognised without a compiler."""
 
 import functools
 import io
 import re
 import tokenize
 
-_CUDA_PIECE = re.compile(
+_CUDA_TOKEN = re.compile(
     r"""
       (?P<blank> (?: [^\S\n] | //[^\n]* | /\*.*?\*/ )+ )
     | (?P<newline> \n )
@@ -17,30 +17,30 @@ _CUDA_PIECE = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-# Line numbers and file names reach the machine code through the first three. A raw string may hold anything.
+# The first three put line numbers or file names into the machine code. A raw string may contain anything.
 _POSITION_MATTERS = re.compile(r'__LINE__|__FILE__|\bassert\s*\(|R"[^\s()\\]*\(')
 
 
 def position_matters(cuda: str) -> bool:
-    """Whether a comment, a blank line or a file's name could change what this text compiles to."""
+    """Return whether a comment, a blank line or a file's name could change what this text compiles to."""
     return bool(_POSITION_MATTERS.search(cuda))
 
 
 @functools.lru_cache(maxsize=512)
 def cuda_without_comments(text: str) -> str:
-    """Line ends stay, since they end directives. Blank lines go."""
+    """Strip comments, indentation and blank lines. Line endings stay, since they end preprocessor directives."""
     lines: list[list[str]] = [[]]
-    for piece in _CUDA_PIECE.finditer(text.replace("\\\n", "")):
-        if piece["newline"]:
+    for token in _CUDA_TOKEN.finditer(text.replace("\\\n", "")):
+        if token["newline"]:
             lines.append([])
         else:
-            lines[-1].append(" " if piece["blank"] else piece[0])
+            lines[-1].append(" " if token["blank"] else token[0])
     return "\n".join(filter(None, ("".join(line).strip() for line in lines)))
 
 
 @functools.lru_cache(maxsize=512)
 def python_without_comments(text: str) -> str:
-    """Only the places of comments are taken from the tokenizer, whose other tokens differ between Python versions."""
+    """Strip comments and blank lines. The tokenizer only locates comments, as its other tokens vary between Pythons."""
     lines = text.split("\n")
     try:
         tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))

@@ -1,8 +1,8 @@
-"""Machine-code contracts: the timed region holds what the probe says that it times, and little else."""
+"""Machine-code contracts, which check that the timed region holds what the probe means to time, and little else."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from microbench.core.errors import MicrobenchError
@@ -10,15 +10,17 @@ from microbench.core.finding import Proof
 from microbench.toolchain.sass import Instruction
 
 _SPILLS = ("LDL", "STL")
-_ON_PAIRS = ("DADD", "DFMA", "DMUL", "DSETP")
-_TARGET = re.compile(r"`\((\.L\w+)\)")
-_NAMES = re.compile(r"\bU?[RP]\d+")
+_FP64_OPCODES = ("DADD", "DFMA", "DMUL", "DSETP")
+_BRANCH_TARGET = re.compile(r"`\((\.L\w+)\)")
+_REGISTER_OR_PREDICATE = re.compile(r"\bU?[RP]\d+")
 _PREDICATE = re.compile(r"U?P[T\d]")
-_SERIALISED = re.compile(r"C7510|C7517|Potential Performance Loss")
+_SERIALISATION_WARNING = re.compile(r"C7510|C7517|Potential Performance Loss")
 
 
 @dataclass(frozen=True)
 class Contract:
+    """The instructions that a kernel's timed region must hold, and how many others it may hold."""
+
     counts: Mapping[str, int]
     others: int
     between_clock_reads: bool
@@ -29,6 +31,7 @@ class Contract:
         return f"{named}at most {self.others} others and no spill {place}"
 
     def region(self, code: Sequence[Instruction]) -> Sequence[Instruction] | None:
+        """Return the instructions that the contract covers, or `None` unless the clock reads enclose one region."""
         if not self.between_clock_reads:
             return code
         reads = [index for index, instruction in enumerate(code) if "SR_CLOCKLO" in instruction.text]
@@ -39,100 +42,131 @@ class Contract:
         if not code:
             return Proof("failed", "the disassembly holds no instruction, so the kernel is unverified")
         if region is None:
-            return Proof("failed", "the kernel does not read the cycle counter exactly twice, so it has no region")
-        faults = self._count_faults([item for item in region if not item.is_padding])
+            return Proof(
+                "failed", "the kernel does not read the cycle counter exactly twice, so it has no timed region"
+            )
+        faults = self._count_faults([instruction for instruction in region if not instruction.is_padding])
         if any(instruction.opcode in _SPILLS for instruction in code):
             faults.append("the kernel spills to local memory")
-        if _SERIALISED.search(compiler_log):
-            note = next(filter(_SERIALISED.search, compiler_log.splitlines()))
-            faults.append(f"the compiler warned: {note.strip()}")
+        if _SERIALISATION_WARNING.search(compiler_log):
+            warning = next(filter(_SERIALISATION_WARNING.search, compiler_log.splitlines()))
+            faults.append(f"the compiler warned: {warning.strip()}")
         return Proof("failed", "; ".join(faults)) if faults else Proof("passed", str(self))
 
     def _count_faults(self, region: Sequence[Instruction]) -> list[str]:
         faults = []
         for pattern, expected in self.counts.items():
-            found = sum(instruction.matches(pattern) for instruction in region)
-            if found != expected:
-                faults.append(f"expected {expected} {pattern} in the timed region, found {found}")
-        rest = [item for item in region if not any(map(item.matches, self.counts))]
+            count = sum(instruction.matches(pattern) for instruction in region)
+            if count != expected:
+                faults.append(f"expected {expected} {pattern} in the timed region, found {count}")
+        others = [instruction for instruction in region if not any(map(instruction.matches, self.counts))]
         named_opcodes = {pattern.partition(".")[0] for pattern in self.counts}
-        if variants := sorted({item.mnemonic for item in rest if item.opcode in named_opcodes}):
+        if variants := sorted({instruction.mnemonic for instruction in others if instruction.opcode in named_opcodes}):
             faults.append(f"the timed region also holds {', '.join(variants)}")
-        if len(rest) > self.others:
-            commonest = ", ".join(f"{n} {op}" for op, n in Counter(item.opcode for item in rest).most_common(4))
-            faults.append(f"{len(rest)} other instructions where {self.others} are allowed ({commonest})")
+        if len(others) > self.others:
+            commonest = _most_common((instruction.opcode for instruction in others), 4)
+            faults.append(f"{len(others)} other instructions where {self.others} are allowed ({commonest})")
         return faults
 
 
 @dataclass(frozen=True)
-class ChainContract(Contract):
-    """Its counts are of whole mnemonics, in the region's loop. Any beyond a count are among the others."""
+class LoopContract(Contract):
+    """A contract on the loop in the timed region. It counts whole mnemonics, and any excess counts as others."""
 
     depth: int = 0
 
     def __str__(self) -> str:
         named = "".join(f"{count} {pattern.replace('|', ' or ')}, " for pattern, count in self.counts.items())
-        chain = f", with a dependent chain of {self.depth}" * bool(self.depth)
+        chain = f", with a dependent chain of {self.depth}" if self.depth else ""
         return f"{named}at most {self.others} others and no spill in the loop between the clock reads{chain}"
 
     def _count_faults(self, region: Sequence[Instruction]) -> list[str]:
         body = loop_body(region)
         if not body:
             return ["the timed region holds no loop"]
-        seen, faults = Counter(item.mnemonic for item in body), []
+        mnemonics = [instruction.mnemonic for instruction in body]
+        faults = []
         for pattern, expected in self.counts.items():
-            if (found := sum(seen[mnemonic] for mnemonic in pattern.split("|"))) < expected:
-                faults.append(f"expected {expected} {pattern} in the timed loop, found {found}")
-        if (rest := len(body) - sum(self.counts.values())) > self.others:
-            faults.append(f"{rest} other instructions in the loop where {self.others} are allowed")
+            count = sum(map(mnemonics.count, pattern.split("|")))
+            if count < expected:
+                faults.append(f"expected {expected} {pattern} in the timed loop, found {count}")
+        others = len(body) - sum(self.counts.values())
+        if others > self.others:
+            faults.append(f"{others} other instructions in the loop where {self.others} are allowed")
         if faults:
-            faults.append(f"the loop holds {', '.join(f'{count} {name}' for name, count in seen.most_common(6))}")
+            faults.append(f"the loop holds {_most_common(mnemonics, 6)}")
         if (depth := longest_chain(body)) < self.depth:
             faults.append(f"the longest dependent chain has {depth} instructions, not {self.depth}")
         return faults
 
 
+def _most_common(names: Iterable[str], limit: int) -> str:
+    return ", ".join(f"{count} {name}" for name, count in Counter(names).most_common(limit))
+
+
 def loop_body(region: Sequence[Instruction]) -> Sequence[Instruction]:
-    """From the target of the last backward branch to that branch."""
-    labelled = {item.label: index for index, item in enumerate(region) if item.label}
-    for index, item in reversed(list(enumerate(region))):
-        target = _TARGET.search(item.text) if item.opcode == "BRA" else None
+    """Return the instructions from the target of the last backward branch to that branch. Empty if there is no loop."""
+    labelled = {instruction.label: index for index, instruction in enumerate(region) if instruction.label}
+    for index, instruction in reversed(list(enumerate(region))):
+        target = _BRANCH_TARGET.search(instruction.text) if instruction.opcode == "BRA" else None
         if target and labelled.get(target[1], index) < index:
             return region[labelled[target[1]] : index + 1]
     return []
 
 
 def longest_chain(body: Sequence[Instruction]) -> int:
-    """Follows registers and predicates, from an instruction's leading operands to any later one's others."""
+    """Return the length of the longest chain of instructions that depend on each other by register or predicate."""
     depths: dict[str, int] = {}
-    longest, skip_to = 0, ""
-    for item in body:
-        skip_to = "" if item.label == skip_to else skip_to
-        if item.opcode == "BRA" and not skip_to and (target := _TARGET.search(item.text)):
+    longest = 0
+    skip_to = ""  # the target of a branch that may skip the current instruction
+    for instruction in body:
+        if instruction.label == skip_to:
+            skip_to = ""
+        if instruction.opcode == "BRA" and not skip_to and (target := _BRANCH_TARGET.search(instruction.text)):
             skip_to = target[1]
-        guard, _, rest = item.text.partition(item.mnemonic)
-        operands = [operand.strip() for operand in rest.split(",")]
-        results = 2 if _PREDICATE.fullmatch(operands[0]) and len(operands) > 2 else 1
-        while results < len(operands) - 1 and _PREDICATE.fullmatch(operands[results]):  # a carry, or DPX's flags
-            results += 1
-        written, read = (_NAMES.findall(" ".join(part)) for part in (operands[:results], [guard, *operands[results:]]))
-        if item.opcode in _ON_PAIRS or "64" in item.mnemonic.replace("64H", "") or "WIDE" in item.mnemonic:
-            written, read = (_with_upper_halves(names) for names in (written, read))
+        written, read = _written_and_read(instruction)
         depth = 1 + max((depths.get(name, 0) for name in read), default=0)
-        for name in written:  # what may not run leaves the old value's chain alive
-            depths[name] = max(depth, depths.get(name, 0)) if guard or skip_to else depth
+        may_not_run = skip_to or instruction.text.startswith("@")
+        for name in written:  # an instruction that may not run leaves the old value's chain alive
+            depths[name] = max(depth, depths.get(name, 0)) if may_not_run else depth
         longest = max(longest, depth)
     return longest
 
 
+def _written_and_read(instruction: Instruction) -> tuple[list[str], list[str]]:
+    """Return the registers and predicates that an instruction writes, which come first, and those that it reads."""
+    mnemonic = instruction.mnemonic
+    guard, _, rest = instruction.text.partition(mnemonic)
+    operands = [operand.strip() for operand in rest.split(",")]
+    outputs = 2 if _PREDICATE.fullmatch(operands[0]) and len(operands) > 2 else 1
+    while outputs < len(operands) - 1 and _PREDICATE.fullmatch(operands[outputs]):  # a carry, or DPX's flags
+        outputs += 1
+    written = _REGISTER_OR_PREDICATE.findall(" ".join(operands[:outputs]))
+    read = _REGISTER_OR_PREDICATE.findall(" ".join([guard, *operands[outputs:]]))
+    if instruction.opcode in _FP64_OPCODES or "64" in mnemonic.replace("64H", "") or "WIDE" in mnemonic:
+        return _with_upper_halves(written), _with_upper_halves(read)
+    return written, read
+
+
 def _with_upper_halves(names: Sequence[str]) -> list[str]:
+    """Add the second register of each pair, which a 64-bit operand uses without naming it."""
     return [*names, *(f"R{int(name[1:]) | 1}" for name in names if name.startswith("R"))]
 
 
 def timed(counts: Mapping[str, int] | None = None, /, *, others: int = 8, **opcodes: int) -> Contract:
-    """A contract on the code between a kernel's two cycle reads: `timed(LDG=64)`, `timed({"LDG.128": 4})`.
+    """Return a contract on the machine code between a kernel's two reads of the cycle counter.
 
-    Counts are of the listing, so a loop's body counts once. The output check proves the trip count.
+    Instructions are counted in the listing, so a loop's body counts once. The output check proves the number of
+    iterations. The contract also fails on a spill, or on another variant of a named opcode.
+
+    Args:
+        counts: The exact count for each opcode with modifiers, such as `{"LDG.128": 4}`.
+        others: The most other instructions that are allowed.
+        **opcodes: The exact count for each plain opcode, such as `LDG=64`.
+
+    Example:
+        >>> print(timed(LDG=64, others=2))
+        64 LDG, at most 2 others and no spill between the clock reads
     """
     if not counts and not opcodes:
         raise MicrobenchError("timed() names no instruction. Say what is timed, as in timed(LDG=64).")
@@ -140,16 +174,33 @@ def timed(counts: Mapping[str, int] | None = None, /, *, others: int = 8, **opco
 
 
 def whole(counts: Mapping[str, int] | None = None, /, *, others: int = 8, **opcodes: int) -> Contract:
-    """A contract on all of a kernel, for one that is timed from outside."""
+    """Return a contract on all of a kernel's machine code, for a kernel that is timed by events or by the host.
+
+    Args:
+        counts: The exact count for each opcode with modifiers, such as `{"LDG.128": 4}`.
+        others: The most other instructions that are allowed.
+        **opcodes: The exact count for each plain opcode, such as `STG=1`.
+
+    Example:
+        >>> print(whole({"LDG.128": 4}, others=40))
+        4 LDG.128, at most 40 others and no spill in the whole kernel
+    """
     return Contract({**(counts or {}), **opcodes}, others, between_clock_reads=False)
 
 
 def looped(counts: Mapping[str, int], /, *, others: int = 8, depth: int = 0) -> Contract:
-    """A contract on the loop between a kernel's two cycle reads: `looped({"IADD3|IMAD.IADD": 64}, depth=64)`.
+    """Return a contract on the loop between a kernel's two reads of the cycle counter.
 
-    Names are whole mnemonics, and `|` parts those that the assembler may choose between. Work that was hoisted out of
-    the loop does not count. `depth` is the length of a chain in which each instruction reads the last one's result.
+    Work that the compiler hoisted out of the loop does not count.
+
+    Args:
+        counts: The minimum count for each whole mnemonic. A `|` separates mnemonics that ptxas may choose between.
+        others: The most other instructions that are allowed in the loop, including any beyond those counts.
+        depth: The minimum length of a chain in which each instruction reads the previous one's result.
+
+    Example:
+        >>> contract = looped({"IADD3|IMAD.IADD": 64}, depth=64)
     """
     if not counts:
         raise MicrobenchError('looped() names no instruction. Say what is timed, as in looped({"FADD": 64}).')
-    return ChainContract(dict(counts), others, between_clock_reads=True, depth=depth)
+    return LoopContract(dict(counts), others, between_clock_reads=True, depth=depth)

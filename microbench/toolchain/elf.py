@@ -1,4 +1,4 @@
-"""The ELF file around the kernels: where each one's instructions lie, and how many registers it has."""
+"""Reads a cubin's ELF container: where each kernel's instructions are, and how many registers it has."""
 
 import io
 import struct
@@ -8,7 +8,8 @@ from typing import Any
 from microbench.core.errors import MicrobenchError
 
 WORD_BYTES = 16
-_SIZED_ATTRIBUTE, _REGISTER_COUNT = 0x04, 0x2F
+_SIZED_FORMAT = 0x04  # EIFMT_SVAL
+_REGISTER_COUNT = 0x2F  # EIATTR_REGCOUNT
 _ARCH_SHIFT = {7: 0, 8: 8}  # where each version of the ABI keeps the architecture in e_flags
 _CUDA_13_FLAGS = 0x06000004  # the rest of e_flags, as NVRTC 13 writes it
 
@@ -22,23 +23,22 @@ class CubinFile:
         try:
             self._read(ELFFile(io.BytesIO(cubin)))
         except (ELFError, LookupError, TypeError, ValueError, OverflowError, struct.error) as error:
-            raise MicrobenchError(
-                f"This is no cubin that can be read ({error}). Pass a compiled one's bytes."
-            ) from None
+            raise MicrobenchError(f"This cannot be read as a cubin ({error}). Pass a compiled cubin's bytes.") from None
 
     def _read(self, elf: Any) -> None:
         if elf["e_machine"] != "EM_CUDA":
             raise ValueError(f"it is for {elf['e_machine']}")
-        if (version := elf["e_ident"]["EI_ABIVERSION"]) not in _ARCH_SHIFT:
+        version = elf["e_ident"]["EI_ABIVERSION"]
+        if version not in _ARCH_SHIFT:
             raise ValueError(f"version {version} of its ABI is not known")
         self.arch: int = elf["e_flags"] >> _ARCH_SHIFT[version] & 0xFF
         sections = {section.name: section for section in elf.iter_sections()}
-        self._places = {
+        self._code_ranges = {
             name.removeprefix(".text."): (section["sh_offset"], section["sh_size"])
             for name, section in sections.items()
             if name.startswith(".text.")
         }
-        # The driver writes into such a kernel's code as it loads it, at fixed places.
+        # These kernels have relocations: the driver patches their code at fixed offsets when it loads them.
         self.relocated = {
             name.partition(".text.")[2]
             for name, section in sections.items()
@@ -51,24 +51,25 @@ class CubinFile:
 
     @property
     def kernels(self) -> list[str]:
-        return [name for name in self._places if name in self.register_counts]
+        return [name for name in self._code_ranges if name in self.register_counts]
 
     def words(self, kernel: str) -> list[int]:
-        offset, size = self._places[kernel]
+        """Return each instruction of a kernel as a 128-bit integer."""
+        offset, size = self._code_ranges[kernel]
         starts = range(offset, offset + size, WORD_BYTES)
         return [int.from_bytes(self.cubin[start : start + WORD_BYTES], "little") for start in starts]
 
     def with_words(self, kernels: Mapping[str, Sequence[int]]) -> bytes:
-        """The cubin with these kernels' instructions replaced by as many others. Nothing moves."""
+        """Return the cubin with these kernels' instructions replaced by the same number of others, so nothing moves."""
         cubin = bytearray(self.cubin)
         for kernel, words in kernels.items():
-            offset, size = self._places[kernel]
+            offset, size = self._code_ranges[kernel]
             memoryview(cubin)[offset : offset + size] = b"".join(word.to_bytes(WORD_BYTES, "little") for word in words)
         return bytes(cubin)
 
 
 def with_newer_header(cubin: bytes) -> bytes:
-    """For nvdisasm alone, which follows no data flow under the header that CUDA 12 writes. The code is untouched."""
+    """Return the same code under CUDA 13's ELF header, for nvdisasm only. Under CUDA 12's, it traces no data flow."""
     if cubin[7:9] != b"\x33\x07":  # the ABI and its version
         return cubin
     relabelled = bytearray(cubin)
@@ -79,18 +80,18 @@ def with_newer_header(cubin: bytes) -> bytes:
 
 
 def attributes(section: bytes) -> Iterator[tuple[int, bytes]]:
-    """The number and value of each attribute in an .nv.info section.
+    """Yield the number and value of each attribute in an .nv.info section.
 
-    Each is stored as a kind, a number and 16 bits. Those are the value, or for the sized kind the value's length.
+    Each is stored as a format, a number and 16 bits. Those bits are the value, or in the sized format its length.
     """
-    at = 0
-    while at < len(section):
-        kind, number, length = struct.unpack_from("<BBH", section, at)
-        start, end = (at + 4, at + 4 + length) if kind == _SIZED_ATTRIBUTE else (at + 2, at + 4)
+    offset = 0
+    while offset < len(section):
+        value_format, number, length = struct.unpack_from("<BBH", section, offset)
+        start, end = (offset + 4, offset + 4 + length) if value_format == _SIZED_FORMAT else (offset + 2, offset + 4)
         yield number, section[start:end]
-        at = end
+        offset = end
 
 
 def register_counts(section: bytes) -> Iterator[tuple[int, int]]:
-    """Each function's place in the symbol table, and how many registers it has."""
+    """Yield each function's index in the symbol table, and its register count."""
     return (struct.unpack_from("<II", value) for number, value in attributes(section) if number == _REGISTER_COUNT)

@@ -1,6 +1,6 @@
-"""Hashes of a cubin's machine code. Names, line tables and the order of the kernels do not enter them.
+"""Hashes a cubin's machine code, ignoring names, line tables and the order of the kernels.
 
-Stored results and machine_code.csv hold these hashes, so what enters them must not change.
+Stored results and machine_code.csv hold these hashes, so their inputs must not change.
 """
 
 import functools
@@ -14,15 +14,14 @@ from microbench.toolchain.elf import attributes, register_counts
 _CODE_AND_DATA = (".text.", ".nv.constant", ".nv.shared", ".nv.local", ".nv.global")
 # Attributes that hold symbol numbers or the toolkit's version: EIATTR_PARAM_CBANK, EXTERNS and CUDA_API_VERSION.
 _NOT_CODE = (0x0A, 0x0F, 0x37)
-MODULE = ""  # the key of what belongs to no kernel, such as the initial values of a __constant__ array
+MODULE = ""  # the key for what belongs to no kernel, such as the initial values of a __constant__ array
 
 
 @functools.lru_cache(maxsize=256)
 def kernel_hashes(cubin: bytes) -> dict[str, str]:
-    """A hash for each kernel by its symbol, and one for the rest of the module."""
-    return cache.remember(
-        ["kernel hashes", cache.content_digest(__file__), cache.digest(cubin)], lambda: _hashes(cubin)
-    )
+    """Return a hash for each kernel by its symbol, and one for the rest of the module under `MODULE`."""
+    key = ["kernel hashes", cache.content_digest(__file__), cache.digest(cubin)]
+    return cache.remember(key, lambda: _hashes(cubin))
 
 
 def _hashes(cubin: bytes) -> dict[str, str]:
@@ -40,9 +39,10 @@ def _hashes(cubin: bytes) -> dict[str, str]:
             content = section["sh_size"] if section["sh_type"] == "SHT_NOBITS" else cache.digest(section.data())
             parts[owner].append(f"{kind} {content}")
         elif kind == ".nv.info" and owner != MODULE:  # launch bounds, cluster shape and the layout of the parameters
-            kept = (attribute for attribute in attributes(section.data()) if attribute[0] not in _NOT_CODE)
+            kept = ((number, value) for number, value in attributes(section.data()) if number not in _NOT_CODE)
             parts[owner] += (f"attribute {number} {value.hex()}" for number, value in kept)
     if ".nv.info" in sections:
         for symbol, count in register_counts(sections[".nv.info"].data()):
-            parts.get(sections[".symtab"].get_symbol(symbol).name, parts[MODULE]).append(f"{count} registers")
-    return {owner: cache.digest(sorted(found)) for owner, found in parts.items()}
+            function = sections[".symtab"].get_symbol(symbol).name
+            parts.get(function, parts[MODULE]).append(f"{count} registers")
+    return {owner: cache.digest(sorted(inputs)) for owner, inputs in parts.items()}

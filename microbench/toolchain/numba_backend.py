@@ -1,4 +1,4 @@
-"""Python to a cubin, or to the CPU's code. Only this module imports Numba, so that its successor can replace it."""
+"""Compiles Python to a cubin or to CPU code. Only this module imports Numba, so that a successor can replace it."""
 
 import contextlib
 import functools
@@ -26,12 +26,12 @@ _dispatchers: dict[str, Any] = {}
 
 @functools.cache
 def installed_versions() -> dict[str, str]:
-    names = {entry.name for entry in metadata.distributions() if _PACKAGES.fullmatch(entry.name or "")}
+    names = {package.name for package in metadata.distributions() if _PACKAGES.fullmatch(package.name or "")}
     return {name.replace("_", "-"): metadata.version(name) for name in names}
 
 
 def unavailable() -> str | None:
-    """Why Numba kernels cannot run here, or None."""
+    """Return why Numba kernels cannot run here, or `None` if they can."""
     if "numba-cuda" not in installed_versions():
         return "numba-cuda is not installed; install the cu13 or cu12 extra"
     release = installed_versions()["numba-cuda"]
@@ -41,8 +41,9 @@ def unavailable() -> str | None:
 
 
 def parameters(code: Numba) -> list[Parameter]:
+    """Return a kernel's parameters, with the types of their annotations."""
     hints = typing.get_type_hints(code.kernel)
-    found = []
+    typed = []
     for name in code.kernel.__code__.co_varnames[: code.kernel.__code__.co_argcount]:
         hint: Any = hints.get(name)
         is_array = bool(typing.get_args(hint))
@@ -53,12 +54,12 @@ def parameters(code: Numba) -> list[Parameter]:
                 f"Parameter {name!r} of {code.kernel.__name__} has no NumPy type. "
                 "Annotate it like NDArray[np.uint32] or np.uint32."
             )
-        found.append(Parameter(name, "numba array" if is_array else "scalar", np.dtype(hint)))
-    return found
+        typed.append(Parameter(name, "numba array" if is_array else "scalar", np.dtype(hint)))
+    return typed
 
 
 def compile_numba(code: Numba, target: str) -> dict[str, str]:
-    """The cubin (in hex), the PTX, the assembler's log and the compiler's name."""
+    """Return the "cubin" in hex, the "ptx", the assembler's "log" and the name of the "compiler"."""
     if reason := unavailable():
         raise SkipError(reason)
     key = ["numba", installed_versions(), cache.digest(Path(__file__).read_bytes()), code.source_hash(), target]
@@ -66,17 +67,21 @@ def compile_numba(code: Numba, target: str) -> dict[str, str]:
 
 
 def warm_up(code: Numba, target: str) -> None:
-    """Compiles past the cache, since a process's first compile takes ten times as long as a later one."""
+    """Compile without the cache, since a process's first compilation takes ten times as long as later ones."""
     if not unavailable():
         _compile(code, target)
 
 
 def dispatcher(code: Numba, *, afresh: bool = False) -> tuple[Callable[..., Any], bytes]:
-    """Numba's own launcher, as `configure(grid, block, stream, shared_bytes)(*arguments)`, and its cubin."""
+    """Return Numba's own launcher and its cubin. With `afresh`, the kernel is compiled again.
+
+    The launcher is called as `configure(grid, block, stream, shared_bytes)(*arguments)`.
+    """
     from numba import cuda
 
-    if (key := code.source_hash()) not in _dispatchers or afresh:
-        _dispatchers[key] = cuda.jit(_signature(code))(_resolved(code, code.kernel))
+    key = code.source_hash()
+    if key not in _dispatchers or afresh:
+        _dispatchers[key] = cuda.jit(_signature(code))(_with_real_globals(code, code.kernel))
     kernel = _dispatchers[key]
 
     def configure(grid: Any, block: Any, handle: int, shared_bytes: int) -> Any:
@@ -87,7 +92,7 @@ def dispatcher(code: Numba, *, afresh: bool = False) -> tuple[Callable[..., Any]
 
 
 def linked_cubins() -> list[bytes]:
-    """Those of this process's dispatchers."""
+    """Return the cubin of each dispatcher in this process."""
     return list(map(_cubin, _dispatchers.values()))
 
 
@@ -103,7 +108,7 @@ def stream(handle: int) -> Any:
 
 
 def device_array(array: Any) -> Any:
-    """Numba's own view. Given a foreign array, each launch would make one, and wait for that array's stream."""
+    """Return Numba's view of an array. Otherwise each launch would create one, and wait for the array's stream."""
     from numba import cuda
 
     layout = {**array.__cuda_array_interface__, "stream": None}
@@ -112,7 +117,7 @@ def device_array(array: Any) -> Any:
 
 @functools.cache
 def compile_host(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For the CPU, with the names of `_host_names`. It is compiled on its first call."""
+    """Wrap a function so that its first call compiles it for the CPU, with the intrinsics of `_host_names`."""
     try:
         import numba
     except ImportError as error:
@@ -123,25 +128,31 @@ def compile_host(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _host_names() -> dict[str, Any]:
-    """`invoke(address, whole_numbers)` calls C. `peek` and `poke` reach a 32-bit word that a device may share."""
+    """Return the CPU intrinsics.
+
+    `invoke(address, integers)` calls a C function. `peek` and `poke` atomically load and store a 32-bit word, which
+    a device may share.
+    """
     from llvmlite import ir
     from numba import types as host_types
     from numba.extending import intrinsic
 
-    word, wide = ir.IntType(32), ir.IntType(64)
+    int32, int64 = ir.IntType(32), ir.IntType(64)
 
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         # On x86-64 and AArch64 Linux each argument has a 64-bit slot, and a function ignores any extra ones.
-        operands = [builder.extract_value(arguments[1], at) for at in range(len(signature.args[1]))]
-        target = builder.inttoptr(arguments[0], ir.FunctionType(word, [wide] * len(operands)).as_pointer())
-        return builder.sext(builder.call(target, operands), wide)
+        operands = [builder.extract_value(arguments[1], index) for index in range(len(signature.args[1]))]
+        target = builder.inttoptr(arguments[0], ir.FunctionType(int32, [int64] * len(operands)).as_pointer())
+        return builder.sext(builder.call(target, operands), int64)
 
     def load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.zext(builder.load_atomic(builder.inttoptr(arguments[0], word.as_pointer()), "acquire", 4), wide)
+        return builder.zext(
+            builder.load_atomic(builder.inttoptr(arguments[0], int32.as_pointer()), "acquire", 4), int64
+        )
 
     def store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target = builder.inttoptr(arguments[0], word.as_pointer())
-        builder.store_atomic(builder.trunc(arguments[1], word), target, "release", 4)
+        target = builder.inttoptr(arguments[0], int32.as_pointer())
+        builder.store_atomic(builder.trunc(arguments[1], int32), target, "release", 4)
         return context.get_dummy_value()
 
     return {
@@ -161,7 +172,7 @@ def _compile(code: Numba, target: str) -> dict[str, str]:
         capability = divmod(int(target.removeprefix("sm_")), 10)
         try:
             with _targeting(capability):
-                ptx, _ = cuda.compile_ptx(_resolved(code, code.kernel), _signature(code), cc=capability)
+                ptx, _ = cuda.compile_ptx(_with_real_globals(code, code.kernel), _signature(code), cc=capability)
         except Exception as error:
             raise MicrobenchError(f"Numba cannot compile {code.kernel.__name__}: {error}") from None
     linker = nvjitlink.create(2, [f"-arch={target}", "-Xptxas=-v"])
@@ -180,28 +191,28 @@ def _compile(code: Numba, target: str) -> dict[str, str]:
 
 @contextlib.contextmanager
 def _targeting(capability: tuple[int, int]) -> Iterator[None]:
-    """Numba compiles a kernel's helpers for the current card, whatever `cc` says, and fails where there is none."""
+    """Fake the current card, for which Numba compiles device functions whatever `cc` says. There may be no real one."""
     from numba.cuda import dispatcher as module
 
-    real = module.get_current_device
+    original = module.get_current_device
     module.get_current_device = lambda: types.SimpleNamespace(compute_capability=capability)
     try:
         yield
     finally:
-        module.get_current_device = real
+        module.get_current_device = original
 
 
 def _signature(code: Numba) -> tuple[Any, ...]:
     from numba.cuda.np.numpy_support import from_dtype
 
     return tuple(
-        from_dtype(item.dtype)[::1] if item.kind == "numba array" else from_dtype(item.dtype)
-        for item in parameters(code)
+        from_dtype(parameter.dtype)[::1] if parameter.kind == "numba array" else from_dtype(parameter.dtype)
+        for parameter in parameters(code)
     )
 
 
-def _resolved(code: Numba, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A copy of `function` that sees the real Numba names, the constants, and its helpers as device functions."""
+def _with_real_globals(code: Numba, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Copy `function` so that it sees the real Numba names, the constants, and its helpers as device functions."""
     from numba import cuda
 
     scope = dict(function.__globals__)
@@ -209,10 +220,10 @@ def _resolved(code: Numba, function: Callable[..., Any]) -> Callable[..., Any]:
         if isinstance(value, OnDevice):
             scope[name] = _device_names()[value.name]
         elif isinstance(value, types.FunctionType):
-            scope[name] = cuda.jit(device=True)(_resolved(code, value))
+            scope[name] = cuda.jit(device=True)(_with_real_globals(code, value))
         else:
             scope[name] = value
-    # The module's name ends up in the cubin, and must not depend on where the probe folder lies.
+    # The module's name ends up in the cubin, and must not depend on where the probe folder is.
     scope["__name__"] = "probe"
     return types.FunctionType(function.__code__, scope, function.__name__)
 
@@ -226,16 +237,16 @@ def _device_names() -> dict[str, Any]:
 
     def emitter(ptx: str, constraints: str) -> Callable[..., Any]:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            kind = ir.FunctionType(ir.IntType(64), [argument.type for argument in arguments])
-            return builder.asm(kind, ptx, constraints, list(arguments), side_effect=True)
+            function_type = ir.FunctionType(ir.IntType(64), [argument.type for argument in arguments])
+            return builder.asm(function_type, ptx, constraints, list(arguments), side_effect=True)
 
         return emit
 
-    def reader(ptx: str) -> Any:
+    def register_reader(ptx: str) -> Any:
         return intrinsic(lambda typing_context: (cuda_types.uint64(), emitter(ptx, "=l")))
 
     def keep_rolled(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        # The pragma holds the assembler back, and the attribute, which llvmlite does not list, holds NVVM back.
+        # The pragma stops ptxas from unrolling. The attribute stops NVVM, and bypasses llvmlite, which rejects it.
         call = builder.asm(ir.FunctionType(ir.VoidType(), []), r".pragma \22nounroll\22;", "", [], side_effect=True)
         set.add(call.attributes, "noduplicate")
         return context.get_dummy_value()
@@ -243,9 +254,9 @@ def _device_names() -> dict[str, Any]:
     load = (cuda_types.uint64(cuda_types.uint64), emitter("ld.global.ca.u64 $0, [$1];", "=l,l"))
     return {
         "cuda": cuda,
-        "cycles": reader("mov.u64 $0, %clock64;"),
-        "nanoseconds": reader("mov.u64 $0, %globaltimer;"),
-        "sm_id": reader("cvt.u64.u32 $0, %smid;"),
+        "cycles": register_reader("mov.u64 $0, %clock64;"),
+        "nanoseconds": register_reader("mov.u64 $0, %globaltimer;"),
+        "sm_id": register_reader("cvt.u64.u32 $0, %smid;"),
         "no_unroll": intrinsic(lambda typing_context: (cuda_types.void(), keep_rolled)),
         "load_u64": intrinsic(lambda typing_context, address: load),
     }

@@ -1,4 +1,4 @@
-"""CUDA C++ to a cubin, through NVRTC."""
+"""Compiles CUDA C++ to a cubin with NVRTC."""
 
 import functools
 import re
@@ -14,7 +14,7 @@ INSTALL_HINT = 'Install the CUDA extra from the checkout: pip install ".[cu13]",
 
 @functools.cache
 def _library() -> tuple[Any, str]:
-    """The bindings, and an identity of the library behind them for the cache key."""
+    """Return the NVRTC bindings, and the identity of their shared library for the cache key."""
     try:
         from cuda import pathfinder
         from cuda.bindings import nvrtc
@@ -26,7 +26,7 @@ def _library() -> tuple[Any, str]:
 
 
 def library_identity() -> str:
-    """Changes when NVRTC's file does, even by a patch release that reports the same version."""
+    """Return a string that changes with NVRTC's file, even for a patch release that reports the same version."""
     return _library()[1]
 
 
@@ -36,35 +36,36 @@ def version() -> tuple[int, int]:
 
 
 def target_for(arch: int) -> str:
-    """The richest target that runs on this architecture."""
+    """Return the target with the most features that runs on this architecture, such as "sm_90a" for 90."""
     supported = _library()[0].nvrtcGetSupportedArchs()[1]
     if arch in supported:
         return f"sm_{arch}a" if arch >= 90 else f"sm_{arch}"
     # A cubin also runs on later chips of its own major version.
     if older := [known for known in supported if known // 10 == arch // 10 and known < arch]:
         return f"sm_{max(older)}"
-    known = f"It knows {', '.join(map(str, supported))}; the cu12 extra also knows older chips"
-    remedy = "Upgrade nvidia-cuda-nvrtc" if arch > max(supported) else known
+    alternatives = f"It supports {', '.join(map(str, supported))}; the cu12 extra also supports older chips"
+    remedy = "Upgrade nvidia-cuda-nvrtc" if arch > max(supported) else alternatives
     raise MicrobenchError("NVRTC {}.{} cannot compile for sm_{}. {}.".format(*version(), arch, remedy))
 
 
 def compile_cuda(code: Cuda, target: str) -> dict[str, str]:
-    """The cubin (in hex), the PTX, the compiler's log and its name."""
+    """Return the "cubin" in hex, the "ptx", the compiler's "log" and the name of the "compiler"."""
     files = code.files()
     options = [f"--gpu-architecture={target}", "--std=c++17", "--ptxas-options=-v", *code.flags]
     options += [f"-D{name}={value}" for name, value in code.defines.items()]
     if version() >= (12, 9):
-        options.append("--no-cache")  # NVRTC's own cache skips the assembler, whose log the contracts read
+        options.append("--no-cache")  # NVRTC's own cache skips ptxas, whose log the contracts read
     return cache.remember(["nvrtc", library_identity(), version(), files, options], lambda: _compile(files, options))
 
 
 def _compile(files: dict[str, str], options: list[str]) -> dict[str, str]:
     nvrtc = _library()[0]
-    names, texts = [name.encode() for name in files], [text.encode() for text in files.values()]
-    _, program = nvrtc.nvrtcCreateProgram(texts[0], names[0], len(names) - 1, texts[1:], names[1:])
+    source_name, *header_names = map(str.encode, files)
+    source, *headers = map(str.encode, files.values())
+    _, program = nvrtc.nvrtcCreateProgram(source, source_name, len(headers), headers, header_names)
 
     def fetch(part: str) -> bytes:
-        # The bindings write into the buffer, so it must be a mutable one of our own.
+        # The bindings write into the buffer, so it must be a new bytearray and not bytes.
         buffer = bytearray(getattr(nvrtc, f"nvrtcGet{part}Size")(program)[1])
         getattr(nvrtc, f"nvrtcGet{part}")(program, buffer)
         return bytes(buffer)
@@ -73,7 +74,7 @@ def _compile(files: dict[str, str], options: list[str]) -> dict[str, str]:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise MicrobenchError(f"{names[0].decode()} does not compile:\n{log}")
+            raise MicrobenchError(f"{source_name.decode()} does not compile:\n{log}")
         ptx = fetch("PTX").rstrip(b"\0").decode()
         release = re.search(r"\bV(\d+\.\d+\.\d+)", ptx)
         compiler = f"NVRTC {release[1] if release else '{}.{}'.format(*version())}"

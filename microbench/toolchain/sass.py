@@ -1,4 +1,4 @@
-"""Disassembly, by NVIDIA's own nvdisasm."""
+"""Disassembles cubins with nvdisasm, and parses its listings."""
 
 import functools
 import itertools
@@ -33,6 +33,7 @@ class Instruction:
 
     @functools.cached_property
     def mnemonic(self) -> str:
+        """The opcode with its modifiers, such as `LDG.E.64`."""
         words = self.text.split()
         return words[1] if words[0].startswith("@") and len(words) > 1 else words[0]
 
@@ -42,11 +43,11 @@ class Instruction:
 
     @property
     def is_padding(self) -> bool:
-        """A NOP, or an instruction that its predicate never lets run, as Ampere's assembler uses for one."""
+        """Whether it is a NOP, or has the always-false predicate that ptxas uses as one on Ampere."""
         return self.opcode == "NOP" or self.text.startswith(("@!PT ", "@!UPT "))
 
     def matches(self, pattern: str) -> bool:
-        """`LDG.128` matches any LDG that has the modifier 128."""
+        """Return whether it has the pattern's opcode and modifiers. `LDG.128` also matches `LDG.E.128`."""
         opcode, *modifiers = pattern.split(".")
         return opcode == self.opcode and set(modifiers) <= set(self.mnemonic.split(".")[1:])
 
@@ -57,7 +58,7 @@ class Instruction:
 
 
 def parse(listing: str) -> dict[str, list[Instruction]]:
-    """Each kernel's instructions, without the padding after its end."""
+    """Return each kernel's instructions from nvdisasm's listing, without the padding after its end."""
     kernels: dict[str, list[Instruction]] = {}
     current: list[Instruction] | None = None
     label = ""
@@ -66,12 +67,12 @@ def parse(listing: str) -> dict[str, list[Instruction]]:
             name = section[1]
             current = kernels.setdefault(name.removeprefix(".text."), []) if name.startswith(".text.") else None
             label = ""
-        elif found := _LABEL.match(line):
-            label = found[1]
-        elif current is not None and (found := _INSTRUCTION.match(line)) and found[2].strip():
-            low, high = _HALF_WORD.search(line, found.end()), _HALF_WORD.search(following)
+        elif match := _LABEL.match(line):
+            label = match[1]
+        elif current is not None and (match := _INSTRUCTION.match(line)) and match[2].strip():
+            low, high = _HALF_WORD.search(line, match.end()), _HALF_WORD.search(following)
             word = int(high[1] + low[1], 16) if low and high else 0
-            current.append(Instruction(int(found[1], 16), " ".join(found[2].split()), label, word))
+            current.append(Instruction(int(match[1], 16), " ".join(match[2].split()), label, word))
             label = ""
     for code in kernels.values():
         while code and (code[-1].opcode == "NOP" or _branches_to_itself(code[-1])):
@@ -88,22 +89,22 @@ def find_nvdisasm() -> Path:
     from cuda import pathfinder
 
     finder = getattr(pathfinder, "find_nvidia_binary_utility", shutil.which)
-    if found := finder("nvdisasm") or shutil.which("nvdisasm"):
-        return Path(found)
+    if path := finder("nvdisasm") or shutil.which("nvdisasm"):
+        return Path(path)
     raise MicrobenchError("nvdisasm is missing, so machine code cannot be verified. Install nvidia-cuda-nvdisasm.")
 
 
 def printed(cubin: bytes, *options: str) -> str:
-    """What nvdisasm prints of the code, with each instruction's encoding."""
+    """Return nvdisasm's listing of the code, with each instruction's encoding."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
         command = [str(find_nvdisasm()), "--print-code", "--print-instruction-encoding", *options, file.name]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    if done.returncode:
-        said = done.stderr.strip().replace(file.name, "the cubin")
-        raise MicrobenchError(f"nvdisasm cannot read this cubin ({said}). Upgrade nvidia-cuda-nvdisasm.")
-    return done.stdout
+        process = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    if process.returncode:
+        complaint = process.stderr.strip().replace(file.name, "the cubin")
+        raise MicrobenchError(f"nvdisasm cannot read this cubin ({complaint}). Upgrade nvidia-cuda-nvdisasm.")
+    return process.stdout
 
 
 @functools.lru_cache(maxsize=256)

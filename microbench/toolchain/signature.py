@@ -1,4 +1,4 @@
-"""Kernel signatures, and the check of launch arguments against them. The driver itself checks nothing."""
+"""Reads kernel signatures and checks launch arguments against them, since the driver checks nothing."""
 
 import importlib
 import re
@@ -40,24 +40,24 @@ _PTX_PARAMETER = re.compile(r"\.([usfb])(\d+)\b[^\[]*(?:\[(\d+)\])?")
 class Parameter:
     name: str
     kind: Literal["scalar", "struct", "pointer", "numba array"]
-    dtype: np.dtype[Any] | None  # of the value, or of what it points to; None where any element type will do
+    dtype: np.dtype[Any] | None  # the type of the value or of its elements; None if any element type is accepted
 
 
 def cuda_signatures(ptx: str, source: str, defines: Mapping[str, str]) -> dict[str, list[Parameter]]:
-    """Count and width come from the compiler's PTX; names, signs and element types from the source."""
+    """Return each kernel's parameters. The PTX gives their number and width, and the source their names and types."""
     source = _COMMENTS.sub(" ", source)
-    aliases = {name: kind for kind, name in re.findall(r"\btypedef\s+([^;{]+?)\s+(\w+)\s*;", source)}
+    aliases = {name: c_type for c_type, name in re.findall(r"\btypedef\s+([^;{]+?)\s+(\w+)\s*;", source)}
     aliases |= dict(re.findall(r"\busing\s+(\w+)\s*=\s*([^;]+);", source)) | dict(defines)
     signatures = {}
     for kernel, ptx_list in _PTX_ENTRY.findall(ptx):
-        compiled = [found for item in ptx_list.split(",") if (found := _PTX_PARAMETER.search(item))]
-        written = re.search(rf"__global__[^;{{]*?\b{re.escape(kernel)}\s*\(([^)]*)\)", source)
-        declarations = written[1].split(",") if written else []
+        compiled = [match for item in ptx_list.split(",") if (match := _PTX_PARAMETER.search(item))]
+        prototype = re.search(rf"__global__[^;{{]*?\b{re.escape(kernel)}\s*\(([^)]*)\)", source)
+        declarations = prototype[1].split(",") if prototype else []
         if len(declarations) != len(compiled):
             declarations = [""] * len(compiled)
         signatures[kernel] = [
-            _parameter(index, found, declaration, aliases)
-            for index, (found, declaration) in enumerate(zip(compiled, declarations, strict=True))
+            _parameter(index, match, declaration, aliases)
+            for index, (match, declaration) in enumerate(zip(compiled, declarations, strict=True))
         ]
     return signatures
 
@@ -68,21 +68,22 @@ def _parameter(index: int, compiled: re.Match[str], declaration: str, aliases: M
     spelling, name = parts.groups() if parts else (declaration, f"number {index + 1}")
     for _ in range(4):  # aliases of aliases
         spelling = re.sub(r"\w+", lambda word: aliases.get(word[0], word[0]), spelling)
-    known = _C_TYPES.get(" ".join(_QUALIFIERS.sub(" ", spelling).replace("*", " ").split()))
-    if known == "bfloat16":
+    numpy_type = _C_TYPES.get(" ".join(_QUALIFIERS.sub(" ", spelling).replace("*", " ").split()))
+    if numpy_type == "bfloat16":
         importlib.import_module("ml_dtypes")  # registers the type with NumPy; too slow to import for every kernel
-    dtype = np.dtype(known) if known else None
+    dtype = np.dtype(numpy_type) if numpy_type else None
     if compiled[3]:
         return Parameter(name, "struct", np.dtype(f"V{size * int(compiled[3])}"))
     if "*" in spelling or ".ptr" in compiled[0]:
         return Parameter(name, "pointer", dtype if spelling.count("*") == 1 else None)
     if dtype is None or dtype.itemsize != size:
-        dtype = np.dtype(f"{ {'f': 'f', 's': 'i'}.get(letter, 'u') }{size}")
+        numpy_kind = {"f": "f", "s": "i"}.get(letter, "u")
+        dtype = np.dtype(f"{numpy_kind}{size}")
     return Parameter(name, "scalar", dtype)
 
 
 def bind(kernel: str, parameters: Sequence[Parameter], arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """The arguments as exactly typed values for the driver, or an error that names the one at fault."""
+    """Convert the arguments to exactly typed values for the driver, or raise an error that names the wrong one."""
     names = [parameter.name for parameter in parameters]
     if len(arguments) != len(parameters):
         missing = f" Missing: {', '.join(names[len(arguments) :])}." if len(arguments) < len(names) else ""
@@ -91,12 +92,9 @@ def bind(kernel: str, parameters: Sequence[Parameter], arguments: Sequence[Any])
         )
     values: list[Any] = []
     for parameter, argument in zip(parameters, arguments, strict=True):
+        convert = _by_value if parameter.kind in ("scalar", "struct") else _by_address
         try:
-            values += (
-                _by_value(parameter, argument)
-                if parameter.kind in ("scalar", "struct")
-                else _by_address(parameter, argument)
-            )
+            values += convert(parameter, argument)
         except TypeError as fault:
             raise MicrobenchError(f"Argument {parameter.name!r} of {kernel} {fault}.") from None
     return tuple(values)
@@ -113,7 +111,8 @@ def _by_value(parameter: Parameter, argument: Any) -> list[Any]:
         if argument.dtype == dtype:
             return [argument]
         raise TypeError(f"must be {dtype}, not {argument.dtype}: convert it")
-    if type(argument) not in {"f": (int, float), "b": (bool,)}.get(dtype.kind, (int,)):
+    python_types = {"f": (int, float), "b": (bool,)}.get(dtype.kind, (int,))
+    if type(argument) not in python_types:
         raise TypeError(f"must be {dtype}, not {type(argument).__name__}: convert it")
     try:
         with np.errstate(over="raise"):
@@ -135,6 +134,6 @@ def _by_address(parameter: Parameter, argument: Any) -> list[Any]:
         return [address]
     if len(layout["shape"]) != 1:
         raise TypeError("must have one dimension: pass array.ravel()")
-    length, item = np.int64(layout["shape"][0]), np.int64(argument.dtype.itemsize)
+    length, item_bytes = np.int64(layout["shape"][0]), np.int64(argument.dtype.itemsize)
     # Numba's array record: two owner pointers, item count, item size, data, shape, stride.
-    return [np.uint64(0), np.uint64(0), length, item, address, length, item]
+    return [np.uint64(0), np.uint64(0), length, item_bytes, address, length, item_bytes]

@@ -1,4 +1,4 @@
-"""What a probe's `build` returns: a description of code, as plain data that can be hashed without a compiler."""
+"""Descriptions of code, which a probe's `build` returns. They are plain data that can be hashed without a compiler."""
 
 import copy
 import inspect
@@ -24,35 +24,66 @@ _QUOTED_INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 
 class Code(ABC):
+    """The base class of what a probe's `build` returns: `Cuda`, `Numba` or `Library`.
+
+    Attributes:
+        contracts: The machine-code contract of each kernel that has one.
+
+    Example:
+        def build(point: Point) -> Code:
+            return Cuda(LENGTH=point.length).expect(chain=timed(FADD=point.length))
+    """
+
     def __init__(self) -> None:
         self.contracts: dict[str, Contract] = {}
 
     def expect(self, **contracts: Contract) -> Self:
-        """Put each named kernel under a machine-code contract."""
+        """Return a copy with machine-code contracts on some of its kernels.
+
+        Args:
+            **contracts: For each kernel by its name, a contract from `timed`, `whole` or `looped`.
+        """
         bound = copy.copy(self)
         bound.contracts = {**self.contracts, **contracts}
         return bound
 
     def beside(self, probe_file: Path) -> Self:
-        """The same code, with any file name resolved from the probe that asked for it."""
+        """Return the same code, with any relative file name resolved from the probe's folder.
+
+        Args:
+            probe_file: The path of the probe's `.py` file.
+        """
         return self
 
     @abstractmethod
     def source_hash(self, *, comments: bool = True) -> str:
-        """Covers everything of ours that decides the machine code. Without `comments`, only what a compiler reads."""
+        """Return a hash of everything that determines the machine code, except the compiler.
+
+        Args:
+            comments: Whether comments, indentation and the source file's name count too.
+        """
 
     def source_key(self) -> Hashable:
-        """Quick to work out, and equal only for codes of one source hash while no file changes."""
+        """Return a key that is cheaper than `source_hash`. Equal keys mean equal hashes, as long as no file changes."""
         return self
 
 
 def source_id(source_hash: str, kernels: Iterable[str]) -> str:
-    """A short hash of a source and of the kernels under contract, which tell the points of one source apart."""
+    """Return a short hash of a source and its kernels under contract, which distinguish points that share a source."""
     return digest([source_hash, list(kernels)])[:12]
 
 
 class Cuda(Code):
-    """CUDA C++: the `.cu` file named after the probe unless `file` names another. Keywords become macros."""
+    """CUDA C++ source, which NVRTC compiles.
+
+    Args:
+        file: The source file, relative to the probe. The default is the `.cu` file with the probe's name.
+        flags: More options for NVRTC.
+        **defines: Macros, as if given with `-D`.
+
+    Example:
+        >>> code = Cuda(LENGTH=64).expect(chain=timed(FADD=64))
+    """
 
     def __init__(self, file: str | Path | None = None, /, *, flags: Sequence[str] = (), **defines: int | str) -> None:
         super().__init__()
@@ -63,11 +94,21 @@ class Cuda(Code):
 
     @classmethod
     def of_text(cls, text: str, *, flags: Sequence[str] = ()) -> Self:
-        """Source that is in no file. Its quoted includes are looked for in the working directory."""
+        """Return code whose source is a string. Its quoted includes are searched for in the working directory.
+
+        Args:
+            text: The CUDA C++ source.
+            flags: More options for NVRTC.
+        """
         return cls(Path.cwd() / TEXT_NAME, flags=flags).with_header(TEXT_NAME, text)
 
     def with_header(self, name: str, text: str) -> Self:
-        """Supply generated text, which the source reads by `#include "name"`."""
+        """Return a copy with a generated header.
+
+        Args:
+            name: The name by which the source includes it, as in `#include "name"`.
+            text: The header's content.
+        """
         extended = copy.copy(self)
         extended.headers = {**self.headers, name: text}
         return extended
@@ -78,29 +119,34 @@ class Cuda(Code):
         return located
 
     def edit(self, cubin: bytes) -> bytes:
-        """What becomes of the compiler's output before it is checked and loaded. See `cubin.Edited`."""
+        """Return the cubin to check and load. It is unchanged here, but `cubin.Edited` overrides this.
+
+        Args:
+            cubin: The compiler's output.
+        """
         return cubin
 
     def files(self) -> dict[str, str]:
-        """The source first, then every header that it reaches by a quoted include, each by its include name."""
+        """Return the text of the source, and then of every header that it reaches by quoted includes, by name."""
         if self.file is None or not (self.file.name in self.headers or self.file.is_file()):
-            raise MicrobenchError(f"The kernel source {self.file and self.file.name} is missing. Put it by the probe.")
+            raise MicrobenchError(
+                f"The kernel source {self.file and self.file.name} is missing. Put it in the probe's folder."
+            )
         texts: dict[str, str] = {}
         paths = {self.file.name: self.file}
-        while unread := [name for name in paths if name not in texts]:
-            path = paths[unread[0]]
-            given = self.headers.get(unread[0])
-            texts[unread[0]] = text = read_text(path) if given is None else given
-            for name in _QUOTED_INCLUDE.findall(text):
-                found = next((at / name for at in (path.parent, _LIBRARY_HEADERS) if (at / name).is_file()), None)
-                if found and not paths.setdefault(name, found).samefile(found):
-                    raise MicrobenchError(f'Two different headers are included as "{name}". Rename one.')
+        while len(texts) < len(paths):
+            name, path = list(paths.items())[len(texts)]
+            texts[name] = self.headers[name] if name in self.headers else read_text(path)
+            for included in _QUOTED_INCLUDE.findall(texts[name]):
+                header = next(filter(Path.is_file, (path.parent / included, _LIBRARY_HEADERS / included)), None)
+                if header and not paths.setdefault(included, header).samefile(header):
+                    raise MicrobenchError(f'Two different headers are included as "{included}". Rename one.')
         return texts | self.headers
 
     def source_hash(self, *, comments: bool = True) -> str:
         files = self.files()
         if not comments and not any(map(position_matters, (*files.values(), *self.defines.values()))):
-            _, *headers = files  # the first file's name is in no #include
+            _, *headers = files  # no #include names the first file, so its name is left out
             files = dict(zip(["", *headers], map(cuda_without_comments, files.values()), strict=True))
         return digest([files, self.defines, self.flags])
 
@@ -114,20 +160,32 @@ def source_of(function: Callable[..., Any], comments: bool) -> str:
 
 
 def _constants_in(module: types.ModuleType, names: Sequence[str]) -> dict[str, object]:
-    """Those that a kernel may read as `module.NAME`, which Numba compiles in. Not of NumPy or the standard library."""
+    """Return the constants that a kernel may read as `module.NAME`, since Numba compiles their values in."""
     if module.__name__.partition(".")[0] in (*sys.stdlib_module_names, "numpy", "numba"):
         return {}
-    found: dict[str, object] = {}
-    for name in (name for name in names if name in vars(module)):
-        if isinstance(value := vars(module)[name], types.ModuleType):
-            found |= _constants_in(value, [other for other in names if other != name])
+    constants: dict[str, object] = {}
+    for name in names:
+        value = vars(module).get(name)
+        if isinstance(value, types.ModuleType):
+            constants |= _constants_in(value, [other for other in names if other != name])
         elif isinstance(value, int | float | complex | tuple) or hasattr(value, "tobytes"):
-            found[f"{module.__name__.rpartition('.')[2]}.{name}"] = value
-    return found
+            constants[f"{module.__name__.rpartition('.')[2]}.{name}"] = value
+    return constants
 
 
 class Numba(Code):
-    """A kernel written in Python. Annotate its parameters with NumPy types: `NDArray[np.uint32]`, `np.uint32`."""
+    """A kernel written in Python, which numba-cuda compiles.
+
+    Import `cuda`, `cycles` and the other device functions from `microbench` and not from Numba, so that the probe's
+    results can be read where Numba is not installed.
+
+    Args:
+        kernel: The function. Annotate its parameters with NumPy types, such as `NDArray[np.uint32]` or `np.uint32`.
+        **constants: Values for global names that the kernel reads, which are compiled in.
+
+    Example:
+        Numba(chase, LOADS=32).expect(chase=timed(LDG=32))
+    """
 
     def __init__(self, kernel: Callable[..., None], /, **constants: int) -> None:
         super().__init__()
@@ -135,6 +193,11 @@ class Numba(Code):
         self.constants = constants
 
     def globals_used(self, function: Callable[..., Any]) -> dict[str, Any]:
+        """Return the globals and constants that a function refers to, by name.
+
+        Args:
+            function: The kernel, or a function that it calls.
+        """
         known = {**function.__globals__, **self.constants}
         return {name: known[name] for name in function.__code__.co_names if name in known}
 
@@ -153,7 +216,14 @@ class Numba(Code):
 
 
 class Library(Code):
-    """Work that has no cubin of ours, such as a library call. The reason is shown in place of the proof."""
+    """Work that has no cubin to check, such as a library call. The machine-code proof does not apply to it.
+
+    Args:
+        reason: The text that is shown in place of the proof.
+
+    Example:
+        >>> code = Library("cuBLAS chooses the kernel")
+    """
 
     def __init__(self, reason: str) -> None:
         super().__init__()
@@ -163,16 +233,23 @@ class Library(Code):
         return ""
 
 
+# The repr of this class is part of the source hash of Numba kernels, so its name and field must not change.
 @dataclass(frozen=True)
 class OnDevice:
-    """Stands for a Numba name until compile time, so that reading a probe's results does not need Numba."""
+    """A placeholder for a Numba name until compile time, so that reading a probe's results does not need Numba."""
 
     name: str
 
 
 cuda: Any = OnDevice("cuda")
+"""In a `Numba` kernel, this is the module `numba.cuda`."""
 cycles: Any = OnDevice("cycles")
+"""In a `Numba` kernel, `cycles()` reads the SM's cycle counter, `%clock64`."""
 nanoseconds: Any = OnDevice("nanoseconds")
+"""In a `Numba` kernel, `nanoseconds()` reads `%globaltimer`."""
 sm_id: Any = OnDevice("sm_id")
+"""In a `Numba` kernel, `sm_id()` reads `%smid`."""
 load_u64: Any = OnDevice("load_u64")
+"""In a `Numba` kernel, `load_u64(address)` loads 64 bits from global memory through L1."""
 no_unroll: Any = OnDevice("no_unroll")
+"""In a `Numba` kernel, `no_unroll()` keeps the loop that calls it from being unrolled."""

@@ -1,4 +1,4 @@
-// This folder stands in for the C library's headers, which NVRTC lacks, so that pasted kernels compile.
+// This folder substitutes for the C library's headers, which NVRTC lacks, so that pasted kernels compile.
 #pragma once
 #include <cuda/std/cstdint>
 
