@@ -1,4 +1,4 @@
-"""`make benchmark`: prints the times that the manual quotes, and asserts none. Name some parts to run only those."""
+"""`make benchmark` prints the times that the manual quotes, and asserts nothing. Arguments select parts to run."""
 
 import contextlib
 import os
@@ -24,10 +24,15 @@ from tests.traces.planted import write_repeated
 
 
 @contextlib.contextmanager
-def timing(what):
-    began, before = time.monotonic(), sum(os.scaled()[:4])
+def timing(label):
+    began, cpu_before = time.monotonic(), cpu_seconds()
     yield
-    print(f"{what:<58} {time.monotonic() - began:6.2f} s {sum(os.scaled()[:4]) - before:7.2f} s of CPU", flush=True)
+    print(f"{label:<58} {time.monotonic() - began:6.2f} s {cpu_seconds() - cpu_before:7.2f} s of CPU", flush=True)
+
+
+def cpu_seconds():
+    used = os.times()
+    return used.user + used.system + used.children_user + used.children_system
 
 
 def run(*arguments):
@@ -60,10 +65,10 @@ def report(folder):
 
 
 def stores(folder):
-    sized = comparison_scale.stores_in(folder)
-    comparison_scale.compare(sized["2 runs"])  # imports the probes
+    stores_by_size = comparison_scale.stores_in(folder)
+    comparison_scale.compare(stores_by_size["2 runs"])  # imports the probes
     for work in (comparison_scale.load, comparison_scale.compare):
-        for size, store in sized.items():
+        for size, store in stores_by_size.items():
             empty_cache(folder)
             with timing(f"{work.__name__}, 7 probes, {size}, cold"):
                 work(store)

@@ -1,4 +1,4 @@
-"""A real browser: Playwright drives the system's Chromium. Import `browser` into a test module to use it."""
+"""Drives the system's Chromium with Playwright. Import the fixture `browser` into a test module to use it."""
 
 import contextlib
 import shutil
@@ -9,11 +9,11 @@ import pytest
 DESKTOP = {"width": 1280, "height": 900}
 PHONE = {"width": 360, "height": 740}
 _OFFLINE = ("file:", "data:", "blob:", "about:")
-# No name resolves, so neither a page nor Chromium's own services can leave this machine.
+# No host name resolves, so neither a page nor Chromium's own services can reach the network.
 _FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
 
 
-# Playwright runs an event loop while it lives, which would break a later module's notebooks. Hence the scope.
+# The scope is the module because Playwright runs an event loop, which would break a later module's notebooks.
 @pytest.fixture(scope="module")
 def browser():
     path = shutil.which("chromium") or pytest.skip("Chromium is not installed")
@@ -27,30 +27,30 @@ def browser():
 @dataclass
 class Visit:
     page: object
-    errors: list = field(default_factory=list)  # of the console, uncaught exceptions, and files that did not load
-    requests: list = field(default_factory=list)  # addresses on the network that the page asked for
+    errors: list = field(default_factory=list)  # console errors, uncaught exceptions and files that did not load
+    requests: list = field(default_factory=list)  # the network addresses that the page requested
 
     def overflow(self):
-        """By how many pixels the whole page scrolls sideways."""
+        """Return by how many pixels the whole page scrolls sideways."""
         return self.page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth")
 
 
 @contextlib.contextmanager
 def visiting(browser, address, viewport=DESKTOP, server=None):
-    """Opens a path or a URL in a fresh profile. Requests that start with `server`, the test's own, are not counted."""
+    """Open a path or a URL in a fresh profile. Requests to `server`, which is the test's own, are not counted."""
     context = browser.new_context(viewport=viewport)
     context.set_default_timeout(120_000)  # a busy machine of two cores
     visit = Visit(context.new_page())
-    own = (*_OFFLINE, server, server.replace("http", "ws", 1)) if server else _OFFLINE
+    local_prefixes = (*_OFFLINE, server, server.replace("http", "ws", 1)) if server else _OFFLINE
 
-    def count(request):
-        if not request.url.startswith(own):
+    def record_request(request):
+        if not request.url.startswith(local_prefixes):
             visit.requests.append(request.url)
 
     visit.page.on("console", lambda message: message.type == "error" and visit.errors.append(message.text))
     visit.page.on("pageerror", lambda error: visit.errors.append(str(error)))
-    visit.page.on("websocket", count)
-    context.on("request", count)
+    visit.page.on("websocket", record_request)
+    context.on("request", record_request)
     try:
         visit.page.goto(address if isinstance(address, str) else address.resolve().as_uri())
         yield visit

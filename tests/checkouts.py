@@ -1,4 +1,4 @@
-"""A copy of the library and the probes that a test may edit, with a cache of its own."""
+"""A copy of the library and the probes that a test may edit, with its own cache."""
 
 import json
 import os
@@ -15,7 +15,7 @@ COMMAND = "from microbench.cli import main; main()"
 
 
 class Checkout:
-    """It ships the H100's recordings of `probes`."""
+    """A scratch checkout that ships the H100's recordings of `probes`."""
 
     def __init__(self, folder, probes):
         self.root, self.cache = folder / "checkout", folder / "cache"
@@ -25,7 +25,7 @@ class Checkout:
             for result in (marker.parent / probe for probe in probes if (marker.parent / probe).exists()):
                 shutil.copytree(result, self.root / result.relative_to(ROOT))
                 (self.root / marker.relative_to(ROOT)).touch()
-        # What the tests assume of a probe that waits for a GPU holds here too.
+        # The stale recordings that tests/outdated.py treats as current must be current here too.
         if (assumed := cache.folder() / "machine_code.csv").exists():
             (self.cache / "microbench").mkdir(parents=True)
             shutil.copy(assumed, self.cache / "microbench")
@@ -37,19 +37,19 @@ class Checkout:
         shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
 
     def run(self, *arguments, before="", cache=None):
-        """The command, after the Python of `before`."""
-        done = subprocess.run(
+        """Run the command, after the Python statements in `before`."""
+        process = subprocess.run(
             [sys.executable, "-c", before + COMMAND, *map(str, arguments)],
             cwd=self.root,
             env={**os.environ, **NO_CARD, "XDG_CACHE_HOME": str(cache or self.cache)},
             capture_output=True,
             text=True,
         )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done
+        assert process.returncode == 0, process.stdout + process.stderr
+        return process
 
     def findings(self, cache=None):
-        """By name, as read with no CUDA package."""
+        """Return the findings by name, read without any CUDA package."""
         printed = self.run("findings", "h100", "--format", "json", before=WITHOUT_CUDA, cache=cache).stdout
         return {record["name"]: record for record in json.loads(printed)}
 

@@ -1,4 +1,4 @@
-"""Runs the command: in this process, or in one of its own where the process is what a test is about."""
+"""Runs the `microbench` command, either in this process or, if a test is about the process, in a new one."""
 
 import contextlib
 import io
@@ -39,19 +39,19 @@ def in_a_process(*arguments, **options):
 
 
 def microbench(*arguments, double=False, env=None):
-    """Gives what a process would, without the second that it takes to start."""
-    card = "tests.doubles:IdleGpu" if double else "microbench.gpu.card:Gpu"
+    """Run the command in this process, which avoids a second of start-up, and return a `CompletedProcess`."""
+    gpu_class = "tests.doubles:IdleGpu" if double else "microbench.gpu.card:Gpu"
     with (
         contextlib.chdir(ROOT),
         mock.patch.dict(os.environ, {**NO_CARD, **(env or {})}),
-        mock.patch.object(worker, "GPU_CLASS", card),
+        mock.patch.object(worker, "GPU_CLASS", gpu_class),
         contextlib.redirect_stdout(io.StringIO()) as stdout,
         contextlib.redirect_stderr(io.StringIO()) as stderr,
     ):
         try:
             cli.execute(list(map(str, arguments)))
-        except SystemExit as ending:
-            status = ending.code or 0
+        except SystemExit as exit_request:
+            status = exit_request.code or 0
         if isinstance(status, str):
             print(status, file=stderr)
             status = 1

@@ -48,7 +48,7 @@ STEADY = 'check(True, "")\nyield {"rate_gbps": 100.0 * point.size_bytes}'
 
 
 class Lab:
-    """A scratch probe folder and store, with the card replaced by a double."""
+    """A scratch probe folder and store. The `lab` fixture also replaces the card with a test double."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -84,7 +84,7 @@ def catalog():
 
 
 def copy_shipped(root):
-    """The repository's own recordings, without any runs that the developer has added."""
+    """Copy the shipped recordings into a new store, without any runs that the developer has added."""
     for marker in ROOT.glob("reports/*/runs/*/shipped"):
         shutil.copytree(marker.parent, root / marker.parent.relative_to(ROOT / "reports"))
     return Store(root)
@@ -97,16 +97,17 @@ def shipped(tmp_path):
 
 @pytest.fixture(scope="session")
 def repeats(tmp_path_factory):
-    """The repeated runs of the quick profile, unpacked. Only for reading."""
+    """Unpack the repeated runs of the quick profile. All tests share this store, so they must not write to it."""
     return unpack_repeats(tmp_path_factory.mktemp("repeats"))
 
 
 def snapshot(folder):
+    """Return the content of every file under a folder by its relative path, with `False` for a folder."""
     return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def write_manual_example(folder):
-    """The probe of docs/writing-a-probe.md, exactly as printed there. Returns its kernel's path."""
+    """Write the probe of docs/writing-a-probe.md exactly as it is printed there, and return its kernel's path."""
     manual = (ROOT / "docs" / "writing-a-probe.md").read_text()
     (folder / "core").mkdir(parents=True)
     for language, name in (("python", "fadd.py"), ("cuda", "fadd.cu")):

@@ -1,4 +1,4 @@
-"""Stands in for the card inside a real worker process, so that the runner is tested without a GPU."""
+"""Test doubles for the card. They run inside a real worker process, so that the runner is tested without a GPU."""
 
 import dataclasses
 import os
@@ -14,7 +14,7 @@ def device(name="NVIDIA Test Card", **changes) -> Device:
 
 
 class IdleModule(Module):
-    """Compiled and checked as on a card. A probe that asks for a kernel counts as having launched it."""
+    """A module that is compiled and checked as on a card. Asking for a kernel counts as launching it."""
 
     launched = False
 
@@ -26,7 +26,7 @@ class IdleModule(Module):
 
 
 class IdleGpu:
-    """Launches nothing. The probes that run on it make their samples on the host."""
+    """A GPU that launches nothing. The probes that run on it make their samples on the host."""
 
     @staticmethod
     def visible_devices():
@@ -65,8 +65,8 @@ class IdleGpu:
         return self.clock_mhz
 
     def conditions(self):
-        readings = {"nvml_clock_mhz": None, "power_w": 100.0, "temperature_c": None}
-        return {"clock_mhz": self.clock_mhz, "throttle": self.throttle, **readings}
+        telemetry = {"nvml_clock_mhz": None, "power_w": 100.0, "temperature_c": None}
+        return {"clock_mhz": self.clock_mhz, "throttle": self.throttle, **telemetry}
 
     def begin_probe(self, probe_id, seed, *, oversubscribe=False):
         self.oversubscribe = oversubscribe

@@ -1,7 +1,7 @@
-"""Lets the tests pass while a probe waits for a GPU, and lists it. `make release-check` is what fails on one.
+"""Lets the tests pass while a probe waits to be recorded again, and lists it. Only `make release-check` fails on one.
 
-A recording of changed machine code keeps its values, so the tests take it as current and lose nothing. One of another
-probe version gives no values, so a test of the recordings that fails meanwhile is skipped.
+A recording whose machine code has changed keeps its values, so the tests treat it as current. A recording of another
+probe version gives no values, so a test that reads the recordings and fails in the meantime is skipped.
 """
 
 import os
@@ -24,22 +24,22 @@ from microbench.toolchain.source import source_id
 
 REPORTS = Path(__file__).parents[1] / "reports"
 _READS_RECORDINGS = re.compile(r"h[12]00|RECORDED|shipped|repeats|small_store|rendered")
-_WITHOUT_VALUES = "MICROBENCH_TESTS_WITHOUT_VALUES"  # tells xdist's workers which probes those are
-_LISTED = pytest.StashKey[list]()
+_WITHOUT_VALUES = "MICROBENCH_TESTS_WITHOUT_VALUES"  # passes the probes that have no values to xdist's workers
+_OUTDATED_KEY = pytest.StashKey[list]()
 
 
 class Outdated(NamedTuple):
     where: str
     probe: str
-    reading: AnalyzedResult | None  # None if it is not recorded
+    analyzed: AnalyzedResult | None  # None if it is not recorded
 
     def __str__(self):
-        state = f"is stale: {why_stale(self.reading)}" if self.reading else "is not recorded."
+        state = f"is stale: {why_stale(self.analyzed)}" if self.analyzed else "is not recorded."
         return f"{self.where}: {self.probe} {state}"
 
 
 def use_the_tests_cache():
-    """A cache that lasts from one session to the next, but holds nothing that the developer's own checks noted."""
+    """Switch to a cache that lasts between test sessions, but has no code hashes from the developer's own checks."""
     os.environ["XDG_CACHE_HOME"] = str(cache.folder() / "tests")
     personal_path().unlink(missing_ok=True)
 
@@ -51,39 +51,43 @@ def unpack_repeats(folder):
 
 
 def outdated_recordings(repeats):
-    """Of the shipped recordings, and of the last of the repeated runs in the store `repeats`."""
+    """Yield each stale or missing probe of the shipped recordings, and of the latest runs in the store `repeats`."""
     catalog, shipped = Catalog(with_adopted=False), Store(REPORTS)
     for gpu in shipped.gpus():
         if recorded := {stored.probe: stored for stored in shipped.results(gpu) if stored.shipped}:
-            yield from _among(gpu, catalog.probe_files.values(), recorded)
+            yield from _outdated_among(gpu, catalog.probe_files.values(), recorded)
     for gpu in repeats.gpus():
         recorded = {stored.probe: stored for stored in repeats.results(gpu)}
-        yield from _among(f"{gpu}, repeated runs", catalog.for_headlines(), recorded)
+        yield from _outdated_among(f"{gpu}, repeated runs", catalog.for_headlines(), recorded)
 
 
-def _among(where, entries, recorded):
-    for entry in entries:
-        if entry.id not in recorded:
-            yield Outdated(where, entry.id, None)
-        elif (reading := AnalyzedResult(entry, recorded[entry.id])).stale:
-            yield Outdated(where, entry.id, reading)
+def _outdated_among(where, probe_files, recorded):
+    for probe_file in probe_files:
+        if probe_file.id not in recorded:
+            yield Outdated(where, probe_file.id, None)
+        elif (analyzed := AnalyzedResult(probe_file, recorded[probe_file.id])).stale:
+            yield Outdated(where, probe_file.id, analyzed)
 
 
-def _take_as_current(readings):
-    """Notes one made-up hash for both the recorded and today's code. Returns the probes for which that is no help."""
-    note = CodeHashTable()
-    for reading in readings:
-        for point in (point for point in reading.result.points if point.listings):
+def _treat_as_current(analyzed_results):
+    """Record one made-up hash for both the recorded and the current code. Return the probes that stay stale."""
+    table = CodeHashTable()
+    for analyzed in analyzed_results:
+        for point in (point for point in analyzed.result.points if point.listings):
             try:
-                code = reading.probe_file.code(point.axes)
-                today = source_id(code.source_hash(comments=False), code.contracts)
+                code = analyzed.probe_file.code(point.axes)
+                current = source_id(code.source_hash(comments=False), code.contracts)
             except staleness.CANNOT_BUILD:
                 continue
-            for source in (staleness.recorded_id(point), today):
-                note.add(source, point.listings[0].compiler, reading.record.device.arch, "assumed")
-    note.add_to(personal_path())
+            for source in (staleness.recorded_id(point), current):
+                table.add(source, point.listings[0].compiler, analyzed.record.device.arch, "assumed")
+    table.add_to(personal_path())
     return sorted(
-        {reading.probe_file.id for reading in readings if AnalyzedResult(reading.probe_file, reading.result).stale}
+        {
+            analyzed.probe_file.id
+            for analyzed in analyzed_results
+            if AnalyzedResult(analyzed.probe_file, analyzed.result).stale
+        }
     )
 
 
@@ -93,8 +97,9 @@ def pytest_sessionstart(session):
         return
     use_the_tests_cache()
     with tempfile.TemporaryDirectory() as folder:
-        session.config.stash[_LISTED] = outdated = list(outdated_recordings(unpack_repeats(folder)))
-    os.environ[_WITHOUT_VALUES] = ", ".join(_take_as_current([each.reading for each in outdated if each.reading]))
+        session.config.stash[_OUTDATED_KEY] = outdated = list(outdated_recordings(unpack_repeats(folder)))
+    stale = [recording.analyzed for recording in outdated if recording.analyzed]
+    os.environ[_WITHOUT_VALUES] = ", ".join(_treat_as_current(stale))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -108,7 +113,7 @@ def pytest_runtest_makereport(item):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if outdated := config.stash.get(_LISTED, None):
+    if outdated := config.stash.get(_OUTDATED_KEY, None):
         terminalreporter.section("stale or unrecorded probes, on which `make release-check` fails", yellow=True)
-        for each in outdated:
-            terminalreporter.line(str(each))
+        for recording in outdated:
+            terminalreporter.line(str(recording))

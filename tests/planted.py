@@ -1,4 +1,4 @@
-"""A cache of known geometry in the place of the card, so that a probe's own scripts and analysis can be tested."""
+"""A simulated cache of known geometry, which replaces the card to test a probe's access scripts and analysis."""
 
 import itertools
 from collections import OrderedDict, defaultdict
@@ -18,13 +18,13 @@ DEVICE = planning_device()
 
 @dataclass
 class PlantedCache:
-    """LRU with a hashed index. A miss brings in `fetch` bytes of its line."""
+    """An LRU cache with a hashed set index. A miss brings in `fetch` bytes of its line."""
 
     size: int = 32768
     line: int = 128
     fetch: int = 32
     ways: int = 8
-    least_store: int | None = None  # that allocates
+    least_store: int | None = None  # the smallest store that allocates a line, in bytes
     noise: float = 0.02
     miss: int = MISS
 
@@ -32,16 +32,16 @@ class PlantedCache:
         self.rng = np.random.default_rng(1)
 
     def run(self, steps, **_):
-        sets, count = defaultdict(OrderedDict), self.size // self.line // self.ways
+        sets, set_count = defaultdict(OrderedDict), self.size // self.line // self.ways
 
         def touch(offset):
-            line, piece = offset // self.line, offset % self.line // self.fetch
-            held = sets[(line + line // count * 7 + line // count**2) % count]
-            pieces = held[line] = held.pop(line, set())
-            if len(held) > self.ways:
-                held.popitem(last=False)
-            hit = piece in pieces
-            pieces.add(piece)
+            line, sector = offset // self.line, offset % self.line // self.fetch
+            lines = sets[(line + line // set_count * 7 + line // set_count**2) % set_count]
+            sectors = lines[line] = lines.pop(line, set())  # this makes it the most recently used
+            if len(lines) > self.ways:
+                lines.popitem(last=False)
+            hit = sector in sectors
+            sectors.add(sector)
             return HIT if hit else self.miss
 
         timed = []
@@ -66,7 +66,7 @@ class PureNoise:
 
 
 def table(samples_by_point):
-    """Long-form samples, as the runner would store them."""
+    """Return the samples as one long-form table, as the runner would store them."""
     points, measured = [], {}
     for index, (point, samples) in enumerate(samples_by_point):
         conditions = dict.fromkeys(("elapsed_s", "clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c", "throttle"))
@@ -85,13 +85,13 @@ def findings(probe, samples: pd.DataFrame, device=DEVICE):
 
 
 def measured_on(cache, probe, monkeypatch, /, **only):
-    """The findings of a probe's own `measure`, with `cache` or `cache(point)` running its scripts."""
+    """Run a probe's own `measure`, with `cache` or `cache(point)` executing its scripts, and return the findings."""
     gpu = SimpleNamespace(device=DEVICE, rng=np.random.default_rng(3))
-    taken = []
+    samples_by_point = []
     for point in probe.PROBE.points(DEVICE):
         if all(point[axis] in values for axis, values in only.items()):
             monkeypatch.setattr(
                 probe, "Trace", lambda *_, point=point, **__: cache(point) if callable(cache) else cache
             )
-            taken.append((point, [next(probe.measure(gpu, None, point))]))
-    return findings(probe, table(taken))
+            samples_by_point.append((point, [next(probe.measure(gpu, None, point))]))
+    return findings(probe, table(samples_by_point))

@@ -1,6 +1,6 @@
-"""Real cards' attributes, and a dry run of a probe's points on them.
+"""The attributes of real cards, and a dry run of a probe's points on them.
 
-fixtures/cards.csv gives the source of each row. `not_in_source` names the attributes that are recalled instead.
+fixtures/cards.csv gives the source of each row. Its column `not_in_source` names the attributes that are from memory.
 """
 
 import csv
@@ -40,7 +40,7 @@ def card(ending):
 
 
 class NeedsCardError(Exception):
-    """The point has come as far as it can without a card."""
+    """The point has run as far as it can without a card."""
 
 
 class _Absent(SimpleNamespace):
@@ -52,10 +52,12 @@ class _Absent(SimpleNamespace):
 
 
 class DryGpu(_Absent):
-    """Admits allocations as an idle card would, and stops a point at its first use of anything else."""
+    """Allows the allocations that an idle card would, and stops a point as soon as it uses anything else."""
 
     def __init__(self, device):
-        self.device, self.kept, self.kept_bytes, self.used_bytes = device, {}, 0, 0
+        self.device = device
+        self.kept = {}
+        self.kept_bytes = self.used_bytes = 0
         host_bytes = self.free_bytes if device.shares_host_memory else lambda: math.inf
         self.guard = AllocationGuard(self.free_bytes, host_bytes, integrated=device.shares_host_memory)
 
@@ -64,7 +66,8 @@ class DryGpu(_Absent):
 
     def empty(self, shape, dtype):
         size = int(np.prod(shape))
-        self.guard.admit_plain(nbytes := size * np.dtype(dtype).itemsize)
+        nbytes = size * np.dtype(dtype).itemsize
+        self.guard.admit_plain(nbytes)
         self.used_bytes += nbytes
         return _Absent(size=size, nbytes=nbytes)
 
@@ -82,7 +85,7 @@ class DryGpu(_Absent):
 
 
 def refusals(probe, device, profile="full"):
-    """The points of the plan that are skipped or refused before they need a card, with the reasons."""
+    """Return the reason for each planned point that is skipped or refused before it needs a card."""
     gpu, refused = DryGpu(device), {}
     for point in probe.points(device, profile):
         gpu.used_bytes = gpu.kept_bytes

@@ -1,4 +1,4 @@
-"""A real report and a real comparison, rendered once. Import `site` into a test module to use them."""
+"""Renders a real report and a real comparison once. Import the fixture `site` into a test module to use them."""
 
 import fcntl
 import os
@@ -20,31 +20,31 @@ COMPARED = ("latency.chase", "bandwidth.dram", "bandwidth.l2", "tensor.wgmma", "
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory, request):
-    """All modules and all of xdist's workers share one."""
+    """Return the folder of the rendered pages, which all modules and all of xdist's workers share."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    whole = any(item.get_closest_marker("slow") for item in request.session.items)
+    all_tiers = any(item.get_closest_marker("slow") for item in request.session.items)
     with (shared / "site.lock").open("a+") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (shared / "site").exists():
             store = copy_shipped(tmp_path_factory.mktemp("rendering"))
-            for gpu in RECORDED if whole else RECORDED[:1]:
+            for gpu in RECORDED if all_tiers else RECORDED[:1]:
                 _report(store, gpu)
-            _compare(store, store if whole else small_store(tmp_path_factory.mktemp("few"), COMPARED))
+            _compare(store, store if all_tiers else small_store(tmp_path_factory.mktemp("few"), COMPARED))
             store.root.rename(shared / "site")
     return shared / "site"
 
 
 def _report(store, gpu):
-    done = command.in_a_process("report", gpu.upper(), "--store", store.root)
-    assert done.returncode == 0, done.stderr
-    assert re.search(rf"{gpu}: not measured.*{store.results(gpu)[0].started[:10]}", done.stdout)
+    process = command.in_a_process("report", gpu.upper(), "--store", store.root)
+    assert process.returncode == 0, process.stderr
+    assert re.search(rf"{gpu}: not measured.*{store.results(gpu)[0].started[:10]}", process.stdout)
 
 
 def _compare(store, compared):
     if compared is not store:
         (compared.root / RECORDED[0] / "index.html").touch()  # so that the page links to the report
-    done = command.microbench("compare", *RECORDED, "a100", "--store", compared.root)
-    assert done.returncode == 0, done.stderr
+    process = command.microbench("compare", *RECORDED, "a100", "--store", compared.root)
+    assert process.returncode == 0, process.stderr
     if compared is not store:
         shutil.move(compared.root / "compare", store.root)

@@ -1,4 +1,4 @@
-"""The two tiers. `make test` leaves out what is marked `slow`, and `make test-all` passes `--all`."""
+"""The two tiers of tests. `make test` skips those marked `slow`, and `make test-all` includes them with `--all`."""
 
 import pytest
 
@@ -19,11 +19,11 @@ def pytest_collection_modifyitems(config, items):
 
 
 def slow(*values):
-    """One case of a parametrised test, for `make test-all` only."""
+    """Mark one case of a parametrised test as slow, so that only `make test-all` runs it."""
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def first_then_slow(values, first=1):
-    """The first few cases for `make test`, and the rest for `make test-all`."""
+    """Return the values as cases of a parametrised test, and mark all but the `first` few as slow."""
     cases = [value if type(value) is tuple else (value,) for value in values]
     return [*(pytest.param(*case) for case in cases[:first]), *(slow(*case) for case in cases[first:])]

@@ -1,4 +1,4 @@
-"""Labels, units and axes."""
+"""Tests labels, units and axes."""
 
 import pytest
 from hypothesis import given
@@ -11,7 +11,7 @@ from microbench.runner.request import Request
 from tests.doubles import device
 
 
-def test_each_product_has_a_label_of_its_own():
+def test_each_product_has_a_distinct_label():
     labels = {
         "NVIDIA H100 80GB HBM3": "h100",
         "NVIDIA H200": "h200",
@@ -31,7 +31,7 @@ def test_any_card_name_gives_a_label_that_is_safe_as_a_folder(name):
 
 
 @pytest.mark.parametrize("text", ["../h100", "/tmp/x", "h100/runs", ".", "", "h100; ls", "-h", "compare", "a\nb"])
-def test_a_path_or_a_report_folder_is_no_label(text):
+def test_a_path_or_a_report_folder_is_refused_as_a_label(text):
     with pytest.raises(MicrobenchError, match="not a GPU label"):
         parse_label(text)
 

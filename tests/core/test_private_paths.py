@@ -1,4 +1,4 @@
-"""No folder of the user's reaches text that is stored."""
+"""Tests that none of the user's folder names reach stored text."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,8 @@ from microbench.toolchain.binary import build
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    (folder := tmp_path / "O'Brien, Ann (lab)").mkdir()
+    folder = tmp_path / "O'Brien, Ann (lab)"
+    folder.mkdir()
     (folder / "my old data, v1.2 (copy)").mkdir()
     monkeypatch.setenv("HOME", str(folder))
     return folder
@@ -34,7 +35,7 @@ def home(tmp_path, monkeypatch):
         *((text, text) for text in ("3 GB/s / 2 B/cycle/SM", "/*0010*/ LDG /* a */", "see https://example.com/a/b")),
     ],
 )
-def test_a_reason_keeps_only_the_last_name_of_each_path(home, text, stored):
+def test_a_reason_keeps_only_the_last_component_of_each_path(home, text, stored):
     assert explain(MicrobenchError(text.format(home=home))) == stored
 
 
@@ -46,7 +47,8 @@ def test_a_file_that_cannot_be_opened_is_named_without_its_folders(home, path):
 
 
 def test_a_compilers_warning_on_a_header_in_the_home_is_stored_without_its_folder(home):
-    (header := Path(home, "mine.h")).write_text("__device__ void f() { int unused; }\n")
+    header = Path(home, "mine.h")
+    header.write_text("__device__ void f() { int unused; }\n")
     code = Cuda.of_text(f'#include "{header}"\nextern "C" __global__ void k() {{ f(); }}\n')
     log = build(code, 90).verify("k", timed(EXIT=1)).compiler_log
     assert "mine.h(1)" in log

@@ -1,4 +1,4 @@
-"""The distribution: one import name, with the probes, notebooks and sample inside it. See also tests/install/check."""
+"""The wheel has one top-level package, with the probes, notebooks and sample inside. See also tests/install/check."""
 
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""Holds a wheel's file list against a checkout's. As a script: wheel_files.py WHEEL CHECKOUT."""
+"""Compares a wheel's file list with a checkout's. As a script: wheel_files.py WHEEL CHECKOUT."""
 
 import sys
 import zipfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 SOURCES = {"microbench": "microbench", "probes": "microbench/probes", "notebooks": "microbench/notebooks"}
 NEVER_SOURCE = {"__pycache__", "myprobes", "myruns"}
-KINDS = {
+KNOWN_SUFFIXES = {
     *(".py", ".pyi", ".typed", ".in", ".ipynb"),
     *(".cu", ".cuh", ".h", ""),  # C++'s standard headers have no suffix
     *(".csv", ".toml", ".txt", ".json", ".gz"),
@@ -24,13 +24,15 @@ def faults(wheel, checkout):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if not name.partition("/")[0].endswith(".dist-info")}
     source = {f"{target}/{name}" for folder, target in SOURCES.items() for name in _files(checkout / folder)}
-    runs = [mark.parent for mark in checkout.glob("reports/*/runs/*/shipped") if mark.parents[2].name not in NOT_GPUS]
+    runs = [
+        marker.parent for marker in checkout.glob("reports/*/runs/*/shipped") if marker.parents[2].name not in NOT_GPUS
+    ]
     sample = {f"microbench/{run.relative_to(checkout)}/{name}" for run in runs for name in _files(run)}
     return [
         *([] if sample else ["no shipped run"]),
         *(f"missing: {name}" for name in sorted((source | sample) - packed)),
         *(f"stray: {name}" for name in sorted(packed - source - sample)),
-        *(f"of no known kind: {name}" for name in sorted(packed & source) if Path(name).suffix not in KINDS),
+        *(f"unknown suffix: {name}" for name in sorted(packed & source) if Path(name).suffix not in KNOWN_SUFFIXES),
     ]
 
 

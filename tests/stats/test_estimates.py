@@ -1,4 +1,4 @@
-"""Statistics and inference, on planted truth and on noise."""
+"""Tests the statistics and the inferences on planted truth and on noise."""
 
 import numpy as np
 import pandas as pd
@@ -37,33 +37,34 @@ def candidates(rng, means, count=16):
 def test_tuning_finds_a_planted_winner_and_does_not_reward_luck():
     rng = np.random.default_rng(0)
     assert best("a.b_gbps", candidates(rng, [100, 130, 100]), "rate_gbps").where == {"point": 1}
-    equals = [best("a.b_gbps", candidates(rng, [100] * 30), "rate_gbps").value for _ in range(100)]
-    assert np.mean(equals) == pytest.approx(100, abs=0.7)  # the plain best of 30 medians averages 103
+    tied = [best("a.b_gbps", candidates(rng, [100] * 30), "rate_gbps").value for _ in range(100)]
+    assert np.mean(tied) == pytest.approx(100, abs=0.7)  # the plain best of 30 medians averages 103
 
 
-def test_too_few_samples_or_several_points_give_no_figure():
+def test_too_few_samples_or_several_points_give_no_value():
     rng = np.random.default_rng(0)
     assert "too few" in typical("a.b_gbps", candidates(rng, [100], count=5), "rate_gbps").reason
     assert "not pooled" in typical("a.b_gbps", candidates(rng, [100, 200]), "rate_gbps").reason
 
 
-@pytest.mark.parametrize("figures", [(np.nan, 0, 1), (1, 2, 3), (1, 0, np.inf), (1, None, None)])
-def test_a_finding_cannot_hold_a_non_figure(figures):
+@pytest.mark.parametrize("values", [(np.nan, 0, 1), (1, 2, 3), (1, 0, np.inf), (1, None, None)])
+def test_a_finding_needs_a_finite_value_inside_its_interval(values):
     with pytest.raises(MicrobenchError, match="finite"):
-        Finding("a.b_us", *figures)
+        Finding("a.b_us", *values)
 
 
-def chase_findings(catalog, latency, *, seed=0, noise=0.003, second=None, keep=lambda size: True):
-    """The chase's analysis of a planted curve, on a card with a 32 MiB L2."""
-    probe, rng = catalog.probe_files["latency.chase"].probe, np.random.default_rng(seed)
+def chase_findings(catalog, latency, *, seed=0, noise=0.003, sequential=None, keep=lambda size: True):
+    """Return the valid findings of `latency.chase` for a planted curve, on a card with a 32 MiB L2."""
+    probe = catalog.probe_files["latency.chase"].probe
+    rng = np.random.default_rng(seed)
     rows = []
     for index, point in enumerate(probe.points(device())):
-        curve = second if second and point.order == "sequential" else latency
+        curve = sequential if sequential and point.order == "sequential" else latency
         level = curve(point.footprint_bytes) * np.exp(rng.normal(0, noise))
         if keep(point.footprint_bytes):
             rows.append({**point, "point": index, "latency_cycles": level, "latency_ns": level / 2})
-    found = probe.analyze(pd.DataFrame(rows), device())
-    return {finding.name.removeprefix("latency."): finding for finding in found if finding.status == "ok"}
+    findings = probe.analyze(pd.DataFrame(rows), device())
+    return {finding.name.removeprefix("latency."): finding for finding in findings if finding.status == "ok"}
 
 
 def staircase(levels, edges, softness=1.0001):
@@ -85,21 +86,21 @@ def staircase(levels, edges, softness=1.0001):
 def test_planted_levels_and_edges_are_recovered(catalog, planted, softness):
     levels, edges = zip(*planted.values(), strict=True)
     for seed in SEEDS[:5]:
-        found = chase_findings(catalog, staircase(levels, edges[:-1], softness), seed=seed)
-        assert {name.removesuffix("_cycles") for name in found if name.endswith("_cycles")} == set(planted)
+        findings = chase_findings(catalog, staircase(levels, edges[:-1], softness), seed=seed)
+        assert {name.removesuffix("_cycles") for name in findings if name.endswith("_cycles")} == set(planted)
         for name, (cycles, edge) in planted.items():
-            assert found[f"{name}_cycles"].value == pytest.approx(cycles, rel=0.01)
+            assert findings[f"{name}_cycles"].value == pytest.approx(cycles, rel=0.01)
             if edge:
-                assert found[f"{name}_edge_bytes"].low <= edge <= found[f"{name}_edge_bytes"].high
-                assert found[f"{name}_edge_bytes"].value == pytest.approx(edge, rel=0.1)
+                assert findings[f"{name}_edge_bytes"].low <= edge <= findings[f"{name}_edge_bytes"].high
+                assert findings[f"{name}_edge_bytes"].value == pytest.approx(edge, rel=0.1)
 
 
 @pytest.mark.parametrize("noise", [0, 0.005, 0.01, 0.02, 0.05, 0.5])
 def test_a_flat_or_noisy_curve_gives_no_size_and_no_cache_level(catalog, noise):
     for seed in SEEDS:
-        found = chase_findings(catalog, lambda size: 300, seed=seed, noise=noise)
-        assert not [name for name in found if "edge" in name]
-        assert not {"l1_cycles", "dram_cycles"} <= found.keys()
+        findings = chase_findings(catalog, lambda size: 300, seed=seed, noise=noise)
+        assert not [name for name in findings if "edge" in name]
+        assert not {"l1_cycles", "dram_cycles"} <= findings.keys()
 
 
 @pytest.mark.parametrize("slope", [0.02, 0.05, 0.09, 0.3])
@@ -108,13 +109,13 @@ def test_a_steady_slope_gives_no_size(catalog, slope):
 
 
 def test_an_edge_that_moves_with_the_access_pattern_is_inconclusive(catalog):
-    one, other = (staircase([30, 250, 600], [64 * KiB, edge]) for edge in (30 * MiB, 12 * MiB))
-    found = chase_findings(catalog, one, second=other)
-    assert "l1_edge_bytes" in found
-    assert "l2_edge_bytes" not in found
+    random_order, sequential_order = (staircase([30, 250, 600], [64 * KiB, edge]) for edge in (30 * MiB, 12 * MiB))
+    findings = chase_findings(catalog, random_order, sequential=sequential_order)
+    assert "l1_edge_bytes" in findings
+    assert "l2_edge_bytes" not in findings
 
 
-def test_a_partial_sweep_does_not_pass_l2_off_as_l1_or_dram(catalog):
+def test_a_partial_sweep_does_not_mistake_l2_for_l1_or_dram(catalog):
     curve = staircase([30, 250, 600], [64 * KiB, 30 * MiB])
     assert set(chase_findings(catalog, curve, keep=lambda size: MiB < size < 16 * MiB)) == {"l2_cycles", "l2_ns"}
 
@@ -137,7 +138,8 @@ def test_a_clock_dip_is_flagged_and_a_steady_clock_is_not():
 
     assert flags([1980.0] * 10) == []
     (dip,) = flags([1980.0] * 8 + [1400.0] * 2)
-    assert ("1400 MHz" in dip, "2 of 10" in dip) == (True, True)
+    assert "1400 MHz" in dip
+    assert "2 of 10" in dip
 
 
 def test_warm_up_outlasts_a_clock_ramp_but_not_its_limit():
@@ -159,7 +161,7 @@ def test_sampling_stops_for_the_right_reason():
     assert stopping.stop_reason(noisy * 2, 0, sampling) == "sample limit"
 
 
-def test_two_modes_are_parted_by_a_gap_off_centre_and_one_broad_mode_is_not():
+def test_two_modes_are_split_at_an_off_centre_gap_and_one_broad_mode_is_not():
     rng = np.random.default_rng(0)
     values = np.concatenate([rng.uniform(540, 600, 700), rng.uniform(660, 690, 200), rng.uniform(720, 800, 500)])
     assert np.array_equal(upper_mode(values), values > 630)
@@ -167,7 +169,7 @@ def test_two_modes_are_parted_by_a_gap_off_centre_and_one_broad_mode_is_not():
         assert all(upper_mode(draw(500, 800, 256)) is None for _ in range(200))
 
 
-def test_a_card_at_its_highest_clock_gets_only_a_glance():
-    spun = []
-    assert stopping.wake(lambda seconds: spun.append(seconds) or 1980, top_mhz=1980)
-    assert sum(spun) < 0.005
+def test_a_card_at_its_highest_clock_needs_almost_no_warm_up():
+    spin_seconds = []
+    assert stopping.wake(lambda seconds: spin_seconds.append(seconds) or 1980, top_mhz=1980)
+    assert sum(spin_seconds) < 0.005

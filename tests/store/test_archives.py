@@ -1,4 +1,4 @@
-"""`export` and `import` as people use them: onto earlier archives, into folders, and zipped again."""
+"""Tests `export` and `import` as people use them: over earlier archives, into folders, and after zipping again."""
 
 import shutil
 import zipfile
@@ -22,15 +22,17 @@ def store(tmp_path):
 
 @pytest.fixture
 def zipped(tmp_path, store):
-    archive.export(store, "h100", path := tmp_path / "card.zip")
+    path = tmp_path / "card.zip"
+    archive.export(store, "h100", path)
     return path
 
 
-def refused_unchanged(store, gpu, path):
+def refused_export_message(store, gpu, path):
+    """Check that an export fails and leaves the existing file unchanged, and return its error message."""
     before = path.read_bytes()
-    done = microbench("export", gpu, path, "--store", store.root)
-    assert (done.returncode, path.read_bytes()) == (1, before)
-    return done.stderr
+    process = microbench("export", gpu, path, "--store", store.root)
+    assert (process.returncode, path.read_bytes()) == (1, before)
+    return process.stderr
 
 
 def runs_in(path):
@@ -39,14 +41,15 @@ def runs_in(path):
 
 
 def test_another_models_archive_is_not_replaced(store, zipped):
-    assert "results of h100" in refused_unchanged(store, "h200", zipped)
+    assert "results of h100" in refused_export_message(store, "h200", zipped)
 
 
 def test_an_archive_with_results_that_the_store_lacks_is_replaced_only_once_they_are_imported(tmp_path, store, zipped):
-    run_again(colleague := small_store(tmp_path / "colleague", [DRAM]), {DRAM: unchanged})
+    colleague = small_store(tmp_path / "colleague", [DRAM])
+    run_again(colleague, {DRAM: unchanged})
     archive.export(colleague, "h100", zipped, LATER)
     assert runs_in(zipped) == {LATER}  # it replaced a result that the colleague's store has too
-    message = refused_unchanged(store, "h100", zipped)
+    message = refused_export_message(store, "h100", zipped)
     assert LATER in message
     assert "microbench import" in message
     archive.import_(store, zipped)
@@ -65,10 +68,10 @@ def test_an_archive_with_the_only_intact_copy_of_a_result_is_not_replaced(store,
 @pytest.mark.parametrize(("typed", "written"), [("~/x.zip", "x.zip"), ("~/new/", "new/h100.zip"), ("~", "h100.zip")])
 def test_a_folder_and_the_home_can_be_named(tmp_path, store, typed, written):
     (home := tmp_path / "home").mkdir()
-    done = microbench("export", "H100 SXM", typed, "--store", store.root, env={"HOME": str(home)})
-    assert str(home / written) in done.stdout
-    done = microbench("import", f"~/{written}", "--store", tmp_path / "laptop", env={"HOME": str(home)})
-    assert done.returncode == 0, done.stderr
+    process = microbench("export", "H100 SXM", typed, "--store", store.root, env={"HOME": str(home)})
+    assert str(home / written) in process.stdout
+    process = microbench("import", f"~/{written}", "--store", tmp_path / "laptop", env={"HOME": str(home)})
+    assert process.returncode == 0, process.stderr
     assert [stored.probe for stored in Store(tmp_path / "laptop").results("h100")] == [DRAM]
 
 
@@ -98,4 +101,4 @@ def test_a_users_file_in_a_top_folder_is_named_and_its_archive_is_not_replaced(t
     shutil.make_archive(zipped.with_suffix(""), "zip", tmp_path, "top")
     with pytest.raises(MicrobenchError, match=r"top/notes\.txt"):
         archive.import_(Store(tmp_path / "laptop"), zipped)
-    refused_unchanged(store, "h100", zipped)
+    refused_export_message(store, "h100", zipped)

@@ -1,4 +1,4 @@
-"""Saving, exporting, importing and writing a paper's files: stopped at any line, out of room, and twice at once."""
+"""Tests every kind of write when it is stopped at any line, when the disk is full, and when several run at once."""
 
 import contextlib
 import dataclasses
@@ -31,10 +31,10 @@ NEW_PAPER = {"single/a.pdf": b"new", "double/a.pdf": b"new", "added.tex": b"new"
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    """A real one, cut short so that it is saved quickly."""
+    """Return a real result, truncated so that it is saved quickly."""
     (stored, *_) = small_store(tmp_path_factory.mktemp("real"), ["tensor.mma"], ["h100"]).results("h100")
-    whole = stored.load()
-    return dataclasses.replace(whole, points=whole.points[:1], samples=whole.samples.head(4), shipped=False)
+    intact = stored.load()
+    return dataclasses.replace(intact, points=intact.points[:1], samples=intact.samples.head(4), shipped=False)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def zipped(tmp_path_factory, source):
 
 @pytest.fixture(params=["save", "export", "import", "page", "paper"])
 def write(request, tmp_path, result, source, zipped):
-    """Writes into the folder that it is given. `tmp_path / "before"` holds what lay there earlier."""
+    """Return a function that writes into a given folder. `tmp_path / "before"` holds that folder's earlier content."""
     (before := tmp_path / "before").mkdir()
     if request.param == "export":
         (earlier := Store(tmp_path / "earlier")).save(result)
@@ -72,16 +72,17 @@ def write(request, tmp_path, result, source, zipped):
 
 
 @pytest.fixture
-def fresh(tmp_path, write):
+def fresh_folder(tmp_path, write):
     numbers = itertools.count()
     return lambda: shutil.copytree(tmp_path / "before", tmp_path / f"try{next(numbers)}")
 
 
 @pytest.fixture
-def ends(write, fresh):
-    """The files before the write, and after it."""
-    write(after := fresh())
-    return visible(fresh()), visible(after)
+def before_and_after(write, fresh_folder):
+    """Return the files before the write and the files after it."""
+    after = fresh_folder()
+    write(after)
+    return visible(fresh_folder()), visible(after)
 
 
 def visible(folder):
@@ -93,13 +94,13 @@ def contents(folder):
 
 
 @contextlib.contextmanager
-def at_each_line(act):
-    """Calls `act` before each line that the writing code runs."""
+def at_each_line(callback):
+    """Call `callback` before each line that the writing code runs."""
     watched = (str(ROOT / "microbench" / "store"), paper_folder.__file__)
 
     def trace(frame, event, _):
         if event == "line":
-            act()
+            callback()
         return trace if frame.f_code.co_filename.startswith(watched) else None
 
     before = sys.gettrace()
@@ -118,13 +119,15 @@ def interruptible():
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_ctrl_c_at_any_line_leaves_all_of_the_old_or_all_of_the_new(write, fresh, ends, interruptible):
+def test_ctrl_c_at_any_line_leaves_all_of_the_old_or_all_of_the_new(
+    write, fresh_folder, before_and_after, interruptible
+):
     lines = []
     with at_each_line(lambda: lines.append(None)):
-        write(fresh())
-    seen = []
+        write(fresh_folder())
+    outcomes = []
     for last in (*range(0, len(lines), 1 + len(lines) // 150), len(lines) - 1):
-        folder, reached = fresh(), itertools.count()
+        folder, reached = fresh_folder(), itertools.count()
 
         def interrupt(reached=reached, last=last):
             if next(reached) == last:
@@ -133,35 +136,42 @@ def test_ctrl_c_at_any_line_leaves_all_of_the_old_or_all_of_the_new(write, fresh
         with contextlib.suppress(KeyboardInterrupt), at_each_line(interrupt):
             write(folder)
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        seen.append(ends.index(visible(folder)))
-    assert set(seen) == {0, 1}
+        outcomes.append(before_and_after.index(visible(folder)))
+    assert set(outcomes) == {0, 1}
 
 
-def test_a_kill_at_any_line_leaves_whole_files_and_the_same_write_then_succeeds(write, fresh, ends):
-    """What is on disk between two lines is what a kill there would leave."""
-    folder, states = fresh(), []
-    with at_each_line(lambda: (state := contents(folder)) in states or states.append(state)):
+def test_a_kill_at_any_line_leaves_whole_files_and_the_same_write_then_succeeds(write, fresh_folder, before_and_after):
+    """A kill between two lines would leave what is on disk at that moment, so each such state is recreated."""
+    folder, states = fresh_folder(), []
+
+    def record_state():
+        state = contents(folder)
+        if state not in states:
+            states.append(state)
+
+    with at_each_line(record_state):
         write(folder)
     assert len(states) > 2
     for state in states:
-        shutil.rmtree(left := fresh())
+        left = fresh_folder()
+        shutil.rmtree(left)
         for path, content in state.items():
             (left / path).parent.mkdir(parents=True, exist_ok=True)
             (left / path).write_bytes(content)
-        assert visible(left).items() <= ends[0].items() | ends[1].items()
+        assert visible(left).items() <= before_and_after[0].items() | before_and_after[1].items()
         for gpu in Store(left).gpus():
             assert all(len(stored.load().samples) for stored in Store(left).results(gpu))
-        if visible(left) != ends[1]:
+        if visible(left) != before_and_after[1]:
             write(left)
-        assert visible(left) == ends[1]
+        assert visible(left) == before_and_after[1]
 
 
-def test_a_disk_that_fills_at_any_file_is_named_and_nothing_changes(write, fresh, ends, monkeypatch):
-    for room in itertools.count():
-        folder, written = fresh(), itertools.count()
+def test_a_disk_that_fills_at_any_file_is_named_and_nothing_changes(write, fresh_folder, before_and_after, monkeypatch):
+    for files_that_fit in itertools.count():
+        folder, written = fresh_folder(), itertools.count()
 
-        def fsync(handle, written=written, room=room):
-            if next(written) >= room:
+        def fsync(handle, written=written, files_that_fit=files_that_fit):
+            if next(written) >= files_that_fit:
                 raise OSError(errno.ENOSPC, "No space left on device")
 
         monkeypatch.setattr(os, "fsync", fsync)
@@ -169,15 +179,15 @@ def test_a_disk_that_fills_at_any_file_is_named_and_nothing_changes(write, fresh
             write(folder)
             break
         except MicrobenchError as error:
-            said = str(error)
-        assert f"{folder}" in said
-        assert "No space left on device" in said
-        assert contents(folder) == ends[0]
-    assert room > 0
-    assert contents(folder) == ends[1]
+            message = str(error)
+        assert f"{folder}" in message
+        assert "No space left on device" in message
+        assert contents(folder) == before_and_after[0]
+    assert files_that_fit > 0
+    assert contents(folder) == before_and_after[1]
 
 
-def at_once(works):
+def run_concurrently(works):
     gate = threading.Barrier(len(works))
     with ThreadPoolExecutor(len(works)) as pool:
         return list(pool.map(lambda work: (gate.wait(), work())[1], works))
@@ -185,25 +195,25 @@ def at_once(works):
 
 def test_results_of_one_name_that_are_saved_at_once_are_all_kept(tmp_path, result):
     store = Store(tmp_path)
-    at_once([functools.partial(store.save, dataclasses.replace(result, duration_s=n)) for n in range(8)])
+    run_concurrently([functools.partial(store.save, dataclasses.replace(result, duration_s=n)) for n in range(8)])
     assert sorted(stored.load().duration_s for stored in store.results("h100")) == list(range(8))
 
 
 def test_imports_at_once_all_succeed_and_add_each_result_once(tmp_path, source, zipped):
-    counts = at_once([lambda: archive.import_(Store(tmp_path), zipped)] * 8)
+    counts = run_concurrently([lambda: archive.import_(Store(tmp_path), zipped)] * 8)
     assert sum(new for new, _ in counts) == 2
     assert snapshot(tmp_path) == snapshot(source.root)
 
 
 def test_papers_that_are_written_at_once_are_not_mixed(tmp_path):
-    papers = [{f"{n}.tex": b"own", **dict.fromkeys(OLD_PAPER, b"%d" % n)} for n in range(8)]
-    notes = at_once([functools.partial(paper_folder.write_files, tmp_path, paper) for paper in papers])
+    papers = [{f"{n}.tex": b"distinct", **dict.fromkeys(OLD_PAPER, b"%d" % n)} for n in range(8)]
+    notes = run_concurrently([functools.partial(paper_folder.write_files, tmp_path, paper) for paper in papers])
     assert sum(map(len, notes)) == 7  # each but the first removes one file
     assert not list(tmp_path.rglob("*.kept*"))
-    assert {str(path): own for path, own in contents(tmp_path).items() if path.name[0] != "."} in papers
+    assert {str(path): content for path, content in contents(tmp_path).items() if path.name[0] != "."} in papers
 
 
-def test_what_a_killed_writer_left_goes_after_a_day_and_a_live_writers_draft_stays(tmp_path):
+def test_a_killed_writers_draft_is_removed_after_a_day_and_a_live_writers_draft_stays(tmp_path):
     for name in ("old", "live"):
         (tmp_path / f".partial-{name}").mkdir()
     os.utime(tmp_path / ".partial-old", (0, 0))
@@ -222,10 +232,11 @@ def test_a_second_import_touches_nothing(tmp_path, zipped):
 @pytest.mark.parametrize("name", ["record.json", "points.json.xz", "samples.parquet"])
 def test_a_result_file_that_is_cut_off_changed_or_gone_is_named_and_never_exported(tmp_path, result, name):
     store = Store(tmp_path / "store")
-    whole = (path := store.save(result) / name).read_bytes()
-    digit = whole.index(b"1", len(whole) // 2) if name == "record.json" else len(whole) // 2
-    changed = whole[:digit] + bytes([whole[digit] ^ 2]) + whole[digit + 1 :]
-    for content in (b"", whole[: len(whole) // 2], whole[:-2], bytes(len(whole)), b"[]", changed, None):
+    path = store.save(result) / name
+    intact = path.read_bytes()
+    digit = intact.index(b"1", len(intact) // 2) if name == "record.json" else len(intact) // 2
+    changed = intact[:digit] + bytes([intact[digit] ^ 2]) + intact[digit + 1 :]
+    for content in (b"", intact[: len(intact) // 2], intact[:-2], bytes(len(intact)), b"[]", changed, None):
         path.unlink() if content is None else path.write_bytes(content)
         with pytest.raises(MicrobenchError, match=f"{name} is damaged.*Restore it"):
             archive.export(store, "h100", tmp_path / "out.zip")
@@ -233,12 +244,15 @@ def test_a_result_file_that_is_cut_off_changed_or_gone_is_named_and_never_export
 
 
 def test_an_archive_that_is_damaged_anywhere_is_refused_or_gives_the_same_results(tmp_path, source, zipped):
-    whole, choose = zipped.read_bytes(), random.Random(0)
-    directory = whole.index(b"PK\x01\x02")
-    places = [*choose.sample(range(directory), 100), *range(directory, len(whole), 2)]
-    spoilt = [whole[:at] + bytes([whole[at] ^ 1 << choose.randrange(8)]) + whole[at + 1 :] for at in places]
+    intact = zipped.read_bytes()
+    rng = random.Random(0)
+    directory = intact.index(b"PK\x01\x02")
+    offsets = [*rng.sample(range(directory), 100), *range(directory, len(intact), 2)]
+    corrupted = [
+        intact[:offset] + bytes([intact[offset] ^ 1 << rng.randrange(8)]) + intact[offset + 1 :] for offset in offsets
+    ]
     refusals = []
-    for number, content in enumerate([*spoilt, *(whole[:at] for at in places[::10])]):
+    for number, content in enumerate([*corrupted, *(intact[:offset] for offset in offsets[::10])]):
         (tmp_path / "bad.zip").write_bytes(content)
         store = Store(tmp_path / str(number))
         try:
@@ -275,7 +289,7 @@ def test_an_archive_that_holds_a_file_twice_is_refused(tmp_path, zipped):
 
 
 def test_a_run_whose_id_is_a_path_is_not_imported(tmp_path, result):
-    store = Store(tmp_path / "own")
+    store = Store(tmp_path / "source")
     folder = store.save(dataclasses.replace(result, run=dataclasses.replace(result.run, id="../runs/a")))
     assert folder.is_dir()
     archive.export(store, "h100", tmp_path / "bad.zip")
@@ -285,10 +299,12 @@ def test_a_run_whose_id_is_a_path_is_not_imported(tmp_path, result):
 @pytest.mark.parametrize("large", ["zip", "points", "samples"])
 def test_an_archive_that_is_too_large_once_unpacked_is_refused_at_any_depth(tmp_path, result, monkeypatch, large):
     monkeypatch.setattr(archive, "UNPACKED_LIMIT_BYTES", MiB)
-    store, rows = Store(tmp_path / "own"), [0] * (20_000 if large == "samples" else 1)
+    store = Store(tmp_path / "source")
+    rows = [0] * (20_000 if large == "samples" else 1)
     folder = store.save(dataclasses.replace(result, samples=result.samples.iloc[rows]))
     if large != "samples":
-        (folder / "points.json.xz").write_bytes((bytes if large == "zip" else lzma.compress)(bytes(2 * MiB)))
+        zeros = bytes(2 * MiB)
+        (folder / "points.json.xz").write_bytes(zeros if large == "zip" else lzma.compress(zeros))
     path = Path(shutil.make_archive(tmp_path / "bad", "zip", store.root))
     assert path.stat().st_size < MiB / 10
     assert "unpacks to more than 1 MiB" in refusal_of(path)
@@ -297,19 +313,20 @@ def test_an_archive_that_is_too_large_once_unpacked_is_refused_at_any_depth(tmp_
 def test_an_archive_of_a_newer_format_asks_for_an_upgrade(tmp_path, result, monkeypatch):
     with monkeypatch.context() as later:
         later.setattr("microbench.store.format.FORMAT_VERSION", 99)
-        (store := Store(tmp_path / "own")).save(result)
+        (store := Store(tmp_path / "source")).save(result)
         archive.export(store, "h100", tmp_path / "new.zip")
     assert "Upgrade microbench" in refusal_of(tmp_path / "new.zip")
 
 
 def test_what_could_not_be_imported_is_not_exported(tmp_path, result):
-    run = (store := Store(tmp_path)).save(result).parent
+    store = Store(tmp_path)
+    run = store.save(result).parent
     run.rename(run.with_name("my run (copy)"))
     with pytest.raises(MicrobenchError, match=r"my run \(copy\).*cannot be exported"):
         archive.export(store, "h100", tmp_path / "out.zip")
 
 
-def test_the_empty_folders_of_a_removed_run_are_no_results(tmp_path, result):
+def test_the_empty_folders_of_a_removed_run_are_not_results(tmp_path, result):
     store = Store(tmp_path)
     store.save(result)
     for gpu in (result.run.gpu, "a100"):

@@ -1,4 +1,4 @@
-"""The store and its archives, on the real recordings."""
+"""Tests the store and its archives on the real recordings."""
 
 import dataclasses
 import io
@@ -8,6 +8,7 @@ import re
 import shutil
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -25,8 +26,9 @@ FEW = ("latency.chase", "bandwidth.dram", "tensor.mma", "unified.kernels", "laun
 
 @pytest.fixture
 def shipped(tmp_path, request):
-    """A probe of each family, or with the parameter None all of them."""
-    store, probes = copy_shipped(tmp_path / "reports"), getattr(request, "param", FEW)
+    """Return a store with one probe of each family, or with all probes if the parameter is `None`."""
+    store = copy_shipped(tmp_path / "reports")
+    probes = getattr(request, "param", FEW)
     for folder in store.root.glob("*/runs/*/*.*") if probes else ():
         if folder.name not in probes:
             shutil.rmtree(folder)
@@ -47,7 +49,7 @@ def test_a_result_reads_back_whole(shipped, tmp_path):
         pd.testing.assert_frame_equal(pd.read_parquet(folder / "samples.parquet"), result.samples, check_exact=True)
 
 
-def test_a_second_try_never_overwrites_the_first(shipped):
+def test_a_second_attempt_never_overwrites_the_first(shipped):
     before = snapshot(shipped.root)
     shipped.save(chase(shipped).load())
     assert before.items() < snapshot(shipped.root).items()
@@ -55,7 +57,7 @@ def test_a_second_try_never_overwrites_the_first(shipped):
 
 def test_a_write_that_fails_leaves_nothing_behind(shipped, monkeypatch):
     before, result = snapshot(shipped.root), chase(shipped).load()
-    monkeypatch.setattr("os.fsync", lambda handle: (_ for _ in ()).throw(OSError("disk full")))
+    monkeypatch.setattr("os.fsync", mock.Mock(side_effect=OSError("disk full")))
     with pytest.raises(OSError, match="disk full"):
         shipped.save(result)
     assert snapshot(shipped.root) == before
@@ -69,7 +71,8 @@ def test_a_run_in_progress_is_not_taken_over(shipped):
 
 @pytest.mark.parametrize("shipped", [FEW, slow(None)], indirect=True, ids=["few", "all"])
 def test_export_then_import_gives_the_same_findings_and_a_second_import_changes_nothing(shipped, tmp_path):
-    count, laptop = archive.export(shipped, "H100", tmp_path / "h100.zip"), Store(tmp_path / "laptop")
+    count = archive.export(shipped, "H100", tmp_path / "h100.zip")
+    laptop = Store(tmp_path / "laptop")
     assert archive.import_(laptop, tmp_path / "h100.zip") == (count, count)
     assert microbench.load("h100", store=laptop.root).findings.equals(
         microbench.load("h100", store=shipped.root).findings
@@ -80,7 +83,7 @@ def test_export_then_import_gives_the_same_findings_and_a_second_import_changes_
     assert snapshot(laptop.root) == before
 
 
-def test_export_does_not_replace_a_file_that_is_no_archive(shipped):
+def test_export_does_not_replace_a_file_that_is_not_an_export(shipped):
     with pytest.raises(MicrobenchError, match="not an earlier export"):
         archive.export(shipped, "h100", chase(shipped).folder / "record.json")
     with zipfile.ZipFile(path := shipped.root / "thesis.zip", "w") as thesis:
@@ -97,7 +100,7 @@ def test_importing_over_damaged_samples_does_not_claim_that_they_are_there(shipp
 
 
 @pytest.mark.parametrize(
-    ("spoil", "complaint"),
+    ("corrupt", "complaint"),
     [
         (lambda members: {**members, "../outside.txt": b""}, "not part of a result"),
         (lambda members: {name.replace("h100/", "h200/"): data for name, data in members.items()}, "not h200"),
@@ -107,12 +110,12 @@ def test_importing_over_damaged_samples_does_not_claim_that_they_are_there(shipp
         (lambda members: {}, "no results"),
     ],
 )
-def test_a_bad_archive_is_refused_whole(shipped, tmp_path, spoil, complaint):
+def test_a_bad_archive_is_refused_whole(shipped, tmp_path, corrupt, complaint):
     archive.export(shipped, "h100", path := tmp_path / "h100.zip")
     with zipfile.ZipFile(path) as good:
         members = {name: good.read(name) for name in good.namelist()}
     with zipfile.ZipFile(path, "w") as bad:
-        for name, data in spoil(members).items():
+        for name, data in corrupt(members).items():
             bad.writestr(name, data)
     before = snapshot(tmp_path)
     with pytest.raises(MicrobenchError, match=complaint):
@@ -186,19 +189,21 @@ def test_format_5_opens_whole_and_format_6_only_adds_fields_of_the_device(tmp_pa
     assert results["latency.dsm_remote_cycles"].value == pytest.approx(192.327, abs=0.001)
     for stored in old.results("h100"):
         assert tenancy(stored.load()).state == "exclusive"
-        was, now = (
-            json.loads((at / "record.json").read_text()) for at in (stored.folder, Store(tmp_path).save(stored.load()))
+        saved_again = Store(tmp_path).save(stored.load())
+        old_record, new_record = (
+            json.loads((folder / "record.json").read_text()) for folder in (stored.folder, saved_again)
         )
-        assert (was.pop("format_version"), now.pop("format_version")) == (5, 6)
+        assert (old_record.pop("format_version"), new_record.pop("format_version")) == (5, 6)
         added = ("integrated", "typical_clock_mhz", "pcie_current_generation", "pcie_current_lanes")
-        assert [now["run"]["device"].pop(name) for name in added] == [None] * 4
-        differing = {key for key in was | now if was.get(key) != now.get(key)}
+        assert [new_record["run"]["device"].pop(name) for name in added] == [None] * 4
+        differing = {key for key in old_record | new_record if old_record.get(key) != new_record.get(key)}
         assert all(key.endswith("_sha256") for key in differing)  # compressors differ
 
 
 def test_the_fields_that_format_6_adds_are_kept_and_open_beside_format_5(tmp_path):
     shutil.copytree(ROOT / "tests/fixtures/format5", tmp_path, dirs_exist_ok=True)
-    before = (store := Store(tmp_path)).results("h100")
+    store = Store(tmp_path)
+    before = store.results("h100")
     result = before[0].load()
     added = {"integrated": False, "typical_clock_mhz": 1980.0, "pcie_current_generation": 4, "pcie_current_lanes": 8}
     run = dataclasses.replace(result.run, id="later", device=dataclasses.replace(result.device, **added))
@@ -210,7 +215,7 @@ def test_the_fields_that_format_6_adds_are_kept_and_open_beside_format_5(tmp_pat
     assert microbench.load("h100", store=tmp_path).ok
 
 
-def test_a_record_is_refused_if_a_value_is_edited_but_not_if_it_is_only_laid_out_anew(tmp_path):
+def test_a_record_is_refused_if_a_value_is_edited_but_not_if_it_is_only_reformatted(tmp_path):
     shutil.copytree(ROOT / "tests/fixtures/format5", tmp_path, dirs_exist_ok=True)
     path = next(tmp_path.rglob("latency.dsm/record.json"))
     record = json.loads(path.read_text())

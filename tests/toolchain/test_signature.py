@@ -1,4 +1,4 @@
-"""Launch arguments against a really compiled signature."""
+"""Tests the check of launch arguments against the signature of a compiled kernel."""
 
 import numpy as np
 import pytest

@@ -1,9 +1,10 @@
-"""Compiling, the cache and the contracts, with the real compiler and disassembler."""
+"""Tests compiling, the cache and the contracts, with the real compiler and disassembler."""
 
 import multiprocessing
 import shutil
 import types
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -30,10 +31,10 @@ def proof_of(code, arch=90):
 
 
 def edited(catalog, tmp_path, probe, old, new, **axes):
-    """A built-in probe's code for one point, with one edit to a copy of its kernel."""
-    entry = catalog.probe_files[probe]
-    point = next(point for point in entry.probe.points(planning_device()) if axes.items() <= point.items())
-    code = entry.code(point)
+    """Return a built-in probe's code for one point, with one edit to a copy of its kernel."""
+    probe_file = catalog.probe_files[probe]
+    point = next(point for point in probe_file.probe.points(planning_device()) if axes.items() <= point.items())
+    code = probe_file.code(point)
     assert proof_of(code).outcome == "passed"
     text = code.file.read_text()
     assert text.count(old) == 1
@@ -97,12 +98,12 @@ def test_the_parser_returns_what_was_listed(texts):
     body = "".join(f"        /*{16 * i:04x}*/     {text} ;\n" for i, text in enumerate(texts))
     listing = f'\t.section\t.text.k,"ax"\n{body}.L_x_0:\n /*fff0*/ BRA `(.L_x_0);\n /*ffff*/ NOP;\n'
     listing += '\t.section\t.nv.info,""\n /*0000*/ .byte 1;\n'
-    assert [item.text for item in sass.parse(listing)["k"]] == texts
+    assert [instruction.text for instruction in sass.parse(listing)["k"]] == texts
 
 
 def test_a_missing_disassembler_means_unverified_not_passed(tmp_path, monkeypatch):
     (tmp_path / "k.cu").write_text('extern "C" __global__ void unread() {}')
-    monkeypatch.setattr(sass, "find_nvdisasm", lambda: (_ for _ in ()).throw(MicrobenchError("nvdisasm is missing")))
+    monkeypatch.setattr(sass, "find_nvdisasm", mock.Mock(side_effect=MicrobenchError("nvdisasm is missing")))
     proof = proof_of(Cuda(tmp_path / "k.cu").expect(unread=whole()))
     assert (proof.outcome, proof.reason) == ("failed", "unverified: nvdisasm is missing")
 
@@ -134,15 +135,15 @@ def _race(writer):
 @pytest.mark.slow
 def test_sixteen_writers_share_one_cache(cold_cache):
     with ProcessPoolExecutor(16, multiprocessing.get_context("forkserver")) as pool:
-        seen = list(pool.map(_race, range(16)))
-    assert seen == [[str(key) * 50_000 for key in range(20)]] * 16
+        results = list(pool.map(_race, range(16)))
+    assert results == [[str(key) * 50_000 for key in range(20)]] * 16
     assert [path.suffix for path in cold_cache.iterdir()] == [".json"] * 20
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(cold_cache):
     cache.remember("key", lambda: {"cubin": "right"})
-    (entry,) = cold_cache.iterdir()
-    entry.write_text(entry.read_text().replace("right", "wrong"))
+    (cached,) = cold_cache.iterdir()
+    cached.write_text(cached.read_text().replace("right", "wrong"))
     assert cache.remember("key", lambda: {"cubin": "right"}) == {"cubin": "right"}
     shutil.rmtree(cold_cache)
     cold_cache.write_text("a file in the way")
