@@ -172,9 +172,9 @@ def _require_replaceable(path: Path, store: Store, label: str) -> None:
             with contextlib.suppress(MicrobenchError):
                 stored.loader()  # verifies its files
                 intact.add(stored.checksum)
-    if only_archived := [folder for folder, checksum in archived.items() if checksum not in intact]:
+    if missing := [folder for folder, checksum in archived.items() if checksum not in intact]:
         raise MicrobenchError(
-            f"{path} holds results that {store.root} lacks ({len(only_archived)}, such as {only_archived[0]}), and they "
+            f"{path} holds results that {store.root} lacks ({len(missing)}, such as {missing[0]}), and they "
             "would be lost. Choose another name, or keep them first with `microbench import`."
         )
 
