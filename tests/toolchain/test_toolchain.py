@@ -51,7 +51,7 @@ def test_without_its_result_sink_the_read_kernel_fails_its_contract(catalog, tmp
 
 
 def test_wgmma_that_the_assembler_serialises_fails_its_contract(catalog, tmp_path):
-    wait, peek = "if (ALONE) warpgroup_wait();", "static_cast<u32*>(products)[round] = sums.words[0];"
+    wait, peek = "if (AWAIT_EACH) warpgroup_wait();", "static_cast<u32*>(products)[round] = sums.words[0];"
     proof = proof_of(edited(catalog, tmp_path, "tensor.wgmma", wait, peek))
     assert proof.outcome == "failed"
     assert "the compiler warned" in proof.reason
@@ -177,7 +177,7 @@ def test_numba_with_a_numpy_that_breaks_it_is_skipped_with_the_remedy(monkeypatc
 
 def test_a_numba_kernels_hash_follows_its_constants(catalog):
     kernel = catalog.probe_files["latency.numba_chase"].code({}).kernel
-    assert len({Numba(kernel).source_hash(), Numba(kernel, HOPS_A_LAP=8).source_hash()}) == 2
+    assert len({Numba(kernel).source_hash(), Numba(kernel, LOADS_PER_ITERATION=8).source_hash()}) == 2
 
 
 SETTINGS = types.ModuleType("settings")
