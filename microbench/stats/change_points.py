@@ -32,8 +32,9 @@ def first_rise(sizes: ArrayLike, values: ArrayLike) -> Interval | None:
     if len(y) < 2 * _MIN_POINTS_PER_SIDE:
         return None
     base = float(np.median(y[:_MIN_POINTS_PER_SIDE]))
-    margin = max(5 * float(np.median(np.abs(np.diff(y[: len(y) // 3 + 2])))), _MIN_RISE / 4 * base)
-    after = int(np.flatnonzero(y <= base + margin)[-1]) + 1
+    noise = float(np.median(np.abs(np.diff(y[: len(y) // 3 + 2]))))  # the usual step in the first third
+    margin = max(5 * noise, _MIN_RISE / 4 * base)
+    after = int(np.flatnonzero(y <= base + margin)[-1]) + 1  # from here on, the curve stays above the margin
     if min(after, len(y) - after) < _MIN_POINTS_PER_SIDE or np.abs(y[:after] - base).max() > margin:
         return None
     # The rise must be quick and large, or a steady slope would count as one.
@@ -67,7 +68,7 @@ def reaching(sizes: ArrayLike, values: ArrayLike, share: float) -> Interval | No
     after = int(np.argmax(y >= target))
     if y[0] > y.max() / 2 or len(y) - after < _MIN_POINTS_PER_SIDE or y[after:].min() < 0.95 * target:
         return None
-    if y[-1] > (1 + (1 - share) / 2) * y[-_MIN_POINTS_PER_SIDE]:
+    if y[-1] > (1 + (1 - share) / 2) * y[-_MIN_POINTS_PER_SIDE]:  # it is still climbing at the end
         return None
     pair = slice(after - 1, after + 1)
     return Interval(float(np.interp(target, y[pair], x[pair])), *x[pair].tolist())

@@ -57,6 +57,5 @@ def toll_and_slope(samples: DataFrame, size: str, time_us: str) -> Line | None:
     determined = _MIN_DOMINANCE * sizes[0] < overhead / slope < sizes[-1] / _MIN_DOMINANCE
     if np.median(residuals) > _MAX_MEDIAN_RESIDUAL or not determined:
         return None
-    return Line(
-        median_interval(overheads), median_interval(sizes[-1] / largest_transfer_us / 1000), float(residuals.max())
-    )
+    rates_gbps = sizes[-1] / largest_transfer_us / 1000
+    return Line(median_interval(overheads), median_interval(rates_gbps), float(residuals.max()))

@@ -28,16 +28,8 @@ _MEMBER = re.compile(
 _RESULT_DEPTH = 5  # <gpu>/runs/<run>/<probe>/<file>
 _CLUTTER = re.compile(r"(^|/)(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)$")  # left by file managers
 _ENTRY_SIGNATURE = b"PK\x01\x02"  # starts each entry in a zip file's central directory
-_DAMAGE_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    ValueError,
-    OverflowError,
-)
+# The errors that reading a damaged archive can raise.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 
 
 def export(store: Store, gpu: str, path: Path, run: str | None = None) -> int:
@@ -189,7 +181,7 @@ def _archived_checksums(path: Path) -> dict[str, str] | None:
                 return None
             folders = {name.rpartition("/")[0] for name in archive.namelist() if name.endswith(FILES)}
             return {folder: _read_record(archive, folder)["record_sha256"] for folder in sorted(folders)}
-    except (*_DAMAGE_ERRORS, LookupError, TypeError):
+    except (*_DAMAGE, LookupError, TypeError):
         return None if path.stat().st_size else {}  # an empty file may be replaced
 
 
@@ -226,7 +218,7 @@ def _read_members(path: Path) -> Iterator[tuple[str, bytes]]:
             for name, member in members:
                 with archive.open(member) as packed:  # the read is bounded by the declared size
                     yield name, packed.read(member.file_size + 1)
-    except _DAMAGE_ERRORS as error:
+    except _DAMAGE as error:
         raise MicrobenchError(f"it is not a whole zip file ({error})") from None
 
 
@@ -266,7 +258,7 @@ def _checked_results(unpacked: Store) -> Sequence[StoredResult]:
 def _uncompressed_bytes(path: Path) -> int:
     """Return the size of a result's file once its own compression is undone. Damage is left for `load` to report."""
     size = 0
-    with contextlib.suppress(*_DAMAGE_ERRORS):
+    with contextlib.suppress(*_DAMAGE):
         if path.suffix == ".parquet":
             return parquet.uncompressed_bytes(path)
         if path.suffix != ".xz":
