@@ -1,4 +1,4 @@
-"""The arrays that the DRAM probes stream over, and one verified, timed pass."""
+"""The arrays of the STREAM-style DRAM probes, and the timing and verification of a pass over them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from microbench import Device, Gpu, MiB, MicrobenchError, RandomWords, Sample, Sampling, check, format_bytes
 
-FACTOR = 3  # triad is a = b + FACTOR * c, on 32-bit words, so that it can be checked exactly
+FACTOR = 3  # triad is a = b + FACTOR * c, on 32-bit integers so that it can be checked exactly
 ARRAYS_MOVED = {"read": 1, "write": 1, "copy": 2, "triad": 3}
 BYTES_COUNTED = {
     "read": "bytes read",
@@ -17,35 +17,42 @@ BYTES_COUNTED = {
     "triad": "two arrays read plus one written",
 }
 SAMPLING = Sampling(tolerance=0.002, min_samples=12, max_samples=24, interleave=True)
-_LEAST_L2_MULTIPLE = 16
+_MIN_L2_MULTIPLE = 16
 
 
 def array_bytes(device: Device) -> int:
-    """Up to 40 times L2, so that neither the cache nor the start and tail of a launch count for much."""
+    """Return up to 40 times the size of L2, so that cache hits and a launch's ramp-up and tail are negligible."""
     return min(40 * device.l2_bytes, device.memory_bytes // 8) // MiB * MiB
 
 
 @dataclass(frozen=True)
-class Streams:
+class StreamArrays:
+    """The output array `a`, and the input arrays `b` and `c`."""
+
     a: Any
     b: RandomWords
     c: RandomWords
 
     @classmethod
-    def of(cls, gpu: Gpu, size: int) -> "Streams":
-        least = _LEAST_L2_MULTIPLE * gpu.device.l2_bytes
-        if size < least or size % MiB:
+    def allocate(cls, gpu: Gpu, size: int) -> "StreamArrays":
+        """Return arrays of `size` bytes each, which all of a probe's points share."""
+        min_size = _MIN_L2_MULTIPLE * gpu.device.l2_bytes
+        if size < min_size or size % MiB:
             raise MicrobenchError(
-                f"Arrays of {format_bytes(size)} are refused. To measure DRAM and not L2, array_bytes must be a "
-                f"whole number of MiB, and at least {format_bytes(least)}."
+                f"Arrays of {format_bytes(size)} cannot be used. To measure DRAM and not L2, array_bytes must be a "
+                f"whole number of MiB, and at least {format_bytes(min_size)}."
             )
         words = size // 4
         return gpu.keep(
             size, lambda: cls(gpu.empty(words, np.uint32), gpu.random_words(words), gpu.random_words(words))
         )
 
-    def passes(self, gpu: Gpu, operation: str, work: Callable[[], object]) -> Iterator[Sample]:
-        """Times `work`, which fills `a`. Poisoning leaves L2 dirty, so each pass also pays for lines that it leaves."""
+    def measure(self, gpu: Gpu, operation: str, work: Callable[[], object]) -> Iterator[Sample]:
+        """Yield a verified sample for each timed call of `work`, which must fill `a`.
+
+        Poisoning `a` leaves L2 full of dirty lines. Writing those back makes up for the dirty lines that the pass
+        itself leaves in L2.
+        """
         expected = self.b.checksum + (FACTOR * self.c.checksum if operation == "triad" else 0)
         timer = gpu.timer(work)
         while True:

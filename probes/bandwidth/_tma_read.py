@@ -1,4 +1,4 @@
-"""What the TMA read probes share. See _tma_read.cu."""
+"""Measures pipelined TMA reads from DRAM into shared memory. The kernel is _tma_read.cu."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,15 +19,16 @@ from microbench import (
     whole,
 )
 
-from ._summed_read import large_array, summing_passes
+from ._summed_read import large_array, time_summed_reads
 
 THREADS, MAX_STAGES = 128, 16
-SIDE = 1024  # of the tensor's two fastest dimensions, in words
+SIDE = 1024  # the size of the tensor's two innermost dimensions, in words
 NEEDS = [arch_at_least(90, "TMA")]
 SAMPLING = Sampling(tolerance=0.003, min_samples=12, max_samples=16)
 
 
-def tma_reader(box: Sequence[int] = (0, 0, 0), cluster_blocks: int = 1, multicast: bool = False) -> Cuda:
+def tma_read_code(box: Sequence[int] = (0, 0, 0), cluster_blocks: int = 1, multicast: bool = False) -> Cuda:
+    """Return the kernel, which uses a tensor map if it is given a box, and 1D bulk copies otherwise."""
     code = Cuda(
         "_tma_read.cu",
         BOX_X=box[0],
@@ -39,13 +40,15 @@ def tma_reader(box: Sequence[int] = (0, 0, 0), cluster_blocks: int = 1, multicas
         THREADS=THREADS,
         MAX_STAGES=MAX_STAGES,
     )
-    opcode = ("UTMALDG" if box[0] else "UBLKCP") + ".MULTICAST" * multicast
+    opcode = "UTMALDG" if box[0] else "UBLKCP"
+    if multicast:
+        opcode += ".MULTICAST"
     return code.expect(read=whole({opcode: 2, "LDG": 0}, others=320))
 
 
 def tma_array(gpu: Gpu) -> RandomWords:
-    """As large as the plain read's, so that the start and tail of a launch count for as little."""
-    return large_array(gpu, times_l2=40)
+    """Return an array as large as the plain read kernel's, so that ramp-up and tail weigh equally in both."""
+    return large_array(gpu, l2_multiple=40)
 
 
 def stages_fit(device: Device, copy_bytes: int, stages: int) -> bool:
@@ -56,19 +59,29 @@ def check_stages(device: Device, copy_bytes: int, stages: int) -> None:
     if not KiB // 4 <= copy_bytes <= 64 * KiB or copy_bytes & (copy_bytes - 1) or stages > MAX_STAGES:
         raise MicrobenchError(f"copy_bytes must be a power of two from 256 to 64KiB, and stages at most {MAX_STAGES}.")
     if not stages_fit(device, copy_bytes, stages):
-        raise SkipError(f"{stages} stages of {format_bytes(copy_bytes)} do not fit into shared memory")
+        raise SkipError(f"{stages} stages of {format_bytes(copy_bytes)} do not fit in shared memory")
 
 
-def tma_reads(
-    gpu: Gpu, code: Module, blocks: int, copy_bytes: int, stages: int, *, source: Any = None, cluster_blocks: int = 1
+def measure_tma_reads(
+    gpu: Gpu,
+    code: Module,
+    blocks: int,
+    copy_bytes: int,
+    stages: int,
+    *,
+    tensor_map: Any = None,
+    cluster_blocks: int = 1,
 ) -> Iterator[Sample]:
-    """Passes over the large array. The rate counts the bytes read from DRAM."""
+    """Yield the bandwidth of each pass over `tma_array`, counting the bytes read from DRAM."""
     check_stages(gpu.device, copy_bytes, stages)
     words = tma_array(gpu)
-    arguments = (words.array if source is None else source, words.array.nbytes // copy_bytes, copy_bytes, stages)
+    source = words.array if tensor_map is None else tensor_map
+    copies = words.array.nbytes // copy_bytes
 
     def bind(sums: Any) -> Callable[[], None]:
-        return code.bind("read", blocks, THREADS, sums, *arguments, shared_bytes=stages * copy_bytes)
+        return code.bind(
+            "read", blocks, THREADS, sums, source, copies, copy_bytes, stages, shared_bytes=stages * copy_bytes
+        )
 
-    for seconds in summing_passes(gpu, bind, cluster_blocks * words.total):
+    for seconds in time_summed_reads(gpu, bind, cluster_blocks * words.total):
         yield {"bandwidth_gbps": words.array.nbytes / seconds / 1e9}

@@ -1,15 +1,16 @@
-"""How fast can kernels read, write, copy and combine arrays in DRAM?
+"""What DRAM bandwidth do read, write, copy and triad kernels reach?
 
-Four kernels stream over arrays of random 32-bit words, up to 40 times the size of L2. Each is tuned over the width of
-an access, the accesses a thread, and the threads a block. Candidates take turns, one pass at a time. The winner is
-chosen on half of its samples and quoted from the other half. Every pass is checked over the whole array against sums
-that the host works out alone.
+Four kernels stream over arrays of random 32-bit words, up to 40 times the size of L2. Each is tuned over the access
+width, the accesses per thread and the threads per block. The candidates are interleaved, one pass at a time. The best
+is chosen on half of its samples and reported from the other half. Every pass is verified over the whole array, against
+sums that the host computes independently.
 
-A GB is 10^9 bytes. Copy and triad count the bytes read plus the bytes written. The time includes the start and the
-tail of one launch. Triad is in integers, so that its check is exact.
+A GB is 10^9 bytes. Copy and triad count the bytes read plus the bytes written. The time includes the ramp-up and the
+tail of one launch. Triad uses integers, so that it can be checked exactly.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from pandas import DataFrame
 
@@ -31,13 +32,13 @@ from microbench import (
     whole,
 )
 
-from ._stream_arrays import ARRAYS_MOVED, BYTES_COUNTED, FACTOR, SAMPLING, Streams, array_bytes
-from ._summed_read import summing_passes, width_suffix
+from ._stream_arrays import ARRAYS_MOVED, BYTES_COUNTED, FACTOR, SAMPLING, StreamArrays, array_bytes
+from ._summed_read import time_summed_reads, width_suffix
 
 
 def quick_axes(device: Device) -> dict[str, list[int] | list[str]]:
-    shape = {"width_bytes": [16], "unroll": [1, 4], "threads": [256, 1024]}
-    return {"operation": list(ARRAYS_MOVED), "array_bytes": [array_bytes(device)], **shape}
+    tuning = {"width_bytes": [16], "unroll": [1, 4], "threads": [256, 1024]}
+    return {"operation": list(ARRAYS_MOVED), "array_bytes": [array_bytes(device)], **tuning}
 
 
 def axes(device: Device) -> Axes:
@@ -50,26 +51,34 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    words, suffix = point.width_bytes // 4, width_suffix(point.width_bytes)
+    words = point.width_bytes // 4
+    suffix = width_suffix(point.width_bytes)
     stores = int(point.operation != "read")
     loads = ARRAYS_MOVED[point.operation] - stores
     accesses = {f"LDG{suffix}": loads * point.unroll, f"STG{suffix}": stores * point.unroll}
-    arithmetic_a_word = 12 if point.operation == "write" else 1
-    contract = whole(accesses, others=40 + point.unroll * (6 + words * arithmetic_a_word))
+    arithmetic_per_word = 12 if point.operation == "write" else 1
+    contract = whole(accesses, others=40 + point.unroll * (6 + words * arithmetic_per_word))
     return Cuda(WORDS=words, UNROLL=point.unroll).expect(**{point.operation: contract})
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    streams = Streams.of(gpu, point.array_bytes)
-    blocks, rest = divmod(point.array_bytes, point.width_bytes * point.unroll * point.threads)
-    if rest or point.threads % 32 or point.threads > 1024:
-        raise MicrobenchError("threads must be whole warps, at most 1024, and a block's tile must divide array_bytes.")
-    a, b, c = streams.a, streams.b.array, streams.c.array
-    if point.operation != "read":
-        arguments = {"write": (a, streams.b.seed), "copy": (a, b), "triad": (a, b, c, FACTOR)}[point.operation]
-        yield from streams.passes(gpu, point.operation, code.bind(point.operation, blocks, point.threads, *arguments))
-    for seconds in summing_passes(gpu, lambda sums: code.bind("read", blocks, point.threads, sums, b), streams.b.total):
-        yield streams.sample("read", seconds)
+    arrays = StreamArrays.allocate(gpu, point.array_bytes)
+    blocks, remainder = divmod(point.array_bytes, point.width_bytes * point.unroll * point.threads)
+    if remainder or point.threads % 32 or point.threads > 1024:
+        raise MicrobenchError(
+            "threads must be a multiple of 32 up to 1024, and a block's tile must divide array_bytes."
+        )
+
+    def bind(*arguments: Any) -> Callable[[], None]:
+        return code.bind(point.operation, blocks, point.threads, *arguments)
+
+    a, b, c = arrays.a, arrays.b.array, arrays.c.array
+    if point.operation == "read":
+        for seconds in time_summed_reads(gpu, lambda sums: bind(sums, b), arrays.b.total):
+            yield arrays.sample("read", seconds)
+    else:
+        arguments = {"write": (a, arrays.b.seed), "copy": (a, b), "triad": (a, b, c, FACTOR)}[point.operation]
+        yield from arrays.measure(gpu, point.operation, bind(*arguments))
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -80,17 +89,17 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "bandwidth_gbps",
             where={"operation": operation},
             title=f"DRAM {operation}",
-            method=f"{counted}, by the SMs; random words in plain allocations; best tuning candidate",
+            method=f"{bytes_counted}, by the SMs; random words in plain allocations; best tuning candidate",
             headline=True,
         )
-        for operation, counted in BYTES_COUNTED.items()
+        for operation, bytes_counted in BYTES_COUNTED.items()
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    rows = samples["operation"] + ", " + samples["width_bytes"].astype(str) + " B accesses"
+    labels = samples["operation"] + ", " + samples["width_bytes"].astype(str) + " B accesses"
     order = samples["operation"].map(list(ARRAYS_MOVED).index) * 100 + samples["width_bytes"]
-    plots.candidates(ax, samples.loc[order.sort_values(kind="stable").index], rows, "bandwidth_gbps")
+    plots.candidates(ax, samples.loc[order.sort_values(kind="stable").index], labels, "bandwidth_gbps")
 
 
 PROBE = Probe(

@@ -1,10 +1,10 @@
-"""How fast can blocks read each other's shared memory?
+"""What is the read bandwidth of distributed shared memory?
 
-The blocks of a cluster form a ring, and each reads the next one's shared memory again and again with 16-byte loads.
-Every block has an SM to itself and holds different words, so the sums show whose were read.
+The blocks of a thread block cluster form a ring, and each repeatedly reads the next block's shared memory with 16-byte
+loads. There is one block per SM, and the blocks hold different words, so the sums prove which block was read.
 
-As many clusters run as the card can place. Larger clusters leave more SMs without one, so the whole card's rate falls
-further than the rate an SM.
+As many clusters run as can be resident at once. Larger clusters leave more SMs unused, so the whole GPU's bandwidth
+falls further than the bandwidth per SM.
 """
 
 from collections.abc import Iterator
@@ -31,37 +31,46 @@ from microbench import (
     plots,
 )
 
-from ._on_chip_read import SAMPLING, reader, reads
+from ._on_chip_read import SAMPLING, measure_on_chip_reads, on_chip_read_code
 
-CLUSTERS = [2, 4, 8, 16]
+CLUSTER_SIZES = [2, 4, 8, 16]
 
 
 def axes(device: Device) -> Axes:
-    return {"cluster_blocks": CLUSTERS, "threads": [256, 1024], "width_bytes": [16], "footprint_bytes": [32 * KiB]}
+    return {"cluster_blocks": CLUSTER_SIZES, "threads": [256, 1024], "width_bytes": [16], "footprint_bytes": [32 * KiB]}
 
 
 def build(point: Point) -> Cuda:
     if not 2 <= point.cluster_blocks <= 16:
         raise MicrobenchError("cluster_blocks must be from 2 to 16.")
-    return reader("dsm", point.width_bytes, point.cluster_blocks)
+    return on_chip_read_code("dsm", point.width_bytes, point.cluster_blocks)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    size, shared_bytes = point.cluster_blocks, max(point.footprint_bytes, gpu.device.shared_bytes_per_sm // 2)
-    blocks = size * code.resident_clusters("read", size, point.threads, shared_bytes)
-    for sample in reads(gpu, code, point, blocks, shared_bytes=shared_bytes, cluster_blocks=size, each=8 * MiB):
+    shared_bytes = max(point.footprint_bytes, gpu.device.shared_bytes_per_sm // 2)  # limits occupancy to one block
+    blocks = point.cluster_blocks * code.resident_clusters("read", point.cluster_blocks, point.threads, shared_bytes)
+    samples = measure_on_chip_reads(
+        gpu,
+        code,
+        point,
+        blocks,
+        shared_bytes=shared_bytes,
+        cluster_blocks=point.cluster_blocks,
+        bytes_per_block=8 * MiB,
+    )
+    for sample in samples:
         yield {**sample, "sms_count": blocks}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    about = "bytes read from the next block; best of the sweep"
+    method = "bytes read from the next block of the cluster; best of the sweep"
     return [
         best(
             "bandwidth.dsm_read_bytes_per_cycle_per_sm",
             samples,
             "rate_bytes_per_cycle_per_sm",
-            title="Another block's shared memory, an SM",
-            method=about,
+            title="Distributed shared memory read, per SM",
+            method=method,
         ),
         *(
             best(
@@ -69,17 +78,17 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
                 samples,
                 "bandwidth_gbps",
                 where={"cluster_blocks": size},
-                title=f"Rings of {size} blocks, whole card",
-                method=about,
+                title=f"Distributed shared memory read, clusters of {size}",
+                method=f"whole GPU; {method}",
             )
-            for size in CLUSTERS
+            for size in CLUSTER_SIZES
         ),
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    with plots.panels(ax, 2) as made:
-        for panel, metric in zip(made, ("rate_bytes_per_cycle_per_sm", "bandwidth_gbps"), strict=True):
+    with plots.panels(ax, 2) as panels:
+        for panel, metric in zip(panels, ("rate_bytes_per_cycle_per_sm", "bandwidth_gbps"), strict=True):
             plots.curve(panel, samples, "cluster_blocks", metric, style="threads", ceiling=False)
 
 

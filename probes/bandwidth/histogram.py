@@ -1,10 +1,12 @@
-"""Does spreading a histogram over a cluster pay?
+"""Is a histogram faster in distributed shared memory?
 
-Random words from DRAM are counted by their top bits. A cluster of one is the usual version: each block has a whole
-histogram in its shared memory. In a larger cluster each block has a part, and most additions go to another block. The
-rate counts the words read, and the time includes adding the parts up in global memory.
+Random words from DRAM are binned by their top bits. A cluster of one block is the usual version, in which each block
+has a private copy of the whole histogram in shared memory. In a larger thread block cluster, each block holds one part
+of the histogram, and most atomics go to another block. The bandwidth counts the words read, and the time includes
+merging the parts in global memory.
 
-A cluster can hold histograms that no single block can. Words are uniform, so bins are rarely contended.
+A cluster can hold histograms that are too large for one block. The words are uniformly distributed, so there is little
+contention on the bins.
 """
 
 from collections.abc import Iterator
@@ -38,16 +40,17 @@ from microbench import (
 )
 
 WORDS, THREADS = 2**27, 1024
-MOST_BITS = 18
+MAX_BITS = 18
+
+
+def bins_fit(device: Device, bins: int, cluster_blocks: int) -> bool:
+    return 4 * bins // cluster_blocks <= device.shared_bytes_per_sm - KiB
 
 
 def axes(device: Device) -> Axes:
-    room = device.shared_bytes_per_sm - KiB
+    bin_counts = [2**bits for bits in (10, 12, 14, 15, 16, 17, 18)]
     return [
-        {
-            "cluster_blocks": [size],
-            "bins": [2**bits for bits in (10, 12, 14, 15, 16, 17, 18) if 4 << bits <= size * room],
-        }
+        {"cluster_blocks": [size], "bins": [bins for bins in bin_counts if bins_fit(device, bins, size)]}
         for size in (1, 2, 4, 8)
     ]
 
@@ -55,25 +58,26 @@ def axes(device: Device) -> Axes:
 def build(point: Point) -> Cuda:
     if point.cluster_blocks not in (1, 2, 4, 8):
         raise MicrobenchError("cluster_blocks must be 1, 2, 4 or 8.")
-    contract = whole({"LDG.128": 2, "ATOMS" if point.cluster_blocks == 1 else "ATOM": 8}, others=180)
-    return Cuda(CLUSTER_BLOCKS=point.cluster_blocks).expect(count=contract)
+    atomic = "ATOMS" if point.cluster_blocks == 1 else "ATOM"
+    return Cuda(CLUSTER_BLOCKS=point.cluster_blocks).expect(count=whole({"LDG.128": 2, atomic: 8}, others=180))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    def counted_words() -> tuple[RandomWords, NDArray[np.int64]]:
+    def words_and_finest_histogram() -> tuple[RandomWords, NDArray[np.int64]]:
         words = gpu.random_words(WORDS)
-        parts = (words.at(np.arange(start, start + 2**20)) >> (32 - MOST_BITS) for start in range(0, WORDS, 2**20))
-        return words, np.sum([np.bincount(part, minlength=2**MOST_BITS) for part in parts], axis=0)
+        batches = (words.at(np.arange(start, start + 2**20)) >> (32 - MAX_BITS) for start in range(0, WORDS, 2**20))
+        return words, np.sum([np.bincount(batch, minlength=2**MAX_BITS) for batch in batches], axis=0)
 
-    size, bits = point.cluster_blocks, point.bins.bit_length() - 1
-    if not 4 <= bits <= MOST_BITS or point.bins != 2**bits:
-        raise MicrobenchError(f"bins must be a power of two from 16 to {2**MOST_BITS}.")
-    shared_bytes = 4 * point.bins // size
-    if shared_bytes > gpu.device.shared_bytes_per_sm - KiB:
-        raise SkipError(f"{point.bins} bins do not fit into {size} blocks")
-    words, finest = gpu.keep("words", counted_words)
-    expected, totals = finest.reshape(point.bins, -1).sum(axis=1), gpu.empty(point.bins, np.uint32)
-    blocks = size * code.resident_clusters("count", size, THREADS, shared_bytes)
+    bits = point.bins.bit_length() - 1
+    if not 4 <= bits <= MAX_BITS or point.bins != 2**bits:
+        raise MicrobenchError(f"bins must be a power of two from 16 to {2**MAX_BITS}.")
+    if not bins_fit(gpu.device, point.bins, point.cluster_blocks):
+        raise SkipError(f"{point.bins} bins do not fit in the shared memory of a cluster of {point.cluster_blocks}")
+    shared_bytes = 4 * point.bins // point.cluster_blocks
+    words, finest_histogram = gpu.keep("words", words_and_finest_histogram)
+    expected = finest_histogram.reshape(point.bins, -1).sum(axis=1)
+    totals = gpu.empty(point.bins, np.uint32)
+    blocks = point.cluster_blocks * code.resident_clusters("count", point.cluster_blocks, THREADS, shared_bytes)
     timer = gpu.timer(code.bind("count", blocks, THREADS, words.array, WORDS, bits, totals, shared_bytes=shared_bytes))
     while True:
         gpu.flush_l2()
@@ -84,15 +88,21 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    def rate(name: str, title: str, bins: int, clusters: list[int]) -> Finding:
-        where = {"bins": bins, "cluster_blocks": clusters}
-        about = {"title": f"Histogram of {bins} bins, {title}", "method": "bytes of input; best cluster size"}
-        return best(f"bandwidth.histogram_{name}_gbps", samples, "bandwidth_gbps", where=where, **about)
-
+    cases = (
+        ("block", "one per block", 2**14, [1]),
+        ("cluster", "one per cluster", 2**14, [2, 4, 8]),
+        ("large", "one per cluster", 2**17, [2, 4, 8]),
+    )
     return [
-        rate("block", "in each block", 2**14, [1]),
-        rate("cluster", "over a cluster", 2**14, [2, 4, 8]),
-        rate("large", "over a cluster", 2**17, [2, 4, 8]),
+        best(
+            f"bandwidth.histogram_{name}_gbps",
+            samples,
+            "bandwidth_gbps",
+            where={"bins": bins, "cluster_blocks": cluster_sizes},
+            title=f"Histogram of {bins} bins, {title}",
+            method="bytes of input; best cluster size",
+        )
+        for name, title, bins, cluster_sizes in cases
     ]
 
 

@@ -1,10 +1,10 @@
-"""How much of DRAM's bandwidth do the driver, CuPy and Numba reach with no tuning?
+"""What DRAM bandwidth do the driver, CuPy and Numba reach without tuning?
 
-Three everyday ways to stream over memory take turns on arrays like those of the tuned kernels, with the same timer and
-the same check: the driver's device-to-device copy, a triad as a CuPy element-wise kernel, and a triad written in Numba
-with one word a thread.
+Three everyday ways to stream over memory are measured, interleaved: the driver's device-to-device copy, a triad as a
+CuPy element-wise kernel, and a triad written in Numba with one word per thread. They use the same kind of arrays, the
+same timer and the same verification as the tuned kernels.
 
-Each is written as its user would first write it. Bytes read and bytes written are both counted.
+Each is written the way a user would first write it. Both the bytes read and the bytes written are counted.
 """
 
 from collections.abc import Callable, Iterator
@@ -33,7 +33,7 @@ from microbench import (
     whole,
 )
 
-from ._stream_arrays import BYTES_COUNTED, FACTOR, SAMPLING, Streams, array_bytes
+from ._stream_arrays import BYTES_COUNTED, FACTOR, SAMPLING, StreamArrays, array_bytes
 
 PATHS = {"driver_copy": "Driver's device copy", "cupy_triad": "CuPy element-wise triad", "numba_triad": "Numba triad"}
 THREADS = 256
@@ -56,11 +56,11 @@ def axes(device: Device) -> Axes:
 def build(point: Point) -> Code:
     if point.path == "numba_triad":
         return Numba(triad).expect(triad=whole(LDG=2, STG=1, others=40))
-    return Library("a library call has no cubin of ours")
+    return Library("a library call has no cubin that the probe compiles")
 
 
-def work_for(gpu: Gpu, code: Module, path: str, streams: Streams) -> Callable[[], object]:
-    a, b, c = streams.a, streams.b.array, streams.c.array
+def make_launch(gpu: Gpu, code: Module, path: str, arrays: StreamArrays) -> Callable[[], object]:
+    a, b, c = arrays.a, arrays.b.array, arrays.c.array
     if path == "driver_copy":
         return lambda: gpu.copy(a, b)
     if path == "numba_triad":
@@ -72,8 +72,8 @@ def work_for(gpu: Gpu, code: Module, path: str, streams: Streams) -> Callable[[]
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    streams = Streams.of(gpu, point.array_bytes)
-    return streams.passes(gpu, operation_of(point.path), work_for(gpu, code, point.path, streams))
+    arrays = StreamArrays.allocate(gpu, point.array_bytes)
+    return arrays.measure(gpu, operation_of(point.path), make_launch(gpu, code, point.path, arrays))
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

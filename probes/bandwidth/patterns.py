@@ -1,11 +1,11 @@
-"""What do strides, misalignment and random gathers cost?
+"""How much bandwidth do strided, misaligned and gathered loads lose?
 
-Each thread loads 4-byte words from an array of at least 16 times L2. Neighbouring threads are a stride apart; or
-consecutive but shifted from the line's start by an offset; or gather runs of consecutive words from random places.
-Every pattern reads each word once, and the rate counts only those bytes, not the rest of the sectors that come with
-them.
+Each thread loads 4-byte words from an array of at least 16 times the size of L2. There are three patterns. Neighbouring
+threads read words a stride apart; or consecutive words at an offset from the start of a cache line; or contiguous runs
+of words gathered from random addresses. Every pattern reads each word once. The bandwidth counts only those bytes, and
+not the rest of the sectors that an uncoalesced load fetches with them.
 
-A gather finds a few percent of its sectors still in L2.
+In a gather, a few percent of the sectors hit in L2.
 """
 
 from collections.abc import Callable, Iterator
@@ -33,10 +33,20 @@ from microbench import (
     whole,
 )
 
-from ._summed_read import large_array, summing_passes
+from ._summed_read import large_array, time_summed_reads
 
 LOADS, THREADS = 8, 256
 PATTERNS = ("stride", "offset", "gather")
+# The pattern, size_bytes and title of each finding.
+REPORTED = {
+    "consecutive": ("stride", 4, "Coalesced words"),
+    "stride32": ("stride", 32, "Stride of 32 bytes"),
+    "stride128": ("stride", 128, "Stride of 128 bytes"),
+    "misaligned": ("offset", 4, "Coalesced words, misaligned by 4 bytes"),
+    "gather4": ("gather", 4, "Gather of random words"),
+    "gather32": ("gather", 32, "Gather of random 32-byte runs"),
+    "gather128": ("gather", 128, "Gather of random 128-byte runs"),
+}
 
 
 def axes(device: Device) -> Axes:
@@ -47,34 +57,25 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    chosen: dict[str, Any] = {f"PATTERN_{pattern.upper()}": int(pattern == point.pattern) for pattern in PATTERNS}
-    return Cuda(LOADS=LOADS, **chosen).expect(read=whole(LDG=LOADS, others=56 + 18 * LOADS))
+    macros: dict[str, Any] = {f"PATTERN_{pattern.upper()}": int(pattern == point.pattern) for pattern in PATTERNS}
+    return Cuda(LOADS=LOADS, **macros).expect(read=whole(LDG=LOADS, others=56 + 18 * LOADS))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    size = point.size_bytes
-    if not 4 <= size <= MiB or size & (size - 1):
+    if not 4 <= point.size_bytes <= MiB or point.size_bytes & (point.size_bytes - 1):
         raise MicrobenchError("size_bytes must be a power of two from 4 to 1MiB.")
     words = large_array(gpu)
-    count = words.array.size
-    shape = (count.bit_length() - 1, size // 4 if point.pattern == "offset" else (size // 4).bit_length() - 1)
+    blocks = words.array.size // (LOADS * THREADS)
+    index_bits = words.array.size.bit_length() - 1
+    # The kernel takes an offset in words, but a stride or a run length as its base-2 logarithm.
+    size_words = point.size_bytes // 4
+    size = size_words if point.pattern == "offset" else size_words.bit_length() - 1
 
     def bind(sums: Any) -> Callable[[], None]:
-        return code.bind("read", count // (LOADS * THREADS), THREADS, sums, words.array, *shape)
+        return code.bind("read", blocks, THREADS, sums, words.array, index_bits, size)
 
-    for seconds in summing_passes(gpu, bind, words.total):
-        yield {"bandwidth_gbps": 4 * count / seconds / 1e9}
-
-
-QUOTED = {
-    "consecutive": ("stride", 4, "Consecutive words"),
-    "stride32": ("stride", 32, "One word in each 32 bytes"),
-    "stride128": ("stride", 128, "One word in each 128 bytes"),
-    "misaligned": ("offset", 4, "Consecutive words, 4 bytes off a line"),
-    "gather4": ("gather", 4, "Random words"),
-    "gather32": ("gather", 32, "Random runs of 32 bytes"),
-    "gather128": ("gather", 128, "Random runs of 128 bytes"),
-}
+    for seconds in time_summed_reads(gpu, bind, words.total):
+        yield {"bandwidth_gbps": words.array.nbytes / seconds / 1e9}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -85,9 +86,9 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "bandwidth_gbps",
             where={"pattern": pattern, "size_bytes": size},
             title=title,
-            method="only the bytes asked for, by 4-byte loads",
+            method="4-byte loads; only the requested bytes are counted",
         )
-        for name, (pattern, size, title) in QUOTED.items()
+        for name, (pattern, size, title) in REPORTED.items()
     ]
 
 

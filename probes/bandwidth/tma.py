@@ -1,10 +1,11 @@
-"""How fast do TMA's bulk copies read DRAM?
+"""What DRAM read bandwidth do TMA bulk copies reach?
 
-One thread of a block copies runs of bytes into shared memory, with some stages in flight, and 128 threads add up each
-stage as it lands. With one block an SM, the curves show what size and depth it takes. For the peak, grids of several
-blocks an SM are tried too, and ones so large that each block fills its stages only once.
+One thread per block issues 1D bulk copies into shared memory, with several pipeline stages in flight, and 128 threads
+sum each stage when it arrives. With one block per SM, the curves show what copy size and pipeline depth are needed. To
+find the peak, the probe also tries several blocks per SM, and grids so large that each block fills its stages only
+once.
 
-A stage is refilled only after it has been added up, as in a real pipeline, so small copies also pay for that loop.
+As in a real pipeline, a stage is refilled only after it has been consumed, so small copies also pay for that loop.
 """
 
 from collections.abc import Iterator
@@ -13,48 +14,56 @@ from pandas import DataFrame
 
 from microbench import Cuda, Device, Finding, Gpu, Grid, KiB, Module, Plot, Point, Probe, Sample, best, ceilings, plots
 
-from ._tma_read import NEEDS, SAMPLING, stages_fit, tma_array, tma_reader, tma_reads
+from ._tma_read import NEEDS, SAMPLING, measure_tma_reads, stages_fit, tma_array, tma_read_code
 
-GRIDS = {"1 an SM": 1, "2 an SM": 2, "4 an SM": 4}
+ONE_BLOCK_PER_SM = "1 an SM"
+BLOCKS_PER_SM = {ONE_BLOCK_PER_SM: 1, "2 an SM": 2, "4 an SM": 4}  # by the value of the `grid` axis
 
 
 def axes(device: Device) -> list[Grid]:
-    sizes = [KiB, 2 * KiB, 4 * KiB, 8 * KiB, 16 * KiB]
-    one_block: list[Grid] = [
-        {"grid": ["1 an SM"], "stages": [n], "copy_bytes": [size for size in sizes if stages_fit(device, size, n)]}
-        for n in (1, 2, 4, 8)
-    ]
+    grids: list[Grid] = []
+    for stages in (1, 2, 4, 8):
+        sizes = [size * KiB for size in (1, 2, 4, 8, 16) if stages_fit(device, size * KiB, stages)]
+        grids.append({"grid": [ONE_BLOCK_PER_SM], "stages": [stages], "copy_bytes": sizes})
     return [
-        *one_block,
-        {"grid": ["2 an SM", "4 an SM"], "stages": [2, 3], "copy_bytes": sizes[3:]},
+        *grids,
+        {"grid": ["2 an SM", "4 an SM"], "stages": [2, 3], "copy_bytes": [8 * KiB, 16 * KiB]},
         {"grid": ["one round each"], "stages": [1, 2], "copy_bytes": [2 * KiB, 4 * KiB, 8 * KiB, 16 * KiB]},
     ]
 
 
 def build(point: Point) -> Cuda:
-    return tma_reader()
+    return tma_read_code()
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     copies = tma_array(gpu).array.nbytes // point.copy_bytes
-    blocks = GRIDS[point.grid] * gpu.device.sm_count if point.grid in GRIDS else copies // point.stages
-    return tma_reads(gpu, code, blocks, point.copy_bytes, point.stages)
+    blocks = BLOCKS_PER_SM[point.grid] * gpu.device.sm_count if point.grid in BLOCKS_PER_SM else copies // point.stages
+    return measure_tma_reads(gpu, code, blocks, point.copy_bytes, point.stages)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    def peak(name: str, title: str, remark: str, **where: str | int) -> Finding:
-        method = f"bytes read, into shared memory; {remark}"
-        return best(name, samples, "bandwidth_gbps", where=where, title=title, method=method, headline=not where)
-
+    cases: list[tuple[str, str, str, dict[str, str | int]]] = [
+        ("read", "DRAM read by TMA", "best tuning candidate", {}),
+        ("one_block", "TMA, one block per SM", "best copy size and pipeline depth", {"grid": ONE_BLOCK_PER_SM}),
+        ("one_stage", "TMA, one copy in flight per SM", "best copy size", {"grid": ONE_BLOCK_PER_SM, "stages": 1}),
+    ]
     return [
-        peak("bandwidth.tma_read_gbps", "DRAM read by TMA", "best tuning candidate"),
-        peak("bandwidth.tma_one_block_gbps", "TMA, one block an SM", "best size and depth", grid="1 an SM"),
-        peak("bandwidth.tma_one_stage_gbps", "TMA, one copy in flight an SM", "best size", grid="1 an SM", stages=1),
+        best(
+            f"bandwidth.tma_{name}_gbps",
+            samples,
+            "bandwidth_gbps",
+            where=where,
+            title=title,
+            method=f"bytes read into shared memory; {remark}",
+            headline=name == "read",
+        )
+        for name, title, remark, where in cases
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    one_block = samples[samples["grid"] == "1 an SM"]
+    one_block = samples[samples["grid"] == ONE_BLOCK_PER_SM]
     plots.curve(ax, samples if one_block.empty else one_block, "copy_bytes", "bandwidth_gbps", style="stages")
 
 

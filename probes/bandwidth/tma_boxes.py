@@ -1,9 +1,10 @@
-"""Does the shape of a tensor map's box matter?
+"""Does the box shape of a tensor map affect TMA bandwidth?
 
-The same pipeline as for bulk copies, two blocks an SM, reads a tensor of 1024 by 1024 words by some depth. Boxes differ
-in size and, at 16 KiB, in shape. The first side is the one that is consecutive in memory.
+The same pipeline as for bulk copies, with two blocks per SM, reads a 3D tensor whose two innermost dimensions are 1024
+words each. The boxes differ in size and, at 16 KiB, in shape. A box's first dimension is the one that is contiguous in
+memory.
 
-The maps have no swizzle and no L2 promotion.
+The tensor maps use no swizzle and no L2 promotion.
 """
 
 import math
@@ -28,28 +29,33 @@ from microbench import (
     plots,
 )
 
-from ._tma_read import NEEDS, SAMPLING, SIDE, tma_array, tma_reader, tma_reads
+from ._tma_read import NEEDS, SAMPLING, SIDE, measure_tma_reads, tma_array, tma_read_code
 
-SIZES = ["256x1x1", "256x4x1"]
-SHAPES = ["256x16x1", "64x64x1", "32x128x1", "16x256x1", "16x16x16", "8x32x16", "4x4x256"]
+NARROW_BOX = "4x4x256"
+BOXES = ["256x1x1", "256x4x1", "256x16x1", "64x64x1", "32x128x1", "16x256x1", "16x16x16", "8x32x16", NARROW_BOX]
 
 
-def sides(box: str) -> list[int]:
-    return [int(side) for side in box.split("x")]
+def box_dimensions(box: str) -> list[int]:
+    return [int(dimension) for dimension in box.split("x")]
+
+
+def box_bytes(box: str) -> int:
+    return 4 * math.prod(box_dimensions(box))
 
 
 def axes(device: Device) -> Axes:
-    return {"box": [*SIZES, *SHAPES], "stages": [1, 3]}
+    return {"box": BOXES, "stages": [1, 3]}
 
 
 def build(point: Point) -> Cuda:
-    return tma_reader(sides(point.box))
+    return tma_read_code(box_dimensions(point.box))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    words, box = tma_array(gpu).array, sides(point.box)
-    tensor_map = gpu.tensor_map(words, (SIDE, SIDE, words.size // SIDE**2), box)
-    return tma_reads(gpu, code, 2 * gpu.device.sm_count, 4 * math.prod(box), point.stages, source=tensor_map)
+    words = tma_array(gpu).array
+    tensor_map = gpu.tensor_map(words, (SIDE, SIDE, words.size // SIDE**2), box_dimensions(point.box))
+    blocks = 2 * gpu.device.sm_count
+    return measure_tma_reads(gpu, code, blocks, box_bytes(point.box), point.stages, tensor_map=tensor_map)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -60,18 +66,18 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "bandwidth_gbps",
             where={"box": boxes},
             title=title,
-            method="bytes read, into shared memory; best of the sweep",
+            method="bytes read into shared memory; best of the sweep",
         )
         for name, boxes, title in (
-            ("box", [*SIZES, *SHAPES], "TMA through a tensor map"),
-            ("narrow_box", SHAPES[-1], f"TMA in boxes of {SHAPES[-1]} words"),
+            ("box", BOXES, "TMA through a tensor map"),
+            ("narrow_box", NARROW_BOX, f"TMA with boxes of {NARROW_BOX} words"),
         )
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    sizes = samples["box"].map(lambda box: format_bytes(4 * math.prod(sides(box))))
-    plots.candidates(ax, samples, samples["box"].str.replace("x", " by ") + ", " + sizes, "bandwidth_gbps")
+    labels = samples["box"].map(lambda box: f"{box.replace('x', ' by ')}, {format_bytes(box_bytes(box))}")
+    plots.candidates(ax, samples, labels, "bandwidth_gbps")
 
 
 PROBE = Probe(

@@ -1,9 +1,10 @@
-"""How fast do TMA's bulk copies write DRAM?
+"""What DRAM write bandwidth do TMA bulk copies reach?
 
-A block fills a stage of shared memory with hashed words, and one thread sends it to DRAM while the next stage is
-filled. Each block makes eight copies. The array, the check and the bytes counted are those of the plain write.
+A block fills one stage of shared memory with hashed words, and one thread issues its bulk store to DRAM while the next
+stage is filled. Each block makes eight copies. The array, the verification and the bytes counted are the same as for
+the plain write kernel.
 
-Hashing is part of the timed kernel, as it is for the plain write.
+Hashing is part of the timed kernel, as it is in the plain write kernel.
 """
 
 from collections.abc import Iterator
@@ -28,10 +29,10 @@ from microbench import (
     whole,
 )
 
-from ._stream_arrays import SAMPLING, Streams, array_bytes
+from ._stream_arrays import SAMPLING, StreamArrays, array_bytes
 from ._tma_read import NEEDS, check_stages
 
-THREADS, COPIES_A_BLOCK = 128, 8
+THREADS, COPIES_PER_BLOCK = 128, 8
 
 
 def axes(device: Device) -> Axes:
@@ -44,17 +45,17 @@ def build(point: Point) -> Cuda:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     check_stages(gpu.device, point.copy_bytes, point.stages)
-    streams = Streams.of(gpu, array_bytes(gpu.device))
-    copies = streams.a.nbytes // point.copy_bytes
-    arguments = (streams.a, streams.b.seed, copies, point.copy_bytes)
+    arrays = StreamArrays.allocate(gpu, array_bytes(gpu.device))
+    copies = arrays.a.nbytes // point.copy_bytes
+    arguments = (arrays.a, arrays.b.seed, copies, point.copy_bytes)
     shared_bytes = point.stages * point.copy_bytes
-    launch = code.bind("write", copies // COPIES_A_BLOCK, THREADS, *arguments, shared_bytes=shared_bytes)
-    return streams.passes(gpu, "write", launch)
+    launch = code.bind("write", copies // COPIES_PER_BLOCK, THREADS, *arguments, shared_bytes=shared_bytes)
+    return arrays.measure(gpu, "write", launch)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    about = {"title": "DRAM write by TMA", "method": "bytes written, from shared memory; best tuning candidate"}
-    return [best("bandwidth.tma_write_gbps", samples, "bandwidth_gbps", where={}, **about)]
+    method = "bytes written from shared memory; best tuning candidate"
+    return [best("bandwidth.tma_write_gbps", samples, "bandwidth_gbps", title="DRAM write by TMA", method=method)]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

@@ -1,4 +1,4 @@
-"""Simulated caches, to hold against a real one."""
+"""Simulates set-associative caches with several replacement policies, for comparison with the real one."""
 
 import random
 from collections.abc import Sequence
@@ -8,40 +8,42 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class Policy:
-    """The replacement state of one set."""
+class LRU:
+    """The replacement state of one set, which evicts the least recently used way. The other policies build on it."""
 
     def __init__(self, ways: int) -> None:
         self.ways = ways
-        self.order: dict[int, None] = dict.fromkeys(range(ways))
+        self.oldest_first: dict[int, None] = dict.fromkeys(range(ways))
         self.bits: set[object] = set()
-        self.dice = random.Random(ways)
+        self.rng = random.Random(ways)
 
     def touch(self, way: int, filled: bool) -> None:
-        self.order[way] = self.order.pop(way)
+        """Record an access to a way. `filled` is true if the access missed and so filled the way."""
+        self.oldest_first[way] = self.oldest_first.pop(way)
 
     def victim(self) -> int:
-        return next(iter(self.order))
+        """Return the way to evict."""
+        return next(iter(self.oldest_first))
 
 
-class FirstIn(Policy):
+class FIFO(LRU):
     def touch(self, way: int, filled: bool) -> None:
         if filled:
             super().touch(way, filled)
 
 
-class MostRecent(Policy):
+class MRU(LRU):
     def victim(self) -> int:
-        return next(reversed(self.order))
+        return next(reversed(self.oldest_first))
 
 
-class AtRandom(Policy):
+class Random(LRU):
     def victim(self) -> int:
-        return int(self.dice.random() * self.ways)
+        return int(self.rng.random() * self.ways)
 
 
-class NotRecent(Policy):
-    """A bit a way marks it as used. When the last is set, the others are cleared."""
+class NRU(LRU):
+    """Not recently used. One bit per way marks it as used, and setting the last bit clears the others."""
 
     def touch(self, way: int, filled: bool) -> None:
         self.bits.add(way)
@@ -52,48 +54,59 @@ class NotRecent(Policy):
         return next((way for way in range(self.ways) if way not in self.bits), 0)
 
 
-class Tree(Policy):
-    """The ways are halved again and again. A bit at each fork points away from the half that was used last."""
+class TreePLRU(LRU):
+    """Pseudo-LRU over a binary tree of the ways. The bit at each node points away from the half used last."""
 
     def touch(self, way: int, filled: bool) -> None:
         low, high = 0, self.ways
         while high - low > 1:
             middle = (low + high) // 2
-            (self.bits.add if way < middle else self.bits.discard)((low, high))
-            low, high = (low, middle) if way < middle else (middle, high)
+            if way < middle:
+                self.bits.add((low, high))
+                high = middle
+            else:
+                self.bits.discard((low, high))
+                low = middle
 
     def victim(self) -> int:
         low, high = 0, self.ways
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if (low, high) in self.bits else (low, middle)
+            if (low, high) in self.bits:
+                low = middle
+            else:
+                high = middle
         return low
 
 
-POLICIES = {"LRU": Policy, "FIFO": FirstIn, "MRU": MostRecent, "random": AtRandom, "NRU": NotRecent, "tree PLRU": Tree}
+POLICIES = {"LRU": LRU, "FIFO": FIFO, "MRU": MRU, "random": Random, "NRU": NRU, "tree-PLRU": TreePLRU}
 
 
 @dataclass(frozen=True)
 class Cache:
-    """Consecutive lines go to the sets in turn, as they do under a modulo and under the usual XOR hashes."""
+    """A cache that spreads consecutive lines evenly over its sets, as modulo indexing and the usual XOR hashes do."""
 
     policy: str
     sets: int
     ways: int
 
     def __str__(self) -> str:
-        return f"{self.policy} with {self.sets} set{'s' * (self.sets > 1)} of {self.ways}"
+        sets = "1 set" if self.sets == 1 else f"{self.sets} sets"
+        return f"{self.policy} with {sets} of {self.ways} ways"
 
     def misses(self, lines: Sequence[int]) -> NDArray[np.bool_]:
-        """From an empty cache. An empty way is filled before any line is evicted."""
-        states: list[tuple[Policy, dict[int, int], dict[int, int]]]
+        """Return which accesses miss, starting from an empty cache. Empty ways are filled before any is evicted."""
+        states: list[tuple[LRU, dict[int, int], dict[int, int]]]
         states = [(POLICIES[self.policy](self.ways), {}, {}) for _ in range(self.sets)]
-        missed = []
+        misses = []
         for line in lines:
-            policy, way_of, line_in = states[line % self.sets]
-            missed.append(line not in way_of)
-            if missed[-1]:
-                way = len(way_of) if len(way_of) < self.ways else way_of.pop(line_in[policy.victim()])
-                way_of[line], line_in[way] = way, line
-            policy.touch(way_of[line], missed[-1])
-        return np.array(missed)
+            policy, way_of_line, line_in_way = states[line % self.sets]
+            missed = line not in way_of_line
+            if missed:
+                is_full = len(way_of_line) == self.ways
+                way = way_of_line.pop(line_in_way[policy.victim()]) if is_full else len(way_of_line)
+                way_of_line[line] = way
+                line_in_way[way] = line
+            policy.touch(way_of_line[line], missed)
+            misses.append(missed)
+        return np.array(misses)

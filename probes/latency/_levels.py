@@ -1,24 +1,29 @@
-"""From a curve of latency over footprint to its levels."""
+"""Finds the levels of the memory hierarchy as plateaus in a curve of latency against footprint."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pandas import DataFrame
+from pandas import DataFrame, Series
 
 from microbench import Finding, Plateau, find_plateaus, inferred, median_interval, medians
 
 
-def plateaus(samples: DataFrame, **curve: Any) -> list[Plateau]:
-    """`curve` holds the other axes' values."""
-    cycles = medians(samples, "latency_cycles", "footprint_bytes", **curve)
-    return find_plateaus(cycles.index, cycles)
+def latency_curve(samples: DataFrame, **where: Any) -> Series:
+    """Return the median latency in cycles by footprint. `where` fixes the other axes."""
+    return medians(samples, "latency_cycles", "footprint_bytes", **where)
+
+
+def latency_plateaus(samples: DataFrame, **where: Any) -> list[Plateau]:
+    curve = latency_curve(samples, **where)
+    return find_plateaus(curve.index, curve)
 
 
 def level_findings(
-    name: str, samples: DataFrame, curve: Mapping[str, Any], plateau: Plateau | None, *, headline: bool, **about: Any
+    name: str, samples: DataFrame, where: Mapping[str, Any], plateau: Plateau | None, *, headline: bool, **fields: Any
 ) -> Iterator[Finding]:
-    """The median over a plateau's footprints, in cycles and in ns. Only the first can be a headline."""
-    where = {**curve, "footprint_bytes": plateau.sizes} if plateau else curve
+    """Yield the median latency over a plateau's footprints, in cycles and in ns. Only the first can be a headline."""
+    if plateau:
+        where = {**where, "footprint_bytes": plateau.sizes}
     for unit in ("cycles", "ns"):
         yield inferred(
             f"latency.{name}_{unit}",
@@ -26,5 +31,5 @@ def level_findings(
             "the curve has no plateau at this level",
             headline=headline and unit == "cycles",
             where=where,
-            **about,
+            **fields,
         )

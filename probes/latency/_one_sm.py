@@ -1,4 +1,4 @@
-"""Runs a kernel as one warp on a chosen SM. See _one_sm.cuh."""
+"""Launches a kernel so that it runs as one warp on a chosen SM. The device side is in _one_sm.cuh."""
 
 import itertools
 from collections.abc import Callable
@@ -8,11 +8,11 @@ import numpy as np
 
 from microbench import Gpu, Module
 
-BLOCKS_PER_SM = 64  # more than an SM holds at once, so that every SM is given one
+BLOCKS_PER_SM = 64  # more than can be resident on an SM, so that every SM gets at least one block
 
 
 def launch_on(sm: int, gpu: Gpu, code: Module, kernel: str, *arguments: Any, shared_bytes: int = 0) -> int:
-    """The kernel's first parameters are `sm, claimed, ticket`. Returns the ticket, which no other launch has."""
+    """Launch a kernel whose first parameters are `sm, claimed, ticket`, and return the launch's unique ticket."""
     claimed, tickets = gpu.keep("claim", lambda: (gpu.zeros(1, np.uint32), itertools.count(1)))
     ticket = next(tickets)
     blocks = BLOCKS_PER_SM * gpu.device.sm_count
@@ -21,6 +21,6 @@ def launch_on(sm: int, gpu: Gpu, code: Module, kernel: str, *arguments: Any, sha
 
 
 def median_sm(gpu: Gpu, l2_latency_on: Callable[[int], float]) -> int:
-    """SMs lie at different distances from L2. The one in the middle stands for the card."""
+    """Return the SM with the median L2 latency. SMs differ in their distance to L2, so this one represents the GPU."""
     latencies = [l2_latency_on(sm) for sm in range(gpu.device.sm_count)]
     return int(np.argsort(latencies)[len(latencies) // 2])

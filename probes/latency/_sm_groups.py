@@ -1,4 +1,4 @@
-"""Infers groups of SMs from maps of latency. Each function gives a group's number for each SM, or None."""
+"""Infers groups of SMs from latency matrices. An inference returns None if the matrix shows no clear groups."""
 
 from typing import TypeAlias
 
@@ -7,61 +7,69 @@ from numpy.typing import NDArray
 
 from microbench import upper_mode
 
-Groups: TypeAlias = NDArray[np.intp]
-Map: TypeAlias = NDArray[np.float64]  # a row for each SM
+Groups: TypeAlias = NDArray[np.intp]  # the group number of each SM
+LatencyMatrix: TypeAlias = NDArray[np.float64]  # one row per SM
 
 
-def linked(links: NDArray[np.bool_]) -> Groups:
-    """Groups that are joined by any chain of links, numbered in the order of their first members."""
+def connected_groups(adjacency: NDArray[np.bool_]) -> Groups:
+    """Return the connected components of a graph, numbered in the order of their first members."""
     from scipy.sparse.csgraph import connected_components
 
-    groups: Groups = connected_components(links, directed=False)[1]
+    groups: Groups = connected_components(adjacency, directed=False)[1]
     return groups
 
 
-def partitions(latencies: Map) -> Groups | None:
-    """SMs that are near to the same lines, if each line is near to just one such group."""
+def l2_partitions(latencies: LatencyMatrix) -> Groups | None:
+    """Group the SMs that are near to the same cache lines, provided that each line is near to exactly one group."""
     far = upper_mode(latencies)
     if far is None:
         return None
-    groups = linked((far[:, None] != far[None]).mean(axis=2) < 0.1)
-    near_to = np.array([(~far[groups == group]).mean(axis=0) > 0.5 for group in range(groups.max() + 1)])
-    one_home = (near_to.sum(axis=0) == 1).mean() >= 0.95
-    return groups if one_home and 1 < len(near_to) <= len(groups) // 4 and near_to.any(axis=1).all() else None
+    disagreement = (far[:, None] != far[None]).mean(axis=2)
+    groups = connected_groups(disagreement < 0.1)
+    near_lines = np.array([(~far[groups == group]).mean(axis=0) > 0.5 for group in range(groups.max() + 1)])
+    one_home_per_line = (near_lines.sum(axis=0) == 1).mean() >= 0.95
+    plausible_count = 1 < len(near_lines) <= len(groups) // 4
+    return groups if one_home_per_line and plausible_count and near_lines.any(axis=1).all() else None
 
 
-def twins(repeats: NDArray[np.float64], most: int) -> Groups | None:
-    """SMs whose rows differ no more than repeats of one row do, if all others differ clearly more.
+def matching_rows(repeats: NDArray[np.float64], max_size: int) -> Groups | None:
+    """Group the SMs whose rows agree within the noise, provided that all other rows are clearly further apart.
 
-    Noise merges small groups into the larger ones around them, so groups of over `most` SMs are not believed.
+    `repeats` holds several measurements of one latency matrix. Noise merges small groups into the larger ones around
+    them, so a result with a group of more than `max_size` SMs is rejected.
     """
     if len(repeats) < 2:
         return None
     noise = max(float(np.median(np.sqrt(((repeats[0] - repeats[1]) ** 2).mean(axis=1)))), 1e-9)
     rows = np.median(repeats, axis=0)
     distances = np.sqrt(((rows[:, None] - rows[None]) ** 2).mean(axis=2))
-    groups = linked(distances < 1.2 * noise)
-    together = groups[:, None] == groups[None]
-    if not 0 < groups.max() < len(groups) - 1 or distances[~together].min() < 1.3 * distances[together].max():
+    groups = connected_groups(distances < 1.2 * noise)
+    same_group = groups[:, None] == groups[None]
+    if _is_trivial(groups) or distances[~same_group].min() < 1.3 * distances[same_group].max():
         return None
-    return groups if np.bincount(groups).max() <= most else None
+    return groups if np.bincount(groups).max() <= max_size else None
 
 
-def sharers(latencies: Map) -> Groups | None:
-    """SMs that hit on each other's words, if that is so for every pair within a group."""
+def shared_cache_groups(latencies: LatencyMatrix) -> Groups | None:
+    """Group the SMs that hit on each other's words, provided that pairs hit within groups and miss between them."""
     missed = upper_mode(latencies)
     if missed is None:
         return None
-    groups = linked(~missed & ~missed.T)
-    together = groups[:, None] == groups[None]
-    agree = missed[together].mean() < 0.05 and missed[~together].sum() > 0.99 * (~together).sum()
-    return groups if agree and 0 < groups.max() < len(groups) - 1 else None
+    groups = connected_groups(~missed & ~missed.T)
+    same_group = groups[:, None] == groups[None]
+    consistent = missed[same_group].mean() < 0.05 and missed[~same_group].sum() > 0.99 * (~same_group).sum()
+    return groups if consistent and not _is_trivial(groups) else None
 
 
-def members(groups: Groups) -> str:
-    """Such as "0-1, 4; 2-3"."""
+def _is_trivial(groups: Groups) -> bool:
+    """Return whether all SMs are in one group, or each is alone."""
+    return groups.max() in (0, len(groups) - 1)
 
-    def ranges(sms: Groups) -> str:
+
+def format_members(groups: Groups) -> str:
+    """Return the SMs of each group as text, such as "0-1, 4; 2-3"."""
+
+    def ranges(sms: NDArray[np.intp]) -> str:
         runs = np.split(sms, np.flatnonzero(np.diff(sms) > 1) + 1)
         return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
 

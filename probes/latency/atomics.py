@@ -1,11 +1,11 @@
-"""What does an atomic cost, alone and under contention?
+"""What is the latency of an atomic, with and without contention?
 
-Every thread makes a chain of 32-bit additions, each of which needs the last one's result, on a counter of its own or on
-one that all share. The figure is the time that a thread waits for each. Threads beyond 1024 are one warp on each SM. A
-global sample is the mean over 16 random places, near and far.
+Every thread runs a chain of dependent 32-bit atomic adds, either on a private counter or on one counter that all
+threads share. The result is the time that a thread waits for each atomic. Above 1024 threads, there is one warp per SM.
+A sample in global memory is the mean over 16 random addresses, in both near and far parts of L2.
 
-The chain has one integer instruction between atomics. Addresses differ by thread as far as the compiler knows, so it
-does not pool a warp's atomics as it would for a fixed address.
+The chain has one integer instruction between atomics. The compiler cannot tell that threads share an address, so it
+does not use warp-aggregated atomics, as it would for a fixed address.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ from microbench import (
 
 ATOMICS_PER_ITERATION, ITERATIONS = 16, 16
 ATOMICS = ATOMICS_PER_ITERATION * ITERATIONS
-PLACES = 16
+GLOBAL_ADDRESSES = 16
 
 
 def axes(device: Device) -> Axes:
@@ -48,38 +48,36 @@ def axes(device: Device) -> Axes:
 
 def build(point: Point) -> Cuda:
     in_shared = point.memory == "shared"
-    contract = timed(
-        {"ATOMS.ADD" if in_shared else "ATOMG.ADD": ATOMICS_PER_ITERATION}, others=ATOMICS_PER_ITERATION + 16
-    )
-    return Cuda(IN_SHARED=in_shared, ATOMICS_PER_ITERATION=ATOMICS_PER_ITERATION, ITERATIONS=ITERATIONS).expect(
-        count=contract
-    )
+    opcode = "ATOMS.ADD" if in_shared else "ATOMG.ADD"
+    code = Cuda(IN_SHARED=in_shared, ATOMICS_PER_ITERATION=ATOMICS_PER_ITERATION, ITERATIONS=ITERATIONS)
+    return code.expect(count=timed({opcode: ATOMICS_PER_ITERATION}, others=ATOMICS_PER_ITERATION + 16))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    blocks, threads = (1, point.threads) if point.threads <= 1024 else (point.threads // 32, 32)
+    blocks, threads_per_block = (1, point.threads) if point.threads <= 1024 else (point.threads // 32, 32)
     if blocks > 1 and (point.memory == "shared" or blocks > gpu.device.sm_count or point.threads % 32):
-        raise MicrobenchError("threads must be at most 1024 or, in global memory, at most one whole warp an SM.")
-    stride = int(point.counter == "own")
-    room, spans = gpu.keep("counters", lambda: gpu.empty(4 * MiB, np.uint32)), gpu.spans(blocks)
-    expected = ATOMICS if stride else ATOMICS * point.threads
+        raise MicrobenchError("threads must be at most 1024 or, in global memory, at most one whole warp per SM.")
+    is_private = point.counter == "own"
+    counter_count = point.threads if is_private else 1
+    expected = ATOMICS if is_private else ATOMICS * point.threads
+    addresses = GLOBAL_ADDRESSES if point.memory == "global" else 1
+    buffer = gpu.keep("counters", lambda: gpu.empty(4 * MiB, np.uint32))
+    spans = gpu.spans(blocks)
     while True:
-        waits = []
-        for start in 32 * gpu.rng.integers(
-            (room.size - point.threads) // 32, size=PLACES if point.memory == "global" else 1
-        ):
-            counters = room[start : start + (point.threads if stride else 1)]
+        latencies = []
+        for start in 32 * gpu.rng.integers((buffer.size - point.threads) // 32, size=addresses):
+            counters = buffer[start : start + counter_count]
             gpu.fill_bytes(counters, 0)
-            code.launch("count", blocks, threads, counters, stride, spans)
-            waits.append(gpu.read_spans(spans).cycles.mean() / ATOMICS)
-            check((counters.get() == expected).all(), "a counter does not hold the number of additions")
-        yield {"latency_cycles": np.mean(waits)}
+            code.launch("count", blocks, threads_per_block, counters, int(is_private), spans)
+            latencies.append(gpu.read_spans(spans).cycles.mean() / ATOMICS)
+            check((counters.get() == expected).all(), "a counter does not equal the number of atomic adds")
+        yield {"latency_cycles": np.mean(latencies)}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     cases = (
         ("", "own", 1, "one thread"),
-        ("_spread", "own", 1024, "1024 threads on their own counters"),
+        ("_spread", "own", 1024, "1024 threads on private counters"),
         ("_contended", "one", 1024, "1024 threads on one counter"),
     )
     return [
@@ -89,7 +87,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "latency_cycles",
             where={"memory": memory, "counter": counter, "threads": threads},
             title=f"{memory.capitalize()} atomic, {title}",
-            method="what a thread waits for each dependent addition",
+            method="latency of each dependent atomic add, as one thread sees it",
         )
         for memory in ("shared", "global")
         for suffix, counter, threads, title in cases
@@ -97,7 +95,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    cases = samples["memory"] + samples["counter"].map({"own": ", own", "one": ", contended"})
+    cases = samples["memory"] + samples["counter"].map({"own": ", private", "one": ", contended"})
     plots.curve(ax, samples.assign(case=cases), "threads", "latency_cycles", style="case", log=True)
 
 

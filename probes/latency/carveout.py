@@ -1,11 +1,12 @@
-"""How much L1 is left when a block asks for shared memory?
+"""How much L1 is left at each shared-memory carveout?
 
-L1 and shared memory are one array, split by the driver in steps. For each request, the kernel asks for the largest L1
-that goes with it, and the cache is filled with whole sectors. The size is what stays at the first footprint that
-misses, which is a low estimate, since one set may overflow before the others are full. The interval therefore runs from
-the last footprint that fitted to the first at which a fifth of the loads miss.
+L1 and shared memory are one physical array, which the driver splits in fixed steps. For each amount of shared memory
+per block, the kernel requests the largest L1 that goes with it, and the cache is filled with whole sectors. The size is
+the number of resident bytes at the first footprint that misses. That is a low estimate, because one set can overflow
+before the others are full. The interval therefore runs from the last footprint that fitted to the first at which 20 %
+of the loads miss.
 
-The driver adds shared memory of its own to each block, so the steps lie a little under round numbers.
+The driver reserves some shared memory for each block, so the steps fall slightly below round numbers.
 """
 
 from collections.abc import Iterator
@@ -35,72 +36,71 @@ from microbench import (
     switch,
 )
 
-from ._cache_fill import FULL_PERCENT, fill, held
-from ._trace import Access, Trace, most_shared_bytes, tracer
+from ._cache_fill import FULL_HIT_PERCENT, measure_fill, resident_counts
+from ._trace import Access, Trace, max_shared_bytes, trace_code
 
 SECTOR_BYTES = 32
 
 
 def axes(device: Device) -> Axes:
-    most = most_shared_bytes(device)
-    return {"shared_bytes": sorted({6 * KiB, *range(14 * KiB, most, 16 * KiB), most})}
+    largest = max_shared_bytes(device)
+    return {"shared_bytes": sorted({6 * KiB, *range(14 * KiB, largest, 16 * KiB), largest})}
 
 
 def build(point: Point) -> Cuda:
-    return tracer(Access.CA)
+    return trace_code(Access.CA)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    whole_array = gpu.device.shared_bytes_per_sm
-    if point.shared_bytes > most_shared_bytes(gpu.device):
-        raise SkipError(f"a block here cannot have {format_bytes(point.shared_bytes)} of shared memory")
-    first = max(8 * KiB, (whole_array - point.shared_bytes) // 2)
-    counts = geometric(first // SECTOR_BYTES, 8 * whole_array // SECTOR_BYTES, per_octave=4)
-    trace = Trace(gpu, code, Access.CA, 8 * whole_array)
+    if point.shared_bytes > max_shared_bytes(gpu.device):
+        raise SkipError(f"a block on this GPU cannot have {format_bytes(point.shared_bytes)} of shared memory")
+    min_bytes = max(8 * KiB, (gpu.device.shared_bytes_per_sm - point.shared_bytes) // 2)
+    max_bytes = 8 * gpu.device.shared_bytes_per_sm
+    counts = geometric(min_bytes // SECTOR_BYTES, max_bytes // SECTOR_BYTES, per_octave=4)
+    trace = Trace(gpu, code, Access.CA, max_bytes)
     while True:
-        yield fill(trace, Access.CA, SECTOR_BYTES, counts, point.shared_bytes)
+        yield measure_fill(trace, Access.CA, SECTOR_BYTES, counts, point.shared_bytes)
 
 
-def size_beside(samples: DataFrame, shared_bytes: int) -> Interval | None:
-    """In a small cache the probes' own misses evict much, so the size is read where misses only begin."""
-    hits = medians(samples, "hits_percent", "addresses_count", shared_bytes=shared_bytes)
-    counts = switch(hits.index, hits < 99) if len(held(samples, shared_bytes=shared_bytes)) else None
-    if counts is None:
+def l1_size(samples: DataFrame, shared_bytes: int) -> Interval | None:
+    """Return the L1 size for a block with this much shared memory.
+
+    In a small cache, timed loads that miss evict much of its contents, so the size is read where misses only begin.
+    """
+    if not len(resident_counts(samples, shared_bytes=shared_bytes)):
         return None
-    stayed = max(counts.low, counts.high * hits[counts.high] / 100)
-    overfull = hits.index[hits <= FULL_PERCENT].min()
-    return Interval(stayed, counts.low, float(overfull)).scaled(SECTOR_BYTES)
-
-
-def sizes(samples: DataFrame) -> dict[int, Interval]:
-    requests = sorted(samples["shared_bytes"].unique())
-    return {int(request): size for request in requests if (size := size_beside(samples, request))}
+    hits = medians(samples, "hits_percent", "addresses_count", shared_bytes=shared_bytes)
+    first_miss = switch(hits.index, hits < 99)
+    if first_miss is None:
+        return None
+    resident = max(first_miss.low, first_miss.high * hits[first_miss.high] / 100)
+    overfilled = hits.index[hits <= FULL_HIT_PERCENT].min()
+    return Interval(resident, first_miss.low, float(overfilled)).scaled(SECTOR_BYTES)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    most = most_shared_bytes(device)
+    largest = max_shared_bytes(device)
     return [
         inferred(
             "latency.l1_smallest_bytes",
-            size_beside(samples, most),
-            "no capacity was found beside the largest request",
-            title="L1 size at the largest carve-out",
-            method=f"beside a block with {format_bytes(most)} of shared memory",
-            where={"shared_bytes": most},
+            l1_size(samples, largest),
+            "the hit rate shows no clear capacity at the largest carveout",
+            title="L1 size at the largest carveout",
+            method=f"with {format_bytes(largest)} of shared memory per block",
+            where={"shared_bytes": largest},
         )
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    # Three rows whose median and range are the value and its interval.
-    rows = [
-        {"gpu": gpu, "shared_bytes": request, "size_bytes": bound}
-        for gpu, own in samples.groupby("gpu", sort=False)
-        for request, size in sizes(own).items()
-        for bound in size
-    ]
+    rows = []
+    for gpu, gpu_samples in samples.groupby("gpu", sort=False):
+        for shared_bytes in sorted(gpu_samples["shared_bytes"].unique()):
+            # The curve shows the median and range of these three rows, which are the value and its interval.
+            sizes = l1_size(gpu_samples, shared_bytes) or ()
+            rows += [{"gpu": gpu, "shared_bytes": int(shared_bytes), "size_bytes": size} for size in sizes]
     plots.curve(ax, DataFrame(rows), "shared_bytes", "size_bytes", linear_x=True)
-    ax.set(xlabel="Shared memory that the block asks for", ylabel="L1 size")
+    ax.set(xlabel="Shared memory per block", ylabel="L1 size")
 
 
 PROBE = Probe(

@@ -1,22 +1,23 @@
-"""How slow is each level of the memory hierarchy, and where does it end?
+"""What is the latency of each level of the memory hierarchy, and at what footprint does each level end?
 
-One thread follows a ring of pointers, one in each 128-byte line. Every load needs the result of the last, so cycles
-over hops is the latency of a load. After two untimed turns, the ring is timed in stretches of 4096 hops. Levels are
-the flat parts of the curve for a random order. An edge is the footprint at which latency is halfway between two
-levels, and it is given only if a second ring, in address order, crosses halfway within the same bounds.
+One thread chases pointers around a circular chain with one node per 128-byte cache line. Every load depends on the
+previous one, so cycles divided by loads is the load-to-use latency. After two untimed passes, the chase is timed in
+segments of 4096 loads. The levels are the plateaus of the curve for a chain in random order. An edge is the footprint
+at which latency is halfway between two levels. It is reported only if a second chain, in sequential order, crosses the
+halfway point within the same bounds.
 
-SMs lie nearer to or further from L2, so all are tried first and the curve is taken on the median one, with the largest
-L1. Intervals do not cover the other SMs. The figures are averages over a chain on an idle card, and include any TLB
-misses. An edge is what this walk can keep in a cache, not the cache's size.
+SMs differ in their distance to L2, so all are measured first, and the curve is taken on the median SM, with the largest
+L1. The intervals do not cover the other SMs. The latencies are averages over a chain on an idle GPU, and include any
+TLB misses. An edge is the working set that this access pattern can keep in a cache, not the cache's capacity.
 
-Where L2 has two partitions, the second plateau is a mixture. The near partition also holds copies of far lines, and so
-overflows first: near lines then come from DRAM, while far lines still hit at their home.
+Where L2 has two partitions, its second plateau is a mixture. The near partition also holds copies of far lines, so it
+overflows first. Near lines then come from DRAM, while far lines still hit in their home partition.
 """
 
 import itertools
 from collections.abc import Iterator
 
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
 from microbench import (
     Axes,
@@ -34,27 +35,32 @@ from microbench import (
     crossing,
     edge,
     geometric,
-    medians,
     plots,
-    timed,
 )
 
-from ._levels import level_findings, plateaus
-from ._pointer_chain import ITERATIONS, LINE_BYTES, LOADS_PER_ITERATION, SAMPLING, Ring, walk
+from ._levels import latency_curve, latency_plateaus, level_findings
+from ._pointer_chain import LINE_BYTES, SAMPLING, PointerChain, chase_code, measure_chase
 
 LEVELS = {"l1": "L1 latency", "l2": "L2 latency", "l2_far": "L2 latency, second plateau", "dram": "DRAM latency"}
 EDGES = {"l1": "L1", "l2": "L2's first plateau", "l2_far": "L2's second plateau"}
-LEVEL_METHOD = "random chain of 128-byte lines; median over the footprints on the plateau"
-EDGE_METHOD = "halfway between two levels; bounded by the last footprint on one and the first on the next"
+LEVEL_METHOD = "random pointer chase over 128-byte lines; median over the footprints on the plateau"
+EDGE_METHOD = "where latency is halfway between two plateaus; bounded by the end of one and the start of the next"
 
 
 def footprints(device: Device, density: float) -> list[int]:
-    """Closest together where L1 and L2 can end."""
+    """Return the footprints to sweep, spaced most closely where L1 and L2 are likely to end."""
     l1, l2 = device.shared_bytes_per_sm, device.l2_bytes
-    bands = [(4 * KiB, l1 // 2, 2), (l1 // 2, 2 * l1, 6), (2 * l1, l2 // 4, 2), (l2 // 4, 3 * l2 // 2, 10)]
-    bands.append((3 * l2 // 2, 4 * l2, 2))
-    steps = (geometric(first, last, per_octave=density * n, multiple_of=LINE_BYTES) for first, last, n in bands)
-    return sorted(set(itertools.chain(*steps)))
+    bands = [
+        (4 * KiB, l1 // 2, 2),
+        (l1 // 2, 2 * l1, 6),
+        (2 * l1, l2 // 4, 2),
+        (l2 // 4, 3 * l2 // 2, 10),
+        (3 * l2 // 2, 4 * l2, 2),
+    ]
+    sizes: set[int] = set()
+    for first, last, per_octave in bands:
+        sizes.update(geometric(first, last, per_octave=density * per_octave, multiple_of=LINE_BYTES))
+    return sorted(sizes)
 
 
 def axes(device: Device) -> Axes:
@@ -66,23 +72,20 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    return Cuda(LOADS_PER_ITERATION=LOADS_PER_ITERATION, ITERATIONS=ITERATIONS).expect(
-        chase=timed({"LDG.64": LOADS_PER_ITERATION})
-    )
+    return chase_code()
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    return walk(gpu, code, Ring.over(gpu, point.footprint_bytes, point.order))
+    return measure_chase(gpu, code, PointerChain.allocate(gpu, point.footprint_bytes, point.order))
 
 
-def curve(samples: DataFrame, order: str) -> Series:
-    return medians(samples, "latency_cycles", "footprint_bytes", order=order)
+def name_levels(plateaus: list[Plateau], device: Device) -> dict[str, Plateau]:
+    """Match plateaus to the levels of the memory hierarchy.
 
-
-def name_levels(flats: list[Plateau], device: Device) -> dict[str, Plateau]:
-    """The device's sizes only choose the names, so that a partial sweep cannot pass one level off as another."""
+    The sizes that the driver reports only choose the names, so that a partial sweep cannot mislabel a level.
+    """
     levels: dict[str, Plateau] = {}
-    for plateau in flats:
+    for plateau in plateaus:
         if plateau.first <= 16 * KiB:
             if plateau.last <= 4 * device.shared_bytes_per_sm:
                 levels["l1"] = plateau
@@ -96,43 +99,45 @@ def name_levels(flats: list[Plateau], device: Device) -> dict[str, Plateau]:
     return levels
 
 
-def level(key: str, plateau: Plateau | None, samples: DataFrame) -> Iterator[Finding]:
-    headline = plateau is not None or key != "l2_far"  # only an L2 of two partitions has that one
-    return level_findings(
-        key, samples, {"order": "random"}, plateau, title=LEVELS[key], method=LEVEL_METHOD, headline=headline, among={}
-    )
-
-
-def edge_finding(key: str, plateau: Plateau | None, flats: list[Plateau], samples: DataFrame) -> Finding:
-    name, title = f"latency.{key}_edge_bytes", f"Footprint halfway out of {EDGES[key]}"
-    random, sequential = curve(samples, "random"), curve(samples, "sequential")
-    above = dict(itertools.pairwise(flats)).get(plateau) if plateau else None
-    if plateau is None or above is None:
-        reason = "the curve does not show this level and the next"
-    elif (found := edge(random.index, random, plateau, above)) is None:
+def edge_finding(level: str, plateau: Plateau | None, plateaus: list[Plateau], samples: DataFrame) -> Finding:
+    """Return the footprint at which a level ends, if the random and the sequential chain agree on it."""
+    name = f"latency.{level}_edge_bytes"
+    title = f"Footprint at the edge of {EDGES[level]}"
+    random = latency_curve(samples, order="random")
+    sequential = latency_curve(samples, order="sequential")
+    next_plateau = dict(itertools.pairwise(plateaus)).get(plateau) if plateau else None
+    if plateau is None or next_plateau is None:
+        reason = "the curve does not show both this level and the next"
+    elif (random_edge := edge(random.index, random, plateau, next_plateau)) is None:
         reason = "the curve does not rise steadily from this level to the next"
     elif sequential.empty:
-        reason = "the ring in address order, which must agree, was not measured"
-    elif (second := crossing(sequential.index, sequential, plateau, above)) is None:
-        reason = "the ring in address order shows no such edge"
-    elif second.high < found.low or second.low > found.high:
-        reason = "the random ring and the ring in address order disagree"
+        reason = "the sequential chain, which must confirm the edge, was not measured"
+    elif (sequential_edge := crossing(sequential.index, sequential, plateau, next_plateau)) is None:
+        reason = "the sequential chain shows no such edge"
+    elif sequential_edge.high < random_edge.low or sequential_edge.low > random_edge.high:
+        reason = "the random chain and the sequential chain disagree"
     else:
-        return Finding(name, *found, title=title, method=EDGE_METHOD)
+        return Finding(name, *random_edge, title=title, method=EDGE_METHOD)
     return Finding(name, title=title, status="inconclusive", reason=reason)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    flats = plateaus(samples, order="random")
-    levels = name_levels(flats, device)
-    latencies = [finding for key in LEVELS for finding in level(key, levels.get(key), samples)]
-    return latencies + [edge_finding(key, levels.get(key), flats, samples) for key in EDGES]
+    plateaus = latency_plateaus(samples, order="random")
+    levels = name_levels(plateaus, device)
+    findings: list[Finding] = []
+    for level, title in LEVELS.items():
+        plateau = levels.get(level)
+        headline = plateau is not None or level != "l2_far"  # only an L2 with two partitions has a second plateau
+        findings += level_findings(
+            level, samples, {"order": "random"}, plateau, title=title, method=LEVEL_METHOD, headline=headline, among={}
+        )
+    return findings + [edge_finding(level, levels.get(level), plateaus, samples) for level in EDGES]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     plots.curve(ax, samples, "footprint_bytes", "latency_cycles", style="order")
-    for row, (gpu, own) in enumerate(samples.groupby("gpu", sort=False)):
-        for plateau in plateaus(own, order="random"):
+    for row, (gpu, gpu_samples) in enumerate(samples.groupby("gpu", sort=False)):
+        for plateau in latency_plateaus(gpu_samples, order="random"):
             plots.level(ax, plateau.first, plateau.last, plateau.level.value, gpu=gpu, row=row)
 
 

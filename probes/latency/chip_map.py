@@ -1,12 +1,13 @@
-"""Where on the chip does each SM lie, and each line of L2?
+"""How are the SMs grouped into TPCs, CPCs, GPCs and L2 partitions?
 
-Each SM in turn times a chain of atomics on each of 128 lines. An atomic goes to its line's home, so a row of the map is
-one SM's distances to many places in L2. SMs that are near to the same lines share a partition. SMs whose rows agree
-within the noise share a TPC, and those whose rows differ only by a constant share a way out to L2: on Hopper, a CPC.
+One SM at a time runs a chain of dependent atomics on each of 128 cache lines. An atomic executes at the line's home in
+L2, so each row of the resulting latency map gives one SM's distance to many parts of L2. SMs that are near to the same
+lines share an L2 partition. SMs whose rows agree within the noise share a TPC. SMs whose rows differ only by a constant
+share a path to L2, which on Hopper means a CPC.
 
-Neighbouring GPCs are too alike on this map, so they are found by the constant cache that a GPC's SMs share: one SM hits
-on what another has loaded. That grouping is checked against where the blocks of clusters really run, which is always
-within one GPC. The map is of this one card; another may have other units switched off.
+Neighbouring GPCs look too alike on this map, so GPCs are found through the constant cache that their SMs share: one SM
+hits on a word that another has loaded. That grouping is checked against where thread block clusters are scheduled,
+which is always within one GPC. The map applies to this card only, since another may have different units disabled.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,9 +37,9 @@ from microbench import (
     upper_mode,
 )
 
-from ._l2_distance import distances, visitor
-from ._neighbours import peeker, peeks, placements, placer
-from ._sm_groups import Groups, linked, members, partitions, sharers, twins
+from ._l2_distance import l2_distance_code, measure_l2_distances
+from ._neighbours import constant_sharing_code, measure_constant_sharing, placements, placer
+from ._sm_groups import Groups, connected_groups, format_members, l2_partitions, matching_rows, shared_cache_groups
 
 LINES = 128
 CLUSTERS = {f"clusters of {blocks}": blocks for blocks in (2, 4, 8)}
@@ -51,162 +52,205 @@ def axes(device: Device) -> Axes:
 def build(point: Point) -> Cuda:
     if point.source in CLUSTERS:
         return placer(CLUSTERS[point.source])
-    return visitor() if point.source == "l2" else peeker()
+    return l2_distance_code() if point.source == "l2" else constant_sharing_code()
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     if point.source in CLUSTERS:
         return placements(gpu, code, CLUSTERS[point.source])
     if point.source == "constants":
-        return peeks(gpu, code)
+        return measure_constant_sharing(gpu, code)
     offsets = 128 * np.sort(gpu.rng.choice(32 * MiB // 128, LINES, replace=False))
-    return distances(gpu, code, range(gpu.device.sm_count), offsets)
+    return measure_l2_distances(gpu, code, range(gpu.device.sm_count), offsets)
 
 
-class Chip:
-    """What one GPU's samples say."""
+def latency_maps(samples: DataFrame, source: str, column: str) -> NDArray[np.float64]:
+    """Return the latencies of one source, indexed by sample, SM and the value of `column`."""
+    cells = medians(samples, "latency_cycles", ["sample", "sm", column], source=source)
+    return np.reshape(cells.to_numpy(), cells.index.levshape if len(cells) else 0)
+
+
+class Topology:
+    """The groups of SMs that one GPU's samples show. A grouping that they do not show is None."""
 
     def __init__(self, samples: DataFrame) -> None:
-        self.repeats = self._maps(samples, "l2", "offset_bytes")
-        self.sides = self.tpcs = self.cpcs = self.gpcs = None
-        if len(self.repeats):
-            self.map = np.median(self.repeats, axis=0)
-            self.sides = partitions(self.map)
-            self.cpcs = twins(self.repeats - self.repeats.mean(axis=2, keepdims=True), most=8)
-            self.tpcs = twins(self.repeats, most=3)
-        if len(peeked := self._maps(samples, "constants", "other_sm")):
-            shared_by = sharers(peeked[0])
-            # Where only a TPC or two share that cache, it says nothing about GPCs.
-            self.gpcs = shared_by if shared_by is not None and np.bincount(shared_by).max() > 4 else None
-
-    @staticmethod
-    def _maps(samples: DataFrame, source: str, across: str) -> NDArray[np.float64]:
-        cells = medians(samples, "latency_cycles", ["sample", "sm", across], source=source)
-        return np.reshape(cells.to_numpy(), cells.index.levshape if len(cells) else 0)
+        self.partitions = self.tpcs = self.cpcs = self.gpcs = None
+        self.l2_maps = latency_maps(samples, "l2", "offset_bytes")
+        if len(self.l2_maps):
+            self.median_map = np.median(self.l2_maps, axis=0)
+            self.partitions = l2_partitions(self.median_map)
+            self.cpcs = matching_rows(self.l2_maps - self.l2_maps.mean(axis=2, keepdims=True), max_size=8)
+            self.tpcs = matching_rows(self.l2_maps, max_size=3)
+        constant_maps = latency_maps(samples, "constants", "other_sm")
+        if len(constant_maps):
+            groups = shared_cache_groups(constant_maps[0])
+            # A constant cache that only one or two TPCs share says nothing about GPCs.
+            if groups is not None and np.bincount(groups).max() > 4:
+                self.gpcs = groups
 
 
-def count_of(name: str, title: str, groups: Groups | None, source: str, otherwise: str, method: str) -> Finding:
+def group_count_finding(
+    name: str, groups: Groups | None, *, title: str, source: str, method: str, otherwise: str
+) -> Finding:
+    """Return the number of groups. Its method also gives their sizes and, if there are few, their SMs."""
+    count = None
     if groups is not None:
         sizes = np.bincount(groups)
-        method += f"; {' to '.join(map(str, sorted({sizes.min(), sizes.max()})))} SMs each"
-        method += f": {members(groups)}" if len(sizes) <= 16 else ""
-    count = None if groups is None else int(groups.max()) + 1
-    about = {
-        "title": title,
-        "method": method,
-        "where": {"source": source},
-        "headline": name == "l2_partitions" and bool(count),
-    }
-    return inferred(f"latency.{name}_count", count, otherwise, **about)
+        count = len(sizes)
+        size_range = f"{sizes.min()}" if sizes.min() == sizes.max() else f"{sizes.min()} to {sizes.max()}"
+        method += f"; {size_range} SMs each"
+        if count <= 16:
+            method += f": {format_members(groups)}"
+    headline = name == "l2_partitions" and count is not None
+    return inferred(
+        f"latency.{name}_count",
+        count,
+        otherwise,
+        title=title,
+        method=method,
+        where={"source": source},
+        headline=headline,
+    )
 
 
-def distance_findings(chip: Chip) -> Iterator[Finding]:
-    far = upper_mode(chip.map) if chip.sides is not None else None
-    for name, wanted in (("near", False), ("far", True)):
-        by_sm = [] if far is None else [np.median(row[on == wanted]) for row, on in zip(chip.map, far, strict=True)]
+def atomic_latency_findings(topology: Topology) -> Iterator[Finding]:
+    far = upper_mode(topology.median_map) if topology.partitions is not None else None
+    for side in ("near", "far"):
+        latency = None
+        if far is not None:
+            on_side = far if side == "far" else ~far
+            latency = median_interval(
+                [np.median(row[lines]) for row, lines in zip(topology.median_map, on_side, strict=True)]
+            )
         yield inferred(
-            f"latency.l2_{name}_atomic_cycles",
-            median_interval(by_sm) if by_sm else None,
-            "the map shows no partitions",
-            title=f"Atomic on a {name} line",
-            method="median over the SMs of each one's median over the lines",
+            f"latency.l2_{side}_atomic_cycles",
+            latency,
+            "the latency map shows no L2 partitions",
+            title=f"Atomic in the {side} L2 partition",
+            method="median over the SMs of each SM's median over the lines",
             where={"source": "l2"},
         )
 
 
-def placement_findings(chip: Chip, samples: DataFrame) -> Iterator[Finding]:
-    placed = select(samples, {"source": list(CLUSTERS)})
-    clusters = (
-        [rows.to_numpy(int) for _, rows in placed.groupby(["source", "sample", "cluster"])["sm"]] if len(placed) else []
+def cluster_sms(samples: DataFrame) -> list[NDArray[np.intp]]:
+    """Return the SMs of each thread block cluster that ran."""
+    rows = select(samples, {"source": list(CLUSTERS)})
+    if rows.empty:
+        return []
+    return [sms.to_numpy(int) for _, sms in rows.groupby(["source", "sample", "cluster"])["sm"]]
+
+
+def percent_within_one_group(clusters: Sequence[NDArray[np.intp]], groups: Groups | None) -> float | None:
+    if groups is None or not clusters:
+        return None
+    return 100 * float(np.mean([np.ptp(groups[sms]) == 0 for sms in clusters]))
+
+
+def count_cluster_domains(clusters: Sequence[NDArray[np.intp]]) -> int | None:
+    """Count the disjoint groups of SMs in which the largest clusters ran. A cluster of any size connects its SMs."""
+    largest = [sms for sms in clusters if len(sms) == max(CLUSTERS.values())]
+    if not largest:
+        return None
+    sm_count = np.max(largest) + 1
+    adjacency = np.zeros((sm_count, sm_count), bool)
+    for sms in clusters:
+        members = sms[sms < sm_count]
+        adjacency[np.ix_(members, members)] = True
+    return len(np.unique(connected_groups(adjacency)[np.ravel(largest)]))
+
+
+def cluster_finding(name: str, value: float | None, *, title: str, method: str) -> Finding:
+    otherwise = "this needs both the inferred groups of SMs and the placement of clusters"
+    return inferred(
+        f"latency.{name}", value, otherwise, title=title, method=method, where={"source": list(CLUSTERS)}, among={}
     )
-
-    def within(groups: Groups | None, sizes: Sequence[int]) -> float | None:
-        chosen = [sms for sms in clusters if len(sms) in sizes]
-        return (
-            100 * float(np.mean([np.ptp(groups[sms]) == 0 for sms in chosen]))
-            if groups is not None and chosen
-            else None
-        )
-
-    def joined() -> int | None:
-        if not (large := [sms for sms in clusters if len(sms) == max(CLUSTERS.values())]):
-            return None
-        links = np.zeros((np.max(large) + 1,) * 2, bool)
-        for sms in clusters:
-            links[np.ix_(*[sms[sms < len(links)]] * 2)] = True
-        return len(np.unique(linked(links)[np.ravel(large)]))
-
-    for name, value, title, method in (
-        (
-            "clusters_in_one_gpc_percent",
-            within(chip.gpcs, (2, 4, 8)),
-            "Clusters within one inferred GPC",
-            "of all the clusters that ran",
-        ),
-        (
-            "pairs_in_one_tpc_percent",
-            within(chip.tpcs, (2,)),
-            "Clusters of 2 within one inferred TPC",
-            "the hardware prefers it, but need not",
-        ),
-        ("cluster_homes_count", joined(), "Groups of SMs that hold clusters of 8", "SMs joined by sharing any cluster"),
-    ):
-        about = {"title": title, "method": method, "where": {"source": list(CLUSTERS)}, "among": {}}
-        yield inferred(f"latency.{name}", value, "it needs both the inferred groups and placed clusters", **about)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    chip = Chip(samples)
-    placed = list(placement_findings(chip, samples))
-    gpcs = chip.gpcs if placed[0].value in (None, 100) else None
-    counts = [groups.max() for groups in (chip.tpcs, chip.gpcs) if groups is not None]
-    cpcs = chip.cpcs if device.arch >= 90 and chip.cpcs is not None and chip.cpcs.max() not in counts else None
-    no_twins = "the rows do not fall into small groups that stand clear of the noise"
+    topology = Topology(samples)
+    clusters = cluster_sms(samples)
+    in_one_gpc = percent_within_one_group(clusters, topology.gpcs)
+    gpcs = topology.gpcs if in_one_gpc in (None, 100) else None
+    # Only sm_90 and later have CPCs, and a grouping that repeats the TPCs or the GPCs is not a separate level.
+    other_levels = [groups.max() for groups in (topology.tpcs, topology.gpcs) if groups is not None]
+    has_cpcs = device.arch >= 90 and topology.cpcs is not None and topology.cpcs.max() not in other_levels
     return [
-        count_of(
+        group_count_finding(
             "l2_partitions",
-            "L2 partitions",
-            chip.sides,
-            "l2",
-            "lines are not near to some SMs and far from the rest",
-            "groups of SMs that are near to the same lines",
+            topology.partitions,
+            title="L2 partitions",
+            source="l2",
+            method="groups of SMs that are near to the same lines",
+            otherwise="the lines are not near to some SMs and far from the rest",
         ),
-        *distance_findings(chip),
-        count_of("tpc", "TPCs", chip.tpcs, "l2", no_twins, "groups of SMs with the same row"),
-        count_of(
+        *atomic_latency_findings(topology),
+        group_count_finding(
+            "tpc",
+            topology.tpcs,
+            title="TPCs",
+            source="l2",
+            method="groups of SMs with the same latency to every line",
+            otherwise="the SMs do not form small groups that can be told apart from the noise",
+        ),
+        group_count_finding(
             "cpc",
-            "CPCs",
-            cpcs,
-            "l2",
-            "no level between TPC and GPC stands clear of the noise",
-            "groups of SMs whose rows differ by a constant",
+            topology.cpcs if has_cpcs else None,
+            title="CPCs",
+            source="l2",
+            method="groups of SMs whose latencies differ by a constant",
+            otherwise="no level between TPC and GPC can be told apart from the noise",
         ),
-        count_of(
+        group_count_finding(
             "gpc",
-            "GPCs",
             gpcs,
-            "constants",
-            "no large groups of SMs share a constant cache, or clusters ran across them",
-            "groups of SMs that share the second constant level",
+            title="GPCs",
+            source="constants",
+            method="groups of SMs that share a second-level constant cache",
+            otherwise="no large groups of SMs share a constant cache, or clusters spanned those groups",
         ),
-        *placed,
+        cluster_finding(
+            "clusters_in_one_gpc_percent",
+            in_one_gpc,
+            title="Clusters within one inferred GPC",
+            method="percentage of all the thread block clusters that ran",
+        ),
+        cluster_finding(
+            "pairs_in_one_tpc_percent",
+            percent_within_one_group([sms for sms in clusters if len(sms) == 2], topology.tpcs),
+            title="Clusters of 2 within one inferred TPC",
+            method="percentage of the clusters of 2; the hardware prefers this placement, but does not guarantee it",
+        ),
+        cluster_finding(
+            "cluster_homes_count",
+            count_cluster_domains(clusters),
+            title="Groups of SMs that run clusters of 8",
+            method="SMs are grouped if any cluster ran on both",
+        ),
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     from scipy.cluster.hierarchy import leaves_list, linkage
 
-    chips = {gpu: chip for gpu, rows in samples.groupby("gpu", sort=False) if len((chip := Chip(rows)).repeats)}
-    with plots.panels(ax, 1, max(1, len(chips)), row_inches=4.2) as made:
-        for panel, (gpu, chip) in zip(made, chips.items(), strict=False):
-            columns = leaves_list(linkage(chip.map.T, "average"))
-            nested = [groups for groups in (chip.tpcs, chip.cpcs, chip.gpcs, chip.sides) if groups is not None]
-            rows = np.lexsort(nested) if nested else leaves_list(linkage(chip.map, "average"))
-            image = panel.imshow(chip.map[rows][:, columns], aspect="auto", cmap="viridis", interpolation="none")
-            panel.figure.colorbar(image, ax=panel, label="Latency of an atomic (cycles)")
-            panel.set(xticks=[], yticks=[], xlabel="Lines, clustered", ylabel=f"SMs of the {str(gpu).upper()}")
-            if chip.gpcs is not None:
-                ends = np.flatnonzero(np.diff(chip.gpcs[rows], append=-1)) + 1
+    topologies = {gpu: Topology(rows) for gpu, rows in samples.groupby("gpu", sort=False)}
+    topologies = {gpu: topology for gpu, topology in topologies.items() if len(topology.l2_maps)}
+    with plots.panels(ax, 1, max(1, len(topologies)), row_inches=4.2) as panels:
+        for panel, (gpu, topology) in zip(panels, topologies.items(), strict=False):
+            latencies = topology.median_map
+            levels = (topology.tpcs, topology.cpcs, topology.gpcs, topology.partitions)
+            known_levels = [groups for groups in levels if groups is not None]
+            rows = np.lexsort(known_levels) if known_levels else leaves_list(linkage(latencies, "average"))
+            columns = leaves_list(linkage(latencies.T, "average"))
+            image = panel.imshow(latencies[rows][:, columns], aspect="auto", cmap="viridis", interpolation="none")
+            panel.figure.colorbar(image, ax=panel, label="Atomic latency (cycles)")
+            panel.set(
+                xticks=[],
+                yticks=[],
+                xlabel="Cache lines, ordered by similarity",
+                ylabel=f"SMs of the {str(gpu).upper()}",
+            )
+            if topology.gpcs is not None:
+                ends = np.flatnonzero(np.diff(topology.gpcs[rows], append=-1)) + 1
                 sizes = np.diff(ends, prepend=0)
                 panel.hlines(ends[:-1] - 0.5, -0.5, len(columns) - 0.5, "white", linewidth=0.8)
                 panel.set_yticks(ends - sizes / 2 - 0.5, [f"GPC of {size}" for size in sizes])

@@ -1,9 +1,11 @@
-"""How slow is another block's shared memory?
+"""What is the latency of distributed shared memory?
 
-One thread of a cluster's first block chases a ring in the shared memory of each block in turn, its own included. Each
-block has an SM to itself. As many clusters run as the card can place, and a figure is the median over them.
+In each thread block cluster, one thread of the first block chases pointers through the shared memory of every block,
+including its own. There is one block per SM. As many clusters run as can be resident at once, and each result is the
+median over them.
 
-The loads are generic, through addresses from `mapa`, so a block's own memory costs more here than through `ld.shared`.
+The loads are generic loads through addresses from `mapa`, so a block's local shared memory is slower here than it is
+through `ld.shared`.
 """
 
 from collections.abc import Iterator
@@ -33,14 +35,14 @@ from microbench import (
     timed,
 )
 
-CLUSTERS = (2, 4, 8, 16)
+CLUSTER_SIZES = (2, 4, 8, 16)
 NODES = 127
 LOADS_PER_ITERATION, ITERATIONS = 32, 64
-HOPS = LOADS_PER_ITERATION * ITERATIONS
+LOADS = LOADS_PER_ITERATION * ITERATIONS
 
 
 def axes(device: Device) -> Axes:
-    return {"cluster_blocks": CLUSTERS}
+    return {"cluster_blocks": CLUSTER_SIZES}
 
 
 def build(point: Point) -> Cuda:
@@ -53,42 +55,48 @@ def build(point: Point) -> Cuda:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    half_an_sm = gpu.device.shared_bytes_per_sm // 2
-    blocks = point.cluster_blocks * code.resident_clusters("chase", point.cluster_blocks, 1, half_an_sm)
-    visits = np.insert(1 + gpu.rng.permutation(NODES - 1), 0, 0)
-    successors = gpu.upload(np.roll(visits, -1)[np.argsort(visits)].astype(np.uint32))
+    shared_bytes = gpu.device.shared_bytes_per_sm // 2  # limits occupancy to one block per SM
+    blocks = point.cluster_blocks * code.resident_clusters("chase", point.cluster_blocks, 1, shared_bytes)
+    ranks = np.arange(blocks) % point.cluster_blocks
+    visit_order = np.insert(1 + gpu.rng.permutation(NODES - 1), 0, 0)
+    successors = gpu.upload(np.roll(visit_order, -1)[np.argsort(visit_order)].astype(np.uint32))
     spans, ends, sms = gpu.spans(blocks), gpu.empty(blocks, np.uint32), gpu.empty(blocks, np.uint32)
     while True:
         gpu.poison(ends)
-        code.launch("chase", blocks, 1, successors, spans, ends, sms, shared_bytes=half_an_sm)
-        took, owners = gpu.read_spans(spans), sms.get()
-        check((ends.get() == visits[HOPS % NODES]).all(), "the chase ended on the wrong link")
-        ranks = np.arange(blocks) % point.cluster_blocks
-        check(np.array_equal(owners == took.sm, ranks == 0), "another block of the cluster ran on the chasing SM")
-        yield {"latency_cycles": took.cycles / HOPS, "latency_ns": took.ns / HOPS, "rank": ranks, "sm": owners}
+        code.launch("chase", blocks, 1, successors, spans, ends, sms, shared_bytes=shared_bytes)
+        elapsed = gpu.read_spans(spans)
+        target_sms = sms.get()
+        check((ends.get() == visit_order[LOADS % NODES]).all(), "the pointer chase ended on the wrong node")
+        check(
+            np.array_equal(target_sms == elapsed.sm, ranks == 0), "a second block of the cluster ran on the chasing SM"
+        )
+        yield {
+            "latency_cycles": elapsed.cycles / LOADS,
+            "latency_ns": elapsed.ns / LOADS,
+            "rank": ranks,
+            "sm": target_sms,
+        }
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    def of(name: str, title: str, blocks: int, remote: bool = True) -> Finding:
-        pairs = medians(samples, f"latency_{name.rpartition('_')[2]}", ["rank", "sm"], cluster_blocks=blocks)
-        chosen = [latency for (rank, _), latency in pairs.items() if (rank > 0) == remote]
+    def latency(name: str, unit: str, blocks: int, *, remote: bool = True) -> Finding:
+        by_pair = medians(samples, f"latency_{unit}", ["rank", "sm"], cluster_blocks=blocks)
+        latencies = [value for (rank, _), value in by_pair.items() if (rank > 0) == remote]
         return inferred(
-            f"latency.dsm_{name}",
-            median_interval(chosen) if chosen else None,
+            f"latency.dsm_{name}_{unit}",
+            median_interval(latencies) if latencies else None,
             "no cluster of this size was measured",
             where={"cluster_blocks": blocks},
-            title=title,
-            method="median over the pairs of SMs",
-            headline=name == "remote_cycles",
+            title=f"Distributed shared memory, cluster of {blocks}" if remote else "Local shared memory, through mapa",
+            method="pointer chase; median over the pairs of SMs",
+            headline=(name, unit) == ("remote", "cycles"),
         )
 
     return [
-        *(of(f"remote_{unit}", "Another block's shared memory, cluster of 2", 2) for unit in ("cycles", "ns")),
-        *(
-            of(f"remote{blocks}_cycles", f"Another block's shared memory, cluster of {blocks}", blocks)
-            for blocks in CLUSTERS[1:]
-        ),
-        of("own_cycles", "A block's own shared memory, through mapa", 2, remote=False),
+        latency("remote", "cycles", 2),
+        latency("remote", "ns", 2),
+        *(latency(f"remote{blocks}", "cycles", blocks) for blocks in CLUSTER_SIZES[1:]),
+        latency("own", "cycles", 2, remote=False),
     ]
 
 

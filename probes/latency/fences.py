@@ -1,10 +1,10 @@
-"""What does a fence cost?
+"""What does a memory fence cost?
 
-One thread stores a word to global memory and then fences, 256 times, at each scope and with each ordering. The figure
-is one store and its fence. `__threadfence()` is the `sc` fence at GPU scope.
+One thread stores a word to global memory and then executes a fence, 256 times, for each scope and memory ordering. The
+result is the time of one store plus its fence. `__threadfence()` is `fence.sc` at GPU scope.
 
-The card is otherwise idle, and one store is outstanding. A fence behind more or slower stores takes longer. The thread
-runs on whichever SM the driver gives it, and the intervals do not cover the others.
+The GPU is otherwise idle, and only one store is outstanding. A fence behind more or slower stores takes longer. The
+thread runs on whichever SM the driver chooses, and the intervals do not cover the other SMs.
 """
 
 import itertools
@@ -34,23 +34,21 @@ from microbench import (
 FENCES_PER_ITERATION, ITERATIONS = 8, 32
 FENCES = FENCES_PER_ITERATION * ITERATIONS
 SPACING_WORDS = 1024 + 32
-SCOPES = {"block": "cta", "cluster": "cluster", "gpu": "gpu", "system": "sys"}
+PTX_SCOPES = {"block": "cta", "cluster": "cluster", "gpu": "gpu", "system": "sys"}
 
 
 def axes(device: Device) -> Axes:
-    return {"scope": [scope for scope in SCOPES if scope != "cluster" or device.arch >= 90], "order": ["acq_rel", "sc"]}
+    scopes = [scope for scope in PTX_SCOPES if scope != "cluster" or device.arch >= 90]
+    return {"scope": scopes, "order": ["acq_rel", "sc"]}
 
 
 def build(point: Point) -> Cuda:
-    fence = f'"fence.{point.order}.{SCOPES[point.scope]};"'
+    fence = f'"fence.{point.order}.{PTX_SCOPES[point.scope]};"'
     code = Cuda(
         FENCE=fence, FENCES_PER_ITERATION=FENCES_PER_ITERATION, ITERATIONS=ITERATIONS, SPACING_WORDS=SPACING_WORDS
     )
-    return code.expect(
-        store_and_fence=timed(
-            STG=FENCES_PER_ITERATION, MEMBAR=FENCES_PER_ITERATION, others=3 * FENCES_PER_ITERATION + 12
-        )
-    )
+    contract = timed(STG=FENCES_PER_ITERATION, MEMBAR=FENCES_PER_ITERATION, others=3 * FENCES_PER_ITERATION + 12)
+    return code.expect(store_and_fence=contract)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -70,14 +68,14 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "latency_cycles",
             where={"scope": scope, "order": "sc"},
             title=f"Store and fence, {scope.replace('gpu', 'GPU')} scope",
-            method=f"fence.sc.{ptx}",
+            method=f"fence.sc.{ptx_scope}",
         )
-        for scope, ptx in SCOPES.items()
+        for scope, ptx_scope in PTX_SCOPES.items()
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    plots.bars(ax, samples, "fence." + samples["order"] + "." + samples["scope"].map(SCOPES), "latency_cycles")
+    plots.bars(ax, samples, "fence." + samples["order"] + "." + samples["scope"].map(PTX_SCOPES), "latency_cycles")
 
 
 PROBE = Probe(

@@ -1,13 +1,15 @@
-"""How much does one miss bring into each cache?
+"""How many bytes does one miss fetch into each cache?
 
-One word of a cold, aligned block is loaded. After a pause, a word at some distance from it is timed, and then timed
-again. Within the fetched bytes the two timings agree; beyond them the first is a miss. The constant path has two
-levels, and so two steps. For L2, the load is also tried with each hint that asks for a larger fetch.
+The first word of a cold, aligned region is loaded. After a pause, a word at some distance from it is timed twice.
+Within the fetch granularity the two timings agree, and beyond it the first is a miss. The constant path has two cache
+levels, and so shows two steps. For L2, the first load is also run with each prefetch-size hint.
 
-For L2 the timed access is an atomic, which always goes to the line's home, so that a far hit cannot pass for a miss.
+For L2, the timed access is an atomic. It always executes at the line's home, so a hit in the far partition cannot be
+mistaken for a miss.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from pandas import DataFrame, Series
@@ -33,95 +35,112 @@ from microbench import (
     switch,
 )
 
-from ._trace import FROM_SM_80, PATHS, Access, Trace, hit_flags, is_hit, loads, pause, sweep, tracer
+from ._trace import NEEDS_SM_80, Access, Step, Trace, hit_flags, is_hit, pause, sweep, timed_loads, trace_code
 
-# The load that misses, and the access that is timed.
+
+class Case(NamedTuple):
+    name: str  # in the finding's name
+    title: str
+    missing_load: Access
+    timed_access: Access
+
+
 CASES = {
-    **{path: (access, access) for path, access in PATHS.items()},
-    "l2": (Access.CG, Access.ATOMIC),
-    "l2_128b": (Access.L2_128B, Access.ATOMIC),
-    "l2_256b": (Access.L2_256B, Access.ATOMIC),
+    "l1": Case("l1", "L1", Access.CA, Access.CA),
+    "readonly": Case("readonly", "read-only", Access.NC, Access.NC),
+    "texture": Case("texture", "texture", Access.TEXTURE, Access.TEXTURE),
+    "constant": Case("constant_l1", "constant L1", Access.CONSTANT, Access.CONSTANT),
+    "l2": Case("l2", "L2", Access.CG, Access.ATOMIC),
+    "l2_128b": Case("l2_hint128", "L2 with L2::128B", Access.L2_128B, Access.ATOMIC),
+    "l2_256b": Case("l2_hint256", "L2 with L2::256B", Access.L2_256B, Access.ATOMIC),
 }
-NAMES = {
-    "l1": ("l1", "L1"),
-    "readonly": ("readonly", "read-only"),
-    "texture": ("texture", "texture"),
-    "constant": ("constant_l1", "constant L1"),
-    "l2": ("l2", "L2"),
-    "l2_128b": ("l2_hint128", "L2 with L2::128B"),
-    "l2_256b": ("l2_hint256", "L2 with L2::256B"),
-}
-DISTANCES = sorted({4, *(2**power - less for power in range(4, 10) for less in (0, 4))})
-BLOCKS = 24
+DISTANCES = [4, 12, 16, 28, 32, 60, 64, 124, 128, 252, 256, 508, 512]  # the words on either side of each power of two
+REGIONS = 24
 
 
 def axes(device: Device) -> Axes:
-    return {"case": [case for case, (first, _) in CASES.items() if device.arch >= 80 or first not in FROM_SM_80]}
+    return {"case": [key for key, case in CASES.items() if device.arch >= 80 or case.missing_load not in NEEDS_SM_80]}
 
 
 def build(point: Point) -> Cuda:
-    return tracer(CASES[point.case][1])
+    return trace_code(CASES[point.case].timed_access)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    first, second = CASES[point.case]
-    trace = Trace(gpu, code, second, MiB)
-    starts = np.arange(BLOCKS) * 2 * KiB if first == Access.CONSTANT else 128 * KiB + np.arange(BLOCKS) * 12 * KiB
-    scripts = [
-        [step for start in starts.tolist() for step in (sweep(first, start), pause(), *loads(start + distance))]
-        for distance in DISTANCES
-    ]
+    case = CASES[point.case]
+    trace = Trace(gpu, code, case.timed_access, MiB)
+    first, spacing = (0, 2 * KiB) if point.case == "constant" else (128 * KiB, 12 * KiB)
+
+    def script(distance: int) -> list[Step]:
+        steps = []
+        for start in range(first, first + REGIONS * spacing, spacing):
+            steps += [sweep(case.missing_load, start), pause(), *timed_loads(start + distance)]
+        return steps
+
+    scripts = [script(distance) for distance in DISTANCES]
     while True:
         runs = [trace.run(steps, cold_l2=True) for steps in scripts]
         yield {
             "latency_cycles": np.concatenate([run.first for run in runs]),
             "repeat_cycles": np.concatenate([run.repeat for run in runs]),
-            "distance_bytes": np.repeat(DISTANCES, BLOCKS),
+            "distance_bytes": np.repeat(DISTANCES, REGIONS),
         }
 
 
-def fetched(samples: DataFrame, case: str, *, second_level: bool = False) -> Interval | None:
-    """The distance from which most loads miss. A second level's hits are those just beyond the first one's fetch."""
+def fetch_size(samples: DataFrame, case: str, *, second_level: bool = False) -> Interval | None:
+    """Return the distance from which most loads miss.
+
+    For the second cache level, the loads just beyond the first level's fetch give the latency of a hit.
+    """
     rows = select(samples, {"case": case})
     if rows.empty:
         return None
-    sure_hit = rows["repeat_cycles"]
+    sure_hit_cycles = rows["repeat_cycles"]
     if second_level:
-        if (first := fetched(samples, case)) is None:
+        first_level = fetch_size(samples, case)
+        if first_level is None:
             return None
-        rows = rows[rows["distance_bytes"] >= first.value]
-        sure_hit = rows["latency_cycles"][rows["distance_bytes"] == first.value].median()
-    shares = Series(is_hit(rows["latency_cycles"], sure_hit), rows.index).groupby(rows["distance_bytes"]).mean()
-    found = switch(shares.index, shares < 0.5) if not shares.between(0.25, 0.75).any() else None
-    return found and found._replace(low=found.low + 4)  # the last word that hit was fetched whole
+        rows = rows[rows["distance_bytes"] >= first_level.value]
+        sure_hit_cycles = rows["latency_cycles"][rows["distance_bytes"] == first_level.value].median()
+    hits = Series(is_hit(rows["latency_cycles"], sure_hit_cycles), rows.index)
+    hit_rates = hits.groupby(rows["distance_bytes"]).mean()
+    if hit_rates.between(0.25, 0.75).any():
+        return None
+    size = switch(hit_rates.index, hit_rates < 0.5)
+    return size and size._replace(low=size.low + 4)  # all 4 bytes of the last word that hit were fetched
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     otherwise = "loads do not hit up to one distance and miss beyond it"
 
-    def finding(name: str, title: str, case: str, *, second_level: bool = False) -> Finding:
-        found = fetched(samples, case, second_level=second_level)
-        about = {"title": title, "method": "the distance from which loads miss", "where": {"case": case}}
-        return inferred(f"latency.{name}_fetch_bytes", found, otherwise, **about)
+    def fetch_finding(name: str, title: str, case: str, *, second_level: bool = False) -> Finding:
+        return inferred(
+            f"latency.{name}_fetch_bytes",
+            fetch_size(samples, case, second_level=second_level),
+            otherwise,
+            title=f"Fetch granularity, {title}",
+            method="the distance from a missed word at which loads start to miss",
+            where={"case": case},
+        )
 
-    through_l1 = ["l1", "readonly", "texture"]
+    l1_paths = ["l1", "readonly", "texture"]
     return [
-        *(finding(name, f"Fetched by a miss, {title}", case) for case, (name, title) in NAMES.items()),
-        finding("constant_l15", "Fetched by a miss, constant L1.5", "constant", second_level=True),
+        *(fetch_finding(case.name, case.title, key) for key, case in CASES.items()),
+        fetch_finding("constant_l15", "constant L1.5", "constant", second_level=True),
         inferred(
             "latency.l1_sector_bytes",
-            min(filter(None, (fetched(samples, case) for case in through_l1)), default=None),
+            min(filter(None, (fetch_size(samples, path) for path in l1_paths)), default=None),
             otherwise,
-            title="L1 sector",
-            method="the least that any path brings into a line without the rest of it",
-            where={"case": through_l1},
+            title="L1 sector size",
+            method="the smallest part of a line that a miss fetches, over all paths through L1",
+            where={"case": l1_paths},
         ),
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    paths = samples["case"].map(lambda case: NAMES[case][1]).rename("")
-    distances = samples["distance_bytes"].astype(int).rename("Bytes from the word that missed")
+    paths = samples["case"].map(lambda case: CASES[case].title).rename("")
+    distances = samples["distance_bytes"].astype(int).rename("Distance from the word that missed (bytes)")
     plots.shares(ax, samples, paths, distances, hit_flags(samples), "% of loads that hit")
 
 

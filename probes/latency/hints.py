@@ -1,11 +1,12 @@
-"""What do load and eviction hints change?
+"""What do cache operators and eviction-priority hints change?
 
-Each hint meets three tests in L1 and in L2. *Kept*: lines loaded with the hint are timed at once. *Survives*: they are
-timed after a plain stream of twice the cache. *Spares*: plainly loaded lines are timed after such a stream with the
-hint. The figure is the share of lines that hit, each judged against its own repeat.
+Each hint goes through three tests, in L1 and in L2. *Kept*: lines are loaded with the hint and timed immediately.
+*Survives*: they are timed after plain loads have streamed through twice the cache's size. *Spares*: lines are loaded
+without a hint, and timed after a stream of that size with the hint. The result is the percentage of lines that hit,
+where each load is compared with its immediate repeat.
 
-One warp on one SM makes all accesses, and the driver's share of L2 for persisting lines is left as it is. On sm_90,
-`cs` and `L1::evict_first` compile to one instruction.
+One warp on one SM makes all the accesses, and the L2 set-aside for persisting accesses is left unchanged. On sm_90,
+`cs` and `L1::evict_first` compile to the same instruction.
 """
 
 from collections.abc import Iterator
@@ -30,7 +31,18 @@ from microbench import (
     plots,
 )
 
-from ._trace import FROM_SM_80, Access, Trace, hit_flags, hit_share, loads, places, sweep, tracer
+from ._trace import (
+    HIT_TESTS,
+    NEEDS_SM_80,
+    Access,
+    Trace,
+    hit_flags,
+    hit_percent,
+    places,
+    sweep,
+    timed_loads,
+    trace_code,
+)
 
 HINTS = {
     "plain": Access.PLAIN,
@@ -45,35 +57,9 @@ HINTS = {
     "L2::evict_first": Access.L2_EVICT_FIRST,
     "L2::evict_last": Access.L2_EVICT_LAST,
 }
-CACHES = {"l1": Access.CA, "l2": Access.ATOMIC}
-TESTS = ("kept", "survives", "spares")
+TESTS = {"kept": "lines cached", "survives": "lines that survive streaming", "spares": "other lines kept"}
 LINES, LINE_BYTES = 32, 128
-
-
-def axes(device: Device) -> Axes:
-    hints = [hint for hint, access in HINTS.items() if device.arch >= 80 or access not in FROM_SM_80]
-    return {"cache": list(CACHES), "hint": hints, "test": TESTS}
-
-
-def build(point: Point) -> Cuda:
-    return tracer(CACHES[point.cache])
-
-
-def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    hint, device = HINTS[point.hint], gpu.device
-    held_by, streamed_by = (Access.PLAIN, hint) if point.test == "spares" else (hint, Access.PLAIN)
-    stream_bytes = 2 * (device.shared_bytes_per_sm + 32 * KiB if point.cache == "l1" else device.l2_bytes)
-    stream = [] if point.test == "kept" else [sweep(streamed_by, 2 * MiB, stream_bytes // LINE_BYTES, LINE_BYTES)]
-    trace = Trace(gpu, code, CACHES[point.cache], 4 * MiB + 2 * device.l2_bytes)
-    held = sweep(held_by, 128 * KiB, LINES, 4 * KiB)
-    near_them = sweep(Access.CG, 96 * KiB)  # brings their page back into the TLB
-    lasting = [step for step in (held, *stream) if step.access == Access.L2_EVICT_LAST.value]
-    tidying = [step._replace(access=Access.DEMOTE.value) for step in lasting]  # or later tests would find them in L2
-    while True:
-        yield trace.run([held, *stream, near_them, *loads(places(held)), *tidying], cold_l2=True).sample()
-
-
-QUOTED = (
+REPORTED = (
     ("l1", "L1::no_allocate", "kept"),
     ("l1", "L1::evict_last", "survives"),
     ("l1", "L1::evict_first", "spares"),
@@ -82,20 +68,46 @@ QUOTED = (
 )
 
 
+def axes(device: Device) -> Axes:
+    hints = [hint for hint, access in HINTS.items() if device.arch >= 80 or access not in NEEDS_SM_80]
+    return {"cache": list(HIT_TESTS), "hint": hints, "test": list(TESTS)}
+
+
+def build(point: Point) -> Cuda:
+    return trace_code(HIT_TESTS[point.cache])
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    hint, device = HINTS[point.hint], gpu.device
+    line_access = Access.PLAIN if point.test == "spares" else hint
+    stream_access = hint if point.test == "spares" else Access.PLAIN
+    cache_bytes = device.shared_bytes_per_sm + 32 * KiB if point.cache == "l1" else device.l2_bytes
+    lines = sweep(line_access, 128 * KiB, LINES, 4 * KiB)
+    setup = [lines]
+    if point.test != "kept":
+        setup.append(sweep(stream_access, 2 * MiB, 2 * cache_bytes // LINE_BYTES, LINE_BYTES))
+    warm_tlb = sweep(Access.CG, 96 * KiB)  # in the same page as the lines
+    # Lines loaded with evict_last are demoted at the end, or they would still be in L2 for later tests.
+    cleanup = [step._replace(access=Access.DEMOTE.value) for step in setup if step.access == Access.L2_EVICT_LAST.value]
+    trace = Trace(gpu, code, HIT_TESTS[point.cache], 4 * MiB + 2 * device.l2_bytes)
+    while True:
+        yield trace.run([*setup, warm_tlb, *timed_loads(places(lines)), *cleanup], cold_l2=True).sample()
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     def effect(cache: str, hint: str, test: str) -> Finding:
-        plain = hit_share(samples, cache=cache, hint="plain", test=test)
-        as_expected = plain is not None and (plain.value > 75 if test == "kept" else plain.value < 25)
+        control = hit_percent(samples, cache=cache, hint="plain", test=test)
+        control_passed = control is not None and (control.value > 75 if test == "kept" else control.value < 25)
         return inferred(
             f"latency.{hint.lower().replace('::', '_')}_{test}_percent",
-            hit_share(samples, cache=cache, hint=hint, test=test) if as_expected else None,
-            "the control failed: plain loads must be kept, and be evicted by a plain stream",
-            title=f"{hint}: {test}",
-            method=f"lines that hit in {cache.upper()}; plain loads give the opposite",
+            hit_percent(samples, cache=cache, hint=hint, test=test) if control_passed else None,
+            "the control failed: lines loaded without a hint must be cached, and be evicted by streaming",
+            title=f"{hint}: {TESTS[test]}",
+            method=f"lines that hit in {cache.upper()}; loads without the hint give the opposite result",
             where={"cache": cache, "hint": [hint, "plain"], "test": test},
         )
 
-    return [effect(*quoted) for quoted in QUOTED]
+    return [effect(cache, hint, test) for cache, hint, test in REPORTED]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

@@ -1,15 +1,16 @@
-"""In how large pieces are addresses dealt out between L2's partitions?
+"""At what granularity are addresses interleaved between the L2 partitions?
 
-One SM times a chain of atomics on consecutive addresses. Each is near or far. The granularity is the largest aligned
-block within which that never changes.
+One SM times a chain of dependent atomics at each of a range of evenly spaced addresses. The latency shows whether the
+address is in the near or the far partition. The granularity is the largest aligned block within which the partition
+never changes.
 
-Addresses are virtual, and stay within one 2 MiB page, where they are physically consecutive too.
+The addresses are virtual, but they stay within one 2 MiB page, where they are also physically contiguous.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
 from microbench import (
     Axes,
@@ -18,7 +19,6 @@ from microbench import (
     Finding,
     Gpu,
     KiB,
-    MiB,
     MicrobenchError,
     Module,
     Plot,
@@ -32,7 +32,7 @@ from microbench import (
     upper_mode,
 )
 
-from ._l2_distance import SECTOR_BYTES, distances, visitor
+from ._l2_distance import PAGE_BYTES, SECTOR_BYTES, l2_distance_code, measure_l2_distances
 
 ADDRESSES = 1024
 
@@ -42,36 +42,41 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    return visitor()
+    return l2_distance_code()
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    if point.step_bytes % SECTOR_BYTES or point.step_bytes * ADDRESSES > 2 * MiB:
+    if point.step_bytes % SECTOR_BYTES or point.step_bytes * ADDRESSES > PAGE_BYTES:
         raise MicrobenchError("step_bytes must be a multiple of 32, up to 2KiB.")
-    return distances(gpu, code, [0], point.step_bytes * np.arange(ADDRESSES))
+    return measure_l2_distances(gpu, code, [0], point.step_bytes * np.arange(ADDRESSES))
 
 
-def block_of(latencies: Series) -> int | None:
-    """The largest power of two that divides every offset at which the side changes, if that is well sampled."""
+def granularity(samples: DataFrame, step_bytes: int) -> int | None:
+    """Return the largest power of two that divides every offset at which the partition changes.
+
+    The result is None if there are few changes, or if the step is too coarse to resolve them.
+    """
+    latencies = medians(samples, "latency_cycles", "offset_bytes", step_bytes=step_bytes)
     far = upper_mode(latencies)
     if far is None:
         return None
     offsets = latencies.index.to_numpy(int)
     changes = offsets[1:][np.diff(far)]
-    block = int(np.gcd.reduce(changes))
-    return block & -block if len(changes) >= 8 and block > offsets[1] - offsets[0] else None
+    divisor = int(np.gcd.reduce(changes))
+    if len(changes) < 8 or divisor <= offsets[1] - offsets[0]:
+        return None
+    return divisor & -divisor
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    steps = samples["step_bytes"].unique()
-    blocks = {block_of(medians(samples, "latency_cycles", "offset_bytes", step_bytes=step)) for step in steps} - {None}
+    sizes = {granularity(samples, step_bytes) for step_bytes in samples["step_bytes"].unique()} - {None}
     return [
         inferred(
             "latency.l2_interleave_bytes",
-            blocks.pop() if len(blocks) == 1 else None,
-            "addresses do not change between near and far in aligned blocks of one size",
-            title="Interleave between L2's partitions",
-            method="the largest aligned block that is always near or always far",
+            sizes.pop() if len(sizes) == 1 else None,
+            "addresses do not alternate between near and far in aligned blocks of one size",
+            title="L2 partition interleave",
+            method="the largest aligned block that is always entirely near or entirely far",
         )
     ]
 
@@ -79,8 +84,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 def draw(samples: DataFrame, ax: Plot) -> None:
     finest = samples[samples["step_bytes"] == samples["step_bytes"].min()]
     colours = plots.gpu_colours(finest)
-    with plots.panels(ax, 1, len(colours), row_inches=2) as made:
-        for panel, (gpu, colour) in zip(made, colours.items(), strict=True):
+    with plots.panels(ax, 1, len(colours), row_inches=2) as panels:
+        for panel, (gpu, colour) in zip(panels, colours.items(), strict=True):
             latencies = medians(finest, "latency_cycles", "offset_bytes", gpu=gpu)
             panel.step(latencies.index / KiB, latencies, where="post", color=colour, linewidth=1.1)
             panel.set(xlabel="Offset (KiB)", ylabel=f"{gpu.upper()} latency (cycles)")

@@ -1,11 +1,11 @@
-"""How does DRAM latency grow under load, and how many bytes must be in flight to saturate it?
+"""How does DRAM latency grow under load, and how many bytes in flight saturate DRAM?
 
-One thread, alone on its SM, chases pointers through cold lines. On every other SM, warps ask for a fixed number of
-bytes, wait for all of them, and ask again. More bytes in flight first buy bandwidth at little cost; once DRAM is
-saturated they only wait in queues.
+One thread, alone on its SM, chases pointers through cold cache lines. On every other SM, warps generate background
+traffic: each requests a fixed number of bytes, waits for all of them, and repeats. At first, more bytes in flight raise
+the bandwidth and add little latency. Once DRAM is saturated, they only add queueing delay.
 
-A warp waits for the slowest of its loads, so on average fewer bytes are in flight than it asked for. The chase's SM has
-no load of its own, so its latency leaves out the queue that a busy SM has in front of it.
+A warp waits for its slowest load, so on average fewer bytes are in flight than it requested. The chasing SM has no
+background traffic, so its latency excludes the queueing that a busy SM would see locally.
 """
 
 import itertools
@@ -39,106 +39,103 @@ from microbench import (
     whole,
 )
 
-from ._pointer_chain import Ring
+from ._pointer_chain import PointerChain
 
 LOADS_PER_ITERATION, ITERATIONS = 32, 12
-HOPS = LOADS_PER_ITERATION * ITERATIONS
-ROUNDS = 3 * HOPS  # a round takes at least as long as a hop, so the load outlasts the chase
-WARP_BYTES = 512
-SATURATED = 0.95
+CHASE_LOADS = LOADS_PER_ITERATION * ITERATIONS
+BATCHES = 3 * CHASE_LOADS  # a batch takes at least as long as a dependent load, so the traffic outlasts the chase
+BYTES_PER_WARP_LOAD = 512
+SATURATION = 0.95  # of the peak bandwidth
 
 
 def axes(device: Device) -> Axes:
     return {"in_flight_bytes": [KiB * size for size in (0, 1, 2, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 64, 96, 128)]}
 
 
-def loads_a_thread(in_flight_bytes: int) -> int:
+def loads_per_thread(in_flight_bytes: int) -> int:
+    """Return the fewest loads per thread with which at most 32 warps have exactly this many bytes in flight."""
     for loads in (1, 2, 4, 8):
-        if in_flight_bytes <= 32 * loads * WARP_BYTES and not in_flight_bytes % (loads * WARP_BYTES):
+        warps, remainder = divmod(in_flight_bytes, loads * BYTES_PER_WARP_LOAD)
+        if warps <= 32 and not remainder:
             return loads
-    raise MicrobenchError("in_flight_bytes, which is for each SM, must be a multiple of 4KiB up to 128KiB.")
+    raise MicrobenchError("in_flight_bytes, which is per SM, must be a multiple of 4KiB up to 128KiB.")
 
 
 def build(point: Point) -> Cuda:
-    loads = loads_a_thread(point.in_flight_bytes)
-    contract = whole({"LDG.64": LOADS_PER_ITERATION, "LDG.128": loads}, others=140)
-    return Cuda(LOADS_PER_THREAD=loads, LOADS_PER_ITERATION=LOADS_PER_ITERATION, ITERATIONS=ITERATIONS).expect(
-        chase_under_load=contract
-    )
+    loads = loads_per_thread(point.in_flight_bytes)
+    code = Cuda(LOADS_PER_THREAD=loads, LOADS_PER_ITERATION=LOADS_PER_ITERATION, ITERATIONS=ITERATIONS)
+    return code.expect(chase_under_load=whole({"LDG.64": LOADS_PER_ITERATION, "LDG.128": loads}, others=140))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     device = gpu.device
-    ring = gpu.keep("ring", lambda: Ring.over(gpu, device.l2_bytes // 2, "random"))
+    chain = gpu.keep("chain", lambda: PointerChain.allocate(gpu, device.l2_bytes // 2, "random"))
     words = gpu.keep("words", lambda: gpu.random_words(min(40 * device.l2_bytes, device.memory_bytes // 8) // 4))
-    warps = point.in_flight_bytes // (loads_a_thread(point.in_flight_bytes) * WARP_BYTES)
-    loading_sms = device.sm_count - 1 if warps else 0
-    words_a_round = loading_sms * point.in_flight_bytes // 4
-    rounds_a_pass = words.array.size // max(1, words_a_round)
-    passes, rest = divmod(ROUNDS, rounds_a_pass)
-    whole_pass, last_pass = words.total_before([rounds_a_pass * words_a_round, rest * words_a_round]).tolist()
-    span, end, records = gpu.spans(1), gpu.empty(1, np.uint64), gpu.empty((max(1, loading_sms * warps), 4), np.uint64)
+    warps = point.in_flight_bytes // (loads_per_thread(point.in_flight_bytes) * BYTES_PER_WARP_LOAD)
+    traffic_sms = device.sm_count - 1 if warps else 0
+    words_per_batch = traffic_sms * point.in_flight_bytes // 4
+    batches_per_pass = words.array.size // max(1, words_per_batch)
+    passes, extra_batches = divmod(BATCHES, batches_per_pass)
+    pass_sum, extra_sum = words.total_before(
+        [batches_per_pass * words_per_batch, extra_batches * words_per_batch]
+    ).tolist()
+    expected_sum = (passes * pass_sum + extra_sum) % 2**32
+    span, end = gpu.spans(1), gpu.empty(1, np.uint64)
+    records = gpu.empty((max(1, traffic_sms * warps), 4), np.uint64)
     code.prefer_l1("chase_under_load")
-    for walked in itertools.count(0, HOPS):
+    for position in itertools.count(0, CHASE_LOADS):
         gpu.poison(records)
         gpu.flush_l2()
-        arguments = (ring.after(walked), span, end, words.array, ROUNDS, rounds_a_pass, records)
-        code.launch("chase_under_load", 1 + loading_sms, 32 * max(1, warps), *arguments)
+        arguments = (chain.address_after(position), span, end, words.array, BATCHES, batches_per_pass, records)
+        code.launch("chase_under_load", 1 + traffic_sms, 32 * max(1, warps), *arguments)
         chase = gpu.read_spans(span)
-        check(int(end.get()[0]) == ring.after(walked + HOPS), "the chase ended on the wrong link")
+        expected_end = chain.address_after(position + CHASE_LOADS)
+        check(int(end.get()[0]) == expected_end, "the pointer chase ended on the wrong node")
         gbps = 0.0
         if warps:
             sums, begins, ends, sms = records.get().view(np.int64).T
-            check(int(sums.sum()) % 2**32 == (passes * whole_pass + last_pass) % 2**32, "the words read do not add up")
-            check(begins.max() < chase.begin_ns[0] < chase.end_ns[0] < ends.min(), "the chase outlasted the load")
+            check(int(sums.sum()) % 2**32 == expected_sum, "the sum of the words read differs from the host's")
+            check(begins.max() < chase.begin_ns[0] < chase.end_ns[0] < ends.min(), "the chase outlasted the traffic")
             check(len({*sms, chase.sm[0]}) == device.sm_count, "two blocks ran on one SM")
-            gbps = 4 * ROUNDS * words_a_round / (ends.max() - begins.min())
+            gbps = 4 * BATCHES * words_per_batch / (ends.max() - begins.min())
         yield {
-            "latency_ns": chase.ns[0] / HOPS,
-            "latency_cycles": chase.cycles[0] / HOPS,
+            "latency_ns": chase.ns[0] / CHASE_LOADS,
+            "latency_cycles": chase.cycles[0] / CHASE_LOADS,
             "bandwidth_gbps": gbps,
         }
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    rates, waits = (medians(samples, metric, "in_flight_bytes") for metric in ("bandwidth_gbps", "latency_ns"))
-    enough, wait = reaching(rates.index, rates, SATURATED), None
-    if enough:
-        at = np.interp(enough, waits.index, waits)
-        wait = Interval(at[0], at.min(), at.max())
-    saturated = {
-        "saturated_ns": (wait, "DRAM latency at saturation"),
-        "saturating_sm_bytes": (enough, "In flight to saturate DRAM, an SM"),
-        "saturating_card_bytes": (
-            enough and enough.scaled(device.sm_count - 1),
-            "In flight to saturate DRAM, whole card",
-        ),
-    }
-    method = f"where bandwidth reaches {100 * SATURATED:g} % of its highest; bounded by the points on either side"
+    def at_saturation(name: str, value: Interval | None, title: str) -> Finding:
+        method = f"where bandwidth reaches {100 * SATURATION:g} % of its peak; bounded by the points on either side"
+        return inferred(f"latency.dram_{name}", value, "bandwidth does not level off", title=title, method=method)
+
+    bandwidths = medians(samples, "bandwidth_gbps", "in_flight_bytes")
+    latencies = medians(samples, "latency_ns", "in_flight_bytes")
+    bytes_per_sm = reaching(bandwidths.index, bandwidths, SATURATION)
+    total_bytes = latency = None
+    if bytes_per_sm:
+        total_bytes = bytes_per_sm.scaled(device.sm_count - 1)
+        value, *bounds = np.interp(bytes_per_sm, latencies.index, latencies)
+        latency = Interval(value, min(value, *bounds), max(value, *bounds))
+    idle = {"in_flight_bytes": 0}
     return [
-        typical(
-            "latency.dram_idle_ns",
-            samples,
-            "latency_ns",
-            where={"in_flight_bytes": 0},
-            title="DRAM latency with no load",
-        ),
-        *(
-            inferred(f"latency.dram_{name}", value, "bandwidth does not level off", title=title, method=method)
-            for name, (value, title) in saturated.items()
-        ),
+        typical("latency.dram_idle_ns", samples, "latency_ns", where=idle, title="DRAM latency on an idle GPU"),
+        at_saturation("saturated_ns", latency, "DRAM latency at saturation"),
+        at_saturation("saturating_sm_bytes", bytes_per_sm, "Bytes in flight to saturate DRAM, per SM"),
+        at_saturation("saturating_card_bytes", total_bytes, "Bytes in flight to saturate DRAM, whole GPU"),
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    metrics = ("bandwidth_gbps", "latency_ns")
     with plots.panels(ax, 2) as (left, right):
         plots.curve(left, samples[samples["in_flight_bytes"] > 0], "in_flight_bytes", "bandwidth_gbps")
-        left.set_xlabel("In flight an SM")
+        left.set_xlabel("Bytes in flight per SM")
         for gpu, colour in plots.gpu_colours(samples).items():
-            points = [medians(samples, metric, "in_flight_bytes", gpu=gpu) for metric in metrics]
-            right.plot(*points, "o-", color=colour, markersize=4, linewidth=1.4)
-        right.set(xlabel=plots.axis_label(metrics[0]), ylabel=plots.axis_label(metrics[1]), ylim=(0, None))
+            bandwidths = medians(samples, "bandwidth_gbps", "in_flight_bytes", gpu=gpu)
+            latencies = medians(samples, "latency_ns", "in_flight_bytes", gpu=gpu)
+            right.plot(bandwidths, latencies, "o-", color=colour, markersize=4, linewidth=1.4)
+        right.set(xlabel=plots.axis_label("bandwidth_gbps"), ylabel=plots.axis_label("latency_ns"), ylim=(0, None))
 
 
 PROBE = Probe(

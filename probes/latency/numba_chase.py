@@ -1,11 +1,11 @@
-"""Does a chase written in Python measure the same latencies?
+"""Does a pointer chase written in Python measure the same latencies?
 
-The kernel is a Python function. Numba compiles it, and it passes through the same machine-code contract, output check
-and timers as the CUDA chase. It walks one random ring that fits in L1, one that fits well inside L2, and one of four
-times L2.
+The kernel is a Python function that Numba compiles. It has the same machine-code contract, output check and timers as
+the CUDA pointer chase. It follows three random chains: one that fits in L1, one that fits easily in L2, and one that is
+four times the size of L2.
 
-The three footprints are chosen from the device's sizes, not inferred. The full curve shows whether they lie on
-plateaus.
+The three footprints come from the sizes that the driver reports, and are not inferred. The full latency curve shows
+whether they are on plateaus.
 """
 
 from collections.abc import Iterator
@@ -38,11 +38,12 @@ from microbench import (
     typical,
 )
 
-from ._pointer_chain import ITERATIONS, LOADS_PER_ITERATION, SAMPLING, Ring, walk
+from ._pointer_chain import ITERATIONS, LOADS_PER_ITERATION, SAMPLING, PointerChain, measure_chase
 
 Words = NDArray[np.uint64]
 
 
+# This is the kernel of chase.cu, whose comments explain it.
 def chase(
     sm: np.uint32, starts: Words, warmup_iterations: np.uint32, segments: np.uint32, spans: Words, ends: Words
 ) -> None:
@@ -79,7 +80,8 @@ def build(point: Point) -> Numba:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    return walk(gpu, code, Ring.over(gpu, footprints(gpu.device)[point.level], "random"))
+    chain = PointerChain.allocate(gpu, footprints(gpu.device)[point.level], "random")
+    return measure_chase(gpu, code, chain)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -89,8 +91,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             samples,
             "latency_cycles",
             where={"level": level},
-            title=f"{level.upper()} latency, Numba chase",
-            method=f"random chain of 128-byte lines over {format_bytes(footprint)}",
+            title=f"{level.upper()} latency, Numba pointer chase",
+            method=f"random pointer chase over {format_bytes(footprint)} of 128-byte lines",
         )
         for level, footprint in footprints(device).items()
     ]

@@ -1,15 +1,18 @@
-"""How many sets has L1, and how many ways has each?
+"""How many sets does L1 have, and what is its associativity?
 
-A cycle over some lines keeps missing if, and only if, one set has more of them than ways. Starting from more lines than
-L1 holds, lines are left out for as long as the misses go on. What remains is one set's ways, plus one. Each of 128
-consecutive lines then takes the place of one of those: if the misses go on, it belongs to the same set. The share that
-do is one over the number of sets. None of this needs to know the policy or the hash.
+A cyclic scan over some cache lines keeps missing if, and only if, more of the lines map to one set than the set has
+ways. The search starts from more lines than L1 can hold, and removes lines for as long as the misses continue. What
+remains is a minimal eviction set: the lines of one set, one more than its ways. Each of 128 consecutive lines then
+replaces one of those, and belongs to the same set if the misses continue. The fraction that do is the reciprocal of the
+number of sets. The method assumes nothing about the replacement policy or the index hash.
 
-The ways are those of the smallest L1, at the largest carve-out. Each sample is a search from another order of lines.
-One that stalls before it is down to one set shows as a full row, and does not count.
+The ways are those of the smallest L1, at the largest shared-memory carveout. Each sample is one search, from a new
+random order of the lines. A search that stalls before it reaches a single set appears as a full row in the figure, and
+is not counted.
 """
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,13 +36,14 @@ from microbench import (
     plots,
 )
 
-from ._trace import Access, Trace, most_steps, tracer
+from ._trace import Access, Trace, max_steps, trace_code
 
 LINE_BYTES = 128
 TESTED_LINES, SEARCHED_LINES = 128, 448
-MOST_TURNS = 150  # a set that just fits can take many turns to settle
+MAX_PASSES = 150  # a set that only just fits can take many passes to stop missing
 
-Overfull = Callable[[NDArray[np.int64]], bool]
+# Returns whether a cyclic scan over these lines keeps missing.
+Thrashes: TypeAlias = Callable[[NDArray[np.int64]], bool]
 
 
 def axes(device: Device) -> Axes:
@@ -47,83 +51,95 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    return tracer(Access.CA)
+    return trace_code(Access.CA)
 
 
-def smallest_overfull(overfull: Overfull, lines: NDArray[np.int64]) -> NDArray[np.int64]:
-    for size in (32, 8, 2, 1, 1):
-        for start in reversed(range(0, len(lines), size)):
-            if len(fewer := np.delete(lines, slice(start, start + size))) and overfull(fewer):
-                lines = fewer
+def minimal_eviction_set(thrashes: Thrashes, lines: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Remove lines, in smaller and smaller groups, for as long as the remaining ones still thrash."""
+    for group_size in (32, 8, 2, 1, 1):
+        for start in reversed(range(0, len(lines), group_size)):
+            remaining = np.delete(lines, slice(start, start + group_size))
+            if len(remaining) and thrashes(remaining):
+                lines = remaining
     return lines
 
 
-def search(overfull: Overfull, rng: np.random.Generator) -> Sample:
-    searched = TESTED_LINES + rng.permutation(SEARCHED_LINES)
-    if not overfull(searched):
-        raise SkipError(f"the smallest L1 holds {SEARCHED_LINES} lines, too many to search")
-    core = smallest_overfull(overfull, searched)
+def search(thrashes: Thrashes, rng: np.random.Generator) -> Sample:
+    """Find one eviction set, and return which of the tested lines map to the same cache set."""
+    lines = TESTED_LINES + rng.permutation(SEARCHED_LINES)
+    if not thrashes(lines):
+        raise SkipError(f"the smallest L1 holds all {SEARCHED_LINES} lines, so it is too large to search")
+    eviction_set = minimal_eviction_set(thrashes, lines)
     tested = np.arange(TESTED_LINES)
     return {
-        "same_set": [overfull(np.append(core[1:], line)) for line in tested],
+        "same_set": [thrashes(np.append(eviction_set[1:], line)) for line in tested],
         "line": tested,
-        "core_count": len(core),
+        "core_count": len(eviction_set),
     }
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    def overfull(lines: NDArray[np.int64]) -> bool:
-        turns = min(MOST_TURNS, most_steps(gpu.device) // len(lines))
-        return bool(trace.misses(LINE_BYTES * (point.first_line + np.tile(lines, turns)))[-len(lines) :].any())
-
     trace = Trace(gpu, code, Access.CA, LINE_BYTES * (point.first_line + TESTED_LINES + SEARCHED_LINES))
+
+    def thrashes(lines: NDArray[np.int64]) -> bool:
+        passes = min(MAX_PASSES, max_steps(gpu.device) // len(lines))
+        missed = trace.l1_misses(LINE_BYTES * (point.first_line + np.tile(lines, passes)))
+        return bool(missed[-len(lines) :].any())
+
     while True:
-        yield search(overfull, gpu.rng)
+        yield search(thrashes, gpu.rng)
 
 
-def geometry(search: DataFrame) -> tuple[int, int] | None:
-    """Sets and ways, if the lines of the set are one in a whole number."""
-    share, ways = search["same_set"].mean(), int(search["core_count"].iloc[0]) - 1
-    sets = round(1 / share) if share else 0
-    return (sets, ways) if sets and abs(share * sets - 1) < 0.1 and 0 < sets * ways < SEARCHED_LINES else None
+class Geometry(NamedTuple):
+    sets: int
+    ways: int
+
+
+def geometry_of(search_rows: DataFrame) -> Geometry | None:
+    """Return what one search found, provided that about one in N tested lines is in the set, for an integer N."""
+    fraction = search_rows["same_set"].mean()
+    sets = round(1 / fraction) if fraction else 0
+    ways = int(search_rows["core_count"].iloc[0]) - 1
+    is_plausible = abs(fraction * sets - 1) < 0.1 and 0 < sets * ways < SEARCHED_LINES
+    return Geometry(sets, ways) if is_plausible else None
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    searches = [geometry(rows) for _, rows in samples.groupby(["point", "sample"])]
-    # A search can stall on a large core of sets that are slow to settle. Every line then seems to belong, as in a
-    # cache of one set. So one set is believed only if every search ends on the same core size.
+    searches = [geometry_of(rows) for _, rows in samples.groupby(["point", "sample"])]
+    # A search can stall with lines of several sets that are slow to stop missing. Every tested line then seems to
+    # belong, as in a fully associative cache. A single set is therefore accepted only if all searches agree exactly.
     unanimous = len(set(searches)) == 1
-    found = [shape for shape in searches if shape and (unanimous or shape[0] > 1)]
-    agreed = len({sets for sets, _ in found}) == 1 and 2 * len(found) > len(searches)
-    otherwise = "most searches did not end on one set, or they disagree on the number of sets"
-    tally = f"{len(found)} of {len(searches)} searches ended on one set"
+    valid = [geometry for geometry in searches if geometry and (unanimous or geometry.sets > 1)]
+    agreed = len({geometry.sets for geometry in valid}) == 1 and 2 * len(valid) > len(searches)
+    otherwise = "most searches did not reach a single set, or they disagree on the number of sets"
+    tally = f"{len(valid)} of {len(searches)} searches reached a single set"
     return [
         inferred(
             "latency.l1_sets_count",
-            found[0][0] if agreed else None,
+            valid[0].sets if agreed else None,
             otherwise,
             title="L1 sets",
-            method=f"lines for each one in a given set; {tally}",
+            method=f"the reciprocal of the fraction of lines that map to one set; {tally}",
         ),
         inferred(
             "latency.l1_ways_count",
-            median_interval([ways for _, ways in found]) if agreed else None,
+            median_interval([geometry.ways for geometry in valid]) if agreed else None,
             otherwise,
-            title="L1 ways, at the largest carve-out",
+            title="L1 ways, at the largest carveout",
             method=f"one less than the fewest lines that keep missing; {tally}",
         ),
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    colours, searches = plots.gpu_colours(samples), samples.groupby(["gpu", "point", "sample"], sort=False)
+    colours = plots.gpu_colours(samples)
     labels = []
-    for row, ((gpu, *_), rows) in enumerate(searches):
+    for row, ((gpu, *_), rows) in enumerate(samples.groupby(["gpu", "point", "sample"], sort=False)):
         ax.barh(row, 0.9, 0.7, rows["line"][rows["same_set"] > 0], color=colours[gpu])
-        labels.append(f"{gpu.upper()}, core of {rows['core_count'].iloc[0]:.0f}")
+        labels.append(f"{gpu.upper()}, eviction set of {rows['core_count'].iloc[0]:.0f}")
     ax.set_yticks(range(len(labels)), labels)
     ax.set_xticks(range(0, TESTED_LINES + 1, 16))
-    ax.set(xlabel="Consecutive lines, marked if in the set that a search found", xlim=(0, TESTED_LINES))
+    ax.set(xlabel="Consecutive cache lines, marked if they map to the set found", xlim=(0, TESTED_LINES))
     ax.invert_yaxis()
     ax.grid(False, axis="y")
     ax.figure.set_figheight(0.8 + 0.3 * len(labels))  # type: ignore[union-attr]

@@ -1,10 +1,11 @@
 """Which load paths share one physical cache?
 
-A few lines are loaded through one path. Other data is then streamed through a second path, and the first lines are
-timed. If they are gone, the two paths compete for one cache. Two controls go with each row: with no stream the lines
-must stay, and with a stream through their own path they must go.
+A few cache lines are loaded through one path. Other data is then streamed through a second path, and the first lines
+are timed. If they have been evicted, the two paths compete for one cache. Each result has two controls: with no
+streaming the lines must stay resident, and streaming through the same path must evict them.
 
-Constant memory has only 64 KiB to stream, so L1 is made smaller than that by the largest carve-out.
+Only 64 KiB of constant memory can be streamed, so the largest shared-memory carveout is used to make L1 smaller than
+that.
 """
 
 from collections.abc import Iterator
@@ -34,15 +35,15 @@ from ._trace import (
     SAMPLING,
     Trace,
     hit_flags,
-    hit_share,
-    loads,
-    most_shared_bytes,
+    hit_percent,
+    max_shared_bytes,
     places,
     sweep,
-    tracer,
+    timed_loads,
+    trace_code,
 )
 
-HELD_LINES = 8
+LINES = 8
 TITLES = {"nothing": "Nothing", "l1": "L1", "readonly": "Read-only", "texture": "Texture", "constant": "Constant"}
 
 
@@ -51,31 +52,36 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    return tracer(PATHS[point.held])
+    return trace_code(PATHS[point.held])
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    held = sweep(PATHS[point.held], 0, HELD_LINES, 128)
-    turns = [sweep(PATHS[point.streamed], KiB, (CONSTANT_BYTES - KiB) // 32, 32)] * 3 if point.streamed in PATHS else []
+    lines = sweep(PATHS[point.held], 0, LINES, 128)
+    passes = (
+        [sweep(PATHS[point.streamed], KiB, (CONSTANT_BYTES - KiB) // 32, 32)] * 3 if point.streamed in PATHS else []
+    )
+    script = [lines, *passes, *timed_loads(places(lines))]
     trace = Trace(gpu, code, PATHS[point.held], CONSTANT_BYTES)
     while True:
-        yield trace.run([held, *turns, *loads(places(held))], shared_bytes=most_shared_bytes(gpu.device)).sample()
+        yield trace.run(script, shared_bytes=max_shared_bytes(gpu.device)).sample()
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    def evicted(held: str, streamed: str) -> Interval | None:
-        own, idle, tried = (hit_share(samples, held=held, streamed=path) for path in (held, "nothing", streamed))
-        if not (own and idle and tried) or own.value > 25 or idle.value < 75:
+    def evicted_percent(held: str, streamed: str) -> Interval | None:
+        same_path = hit_percent(samples, held=held, streamed=held)
+        no_streaming = hit_percent(samples, held=held, streamed="nothing")
+        hits = hit_percent(samples, held=held, streamed=streamed)
+        if not (same_path and no_streaming and hits) or same_path.value > 25 or no_streaming.value < 75:
             return None
-        return Interval(100 - tried.value, 100 - tried.high, 100 - tried.low)
+        return Interval(100 - hits.value, 100 - hits.high, 100 - hits.low)
 
     return [
         inferred(
             f"latency.{held}_evicted_by_{streamed}_percent",
-            evicted(held, streamed),
-            "a control failed: the lines must stay with no stream, and go with one through their own path",
+            evicted_percent(held, streamed),
+            "a control failed: the lines must stay with no streaming, and be evicted by streaming through their path",
             title=f"{TITLES[held]} lines evicted through {TITLES[streamed]}",
-            method="near 100 % where the two paths share a cache",
+            method="near 100 % if the two paths share a cache",
             where={"held": held, "streamed": [held, "nothing", streamed]},
         )
         for held, streamed in (("readonly", "l1"), ("texture", "l1"), ("constant", "l1"), ("l1", "constant"))
@@ -83,7 +89,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    rows, columns = (samples[axis].map(TITLES).rename(f"{axis.capitalize()} through") for axis in ("held", "streamed"))
+    rows = samples["held"].map(TITLES).rename("Lines loaded through")
+    columns = samples["streamed"].map(TITLES).rename("Data streamed through")
     plots.shares(ax, samples, rows, columns, ~hit_flags(samples), "% of lines evicted")
 
 

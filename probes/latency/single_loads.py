@@ -1,15 +1,16 @@
-"""How long does one load take, and how widely do loads differ?
+"""What is the latency of a single load, and how much does it vary?
 
-Each load is timed alone, between two reads of the cycle counter. A store of its value lies before the second read, so
-that the clock waits for it. The same region with no load gives the timer's cost, which is subtracted. L2 is read twice:
-once after this SM has loaded the lines, and once after an atomic has left each line only in its home partition.
+Each load is timed individually, between two reads of the cycle counter. A store of the loaded value comes before the
+second read, so that the clock waits for the load. The same region with no load gives the timer's overhead, which is
+subtracted. L2 is measured in two states: after this SM has loaded the lines, and after atomics have left each line only
+in its home partition.
 
-A chain's average and a single load differ in three ways. A chain has no timer in it, and subtracting one is only good
-to a cycle or two. A chain averages over near and far lines, where single loads show the two apart. And a chain's mean
-includes the rare slow loads that a median leaves out.
+A single load differs from the average over a pointer chase in three ways. A chase contains no timer, whereas
+subtracting the timer is accurate only to a cycle or two. A chase averages over near and far lines, whereas single loads
+separate them. And a chase's mean includes the rare slow loads that a median ignores.
 
-The loads run on the SM with the median L2 latency, over 1 MiB at most. The second constant level is nearer to some SMs
-than to others, and a texture fetch also reads its handle inside the timed region.
+The loads run on the SM with the median L2 latency, over at most 1 MiB. The second-level constant cache is nearer to
+some SMs than to others, and a texture fetch also reads its handle inside the timed region.
 """
 
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ from microbench import (
 )
 
 from ._one_sm import median_sm
-from ._trace import SAMPLING, Access, Step, Trace, loads, places, sweep, tracer
+from ._trace import SAMPLING, Access, Step, Trace, places, sweep, timed_loads, trace_code
 
 LOADS = 256
 LEVELS = {
@@ -63,8 +64,8 @@ TITLES = {
     "texture": "texture",
     "constant_l1": "constant L1",
     "constant_l15": "constant L1.5",
-    "l2": "L2, loaded before",
-    "l2_home": "L2, only at its home",
+    "l2": "L2, previously loaded",
+    "l2_home": "L2, home partition only",
     "dram": "DRAM",
 }
 
@@ -74,74 +75,75 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    return tracer(LEVELS[point.level])
+    return trace_code(LEVELS[point.level])
 
 
 def script(level: str) -> list[Step]:
+    """Return the steps that bring data into a level and then time loads from it."""
     access = LEVELS[level]
     if level in ("timer", "shared"):
-        return loads(4 * (np.arange(LOADS) % 32), twice=False)
+        return timed_loads(4 * (np.arange(LOADS) % 32), twice=False)
     if access == Access.CG:
         lines = sweep(access, 64 * KiB, LOADS, 4 * KiB)
-        every_sector = sweep(Access.ATOMIC, 64 * KiB, LOADS * 128, 32)  # a load also asks for the sector beside its own
-        return [*{"l2": [lines], "l2_home": [every_sector], "dram": []}[level], *loads(places(lines), twice=False)]
+        every_sector = sweep(Access.ATOMIC, 64 * KiB, LOADS * 128, 32)  # a load also requests the adjacent sector
+        setup = {"l2": [lines], "l2_home": [every_sector], "dram": []}[level]
+        return [*setup, *timed_loads(places(lines), twice=False)]
     lines = sweep(access, 0, LOADS, 128) if level == "constant_l15" else sweep(access, 0, 16, 32)
-    return [lines, *loads(np.resize(places(lines), LOADS), twice=False)]
+    return [lines, *timed_loads(np.resize(places(lines), LOADS), twice=False)]
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     def choose_sm() -> int:
-        scout = Trace(gpu, gpu.load(tracer(Access.CG).beside(Path(__file__))), Access.CG, 2 * MiB)
-        return median_sm(gpu, lambda sm: scout.run(steps_in_l2, sm=sm).first.mean())
+        l2_trace = Trace(gpu, gpu.load(trace_code(Access.CG).beside(Path(__file__))), Access.CG, 2 * MiB)
+        l2_steps = script("l2")
+        return median_sm(gpu, lambda sm: l2_trace.run(l2_steps, sm=sm).first.mean())
 
-    steps, steps_in_l2 = script(point.level), script("l2")
+    steps = script(point.level)
     sm = gpu.keep("median SM", choose_sm)
     trace = Trace(gpu, code, LEVELS[point.level], 2 * MiB)
     while True:
         yield {"timed_cycles": trace.run(steps, sm=sm, cold_l2=True).first, "sm": sm}
 
 
-def net_cycles(samples: DataFrame) -> DataFrame:
-    """The loads, with the cost of their own GPU's timer taken off."""
+def subtract_timer(samples: DataFrame) -> DataFrame:
+    """Return the rows of the loads, with `latency_cycles` net of the timer's overhead on the same GPU."""
     is_timer = samples["level"] == "timer"
-    cost = samples["gpu"].map(samples[is_timer].groupby("gpu")["timed_cycles"].median())
-    return samples.assign(latency_cycles=samples["timed_cycles"] - cost)[~is_timer].dropna(subset="latency_cycles")
+    overhead = samples["gpu"].map(samples[is_timer].groupby("gpu")["timed_cycles"].median())
+    return samples.assign(latency_cycles=samples["timed_cycles"] - overhead)[~is_timer].dropna(subset="latency_cycles")
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    net = net_cycles(samples) if len(samples) else samples
+    loads = subtract_timer(samples) if len(samples) else samples
 
-    def of(name: str, title: str, level: str, far: bool | None = None) -> Finding:
-        rows = select(net, {"level": level})
+    def latency(name: str, title: str, level: str, *, far: bool | None = None) -> Finding:
+        """Return a level's median latency. `far` selects one mode of a bimodal distribution."""
+        rows = select(loads, {"level": level})
         if far is not None and len(rows):
-            upper = upper_mode(rows["latency_cycles"])
-            rows = rows.iloc[:0] if upper is None else rows[upper == far]
+            is_far = upper_mode(rows["latency_cycles"])
+            rows = rows.iloc[:0] if is_far is None else rows[is_far == far]
         return inferred(
             f"latency.single_{name}_cycles",
             median_interval(medians(rows, "latency_cycles", "sample")) if len(rows) else None,
-            "the loads or the timer were not measured" if far is None else "the loads do not fall into two modes",
-            title=f"One load, {title}",
-            method="median, less the timer's cost",
+            "the loads or the timer were not measured" if far is None else "the latencies are not bimodal",
+            title=f"Single load, {title}",
+            method="median, minus the timer's overhead",
             where={"level": [level, "timer"]},
         )
 
-    modes = (("l2", "L2", "l2_home"), ("dram", "DRAM", "dram"))
     return [
-        typical(
-            "latency.timer_cycles", samples, "timed_cycles", where={"level": "timer"}, title="The timer, with no load"
-        ),
-        *(of(level, TITLES[level], level) for level in TITLES if level not in ("l2_home", "dram")),
-        *(
-            of(f"{name}_{side}", f"{side} {title}", level, side == "far")
-            for name, title, level in modes
-            for side in ("near", "far")
-        ),
+        typical("latency.timer_cycles", samples, "timed_cycles", where={"level": "timer"}, title="Timer overhead"),
+        *(latency(level, title, level) for level, title in TITLES.items() if level not in ("l2_home", "dram")),
+        latency("l2_near", "near L2", "l2_home", far=False),
+        latency("l2_far", "far L2", "l2_home", far=True),
+        latency("dram_near", "near DRAM", "dram", far=False),
+        latency("dram_far", "far DRAM", "dram", far=True),
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    if len(net := net_cycles(samples)):
-        plots.distributions(ax, net, net["level"].map(TITLES), "latency_cycles")
+    loads = subtract_timer(samples)
+    if len(loads):
+        plots.distributions(ax, loads, loads["level"].map(TITLES), "latency_cycles")
 
 
 PROBE = Probe(

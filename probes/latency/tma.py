@@ -1,10 +1,10 @@
-"""How much later does data arrive through TMA than through a load?
+"""How much latency does TMA add, compared with a load?
 
-The pointer chase again, over a ring that fits well inside L2 and one of four times L2. A TMA hop copies 16 bytes into
-shared memory, waits on the barrier, and reads the link from there. A plain hop is one load that skips L1. Both run on
-the same SM.
+One thread chases pointers around a chain that fits easily in L2, and around one that is four times the size of L2. With
+TMA, each step copies 16 bytes into shared memory, waits on an mbarrier, and reads the next pointer from shared memory.
+The baseline step is one load that bypasses L1. Both run on the same SM.
 
-The TMA figure is the whole way from having an address to having the data in a register, not the copy alone.
+The TMA latency covers everything from having an address to having the data in a register, not only the copy.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ from microbench import (
     typical,
 )
 
-from ._pointer_chain import LOADS_PER_SEGMENT, SAMPLING, Ring, walk
+from ._pointer_chain import LOADS_PER_SEGMENT, SAMPLING, PointerChain, measure_chase
 
 
 def axes(device: Device) -> Axes:
@@ -42,7 +42,8 @@ def build(point: Point) -> Cuda:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     footprint = gpu.device.l2_bytes // 8 if point.level == "l2" else 4 * gpu.device.l2_bytes
-    return walk(gpu, code, gpu.keep(footprint, lambda: Ring.over(gpu, footprint, "random")))
+    chain = gpu.keep(footprint, lambda: PointerChain.allocate(gpu, footprint, "random"))
+    return measure_chase(gpu, code, chain)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -53,16 +54,16 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "latency_cycles",
             where={"level": level, "engine": engine},
             title=f"{level.upper()} latency, {title}",
-            method="random chain of 128-byte lines, from address to register",
+            method="random pointer chase over 128-byte lines, from address to register",
         )
         for level in ("l2", "dram")
-        for engine, name, title in (("tma", "tma", "through TMA"), ("load", "uncached", "a load past L1"))
+        for engine, name, title in (("tma", "tma", "through TMA"), ("load", "uncached", "load that bypasses L1"))
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    rows = samples["level"].str.upper() + samples["engine"].map({"load": ", load", "tma": ", TMA"})
-    plots.bars(ax, samples, rows, "latency_cycles")
+    labels = samples["level"].str.upper() + samples["engine"].map({"load": ", load", "tma": ", TMA"})
+    plots.bars(ax, samples, labels, "latency_cycles")
 
 
 PROBE = Probe(

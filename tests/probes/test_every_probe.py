@@ -1,4 +1,4 @@
-"""What must hold for every built-in probe, with no GPU."""
+"""Tests the properties that every built-in probe must have. None of these tests needs a GPU."""
 
 import ast
 import re
@@ -25,78 +25,82 @@ from tests import command
 from tests.conftest import ROOT, write_manual_example
 from tests.doubles import device
 
-# A pointer chase, a streaming kernel, and tensor cores.
+# These three cover a pointer chase, a streaming kernel and the tensor cores.
 REPRESENTATIVE = ("latency.chase", "bandwidth.dram", "tensor.mma")
-CORE_ANYWHERE = {"core.instructions", "core.instruction_cache", "core.instruction_loop", "core.divergence"}
+CORE_PROBES_FOR_ANY_GPU = {"core.instructions", "core.instruction_cache", "core.instruction_loop", "core.divergence"}
 
 
-def claimed(catalog, target):
-    return [entry for entry in catalog.probe_files.values() if not entry.probe.lacks(target)]
+def supported_probes(catalog, target):
+    return [probe_file for probe_file in catalog.probe_files.values() if not probe_file.probe.lacks(target)]
 
 
 def broken_contracts(codes, arch):
-    """Of pairs of a name and its code."""
+    """Compile (name, code) pairs, and return the reason for each contract that fails, by name."""
     build_ahead([code for _, code in codes], arch)
     proofs = {name: Module(code, arch).proof(after_measuring=False) for name, code in codes}
     assert proofs
     return {name: proof.reason for name, proof in proofs.items() if proof.outcome != "passed"}
 
 
-def compiled_codes(entry, arch):
-    planned = planned_codes(entry, arch)
-    return [(f"{entry.id} {point}", code) for point, code in planned if not isinstance(code, Library)]
+def compiled_codes(probe_file, arch):
+    planned = planned_codes(probe_file, arch)
+    return [(f"{probe_file.id} {point}", code) for point, code in planned if not isinstance(code, Library)]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_probe_compiles_for_sm_90_and_keeps_its_contracts(catalog, family):
-    """Disassembling is slow, so it is spared where the recording has proved this machine code under this contract."""
-    note, stored = CodeHashTable.read(bundled("probes") / CODE_HASH_FILE), Store(ROOT / "reports").results("h100")
-    recorded, unproved = {each.probe: each for each in stored if each.shipped}, []
-    for entry in catalog.select([family]):
-        if not (codes := compiled_codes(entry, 90)):
+    """Disassembly is slow, so it is skipped if a recording has proved the same machine code under the same contract."""
+    hash_table = CodeHashTable.read(bundled("probes") / CODE_HASH_FILE)
+    recorded = {stored.probe: stored for stored in Store(ROOT / "reports").results("h100") if stored.shipped}
+    unproved = []
+    for probe_file in catalog.select([family]):
+        codes = compiled_codes(probe_file, 90)
+        if not codes:
             continue
-        result = recorded[entry.id].load() if entry.id in recorded else None
-        binary = build(sample := codes[-1][1], 90)
-        source, machine_code = binary.hashes(sample.contracts)
-        as_noted = note.codes(source, 90).get(binary.compiler) == machine_code
-        current = as_noted and result is not None and staleness(entry, result, note) == "current"
+        result = recorded[probe_file.id].load() if probe_file.id in recorded else None
+        last_name, last_code = codes[-1]
+        binary = build(last_code, 90)
+        source, machine_code = binary.hashes(last_code.contracts)
+        hash_matches = hash_table.codes(source, 90).get(binary.compiler) == machine_code
+        current = hash_matches and result is not None and staleness(probe_file, result, hash_table) == "current"
         proved = {tuple(listing.contract for listing in point.listings) for point in result.points} if current else ()
-        unproved += [each for each in codes if tuple(map(str, each[1].contracts.values())) not in proved]
-        checked = codes[-1]
-    assert broken_contracts([checked, *unproved], 90) == {}
+        unproved += [(name, code) for name, code in codes if tuple(map(str, code.contracts.values())) not in proved]
+    assert broken_contracts([(last_name, last_code), *unproved], 90) == {}
 
 
 @pytest.mark.parametrize("arch", [arch for arch in COMPILED_ARCHITECTURES if arch != 90])
 def test_a_few_probes_compile_for_each_other_target_and_keep_their_contracts(catalog, arch):
-    chosen = [code for entry in catalog.select(REPRESENTATIVE) for code in compiled_codes(entry, arch)[-1:]]
+    chosen = [code for probe_file in catalog.select(REPRESENTATIVE) for code in compiled_codes(probe_file, arch)[-1:]]
     assert broken_contracts(chosen, arch) == {}
     assert "gate" in build(SUPPORT, arch).symbols
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", COMPILED_ARCHITECTURES)
-def test_every_point_compiles_keeps_its_contract_and_is_what_the_note_says(catalog, arch):
+def test_every_point_compiles_keeps_its_contract_and_matches_the_code_hash_table(catalog, arch):
     checked = list(check_contracts(catalog.select(), arch))
-    assert [(item.probe, item.point, item.proof.reason) for item in checked if item.proof.outcome == "failed"] == []
-    with_code = [entry for entry in catalog.select() if compiled_codes(entry, arch)]
-    assert {item.probe for item in checked if item.proof.outcome == "passed"} == {entry.id for entry in with_code}
+    failed = [check for check in checked if check.proof.outcome == "failed"]
+    assert [(check.probe, check.point, check.proof.reason) for check in failed] == []
+    with_code = [probe_file for probe_file in catalog.select() if compiled_codes(probe_file, arch)]
+    passed = {check.probe for check in checked if check.proof.outcome == "passed"}
+    assert passed == {probe_file.id for probe_file in with_code}
     assert len(with_code) > 60
     assert "gate" in build(SUPPORT, arch).symbols
 
-    note = CodeHashTable.read(bundled("probes") / CODE_HASH_FILE)
-    for name, code in (each for entry in with_code for each in compiled_codes(entry, arch)):
+    hash_table = CodeHashTable.read(bundled("probes") / CODE_HASH_FILE)
+    for name, code in (pair for probe_file in with_code for pair in compiled_codes(probe_file, arch)):
         binary = build(code, arch)
         source, machine_code = binary.hashes(code.contracts)
-        noted = note.codes(source, arch).get(binary.compiler)
-        assert noted in (None, machine_code), f"Run `microbench check --arch {arch}`: {name} has other machine code."
+        known = hash_table.codes(source, arch).get(binary.compiler)
+        assert known in (None, machine_code), f"Run `microbench check --arch {arch}`: {name} has new machine code."
 
 
 def test_an_unknown_future_gpu_gets_scaled_sweeps_and_borrows_no_ceiling(catalog):
     future = device("NVIDIA Z900", arch=150, l2_bytes=256 * MiB, memory_bytes=512 * GiB)
-    left_out = set(catalog.probe_files) - {entry.id for entry in claimed(catalog, future)}
-    assert {"tensor.wgmma", "tensor.wgmma_forms", "bandwidth.tma_multicast", "core.stalls", "core.model"} <= left_out
-    assert not left_out & CORE_ANYWHERE
-    assert not [probe for probe in left_out if probe.startswith(("latency.", "launch.", "unified."))]
+    unsupported = set(catalog.probe_files) - {probe_file.id for probe_file in supported_probes(catalog, future)}
+    assert {"tensor.wgmma", "tensor.wgmma_forms", "bandwidth.tma_multicast", "core.stalls", "core.model"} <= unsupported
+    assert not unsupported & CORE_PROBES_FOR_ANY_GPU
+    assert not [probe for probe in unsupported if probe.startswith(("latency.", "launch.", "unified."))]
     assert max(point.footprint_bytes for point in catalog.probe_files["latency.chase"].probe.points(future)) == GiB
     assert min(point.array_bytes for point in catalog.probe_files["bandwidth.dram"].probe.points(future)) == 10 * GiB
     samples = pd.DataFrame({"clock_mhz": [2000.0]})
@@ -106,22 +110,22 @@ def test_an_unknown_future_gpu_gets_scaled_sweeps_and_borrows_no_ceiling(catalog
 
 
 def test_a_feature_that_the_card_lacks_is_skipped_by_name(catalog):
-    lacking = {probe: entry.probe.lacks(planning_device(75)) for probe, entry in catalog.probe_files.items()}
+    lacking = {probe: probe_file.probe.lacks(planning_device(75)) for probe, probe_file in catalog.probe_files.items()}
     assert lacking["latency.tma"] == "TMA needs sm_90; this is sm_75"
     assert lacking["bandwidth.async_copy"] == "cp.async needs sm_80; this is sm_75"
     assert "distributed shared memory" in lacking["bandwidth.histogram"]
     assert lacking["latency.chip_map"] is None
 
 
-def test_with_no_samples_every_analysis_names_its_findings_and_gives_no_figure(catalog):
-    findings = [finding for entry in catalog.probe_files.values() for finding in possible_findings(entry)]
+def test_with_no_samples_every_analysis_names_its_findings_and_gives_no_value(catalog):
+    findings = [finding for probe_file in catalog.probe_files.values() for finding in possible_findings(probe_file)]
     assert len({finding.name for finding in findings}) == len(findings) > 0
     assert all(finding.value is None and finding.reason and finding.title for finding in findings)
 
 
-def test_notebooks_and_published_figures_name_real_findings(catalog):
-    names = {finding.name for entry in catalog.probe_files.values() for finding in possible_findings(entry)}
-    used = {figure.finding for figure in published_figures(catalog)}
+def test_notebooks_and_published_values_name_real_findings(catalog):
+    names = {finding.name for probe_file in catalog.probe_files.values() for finding in possible_findings(probe_file)}
+    used = {published.finding for published in published_figures(catalog)}
     for notebook in bundled("notebooks").glob("*.ipynb"):
         text = notebook.read_text()
         fields = re.findall(r"\{([\w.]+)(?:/([\w.]+))?(?::\w+)?\}", text)
@@ -163,7 +167,8 @@ def test_no_public_name_and_no_probe_loads_a_cuda_library():
     program = """
 import sys, microbench
 from microbench.catalog.discovery import Catalog
-[getattr(microbench, name) for name in microbench.__all__], [entry.load() for entry in Catalog().select()]
+[getattr(microbench, name) for name in microbench.__all__]
+[probe_file.load() for probe_file in Catalog().select()]
 print([name for name in ("cupy", "numba", "cuda.bindings", "pynvml") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).strip() == "[]"
@@ -171,9 +176,9 @@ print([name for name in ("cupy", "numba", "cuda.bindings", "pynvml") if name in 
 
 def test_the_manuals_example_keeps_its_contract_until_its_sink_is_removed(tmp_path):
     kernel = write_manual_example(tmp_path)
-    kept = command.microbench("check", "core.fadd", "--probe-folder", tmp_path, "--sass")
-    assert (kept.returncode, kept.stdout.count("passed")) == (0, 3)
-    assert "FADD R" in kept.stdout
+    intact = command.microbench("check", "core.fadd", "--probe-folder", tmp_path, "--sass")
+    assert (intact.returncode, intact.stdout.count("passed")) == (0, 3)
+    assert "FADD R" in intact.stdout
     kernel.write_text(kernel.read_text().replace("*sum = running;", ""))
     broken = command.microbench("check", "core.fadd", "--probe-folder", tmp_path)
     assert broken.returncode == 1
