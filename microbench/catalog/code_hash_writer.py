@@ -1,4 +1,4 @@
-"""Compiles a probe as it is today, and writes what that gave into the notes that judge its recordings."""
+"""Compiles probes from their current source, and records the hashes of the machine code in the code hash tables."""
 
 import contextlib
 from collections import defaultdict
@@ -20,87 +20,87 @@ from microbench.toolchain.source import Code, Library, Numba
 
 
 class CodeHashWriter:
-    """Collects rows for each file, and writes them on `save`.
+    """Collects code hashes for each probe folder, and writes them on `save`.
 
-    The built-in probes' note is tracked. It takes only rows for its own compilers and targets, so that a check with
-    another compiler leaves a checkout clean. `extend_tracked` lifts that limit, for a release.
+    The built-in probes' table is under version control. It only takes rows for the compilers and targets that it
+    already has, so a check with another compiler leaves a checkout clean. A release sets `extend_tracked` to add more.
     """
 
     def __init__(self, *, extend_tracked: bool = False) -> None:
         self._extend_tracked = extend_tracked
         tracked = CodeHashTable.read(bundled("probes") / CODE_HASH_FILE)
         self._tracked_compilers, self._tracked_architectures = tracked.compilers, tracked.architectures
-        # By probe folder: every row, and those among them that belong in the folder's own note.
-        self._found: defaultdict[Path, CodeHashTable] = defaultdict(CodeHashTable)
-        self._shared: defaultdict[Path, CodeHashTable] = defaultdict(CodeHashTable)
+        # By probe folder: all hashes, and those among them that belong in the folder's own table.
+        self._all_hashes: defaultdict[Path, CodeHashTable] = defaultdict(CodeHashTable)
+        self._folder_hashes: defaultdict[Path, CodeHashTable] = defaultdict(CodeHashTable)
 
-    def add(self, entry: ProbeFile, arch: int, results: Iterable[Result] = ()) -> None:
-        """Notes the probe's standard points for this architecture, and the points of its results there."""
-        for _, code in planned_codes(entry, arch):
-            self._add_code(entry, arch, code, for_everyone=True)
-        distinct = {
-            (staleness.recorded_id(point), point.listings[0].compiler, result.shipped): point
-            for result in results
-            if (result.device.arch, result.probe_version) == (arch, entry.probe.version)
-            for point in result.points
-            if point.listings
-        }
+    def add(self, probe_file: ProbeFile, arch: int, results: Iterable[Result] = ()) -> None:
+        """Collect the hashes for one architecture: of the probe's standard points, and of the points of `results`."""
+        for _, code in planned_codes(probe_file, arch):
+            self._add_code(probe_file, arch, code, shipped=True)
+        distinct = {}
+        for result in results:
+            if (result.device.arch, result.probe_version) == (arch, probe_file.probe.version):
+                for point in (point for point in result.points if point.listings):
+                    distinct[staleness.recorded_id(point), point.listings[0].compiler, result.shipped] = point
         for (_, _, shipped), point in distinct.items():
             with contextlib.suppress(SkipError, *staleness.CANNOT_BUILD):
-                self._add_recorded(entry, arch, point, for_everyone=shipped)
+                self._add_recorded(probe_file, arch, point, shipped=shipped)
 
     def save(self) -> Sequence[Path]:
-        """Returns the files that changed."""
+        """Write the hashes, and return the files that changed."""
         changed = []
-        for folder, rows in self._shared.items():
-            with contextlib.suppress(WriteError):  # the personal note takes them instead
-                changed += [folder / CODE_HASH_FILE] if rows.add_to(folder / CODE_HASH_FILE) else []
+        for folder, hashes in self._folder_hashes.items():
+            with contextlib.suppress(WriteError):  # the personal table takes them instead
+                if hashes.add_to(folder / CODE_HASH_FILE):
+                    changed.append(folder / CODE_HASH_FILE)
         personal = CodeHashTable()
-        for folder, rows in self._found.items():
-            personal.update(rows.without(staleness.note_on(folder)))
-        with contextlib.suppress(WriteError):  # the recordings then stay as they were, and the command lists them
-            changed += [personal_path()] if personal.add_to(personal_path()) else []
+        for folder, hashes in self._all_hashes.items():
+            personal.update(hashes, unless_in=staleness.note_on(folder))
+        with contextlib.suppress(WriteError):  # stale recordings then stay stale, and the command lists them
+            if personal.add_to(personal_path()):
+                changed.append(personal_path())
         return changed
 
-    def _add_code(self, entry: ProbeFile, arch: int, code: Code, *, for_everyone: bool) -> None:
+    def _add_code(self, probe_file: ProbeFile, arch: int, code: Code, *, shipped: bool) -> None:
         if isinstance(code, Library) or not code.contracts:
             return
         with contextlib.suppress(SkipError):
             binary = build(code, arch)
             source, machine_code = binary.hashes(code.contracts)
-            for note in self._notes_for(entry, binary.compiler, arch, for_everyone):
-                note.add(source, binary.compiler, arch, machine_code)
+            for table in self._tables_for(probe_file, binary.compiler, arch, shipped):
+                table.add(source, binary.compiler, arch, machine_code)
 
-    def _add_recorded(self, entry: ProbeFile, arch: int, point: PointRecord, *, for_everyone: bool) -> None:
-        """Gives the recorded code a row of its own, where the row of its source cannot speak for it."""
-        code, listing = entry.code(point.axes), point.listings[0]
-        self._add_code(entry, arch, code, for_everyone=for_everyone)
+    def _add_recorded(self, probe_file: ProbeFile, arch: int, point: PointRecord, *, shipped: bool) -> None:
+        """Add a row for the code that a recorded point ran, if the row of its source does not already cover it."""
+        code, listing = probe_file.code(point.axes), point.listings[0]
+        self._add_code(probe_file, arch, code, shipped=shipped)
         binary = build(code, arch)
-        today = binary.hashes(code.contracts)
+        current = binary.hashes(code.contracts)
         same_compiler = listing.compiler == binary.compiler
-        same_text = staleness.same_text(point, code, binary.source_hash)
-        same_kernels = [each.kernel for each in point.listings] == list(code.contracts)
-        known = staleness.note_on(entry.folder).codes(staleness.recorded_id(point), arch).get(binary.compiler)
-        if known:
-            then = known
+        same_source = staleness.same_source(point, code, binary.source_hash)
+        row_id = staleness.recorded_id(point)
+        if known := staleness.note_on(probe_file.folder).codes(row_id, arch).get(binary.compiler):
+            recorded = known
         elif point.code_hashes:
-            if not same_compiler or point.code_hashes.machine_code == today.machine_code:
+            if not same_compiler or point.code_hashes.machine_code == current.machine_code:
                 return
-            then = point.code_hashes.machine_code
-        elif same_kernels and listing.cubin_hash == cache.digest(binary.cubin):
-            then = today.machine_code
-        elif not same_text:
+            recorded = point.code_hashes.machine_code
+        elif staleness.kernel_names(point) == list(code.contracts) and listing.cubin_hash == cache.digest(binary.cubin):
+            recorded = current.machine_code
+        elif not same_source:
             return
-        elif same_compiler and not isinstance(code, Numba):  # Numba's launcher links a cubin of its own
-            then = listing.cubin_hash[:CODE_DIGITS]  # the instructions are not known, only that they were others
+        elif same_compiler and not isinstance(code, Numba):  # Numba's launcher links its own cubin
+            recorded = listing.cubin_hash[:CODE_DIGITS]  # the instructions are unknown, but they were different
         else:
-            then = today.machine_code
-        for note in self._notes_for(entry, binary.compiler, arch, for_everyone):
-            note.add(staleness.recorded_id(point), binary.compiler, arch, then, today.source if same_text else None)
+            recorded = current.machine_code
+        for table in self._tables_for(probe_file, binary.compiler, arch, shipped):
+            table.add(row_id, binary.compiler, arch, recorded, current.source if same_source else None)
 
-    def _notes_for(self, entry: ProbeFile, compiler: str, arch: int, for_everyone: bool) -> list[CodeHashTable]:
+    def _tables_for(self, probe_file: ProbeFile, compiler: str, arch: int, shipped: bool) -> list[CodeHashTable]:
+        """Return the tables that take a hash. `shipped` means that it is of a standard point or a shipped result."""
         covered = compiler in self._tracked_compilers and arch in self._tracked_architectures
-        tracked = for_everyone and in_checkout() and (covered or self._extend_tracked)
-        if tracked or not entry.built_in:
-            return [self._found[entry.folder], self._shared[entry.folder]]
-        return [self._found[entry.folder]]
+        tracked = shipped and in_checkout() and (covered or self._extend_tracked)
+        if tracked or not probe_file.built_in:
+            return [self._all_hashes[probe_file.folder], self._folder_hashes[probe_file.folder]]
+        return [self._all_hashes[probe_file.folder]]

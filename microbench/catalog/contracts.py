@@ -1,4 +1,4 @@
-"""Compiles probes and checks their machine code, with no GPU."""
+"""Compiles probes and checks their machine code against their contracts. It needs no GPU."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,37 +16,38 @@ from microbench.toolchain.source import Code
 
 @dataclass(frozen=True)
 class Checked:
+    """The outcome of checking one distinct piece of a probe's code."""
+
     probe: str
-    point: str  # the first that builds this code
+    point: str  # the first point that builds this code
     proof: Proof
     listings: Sequence[Listing] = ()
 
 
-def planned_codes(entry: ProbeFile, arch: int) -> list[tuple[str, Code]]:
-    """Each distinct piece of code over every profile, with the first point that builds it."""
+def planned_codes(probe_file: ProbeFile, arch: int) -> list[tuple[str, Code]]:
+    """Return each distinct piece of code in any profile, with the first point that builds it."""
     device = planning_device(arch)
-    if entry.probe.lacks(device):
+    if probe_file.probe.lacks(device):
         return []
     distinct: dict[tuple[str, str], tuple[str, Code]] = {}
     source_hashes: dict[Hashable, str] = {}
-    for point in (point for profile in PROFILES for point in entry.probe.points(device, profile)):
-        code = entry.code(point)
+    for point in (point for profile in PROFILES for point in probe_file.probe.points(device, profile)):
+        code = probe_file.code(point)
         if (key := code.source_key()) not in source_hashes:
             source_hashes[key] = code.source_hash()
         distinct.setdefault((source_hashes[key], repr(code.contracts)), (str(point), code))
     return list(distinct.values())
 
 
-def check_contracts(entries: Sequence[ProbeFile], arch: int) -> Iterator[Checked]:
-    """One outcome for each distinct piece of code."""
-    for entry in entries:
-        if reason := entry.probe.lacks(planning_device(arch)):
-            yield Checked(entry.id, "", Proof("not applicable", reason))
-        planned = planned_codes(entry, arch)
+def check_contracts(probe_files: Sequence[ProbeFile], arch: int) -> Iterator[Checked]:
+    for probe_file in probe_files:
+        if reason := probe_file.probe.lacks(planning_device(arch)):
+            yield Checked(probe_file.id, "", Proof("not applicable", reason))
+        planned = planned_codes(probe_file, arch)
         build_ahead([code for _, code in planned], arch)
-        for place, code in planned:
+        for point, code in planned:
             try:
                 module = Module(code, arch)
-                yield Checked(entry.id, place, module.proof(after_measuring=False), module.listings)
+                yield Checked(probe_file.id, point, module.proof(after_measuring=False), module.listings)
             except SkipError as error:
-                yield Checked(entry.id, place, Proof("not applicable", str(error)))
+                yield Checked(probe_file.id, point, Proof("not applicable", str(error)))

@@ -1,4 +1,4 @@
-"""The findings that the probes can give, and checks of the names in a user's tables. It reads no recording."""
+"""Lists the findings that probes can give, and checks the names in a user's tables. It reads no recording."""
 
 import fnmatch
 from collections.abc import Iterator, Sequence
@@ -11,75 +11,77 @@ from microbench.core.device import COMPILED_ARCHITECTURES, planning_device
 from microbench.core.finding import Finding
 from microbench.core.result import RUNNER_COLUMNS
 
-# A probe names other findings on other architectures. sm_90 has the most, so the rest are seldom asked.
+# A probe's findings depend on the architecture. sm_90 has the most, so it is tried first.
 _ARCHITECTURES = sorted(COMPILED_ARCHITECTURES, key=lambda arch: arch != 90)
 
 
-class Offer(NamedTuple):
-    """The axes that a probe sweeps on one architecture, and the findings that it names there."""
+class ProbeNames(NamedTuple):
+    """The names of a probe's axes and findings on one architecture."""
 
     axes: Sequence[str]
     findings: Sequence[str]
 
 
-_offers: WeakKeyDictionary[ProbeFile, dict[int, Offer]] = WeakKeyDictionary()
+_names_cache: WeakKeyDictionary[ProbeFile, dict[int, ProbeNames]] = WeakKeyDictionary()
 
 
-def axis_names(entry: ProbeFile, arch: int = 90) -> list[str]:
+def axis_names(probe_file: ProbeFile, arch: int = 90) -> list[str]:
     try:
-        return list(entry.probe.points(planning_device(arch))[0])
+        return list(probe_file.probe.points(planning_device(arch))[0])
     except Exception as error:
-        raise entry.fault("axes", error) from error
+        raise probe_file.fault("axes", error) from error
 
 
-def possible_findings(entry: ProbeFile, arch: int = 90) -> list[Finding]:
-    """An analysis of no samples names them all, without a value."""
+def possible_findings(probe_file: ProbeFile, arch: int = 90) -> list[Finding]:
+    """Return all the findings that a probe can give, without values, by analysing an empty table of samples."""
     from pandas import DataFrame
 
-    nothing = DataFrame(columns=[*axis_names(entry, arch), *RUNNER_COLUMNS, "gpu"])
+    no_samples = DataFrame(columns=[*axis_names(probe_file, arch), *RUNNER_COLUMNS, "gpu"])
     try:
-        return list(entry.probe.analyze(nothing, planning_device(arch)))
+        return list(probe_file.probe.analyze(no_samples, planning_device(arch)))
     except Exception as error:
-        raise entry.fault("analyze", error) from error
+        raise probe_file.fault("analyze", error) from error
 
 
-def require_finding(name: str, entries: Sequence[ProbeFile]) -> Offer:
-    """That of the probe which gives the finding. Raises ValueError, with the nearest name, if none does."""
-    family = [entry for entry in entries if name.startswith(f"{entry.family}.")]
-    for offer in _offers_of(family):
-        if name in offer.findings:
-            return offer
-    raise ValueError(f"no probe gives a finding {name!r}{_advice(name, family or entries)}")
+def require_finding(name: str, probe_files: Sequence[ProbeFile]) -> ProbeNames:
+    """Return the names of the probe that gives a finding. If none does, raise ValueError with the nearest name."""
+    family = [probe_file for probe_file in probe_files if name.startswith(f"{probe_file.family}.")]
+    for names in _all_names(family):
+        if name in names.findings:
+            return names
+    raise ValueError(f"no probe gives a finding {name!r}{_suggestion(name, family or probe_files)}")
 
 
-def require_match(pattern: str, entries: Sequence[ProbeFile]) -> None:
-    """Raises ValueError unless the pattern, which may have wildcards, matches a finding of these probes."""
-    if pattern != "*" and not any(fnmatch.filter(offer.findings, pattern) for offer in _offers_of(entries)):
-        probes = entries[0].id if len(entries) == 1 else "its probes"
-        raise ValueError(f"no finding of {probes} matches {pattern!r}{_advice(pattern, entries)}")
+def require_match(pattern: str, probe_files: Sequence[ProbeFile]) -> None:
+    """Raise ValueError unless the pattern, which may have wildcards, matches a finding of these probes."""
+    if pattern != "*" and not any(fnmatch.filter(names.findings, pattern) for names in _all_names(probe_files)):
+        probes = probe_files[0].id if len(probe_files) == 1 else "its probes"
+        raise ValueError(f"no finding of {probes} matches {pattern!r}{_suggestion(pattern, probe_files)}")
 
 
-def _offers_of(entries: Sequence[ProbeFile]) -> Iterator[Offer]:
-    return (_offer(entry, arch) for arch in _ARCHITECTURES for entry in entries)
+def _all_names(probe_files: Sequence[ProbeFile]) -> Iterator[ProbeNames]:
+    return (names_of(probe_file, arch) for arch in _ARCHITECTURES for probe_file in probe_files)
 
 
-def _offer(entry: ProbeFile, arch: int) -> Offer:
-    known = _offers.setdefault(entry, {})
-    if arch not in known:
+def names_of(probe_file: ProbeFile, arch: int) -> ProbeNames:
+    """Return the names of a probe's axes and findings. Both are empty if the probe cannot list them."""
+    by_arch = _names_cache.setdefault(probe_file, {})
+    if arch not in by_arch:
         try:
-            known[arch] = Offer(axis_names(entry, arch), [finding.name for finding in possible_findings(entry, arch)])
-        except Exception:  # as on an architecture that the probe does not support
-            known[arch] = Offer((), ())
-    return known[arch]
+            findings = [finding.name for finding in possible_findings(probe_file, arch)]
+            by_arch[arch] = ProbeNames(axis_names(probe_file, arch), findings)
+        except Exception:  # for example, the probe does not support this architecture
+            by_arch[arch] = ProbeNames((), ())
+    return by_arch[arch]
 
 
-def _advice(typed: str, entries: Sequence[ProbeFile]) -> str:
-    names = [name for entry in entries for name in _offer(entry, _ARCHITECTURES[0]).findings]
-    families = list(dict.fromkeys(entry.family for entry in entries))
-    mended = [f"{family}.{typed.rpartition('.')[2]}" for family in families]
-    nearest = [pattern for pattern in mended if fnmatch.filter(names, pattern)] or get_close_matches(typed, names, 1)
-    advice = f"; the nearest is {nearest[0]}" if nearest else "; `microbench findings GPU` lists the names"
-    for entry in entries:
-        if not entry.built_in and not any(offer.findings for offer in _offers_of([entry])):
-            return f"{advice}. If it is one of {entry.id}, make its analyze() name its findings even with no samples"
-    return advice
+def _suggestion(typed: str, probe_files: Sequence[ProbeFile]) -> str:
+    known = [name for probe_file in probe_files for name in names_of(probe_file, _ARCHITECTURES[0]).findings]
+    with_family = [f"{probe_file.family}.{typed.rpartition('.')[2]}" for probe_file in probe_files]
+    nearest = [name for name in dict.fromkeys(with_family) if fnmatch.filter(known, name)]
+    nearest = nearest or get_close_matches(typed, known, 1)
+    hint = f"; the nearest is {nearest[0]}" if nearest else "; `microbench findings GPU` lists the names"
+    for probe_file in probe_files:
+        if not probe_file.built_in and not any(names.findings for names in _all_names([probe_file])):
+            return f"{hint}. If {probe_file.id} gives it, make its analyze() name its findings even with no samples"
+    return hint

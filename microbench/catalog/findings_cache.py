@@ -1,6 +1,6 @@
-"""Keeps what analysing a result gave in the user's cache folder: findings, derived columns, tables and figures.
+"""Caches the findings, derived columns, tables and figures of stored results in the user's cache folder.
 
-An entry is one file, named by its key and checksummed. Whatever goes wrong with it only costs the analysis.
+An entry is one checksummed file, named by its key. If it cannot be read or written, the analysis simply runs again.
 """
 
 from __future__ import annotations
@@ -27,13 +27,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
-_MOST_BYTES, _MOST_ENTRIES = 512 * MiB, 20_000
-_LONGEST_WAIT_S = 20  # for another process that is working on the same entry, and may have been suspended
+_MAX_BYTES = 512 * MiB
+_MAX_ENTRIES = 20_000
+_MAX_WAIT_S = 20  # for another process that is computing the same entry, and may have been suspended
 
 
 @dataclass(frozen=True)
 class Encoding(Generic[T]):
-    """`encode` raises for a value that it cannot hold exactly, which is then not kept."""
+    """Converts values to bytes and back. `encode` raises for a value that it cannot store exactly."""
 
     encode: Callable[[T], bytes]
     decode: Callable[[bytes], T]
@@ -43,14 +44,14 @@ def folder() -> Path:
     return cache.folder() / "findings"
 
 
-def holds(key: str) -> bool:
+def contains(key: str) -> bool:
     return _read(folder() / key) is not None
 
 
-def remember(key: str | None, work: Callable[[], T], encoding: Encoding[T], still_valid: Callable[[], bool]) -> T:
-    """The stored value, or else `work()`. Of several processes that ask at once, one works and the others wait.
+def remember(key: str | None, compute: Callable[[], T], encoding: Encoding[T], still_valid: Callable[[], bool]) -> T:
+    """Return the cached value, or compute and cache it. If several processes ask at once, only one computes it.
 
-    Nothing is kept without a key, or if `still_valid()` says afterwards that the key's inputs changed meanwhile.
+    Nothing is cached without a key, or if `still_valid()` reports that the key's inputs changed in the meantime.
     """
     path = folder() / key if key else None
     if path and (content := _read(path)) is not None:
@@ -58,14 +59,14 @@ def remember(key: str | None, work: Callable[[], T], encoding: Encoding[T], stil
     with _locked(path) if path else contextlib.nullcontext():
         if path and (content := _read(path)) is not None:
             return encoding.decode(content)
-        value = work()
+        value = compute()
         try:
             content = encoding.encode(value)
         except Exception:  # a user's probe may return anything
             return value
         if path and still_valid():
             _write(path, content)
-    return encoding.decode(content)  # so that the first answer has the types of the second
+    return encoding.decode(content)  # so that a cache miss returns the same types as a hit
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
@@ -80,7 +81,7 @@ def _read(path: Path) -> bytes | None:
     if checksum != _checksum(path, content):
         return None
     with contextlib.suppress(OSError):
-        os.utime(path)  # pruning goes by the last use
+        os.utime(path)  # pruning removes the least recently used entries
     return content
 
 
@@ -96,7 +97,7 @@ def _locked(path: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(path.open("ab"))
-            deadline = time.monotonic() + _LONGEST_WAIT_S
+            deadline = time.monotonic() + _MAX_WAIT_S
             while time.monotonic() < deadline:
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -108,65 +109,66 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def prune(most_bytes: int = _MOST_BYTES, most_entries: int = _MOST_ENTRIES) -> None:
-    """Deletes the least recently used entries beyond the limits."""
+def prune(max_bytes: int = _MAX_BYTES, max_entries: int = _MAX_ENTRIES) -> None:
+    """Delete the least recently used entries beyond the limits."""
     with contextlib.suppress(OSError):
-        entries = [(entry.stat(), entry.path) for entry in os.scandir(folder()) if entry.is_file()]
-        entries.sort(key=lambda entry: -entry[0].st_mtime_ns)
+        entries = [entry for entry in os.scandir(folder()) if entry.is_file()]
+        entries.sort(key=lambda entry: -entry.stat().st_mtime_ns)
         total_bytes = 0
-        for count, (status, path) in enumerate(entries, 1):
-            total_bytes += status.st_size
-            if total_bytes > most_bytes or count > most_entries:
-                Path(path).unlink(missing_ok=True)
+        for count, entry in enumerate(entries, 1):
+            total_bytes += entry.stat().st_size
+            if total_bytes > max_bytes or count > max_entries:
+                Path(entry).unlink(missing_ok=True)
 
 
-def _plain(value: object) -> object:
+def _json_default(value: object) -> object:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Finding | Proof):
         return vars(value)
-    raise TypeError(f"{type(value).__name__} has no form in JSON")
+    raise TypeError(f"{type(value).__name__} cannot be stored as JSON")
 
 
-def _json(value: object) -> bytes:
-    return json.dumps(value, default=_plain).encode()
+def _to_json(value: object) -> bytes:
+    return json.dumps(value, default=_json_default).encode()
 
 
-def _findings(content: bytes) -> list[Finding]:
-    found = []
+def _findings_from_json(content: bytes) -> list[Finding]:
+    findings = []
     for fields in json.loads(content):
         fields["proofs"] = {name: Proof(**proof) for name, proof in fields["proofs"].items()}
         fields["conditions"] = tuple(fields["conditions"])
-        found.append(Finding(**fields))
-    return found
+        findings.append(Finding(**fields))
+    return findings
 
 
-def _arrow(frame: pd.DataFrame | None) -> bytes:
+def _to_arrow(frame: pd.DataFrame | None) -> bytes:
     import pyarrow as pa  # type: ignore[import-untyped]
 
     if frame is None:
         return b""
-    table, file = pa.Table.from_pandas(frame), io.BytesIO()
+    table = pa.Table.from_pandas(frame)
+    file = io.BytesIO()
     with pa.ipc.new_stream(file, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
         writer.write_table(table)
     content = file.getvalue()
-    if not _identical(frame, _frame(content)):
+    if not _identical(frame, _from_arrow(content)):
         raise ValueError("Arrow would change this table")
     return content
 
 
-def _frame(content: bytes) -> pd.DataFrame | None:
+def _from_arrow(content: bytes) -> pd.DataFrame | None:
     import pyarrow as pa
 
     return pa.ipc.open_stream(content).read_pandas().copy() if content else None
 
 
 def _identical(first: pd.DataFrame, second: pd.DataFrame) -> bool:
-    """Equal is not enough for objects: Arrow turns 1 into 1.0, and gives decimals one number of digits."""
-    objects = [frame.loc[:, first.dtypes.to_numpy() == "object"].map(repr) for frame in (first, second)]
-    return bool(first.equals(second) and objects[0].equals(objects[1]) and not first.attrs)
+    # Equality is not enough in object columns: Arrow turns 1 into 1.0, and pads decimals to the same number of digits.
+    before, after = (frame.loc[:, first.dtypes.to_numpy() == "object"].map(repr) for frame in (first, second))
+    return bool(first.equals(second) and before.equals(after) and not first.attrs)
 
 
-JSON: Encoding[Any] = Encoding(_json, json.loads)
-FINDINGS: Encoding[list[Finding]] = Encoding(_json, _findings)
-FRAME: Encoding[Any] = Encoding(_arrow, _frame)
+JSON: Encoding[Any] = Encoding(_to_json, json.loads)
+FINDINGS: Encoding[list[Finding]] = Encoding(_to_json, _findings_from_json)
+FRAME: Encoding[Any] = Encoding(_to_arrow, _from_arrow)

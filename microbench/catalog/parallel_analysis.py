@@ -11,40 +11,39 @@ from microbench.catalog.recording import Recording
 from microbench.core.environment import exit_with_parent, usable_cores
 from microbench.toolchain import cache
 
-_MOST_WORKERS = 12
-_PROBES_A_WORKER = 4  # fewer would not repay its start
-_readings: dict[str, AnalyzedResult] = {}  # a worker's own
+_MAX_WORKERS = 12
+_MIN_PROBES_PER_WORKER = 4  # with fewer, starting a worker takes longer than it saves
+_worker_results: dict[str, AnalyzedResult] = {}  # filled only in worker processes
 
 
 def analyze_ahead(recording: Recording) -> Recording:
-    """It forks, so it is not for a notebook's kernel. Whatever fails here is left for the caller to meet."""
-    readings = {
-        probe: reading
-        for probe, reading in recording.analyzed.items()
-        if reading.can_be_cached and not reading.is_analysed
-    }
-    workers = min(usable_cores(), _MOST_WORKERS, len(readings) // _PROBES_A_WORKER)
+    """Cache a recording's findings in parallel, and return the recording.
+
+    It forks, so do not call it in a notebook's kernel. Errors are ignored here, and raised when the findings are used.
+    """
+    pending = {probe: analyzed for probe, analyzed in recording.analyzed.items() if analyzed.missing_from_cache}
+    workers = min(usable_cores(), _MAX_WORKERS, len(pending) // _MIN_PROBES_PER_WORKER)
     if workers < 2 or sys.platform != "linux" or not cache.writable():
         return recording
-    # A model waits for other probes' findings and then fits, so it would end last unless both came early.
-    uses = {probe: reading.probe_file.probe.uses for probe, reading in readings.items()}
+    # A model waits for other probes' findings and then fits, so it would finish last unless both start early.
+    uses = {probe: analyzed.probe_file.probe.uses for probe, analyzed in pending.items()}
     used = {probe for others in uses.values() for probe in others}
-    ordered = sorted(readings, key=lambda probe: (probe not in used, not uses[probe]))
+    ordered = sorted(pending, key=lambda probe: (probe not in used, not uses[probe]))
     with contextlib.suppress(Exception):
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _adopt, (readings,))
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _initialize_worker, (pending,))
         try:
-            wait([pool.submit(_analyse, probe) for probe in ordered])
+            wait([pool.submit(_analyze, probe) for probe in ordered])
         finally:
             pool.shutdown(cancel_futures=True)
     return recording
 
 
-def _adopt(readings: dict[str, AnalyzedResult]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+def _initialize_worker(analyzed_results: dict[str, AnalyzedResult]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     exit_with_parent()
-    _readings.update(readings)
+    _worker_results.update(analyzed_results)
 
 
-def _analyse(probe: str) -> None:
-    _ = _readings[probe].findings
+def _analyze(probe: str) -> None:
+    _ = _worker_results[probe].findings

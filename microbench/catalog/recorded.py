@@ -1,4 +1,4 @@
-"""The recording that a model is built from."""
+"""Finds the recording that a model is built from, and describes where it came from."""
 
 import functools
 from collections.abc import Iterable
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
-from microbench.catalog.selection import some_of
-from microbench.catalog.staleness import note_state
+from microbench.catalog.selection import short_list
+from microbench.catalog.staleness import code_hashes_digest
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 from microbench.core.labels import parse_label
@@ -17,7 +17,7 @@ from microbench.store.format import SHIPPED
 
 
 def stores(store: str | Path | None) -> dict[str, Store]:
-    """Where each recorded GPU is. By default that is the working directory's results, or else a checkout's own."""
+    """Return the store of each recorded GPU. By default the working directory's results override the bundled ones."""
     return {gpu: folder for folder in reversed(stores_by_priority(store)) for gpu in folder.gpus()}
 
 
@@ -26,8 +26,9 @@ def stores_by_priority(store: str | Path | None) -> list[Store]:
 
 
 def recorded_gpu(gpu: str, store: str | Path | None) -> Recording:
-    """For any spelling of a card, with or without `@RUN`, `@latest` or `@shipped`."""
-    recorded, (name, at, run) = stores(store), str(gpu).partition("@")
+    """Return the recording of a GPU, named in any spelling and optionally with `@RUN`, `@latest` or `@shipped`."""
+    recorded = stores(store)
+    name, at, run = str(gpu).partition("@")
     label = parse_label(name, recorded)
     if run.lower() == SHIPPED:
         return recording_of(stores_by_priority(store)[0], gpu)
@@ -38,29 +39,30 @@ def recorded_gpu(gpu: str, store: str | Path | None) -> Recording:
 
 
 def recording_of(store: Store, gpu: str) -> Recording:
-    """Choosing and loading take a while, so it is kept for the next model while the same results are selected."""
+    """Return a store's recording of a GPU. Loading is slow, so it is reused while the same results are selected."""
     selection = store.select(gpu)
-    results = tuple((each.folder.resolve(), each.checksum, each.imported) for each in selection.results)
-    return _loaded(store.root.resolve(), selection.name, results, note_state(bundled("probes")))
+    results = tuple((stored.folder.resolve(), stored.checksum, stored.imported) for stored in selection.results)
+    return _load(store.root.resolve(), selection.name, (results, code_hashes_digest(bundled("probes"))))
 
 
 @functools.lru_cache(maxsize=4)
-def _loaded(root: Path, name: str, results: object, notes: object) -> Recording:
+def _load(root: Path, name: str, cache_key: object) -> Recording:
     return Recording.stored(Store(root), name, Catalog(with_adopted=False))
 
 
 def source_of(recording: Recording, finding: Finding, also: Iterable[str] = ()) -> str:
-    """Where a model comes from. `also` names the probes that it reads, beyond those that `finding` builds on."""
+    """Describe where a model comes from. `also` names probes that it reads, beyond those that `finding` uses."""
     date = recording.analyzed[finding.probe].record.date
-    marks = ["stale"] * finding.stale + inputs_from_other_cards(recording, finding, also)
-    return ", ".join([f"measured on {recording.device.name}", date, *marks])
+    stale = ["stale"] if finding.stale else []
+    other_cards = inputs_from_other_cards(recording, finding, also)
+    return ", ".join([f"measured on {recording.device.name}", date, *stale, *other_cards])
 
 
 def inputs_from_other_cards(recording: Recording, finding: Finding, also: Iterable[str] = ()) -> list[str]:
-    """Which of a model's inputs fill gaps from another card."""
+    """Return a phrase for each other card that supplied some of a model's inputs."""
     probes = dict.fromkeys([finding.probe, *recording.analyzed[finding.probe].uses, *also])
-    sources = {probe: recording.analyzed[probe].other_card for probe in probes if probe in recording.analyzed}
+    cards = {probe: recording.analyzed[probe].other_card for probe in probes if probe in recording.analyzed}
     return [
-        f"with {some_of([probe for probe in sources if sources[probe] == card])} from {card}"
-        for card in dict.fromkeys(filter(None, sources.values()))
+        f"with {short_list([probe for probe in cards if cards[probe] == card])} from {card}"
+        for card in dict.fromkeys(filter(None, cards.values()))
     ]

@@ -1,4 +1,4 @@
-"""The recordings that come with microbench, as a stand-in for a GPU of which the user has no run."""
+"""Falls back to the recordings that ship with microbench, for a GPU that the user has not measured."""
 
 from pathlib import Path
 
@@ -9,28 +9,29 @@ from microbench.store.format import SHIPPED, StoredResult
 
 
 class SampleWarning(UserWarning):
-    """The figures are those of the shipped sample, where a script may expect its own."""
+    """Warns that the values come from the shipped sample, since a script may expect the user's own results."""
 
 
 class StoreWithSample(Store):
-    """A GPU's results are all from the folder or all from the sample. Nothing is ever written to the sample."""
+    """A store whose results for a GPU all come from its folder, or else all from the read-only shipped sample."""
 
     def __init__(self, root: str | Path = DEFAULT_ROOT) -> None:
         super().__init__(root)
         self._sample = Store(bundled(DEFAULT_ROOT))
 
     def gpus(self) -> list[str]:
-        """The user's own come first."""
+        """Return the labels of the recorded GPUs, with the user's own first."""
         shipped = (gpu for gpu in self._sample.gpus() if any((self._sample.root / gpu).glob(f"runs/*/{SHIPPED}")))
         return list(dict.fromkeys([*super().gpus(), *shipped]))
 
     def results(self, gpu: str, *, skip_damaged: bool = False) -> list[StoredResult]:
-        if not self._stands_in(gpu):
+        if not self._uses_sample(gpu):
             return super().results(gpu, skip_damaged=skip_damaged)
         return [stored for stored in self._sample.results(gpu, skip_damaged=skip_damaged) if stored.shipped]
 
     def remarks(self, gpu: str) -> list[str]:
-        if not self._stands_in(gpu) or not (days := sorted({stored.started[:10] for stored in self.results(gpu)})):
+        days = sorted({stored.started[:10] for stored in self.results(gpu)}) if self._uses_sample(gpu) else []
+        if not days:
             return []
         dates = " to ".join(dict.fromkeys([days[0], days[-1]]))
         return [
@@ -38,17 +39,17 @@ class StoreWithSample(Store):
             f"your results folder holds no run of {self.label(gpu)}."
         ]
 
-    def _stands_in(self, gpu: str) -> bool:
+    def _uses_sample(self, gpu: str) -> bool:
         return self.label(gpu) not in self._folders()
 
 
 def for_reading(root: str | Path) -> Store:
-    """A folder that the user named gets no stand-in, so that a misspelt one is an error."""
+    """Return a store to read. Only the default folder falls back to the sample, so a misspelt folder is an error."""
     return StoreWithSample(root) if Path(root) == Path(DEFAULT_ROOT) else Store(root)
 
 
 def existing(root: str | Path) -> Store:
-    """For a command that lists what is there, and would take a misspelt folder for an empty one."""
+    """Return a store whose folder must exist, so that a listing does not show a misspelt folder as empty."""
     store = Store(root)
     if Path(root) != Path(DEFAULT_ROOT) and not store.root.is_dir():
         raise MicrobenchError(f"There is no results folder {store.root}. Check the path, or leave out --store.")

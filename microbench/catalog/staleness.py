@@ -1,4 +1,4 @@
-"""Whether today's probe still means what a result recorded, and builds the same machine code. Needs no compiler."""
+"""Decides, without a compiler, whether a result was recorded with the probe's current version and machine code."""
 
 import functools
 from collections.abc import Hashable
@@ -13,78 +13,81 @@ from microbench.core.result import PointRecord, Result
 from microbench.toolchain import cache
 from microbench.toolchain.source import Code, Library, source_id
 
-# "unchecked": the source has changed, and no check has shown what that did to the machine code.
+# "unchecked" means that the source has changed, and no check has shown whether the machine code changed too.
 Staleness: TypeAlias = Literal["current", "new version", "new machine code", "unchecked"]
-CANNOT_BUILD = (MicrobenchError, AttributeError, LookupError)  # today's probe no longer has a recorded point
+CANNOT_BUILD = (MicrobenchError, AttributeError, LookupError)  # raised when a probe no longer has a recorded point
 
 
-def note_paths(probe_folder: Path) -> tuple[Path, Path]:
-    """The user's own check has the last word."""
-    return probe_folder / CODE_HASH_FILE, personal_path()
-
-
-def note_state(probe_folder: Path) -> tuple[str, ...]:
-    """Changes whenever the notes on this folder's probes do."""
-    return tuple(map(cache.content_digest, note_paths(probe_folder)))
+def code_hashes_digest(probe_folder: Path) -> tuple[str, ...]:
+    """Return a value that changes whenever the code hash tables for this folder do."""
+    return tuple(map(cache.content_digest, _table_paths(probe_folder)))
 
 
 def note_on(probe_folder: Path) -> CodeHashTable:
-    return _note(note_paths(probe_folder), note_state(probe_folder))
+    """Return the folder's code hash table, merged with the user's personal table, which takes priority."""
+    return _read_tables(_table_paths(probe_folder), code_hashes_digest(probe_folder))
+
+
+def _table_paths(probe_folder: Path) -> tuple[Path, Path]:
+    return probe_folder / CODE_HASH_FILE, personal_path()
 
 
 @functools.lru_cache(maxsize=4)
-def _note(paths: tuple[Path, ...], state: object) -> CodeHashTable:
+def _read_tables(paths: tuple[Path, ...], cache_key: object) -> CodeHashTable:
     return CodeHashTable.read(*paths)
 
 
+def kernel_names(point: PointRecord) -> list[str]:
+    return [listing.kernel for listing in point.listings]
+
+
 def recorded_id(point: PointRecord) -> str:
-    """The row of a note that speaks of exactly what this point ran."""
-    kernels = [listing.kernel for listing in point.listings]
+    """Return the key, in a code hash table, of exactly the code that this point ran."""
     machine_code = point.code_hashes.machine_code if point.code_hashes else ""
-    return source_id(point.listings[0].source_hash + machine_code, kernels)
+    return source_id(point.listings[0].source_hash + machine_code, kernel_names(point))
 
 
-def staleness(entry: ProbeFile, result: Result, note: CodeHashTable) -> Staleness:
-    if result.probe_version != entry.probe.version:
+def staleness(probe_file: ProbeFile, result: Result, table: CodeHashTable) -> Staleness:
+    """Return the worst staleness among the points of a result."""
+    if result.probe_version != probe_file.probe.version:
         return "new version"
-    hashes: dict[Hashable, tuple[str, str]] = {}  # a sweep's points share few sources, and each is hashed once
+    hashes: dict[Hashable, tuple[str, str]] = {}  # the points of a sweep share few sources, so each is hashed once
     verdicts: set[Staleness] = set()
     try:
         for point in (point for point in result.points if point.listings or point.status == "ok"):
-            code = entry.code(point.axes)
+            code = probe_file.code(point.axes)
             if isinstance(code, Library) or not point.listings:
                 verdicts.add("current" if isinstance(code, Library) and not point.listings else "new machine code")
                 continue
             if (key := code.source_key()) not in hashes:
                 hashes[key] = code.source_hash(), code.source_hash(comments=False)
-            verdicts.add(_of_point(point, result.device.arch, code, *hashes[key], note))
+            verdicts.add(_point_staleness(point, result.device.arch, code, *hashes[key], table))
     except CANNOT_BUILD:
         return "new machine code"
     worst_first: tuple[Staleness, ...] = ("new machine code", "unchecked")
     return next((verdict for verdict in worst_first if verdict in verdicts), "current")
 
 
-def same_text(point: PointRecord, code: Code, source_hash: str) -> bool:
-    kernels = [listing.kernel for listing in point.listings]
-    return (point.listings[0].source_hash, kernels) == (source_hash, list(code.contracts))
+def same_source(point: PointRecord, code: Code, source_hash: str) -> bool:
+    return point.listings[0].source_hash == source_hash and kernel_names(point) == list(code.contracts)
 
 
-def _of_point(
-    point: PointRecord, arch: int, code: Code, with_comments: str, without: str, note: CodeHashTable
+def _point_staleness(
+    point: PointRecord, arch: int, code: Code, with_comments: str, without_comments: str, table: CodeHashTable
 ) -> Staleness:
     compiler = point.listings[0].compiler
-    source_now = source_id(without, code.contracts)
-    source_then = point.code_hashes.source if point.code_hashes else note.same_as(recorded_id(point))
-    codes_now = note.codes(source_now, arch)
-    codes_then = note.codes(source_then, arch) | note.codes(recorded_id(point), arch)
-    ran = point.code_hashes.machine_code if point.code_hashes else codes_then.get(compiler)
-    if ran is not None and ran == codes_now.get(compiler):
+    source_now = source_id(without_comments, code.contracts)
+    source_then = point.code_hashes.source if point.code_hashes else table.same_as(recorded_id(point))
+    codes_now = table.codes(source_now, arch)
+    codes_then = table.codes(source_then, arch) | table.codes(recorded_id(point), arch)
+    recorded = point.code_hashes.machine_code if point.code_hashes else codes_then.get(compiler)
+    if recorded is not None and recorded == codes_now.get(compiler):
         return "current"
 
-    # Only one compiler's outputs can be compared. The recording's own decides, and any other stands in for it.
+    # Only outputs of the same compiler are comparable. Use the recording's compiler, or else fall back to the others.
     if common := codes_now.keys() & codes_then.keys():
-        judges = [compiler] if compiler in common else common
-        return "current" if all(codes_now[judge] == codes_then[judge] for judge in judges) else "new machine code"
-    if source_now == source_then or same_text(point, code, with_comments) or ran in codes_now.values():
+        compilers = [compiler] if compiler in common else common
+        return "current" if all(codes_now[name] == codes_then[name] for name in compilers) else "new machine code"
+    if source_now == source_then or same_source(point, code, with_comments) or recorded in codes_now.values():
         return "current"
     return "new machine code" if compiler in codes_now else "unchecked"

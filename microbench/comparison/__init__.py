@@ -1,1 +1,1 @@
-"""Several GPUs or runs side by side: ratios, verdicts, published values, charts and the page."""
+"""Compares several GPUs or runs: ratios, verdicts, published values, charts and the comparison page."""

@@ -1,7 +1,7 @@
-"""A verdict on each finding of two runs of one model.
+"""Gives a verdict on each finding of two runs of one GPU model.
 
-An interval covers one run, and runs differ by more. So a change counts only if the gap between the two intervals is
-wider than that finding's tolerance. That comes from tolerances.csv, and from the measured spreads of spreads.csv.
+An interval covers one run, and separate runs differ by more. So a change counts only if the gap between the two
+intervals is wider than the finding's tolerance, which comes from tolerances.csv and the spreads in spreads.csv.
 """
 
 from collections import Counter
@@ -17,15 +17,17 @@ from microbench.core.finding import Finding
 from microbench.stats.estimates import interval_of
 from microbench.stats.intervals import Interval
 
-VERDICTS = ("worse", "lost", "changed", "better", "inconclusive", "same", "new", "not compared")
-FAILING = VERDICTS[:3]
-_ONE_CARD_PERCENT = 2.0  # runs in a row do not show what another day's temperature does
-_SPREADS = 2  # the widest gap of five runs is about 2.3 standard deviations
+FAILING = ("worse", "lost", "changed")
+VERDICTS = (*FAILING, "better", "inconclusive", "same", "new", "not compared")
+_MIN_PERCENT_ON_ONE_CARD = 2.0  # consecutive runs do not show the effect of another day's temperature
+_SPREAD_FACTOR = 2  # the range of five runs is about 2.3 standard deviations
 
 
 @dataclass(frozen=True)
 class Change:
-    about: Finding
+    """The verdict on one finding."""
+
+    about: Finding  # from either run, for its name, title and unit
     before: Finding | None
     after: Finding | None
     verdict: str
@@ -41,23 +43,27 @@ class Change:
 
 
 def changes_between(
-    before: Recording, after: Recording, tolerances: Sequence[Tolerance], spreads: Mapping[str, Spread] | None = None
+    before: Recording, after: Recording, tolerances: Sequence[Tolerance], spreads: Mapping[str, Spread]
 ) -> list[Change]:
-    """The gravest first."""
-    old, new = ({finding.name: finding for finding in side.findings} for side in (before, after))
+    """Return the verdict on each finding of either run, with the most serious first."""
     changes = []
-    for name, about in (old | new).items():
-        was, now = old.get(name), new.get(name)
-        if unjudged := _without_figures(about.probe, was, now, before, after):
-            changes.append(Change(about, was, now, *unjudged))
-        elif (first := interval_of(was)) and (second := interval_of(now)):
-            tolerance = tolerance_for(about, tolerances)
-            if spreads and name in spreads:
-                one_card = _repeats_on_one_card(about, tolerance, before, after)
-                tolerance = _with_spread(about, tolerance, spreads[name], one_card)
-                if one_card:  # an interval also holds what both runs share, such as the differences between SMs
-                    first, second = (Interval(side.value, side.value, side.value) for side in (first, second))
-            changes.append(Change(about, was, now, *judge(about, first, second, tolerance), tolerance.percent))
+    for name, finding in {finding.name: finding for finding in (*before.findings, *after.findings)}.items():
+        old, new = before.finding(name), after.finding(name)
+        if verdict_and_reason := _verdict_without_values(finding, before, after):
+            changes.append(Change(finding, old, new, *verdict_and_reason))
+            continue
+        old_interval, new_interval = interval_of(old), interval_of(new)
+        assert old_interval is not None
+        assert new_interval is not None
+        tolerance = tolerance_for(finding, tolerances)
+        if name in spreads:
+            one_card = _repeats_on_one_card(finding, tolerance, before, after)
+            tolerance = _adjust_to_spread(finding, tolerance, spreads[name], one_card)
+            if one_card:  # compare values, since an interval also holds variation that both runs share, as between SMs
+                old_interval = Interval(*[old_interval.value] * 3)
+                new_interval = Interval(*[new_interval.value] * 3)
+        verdict, reason = judge(finding, old_interval, new_interval, tolerance)
+        changes.append(Change(finding, old, new, verdict, reason, tolerance.percent))
     return sorted(changes, key=lambda change: VERDICTS.index(change.verdict))
 
 
@@ -67,78 +73,71 @@ def summary(changes: Iterable[Change]) -> str:
 
 
 def as_frame(changes: Iterable[Change]) -> DataFrame:
-    ends = {"": "value", "_low": "low", "_high": "high"}
-    figures = [side + end for side in ("before", "after") for end in ends] + ["change_percent", "tolerance_percent"]
-    records = [
-        {
-            **{name: getattr(change.about, name) for name in ("name", "title", "probe", "unit")},
-            **{
-                side + end: getattr(finding, field, None)
-                for side, finding in (("before", change.before), ("after", change.after))
-                for end, field in ends.items()
-            },
-            "change_percent": change.percent,
-            "tolerance_percent": change.tolerance_percent,
-            "verdict": change.verdict,
-            "reason": change.reason,
-        }
-        for change in changes
-    ]
-    frame = DataFrame(records, columns=["name", "verdict", "reason", "unit", *figures, "probe", "title"])
-    return frame.astype(dict.fromkeys(figures, "Float64"))
+    values = ("before", "before_low", "before_high", "after", "after_low", "after_high")
+    numbers = (*values, "change_percent", "tolerance_percent")
+    rows = []
+    for change in changes:
+        finding = change.about
+        before, after = (interval_of(side) or [None] * 3 for side in (change.before, change.after))
+        cells = (*before, *after, change.percent, change.tolerance_percent)
+        rows.append((finding.name, change.verdict, change.reason, finding.unit, *cells, finding.probe, finding.title))
+    frame = DataFrame(rows, columns=["name", "verdict", "reason", "unit", *numbers, "probe", "title"])
+    return frame.astype(dict.fromkeys(numbers, "Float64"))
 
 
-def tolerance_between_cards(about: Finding, rows: Sequence[Tolerance], spreads: Mapping[str, Spread]) -> Tolerance:
-    table = tolerance_for(about, rows)
-    return _with_spread(about, table, spreads[about.name], one_card=False) if about.name in spreads else table
+def tolerance_between_cards(finding: Finding, rows: Sequence[Tolerance], spreads: Mapping[str, Spread]) -> Tolerance:
+    """Return a finding's tolerance for comparing two different cards, widened by its measured spread."""
+    tolerance = tolerance_for(finding, rows)
+    spread = spreads.get(finding.name)
+    return _adjust_to_spread(finding, tolerance, spread, one_card=False) if spread else tolerance
 
 
-def _repeats_on_one_card(about: Finding, table: Tolerance, before: Recording, after: Recording) -> bool:
-    """Whether nothing is left of what the table allows for: neither another card, nor the host's load."""
-    old, new = (side.analyzed[about.probe] for side in (before, after))
+def _repeats_on_one_card(finding: Finding, tolerance: Tolerance, before: Recording, after: Recording) -> bool:
+    """Return whether neither of the things that a tolerance allows for applies: another card, or the host's load."""
+    old, new = before.analyzed[finding.probe], after.analyzed[finding.probe]
     one_card = old.record.device.card_id == new.record.device.card_id != ""
-    return one_card and about.headline and (new.probe_file.probe.timed_on_device or table.between_cards)
+    return one_card and finding.headline and (new.probe_file.probe.timed_on_device or tolerance.between_cards)
 
 
-def _with_spread(about: Finding, table: Tolerance, spread: Spread, one_card: bool) -> Tolerance:
-    """The measured spread widens a tolerance anywhere, but narrows it only under the conditions of its own runs."""
-    if about.unit in EXACT_UNITS or table.from_user:
-        return table
-    percent, floor = _SPREADS * (spread.percent or 0), _SPREADS * spread.width
-    why = f"{spread.runs} runs on one card lay within {spread.percent or 0:.2g} %"
+def _adjust_to_spread(finding: Finding, tolerance: Tolerance, spread: Spread, one_card: bool) -> Tolerance:
+    """Widen a tolerance to the measured spread. Narrow it only on one card, which is how the spread was measured."""
+    if finding.unit in EXACT_UNITS or tolerance.from_user:
+        return tolerance
+    percent = _SPREAD_FACTOR * (spread.percent or 0)
+    why = f"{spread.runs} runs on one card were within {spread.percent or 0:.2g} %"
     if one_card:
-        floor = max(floor, table.floor or 0)
-        return replace(
-            table, percent=round(max(percent, min(table.percent, _ONE_CARD_PERCENT)), 1), floor=floor, why=why
-        )
-    return replace(table, percent=round(percent, 1), why=why) if percent > table.percent else table
+        percent = max(percent, min(tolerance.percent, _MIN_PERCENT_ON_ONE_CARD))
+        floor = max(_SPREAD_FACTOR * spread.width, tolerance.floor or 0)
+        return replace(tolerance, percent=round(percent, 1), floor=floor, why=why)
+    return replace(tolerance, percent=round(percent, 1), why=why) if percent > tolerance.percent else tolerance
 
 
-def _without_figures(
-    probe: str, was: Finding | None, now: Finding | None, before: Recording, after: Recording
-) -> tuple[str, str] | None:
-    """The verdict where there are no two figures of one kind to judge."""
-    old, new = before.analyzed.get(probe), after.analyzed.get(probe)
-    had, has = (finding is not None and finding.status == "ok" for finding in (was, now))
-    if new is None:
-        if had and any(probe in reading.record.run.probes for reading in after.analyzed.values()):
-            return "lost", "the second run was to measure its probe, and has no result"
+def _verdict_without_values(finding: Finding, before: Recording, after: Recording) -> tuple[str, str] | None:
+    """Return the verdict and its reason, unless the two runs have comparable values of the finding."""
+    old_result, new_result = before.analyzed.get(finding.probe), after.analyzed.get(finding.probe)
+    old, new = before.finding(finding.name), after.finding(finding.name)
+    had_value, has_value = interval_of(old) is not None, interval_of(new) is not None
+    if new_result is None:
+        if had_value and any(finding.probe in analyzed.record.run.probes for analyzed in after.analyzed.values()):
+            return "lost", "the second run planned to measure its probe, but has no result"
         return "not compared", "the second run does not cover its probe"
-    if old is None:
+    if old_result is None:
         return "not compared", "the first run does not cover its probe"
-    if old.record.run.id == new.record.run.id:
+    old_run, new_run = old_result.record.run, new_result.record.run
+    if old_run.id == new_run.id:
         return "not compared", "both sides hold the same result"
-    if not (old.same_version and new.same_version):
+    if not (old_result.same_version and new_result.same_version):
         return "not compared", "recorded with another version of the probe"
-    if (old.record.run.profile, old.record.run.overrides) != (new.record.run.profile, new.record.run.overrides):
+    if (old_run.profile, old_run.overrides) != (new_run.profile, new_run.overrides):
         return "not compared", "measured with different profiles or axes"
-    if any(finding and finding.contended for finding in (was, now)):
-        return "not compared", "another load was on the card"
-    if had and not has:
-        status, reason = (now.status, now.reason) if now else (new.record.status, new.record.reason)
-        if status == "ok":
+    if (old and old.contended) or (new and new.contended):
+        return "not compared", "another process was using the card"
+    if had_value and not has_value:
+        outcome = new or new_result.record
+        if outcome.status == "ok":
             return "not compared", "the second run has none of its points"
-        return "inconclusive" if status == "inconclusive" else "lost", f"now {status}: {reason}"
-    if not had:
-        return ("new", "the first run has no figure") if has else ("not compared", "neither run has a figure")
+        verdict = "inconclusive" if outcome.status == "inconclusive" else "lost"
+        return verdict, f"now {outcome.status}: {outcome.reason}"
+    if not had_value:
+        return ("new", "the first run has no value") if has_value else ("not compared", "neither run has a value")
     return None

@@ -1,4 +1,4 @@
-"""The figures of a comparison. A measured value is solid. A published one is hollow or dashed, and has no interval."""
+"""Draws a comparison's ratios and overlaid curves. A measured value is solid, and a published one is hollow."""
 
 import math
 import textwrap
@@ -9,193 +9,121 @@ import numpy as np
 
 from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.published import Published
-from microbench.comparison.views import Group, Mark, Rule
 from microbench.core.finding import Finding
-from microbench.core.units import format_number
-from microbench.plots.frame import Plot, axis_label, log_scale, panels, size_axis
+from microbench.plots.frame import Plot, axis_label, size_axis
 from microbench.plots.theme import INK, MUTED, Chart, colours
 from microbench.report.results import probe_chart
 from microbench.stats.intervals import Interval
 
-KIND_WORDS = {"like": "published", "unlike": "published, other method", "rating": "rating"}
-_SHAPES = "DsvP^X<>ph*"
-_DASHES = {"like": (0, (5, 2)), "unlike": (0, (4, 1.5, 1, 1.5)), "rating": (0, (1, 1.5))}
-_LEGEND: dict[str, Any] = {"loc": "outside upper center", "columnspacing": 1.2}
+LEGEND_STYLE: dict[str, Any] = {"loc": "outside upper center", "columnspacing": 1.2}
+_MARKERS = "DsvP^X<>ph*"
 
 
 class Ratio(NamedTuple):
-    about: Finding
+    finding: Finding
     series: str
     value: float
-    bounds: Interval | None  # None for a published figure
+    interval: Interval | None = None  # a published value has none
 
 
 class Palette:
-    """A series keeps its look throughout a comparison."""
+    """Gives each series the same colour and marker throughout a comparison."""
 
-    def __init__(self, measured: Sequence[str], cards: Sequence[str]) -> None:
-        self.measured, self._cards = colours(measured), list(cards)
-        # Published cards take the colours that no measured one has. Where those repeat, the shapes do not.
-        every = colours([*measured, *(f"{index} spare" for index in range(7))]).values()
-        self._spare = [colour for colour in dict.fromkeys(every) if colour not in self.measured.values()] or [MUTED]
+    def __init__(self, measured: Sequence[str], published_cards: Sequence[str]) -> None:
+        self.measured, self._cards = colours(measured), list(published_cards)
+        # Published cards get the colours that no measured GPU has. When the colours repeat, the markers still differ.
+        all_colours = dict.fromkeys(colours([*measured, *(f"{index} spare" for index in range(7))]).values())
+        self._unused = [colour for colour in all_colours if colour not in self.measured.values()] or [MUTED]
 
     def colour(self, series: str) -> str:
-        return self.measured.get(series) or self._spare[self._cards.index(series) % len(self._spare)]
+        return self.measured.get(series) or self._unused[self._cards.index(series) % len(self._unused)]
 
-    def hollow(self, card: str) -> dict[str, Any]:
-        shape = _SHAPES[self._cards.index(card) % len(_SHAPES)]
-        return {"marker": shape, "color": self.colour(card), "markerfacecolor": "none", "markersize": 5.5}
+    def published_style(self, card: str) -> dict[str, Any]:
+        marker = _MARKERS[self._cards.index(card) % len(_MARKERS)]
+        return {"marker": marker, "color": self.colour(card), "markerfacecolor": "none", "markersize": 5.5}
 
 
-def ratio_chart(ratios: Sequence[Ratio], base: str, palette: Palette) -> Chart:
-    titles: dict[str, str] = {}  # of each row: a family, or a finding
-    for about in (ratio.about for ratio in ratios):
-        family, title = about.name.partition(".")[0], textwrap.shorten(about.title or about.name, 48, placeholder="…")
+def ratio_chart(ratios: Sequence[Ratio], baseline: str, palette: Palette) -> Chart:
+    """Draw a row of ratios for each finding, under a heading for each family."""
+    titles: dict[str, str] = {}  # by the name of the family or finding
+    families = set()
+    for finding in (ratio.finding for ratio in ratios):
+        families.add(family := finding.name.partition(".")[0])
         titles[family] = family.capitalize()
-        titles[about.name] = title if about.unit in ("count", "bits", "bytes", "ratio") else f"{title} ({about.unit})"
+        titles[finding.name] = textwrap.shorten(finding.title or finding.name, 48, placeholder="…")
+        if finding.unit not in ("count", "bits", "bytes", "ratio"):
+            titles[finding.name] += f" ({finding.unit})"
     rows = list(titles)
     series = list(dict.fromkeys(ratio.series for ratio in ratios))
     measured = [name for name in palette.measured if name in series]
-    with Chart.drawing(f"Each figure as a ratio to {base.upper()}") as (drawn, ax):
+    with Chart.drawing(f"Each finding as a ratio to {baseline.upper()}") as (chart, ax):
         ax.axvline(1, color=INK, linewidth=0.8)
         for ratio in ratios:
-            y: float = rows.index(ratio.about.name)
-            if ratio.bounds:
-                y += 0.6 * ((measured.index(ratio.series) + 0.5) / len(measured) - 0.5)
-                ax.plot(ratio.bounds[1:], [y, y], color=palette.colour(ratio.series), linewidth=1.3)
-                ax.plot(ratio.value, y, "o", color=palette.colour(ratio.series), markersize=5, zorder=3)
+            y: float = rows.index(ratio.finding.name)
+            if ratio.interval:
+                y += 0.6 * ((measured.index(ratio.series) + 0.5) / len(measured) - 0.5)  # keeps the GPUs apart
+                colour = palette.colour(ratio.series)
+                ax.plot([ratio.interval.low, ratio.interval.high], [y, y], color=colour, linewidth=1.3)
+                ax.plot(ratio.value, y, "o", color=colour, markersize=5, zorder=3)
             else:
-                ax.plot(ratio.value, y, zorder=4, **palette.hollow(ratio.series))
+                ax.plot(ratio.value, y, zorder=4, **palette.published_style(ratio.series))
         for name in measured:
             ax.plot([], [], "o-", color=palette.colour(name), markersize=5, label=f"{name.upper()}, measured")
         for name in (name for name in series if name not in measured):
-            ax.plot([], [], linestyle="", label=f"{name}, published", **palette.hollow(name))
-        _ratio_axis(ax)
+            ax.plot([], [], linestyle="", label=f"{name}, published", **palette.published_style(name))
+        _format_ratio_axis(ax)
         ax.set_yticks(range(len(rows)), list(titles.values()), fontsize=8.5)
         for row, label in zip(rows, ax.get_yticklabels(), strict=True):
-            label.set_fontweight("normal" if "." in row else "bold")
-        ax.set(ylim=(len(titles) - 0.4, -0.6), xlabel=f"Ratio to {base.upper()}")
+            label.set_fontweight("bold" if row in families else "normal")
+        ax.set(ylim=(len(rows) - 0.4, -0.6), xlabel=f"Ratio to {baseline.upper()}")
         ax.tick_params(axis="y", length=0)
-        ax.tick_params(axis="x", labeltop=len(titles) > 20)
-        drawn.figure.set_figheight(1.1 + 0.2 * len(titles) + 0.2 * math.ceil(len(series) / 3))
-        drawn.figure.legend(ncols=min(3, len(series)), **_LEGEND)
-    return drawn
+        ax.tick_params(axis="x", labeltop=len(rows) > 20)
+        chart.figure.set_figheight(1.1 + 0.2 * len(rows) + 0.2 * math.ceil(len(series) / 3))
+        chart.figure.legend(ncols=min(3, len(series)), **LEGEND_STYLE)
+    return chart
 
 
-def _ratio_axis(ax: Plot) -> None:
+def _format_ratio_axis(ax: Plot) -> None:
     ax.set_xscale("log")
     low, high = min(ax.dataLim.x0, 0.95), max(ax.dataLim.x1, 1.05)
-    margin = (high / low) ** 0.04
-    step = next((step for step in (0.05, 0.1, 0.2) if high / low < 1 + 9 * step), None)
-    powers = 2.0 ** (np.arange(-20, 21) * math.ceil(math.log2(high / low) / 7))
-    ticks = (
-        1 + step * np.arange(-12, 13)
-        if step
-        else powers
-        if high / low > 6
-        else np.array([0.25, 0.5, 0.7, 1, 1.5, 2, 3, 4])
-    )
-    ticks = ticks[(ticks >= low / margin) & (ticks <= high * margin)]
+    span = high / low
+    if step := next((step for step in (0.05, 0.1, 0.2) if span < 1 + 9 * step), None):
+        ticks = 1 + step * np.arange(-12, 13)
+    elif span > 6:
+        ticks = 2.0 ** (np.arange(-20, 21) * math.ceil(math.log2(span) / 7))
+    else:
+        ticks = np.array([0.25, 0.5, 0.7, 1, 1.5, 2, 3, 4])
+    left, right = low / span**0.04, high * span**0.04
+    ticks = ticks[(ticks >= left) & (ticks <= right)]
     ax.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
     ax.set_xticks([], minor=True)
-    ax.set_xlim(low / margin, high * margin)
+    ax.set_xlim(left, right)
 
 
-def rooflines(roofs: Sequence[tuple[Rule, Group]], palette: Palette) -> Chart | None:
-    """A panel for each compute roof. Two published roofs are joined only if they are of one card and one kind."""
-    memory, cache = (
-        [(rule, mark) for rule, own in roofs if rule.roof == kind for mark in own.marks] for kind in ("memory", "cache")
-    )
-    computes = [(rule, own.marks) for rule, own in roofs if rule.roof == "compute" and own.marks]
-    if not computes or not any(mark.kind == "measured" for _, mark in memory):
-        return None
-    slopes = [mark for _, mark in memory]
-    peaks = [mark.value for _, marks in computes for mark in marks]
-    rates = [mark.value / 1e3 for mark in slopes]
-    x = np.array([min(peaks) / max(rates) / 12, 4 * max(peaks) / min(rates)])
-    across = min(2, len(computes))
-    with Chart.drawing("Rooflines") as (drawn, ax):
-        with panels(ax, across, math.ceil(len(computes) / across), share_y=True) as made:
-            for panel, (rule, marks) in zip(made, computes, strict=False):
-                _roof_panel(panel, x, slopes, marks, palette)
-                for own, mark in ((own, mark) for own, mark in cache if mark.kind == "measured"):
-                    for top in (top for top in marks if (top.series, top.kind) == (mark.series, mark.kind)):
-                        line = _roof(x, mark.value, top.value)
-                        panel.plot(
-                            line[0][:2], line[1][:2], color=palette.colour(mark.series), linewidth=0.7, alpha=0.6
-                        )
-                        panel.plot([], [], color=MUTED, linewidth=0.7, label=f"{own.roof_name}, measured")
-                panel.set(xlim=x, ylim=(x[0] * min(rates), 2.5 * max(peaks)))
-                for which in "xy":
-                    log_scale(panel, which, (1,))
-                panel.set(xlabel="Operations a byte", ylabel="TFLOP/s")
-                panel.set_title(f"{rule.roof_name} and {memory[0][0].roof_name}", fontsize=9.5, loc="left")
-            lines = {str(line.get_label()): line for panel in made for line in panel.lines}
-            entries = {label: line for label, line in lines.items() if not label.startswith("_")}
-            for panel in made[len(computes) :]:
-                panel.set_visible(False)
-        drawn.figure.set_figheight(drawn.figure.get_figheight() + 0.1 * len(entries))
-        drawn.figure.legend(entries.values(), entries, ncols=2, handlelength=3.5, **_LEGEND)
-    return drawn
+def overlay(results: Mapping[str, AnalyzedResult], values: Iterable[Published], palette: Palette) -> Chart | None:
+    """Draw one probe's figure from the samples of all GPUs, and add published values to it."""
+    samples = [analyzed.samples.assign(gpu=label) for label, analyzed in results.items()]
+    probe_file = next(iter(results.values())).probe_file
+    return probe_chart(probe_file, samples, lambda ax: _add_published(ax, values, palette))
 
 
-def _roof(x: Any, gbps: float, tflops: float) -> tuple[list[float], list[float]]:
-    return [x[0], 1e3 * tflops / gbps, x[1]], [x[0] * gbps / 1e3, tflops, tflops]
-
-
-def _roof_panel(ax: Plot, x: Any, slopes: Sequence[Mark], tops: Sequence[Mark], palette: Palette) -> None:
-    row = 0
-    for series, kind in dict.fromkeys((mark.series, mark.kind) for mark in (*tops, *slopes)):
-        slope, top = (
-            max((mark.value for mark in marks if (mark.series, mark.kind) == (series, kind)), default=None)
-            for marks in (slopes, tops)
-        )
-        if kind == "measured":
-            if slope and top:
-                colour = palette.colour(series)
-                ax.plot(
-                    *_roof(x, slope, top), color=colour, linewidth=1.8, label=f"{series.upper()}, measured", zorder=3
-                )
-                text = f"{series.upper()}: {format_number(top)} from {1e3 * top / slope:.0f} a byte"
-                style: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right"}
-                lines = sum(mark.kind == "measured" for mark in tops)
-                ax.annotate(text, (1, 0), (-2, 11 * (lines - row) - 6), color=colour, fontsize=8, **style)
-                row += 1
+def _add_published(ax: Plot, values: Iterable[Published], palette: Palette) -> None:
+    """Add the published values that were measured by our method and that match the plot's two axes."""
+    markers = {}
+    x_values = list(ax.dataLim.intervalx)
+    for published in values:
+        if published.at is None or published.match != "like":
             continue
-        pen = {**palette.hollow(series), "linestyle": _DASHES[kind], "linewidth": 1, "markersize": 4.5}
-        label = f"{series}, {KIND_WORDS[kind]}"
-        if slope and top:
-            ax.plot(*_roof(x, slope, top), markevery=[1], label=label, **pen)
-        elif top:  # half a roof: a short piece at the plot's edge, since its ridge is not known
-            ax.plot([x[1] / 8, x[1] / 1.3], [top, top], markevery=[0], label=label, **pen)
-        elif slope:
-            piece = x[0] * np.array([1.1, 6])
-            ax.plot(piece, piece * slope / 1e3, markevery=[1], label=label, **pen)
-
-
-def overlaid(readings: Mapping[str, AnalyzedResult], published: Iterable[Published], palette: Palette) -> Chart | None:
-    """One probe's own figure over all recordings, with the published figures that have a place on it."""
-    if not readings:
-        return None
-    samples = [reading.samples.assign(gpu=label) for label, reading in readings.items()]
-    return probe_chart(
-        next(iter(readings.values())).probe_file, samples, lambda ax: _add_published(ax, published, palette)
-    )
-
-
-def _add_published(ax: Plot, published: Iterable[Published], palette: Palette) -> None:
-    """Only those of our own method, and only on the axes that they are in."""
-    named, places = {}, list(ax.dataLim.intervalx)
-    for figure in published:
-        fits = figure.at and axis_label(figure.at[0]) == ax.get_xlabel() and f"({figure.unit})" in ax.get_ylabel()
-        if figure.at and fits and figure.match == "like":
-            pen, column = palette.hollow(figure.card), figure.at[0]
-            places.append(figure.at[1])
-            named[f"{figure.card}, published"] = ax.plot(figure.at[1], figure.value, linestyle="", zorder=4, **pen)[0]
-    if named:
+        axis, x = published.at
+        if axis_label(axis) == ax.get_xlabel() and f"({published.unit})" in ax.get_ylabel():
+            x_axis = axis
+            x_values.append(x)
+            style = palette.published_style(published.card)
+            (markers[f"{published.card}, published"],) = ax.plot(x, published.value, linestyle="", zorder=4, **style)
+    if markers:
         if ax.get_xscale() == "log":
-            size_axis(ax, column, list(np.geomspace(min(places), max(places), 64)), linear=False)
+            size_axis(ax, x_axis, list(np.geomspace(min(x_values), max(x_values), 64)), linear=False)
         ax.set_ylim(top=max(ax.get_ylim()[1], 1.05 * ax.dataLim.y1))
-        figure_: Any = ax.figure
-        figure_.set_figheight(figure_.get_figheight() + 0.22 * math.ceil(len(named) / 3))
-        figure_.legend(named.values(), named, loc="outside lower center", ncols=min(3, len(named)))
+        figure: Any = ax.figure
+        figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(markers) / 3))
+        figure.legend(markers.values(), markers, loc="outside lower center", ncols=min(3, len(markers)))

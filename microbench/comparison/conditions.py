@@ -1,4 +1,4 @@
-"""What differed between recordings: the cards, their hosts and software, and the clocks that really ran."""
+"""Lists what differed between recordings: the cards, their hosts and software, and the measured clocks."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,27 +9,29 @@ from microbench.core.conditions import slow_host_samples, summarize
 from microbench.core.result import Result
 from microbench.display.tables import device_facts
 
-_CLOCK_GAP = 0.02
+_MIN_CLOCK_RATIO = 1.02  # clocks that are closer than this are not listed
 
 
 def differences(measured: Mapping[str, Recording]) -> DataFrame:
-    """A row for each condition that was not the same for all, and a column for each recording."""
-    facts = [_facts(recording) for recording in measured.values()]
-    rows = [[name, *(own.get(name, "unavailable") for own in facts)] for name in {n: 0 for own in facts for n in own}]
-    rows = [row for row in rows if len(set(row[1:])) > 1]
-    return DataFrame([*rows, *_while_measuring(list(measured.values()))], columns=["condition", *measured])
+    """Return a table with a row for each condition that differed, and a column for each recording."""
+    all_facts = [_recording_facts(recording) for recording in measured.values()]
+    rows = []
+    for name in dict.fromkeys(name for facts in all_facts for name in facts):
+        values = [facts.get(name, "unavailable") for facts in all_facts]
+        if len(set(values)) > 1:
+            rows.append([name, *values])
+    return DataFrame([*rows, *_differences_by_probe(list(measured.values()))], columns=["condition", *measured])
 
 
-def _facts(recording: Recording) -> dict[str, str]:
-    """A recording may hold several runs, so a fact may have several values."""
-    seen: dict[str, set[str]] = {}
-    for reading in recording.analyzed.values():
-        for name, value in _facts_of(reading.result):
-            seen.setdefault(name, set()).add(value)
-    return {name: "; ".join(sorted(values)) for name, values in seen.items()}
+def _recording_facts(recording: Recording) -> dict[str, str]:
+    values: dict[str, set[str]] = {}  # a recording may hold several runs, so a fact may have several values
+    for analyzed in recording.analyzed.values():
+        for name, value in _result_facts(analyzed.result):
+            values.setdefault(name, set()).add(value)
+    return {name: "; ".join(sorted(values[name])) for name in values}
 
 
-def _facts_of(result: Result) -> Iterator[tuple[str, str]]:
+def _result_facts(result: Result) -> Iterator[tuple[str, str]]:
     yield "Model", result.device.name
     yield "Card", result.device.card_id
     yield from device_facts(result.device).items()
@@ -40,19 +42,23 @@ def _facts_of(result: Result) -> Iterator[tuple[str, str]]:
     yield "Axes replaced", ", ".join(result.run.overrides) or "none"
 
 
-def _while_measuring(recordings: list[Recording]) -> Iterator[list[str]]:
-    alike: dict[tuple[str, ...], list[str]] = {}  # probes that differed in the same way share a row
+def _differences_by_probe(recordings: list[Recording]) -> Iterator[list[str]]:
+    grouped: dict[tuple[str, ...], list[str]] = {}  # probes that differed in the same way share a row
     for probe in recordings[0].analyzed:
-        if not all(probe in own.analyzed and len(own.analyzed[probe].result.samples) for own in recordings):
+        if not all(probe in recording.analyzed for recording in recordings):
             continue
-        samples = [own.analyzed[probe].result.samples for own in recordings]
-        seen = [summarize(rows) for rows in samples]
-        clocks = [own["clock_mhz"]["median"] for own in seen if own["clock_mhz"]]
-        if len(clocks) == len(seen) and max(clocks) > (1 + _CLOCK_GAP) * min(clocks):
+        tables = [recording.analyzed[probe].result.samples for recording in recordings]
+        if any(samples.empty for samples in tables):
+            continue
+        summaries = [summarize(samples) for samples in tables]
+        clocks = [summary["clock_mhz"]["median"] for summary in summaries if summary["clock_mhz"]]
+        if len(clocks) == len(summaries) and max(clocks) > _MIN_CLOCK_RATIO * min(clocks):
             yield [f"Median SM clock in {probe}", *(f"{clock:.0f} MHz" for clock in clocks)]
-        throttles = ["unavailable" if own["throttle"] is None else ", ".join(own["throttle"]) or "none" for own in seen]
+        throttle_reasons = [summary["throttle"] for summary in summaries]
+        throttles = ["unavailable" if reasons is None else ", ".join(reasons) or "none" for reasons in throttle_reasons]
         if len(set(throttles) - {"unavailable"}) > 1:
-            alike.setdefault(("Throttling in", *throttles), []).append(probe)
-        if len(set(hosts := ["busy" if slow_host_samples(rows) else "quiet" for rows in samples])) > 1:
-            alike.setdefault(("The host during", *hosts), []).append(probe)
-    yield from ([f"{what} {', '.join(probes)}", *states] for (what, *states), probes in alike.items())
+            grouped.setdefault(("Throttling in", *throttles), []).append(probe)
+        hosts = ["busy" if slow_host_samples(samples) else "quiet" for samples in tables]
+        if len(set(hosts)) > 1:
+            grouped.setdefault(("The host during", *hosts), []).append(probe)
+    yield from ([f"{heading} {', '.join(probes)}", *states] for (heading, *states), probes in grouped.items())

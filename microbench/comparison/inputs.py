@@ -1,81 +1,78 @@
-"""What the names in a comparison stand for: recordings, single runs, and cards with published figures."""
+"""Resolves the names in a comparison to recordings, single runs, and cards with published values."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.published import ARCHITECTURES, Published, all_published, figures_named
+from microbench.catalog.published import ARCHITECTURES, Published, all_published, published_for_name
 from microbench.catalog.recording import Recording
 from microbench.core.errors import MicrobenchError
 from microbench.core.labels import BRANDS, OLD_BRANDS
 from microbench.store.folder import Selection, Store
 
-_SERIES = (*BRANDS, *OLD_BRANDS, "rtx", "gtx")
+_NAME_PREFIXES = (*BRANDS, *OLD_BRANDS, "rtx", "gtx")
 
 
 @dataclass(frozen=True)
 class ComparisonInputs:
     measured: Mapping[str, Recording]  # by label: "h100", or "h100@RUN"
-    published: Mapping[str, Sequence[Published]]  # by the name that chose them
-    stand_in: bool = False  # only published figures were named, so a recording was added
+    published: Mapping[str, Sequence[Published]]  # by the name that selected them
+    stand_in: bool  # whether a recording was added because the names have only published values
 
     @classmethod
-    def named(cls, words: Sequence[str], store: Store, catalog: Catalog) -> "ComparisonInputs":
-        recorded, figures = store.gpus(), all_published(catalog)
-        chosen: dict[str, Selection] = {}
+    def named(cls, texts: Sequence[str], store: Store, catalog: Catalog) -> "ComparisonInputs":
+        """Resolve the names in `texts`, each of which may hold several."""
+        recorded = store.gpus()
+        all_values = all_published(catalog)
+        selections: dict[str, Selection] = {}
         published: dict[str, Sequence[Published]] = {}
 
-        def is_known(name: Sequence[str]) -> bool:
-            *_, last = parts = [word.partition("@")[0] for word in name]
-            if (label := store.label(" ".join(parts))) in recorded:
-                return True
-            # A published card is found by any of its words, so "h100 h100" would pass for one name.
-            stands_alone = last.lower() in (*recorded, *ARCHITECTURES) and name[0].lower() not in _SERIES
-            return not stands_alone and bool(figures_named(label, figures))
+        def is_one_name(words: Sequence[str]) -> bool:
+            words = [word.partition("@")[0] for word in words]
+            label = store.label(" ".join(words))
+            # A published card matches any subset of its words, so "h100 h100" would otherwise count as one name.
+            ends_in_name = words[-1].lower() in (*recorded, *ARCHITECTURES) and words[0].lower() not in _NAME_PREFIXES
+            return label in recorded or (not ends_in_name and bool(published_for_name(label, all_values)))
 
-        for word in (name for text in words for name in _names_in(text, is_known)):
-            label = store.label(word.partition("@")[0])
-            if "@" in word or label in recorded:
-                selection = store.select(word)
-                chosen[selection.name] = selection
-            elif recorded and (found := figures_named(label, figures)):
-                published[label] = found
+        for name in (name for text in texts for name in _split_names(text, is_one_name)):
+            label = store.label(name.partition("@")[0])
+            if "@" in name or label in recorded:
+                selection = store.select(name)
+                selections[selection.name] = selection
+            elif recorded and (values := published_for_name(label, all_values)):
+                published[label] = values
             else:
-                raise MicrobenchError(f"{store.not_recorded(label)} {_published_choices(figures)}")
-        if len(chosen) + len(published) < 2:
+                cards = sorted({value.card for value in all_values if value.arch and not value.any_card})
+                raise MicrobenchError(
+                    f"{store.not_recorded(label)} For published values, name an architecture "
+                    f"({', '.join(ARCHITECTURES)}) or a card, with hyphens for spaces ({', '.join(cards)})."
+                )
+        if len(selections) + len(published) < 2:
             raise MicrobenchError(
                 "A comparison needs two different GPUs, or two runs of one, as in h100@previous h100@latest. "
                 f"Name them from those recorded: {', '.join(recorded) or 'none'}."
             )
-        stand_in = not chosen
-        if stand_in:  # published figures are set beside a measured card, which gives the findings and the ratios
-            chosen[recorded[0]] = store.select(recorded[0])
-        first, *others = chosen.values()
-        # Two names of one model ask for a verdict on the second, and that must not pass over its newest results.
-        judged = others[0] if len(others) == 1 and others[0].gpu == first.gpu and not others[0].run else None
+        only_published = not selections
+        if only_published:  # a measured card supplies the findings, and the baseline of the ratios
+            selections[recorded[0]] = store.select(recorded[0])
+        first, *others = selections.values()
+        # Two names of one model ask for a verdict on the second, so its newest results count even if they failed.
+        under_test = others[0] if len(others) == 1 and others[0].gpu == first.gpu and not others[0].run else None
         measured = {
-            name: Recording.selected(store, selection, catalog, newest=selection is judged)
-            for name, selection in chosen.items()
+            name: Recording.selected(store, selection, catalog, newest=selection is under_test)
+            for name, selection in selections.items()
         }
-        return cls(measured, published, stand_in)
+        return cls(measured, published, only_published)
 
 
-def _names_in(text: str, is_known: Callable[[Sequence[str]], bool]) -> Iterator[str]:
-    """Commas and spaces part the names, but the words of a card's name stay together: "h100 RTX 4090, H100 SXM"."""
+def _split_names(text: str, is_one_name: Callable[[Sequence[str]], bool]) -> Iterator[str]:
+    """Split at commas and spaces, but keep the words of a card's name together, as in "h100 RTX 4090, H100 SXM"."""
     for part in text.split(","):
         words = part.split()
         while words:
-            candidates = (count for count in range(len(words), 1, -1) if "@" not in "".join(words[: count - 1]))
-            count = next((count for count in candidates if is_known(words[:count])), 1)
-            if count == 1 and len(words) > 1 and (words[0].lower() in _SERIES or words[1].isdigit()):
-                count = 2 + (len(words) > 2 and words[1].lower() in _SERIES)  # unknown, but one name all the same
-            yield " ".join(words[:count])
-            words = words[count:]
-
-
-def _published_choices(figures: Sequence[Published]) -> str:
-    cards = sorted({figure.card for figure in figures if figure.arch and not figure.card.startswith("any ")})
-    return (
-        f"For published figures, name an architecture ({', '.join(ARCHITECTURES)}) or a card, with hyphens for "
-        f"spaces ({', '.join(cards)})."
-    )
+            lengths = (length for length in range(len(words), 1, -1) if "@" not in "".join(words[: length - 1]))
+            length = next((length for length in lengths if is_one_name(words[:length])), 1)
+            if length == 1 and len(words) > 1 and (words[0].lower() in _NAME_PREFIXES or words[1].isdigit()):
+                length = 3 if words[1].lower() in _NAME_PREFIXES else 2  # an unknown card, but still a single name
+            yield " ".join(words[:length])
+            words = words[length:]

@@ -1,77 +1,94 @@
-"""The object that the cells of compare.ipynb call. Each method gives one block of the page."""
+"""The object that the cells of compare.ipynb call. Each method returns one block of the page."""
 
 from microbench.catalog.discovery import Catalog
 from microbench.comparison import changes, conditions, views
-from microbench.comparison.result import Comparison, data_of
+from microbench.comparison.result import Comparison, Row, data_of
 from microbench.core.errors import MicrobenchError, unknown
-from microbench.core.finding import Finding
 from microbench.display import tables
 from microbench.display.markup import Html, comparison_fragment, fragment, show
 from microbench.plots.theme import Chart
 
 
 class ComparisonPage:
+    """The blocks of a comparison's notebook, as `open_comparison` returns them. It displays as the page's banner.
+
+    Attributes:
+        comparison: The `Comparison` that the page shows.
+
+    Example:
+        >>> page = microbench.open_comparison(["h100", "a100"])
+    """
+
     def __init__(self, comparison: Comparison, catalog: Catalog) -> None:
-        self.comparison, self._parts = comparison, data_of(comparison)
-        self._entries = catalog.probe_files
+        self.comparison, self._data = comparison, data_of(comparison)
+        self._probe_files = catalog.probe_files
 
     def _repr_html_(self) -> str:
-        return comparison_fragment("banner", self._parts)._repr_html_()
+        return comparison_fragment("banner", self._data)._repr_html_()
 
     def __repr__(self) -> str:
-        return f"comparison of {', '.join(self._parts.names)}"
+        return f"comparison of {', '.join(self._data.names)}"
 
     def changes(self) -> Html | None:
-        """For two runs of one GPU: the verdicts, and where the SASS differs."""
-        parts = self._parts
-        if not parts.two_runs:
+        """Return the verdicts and the SASS differences for two runs of one GPU, and otherwise None."""
+        if not self._data.two_runs:
             return None
-        return comparison_fragment("changes", parts, changes.summary(parts.verdicts), changes.FAILING)
+        return comparison_fragment("changes", self._data, changes.summary(self._data.verdicts), changes.FAILING)
 
     def cards(self) -> Html:
+        """Return a table of everything that the driver reports about each measured card."""
         return comparison_fragment("cards", self.comparison.recordings)
 
     def conditions(self) -> Html:
-        return comparison_fragment("conditions", conditions.differences(self._parts.short))
+        """Return a table of the conditions that differed between the recordings, such as the driver and the clocks."""
+        return comparison_fragment("conditions", conditions.differences(self._data.short))
 
     def ratios(self) -> Html:
-        """The headline findings, if several GPUs were measured, and those with a published figure of our method."""
-        parts = self._parts
-        theirs = {row.about.name: own for row in parts.rows if (own := parts.published_ratios(row))}
-        rows = [row for row in parts.rows if row.about.name in theirs or (row.about.headline and len(parts.gpus) > 1)]
-        return comparison_fragment("ratios", parts.gpus, rows, theirs)
+        """Return the ratios of the headline findings, and of those with a value published by our method."""
+        data = self._data
+        rows = [row for row in data.rows if row.published_ratios or (row.finding.headline and len(data.gpus) > 1)]
+        return comparison_fragment("ratios", data.gpus, rows, any(row.published_ratios for row in rows))
 
     def figure(self, name: str) -> Chart | Html:
-        """As `Comparison.figure`, but a figure that cannot be drawn leaves the page whole."""
+        """Return a figure, or a note that says why it cannot be drawn.
+
+        Args:
+            name: A probe's id, "ratios" or "rooflines".
+        """
         try:
             return self.comparison.figure(name)
         except MicrobenchError as error:
             return fragment("notes", [str(error)])
 
     def view(self, name: str) -> Html:
-        """Bars for the findings that have a published figure, or that a view rescales."""
-        parts = self._parts
+        """Return bars for the findings that have a published value, and for the headline findings that are rescaled.
+
+        Args:
+            name: "absolute", "per_sm" or "per_cycle".
+        """
+        data = self._data
         if name not in views.VIEWS:
             raise unknown("view", name, views.VIEWS)
 
-        def wanted(about: Finding) -> bool:
-            if parts.published_for(about.name):
-                return name != "absolute" or not about.unit.endswith("/cycle/SM")  # those are in the view of a cycle
-            return about.headline and (about.name in parts.rules or name == "per_cycle")
+        def is_shown(row: Row) -> bool:
+            if row.published:
+                return name != "absolute" or not row.finding.unit.endswith("/cycle/SM")  # "per_cycle" shows those
+            return row.finding.headline and (row.finding.name in data.view_rules or name == "per_cycle")
 
-        groups = parts.view(name, [row for row in parts.rows if wanted(row.about)], parts.short)
-        return comparison_fragment("view", parts, groups, tables.csv_data_url(views.as_frame(groups)), f"{name}.csv")
+        groups = data.view(name, [row for row in data.rows if is_shown(row)], data.short)
+        return comparison_fragment("view", data, groups, tables.csv_data_url(views.as_frame(groups)), f"{name}.csv")
 
     def reproduction(self) -> Html:
+        """Return a table of the published results that the lab reproduces, beside the measured values."""
         link = tables.csv_data_url(self.comparison.table("reproduction"))
-        return comparison_fragment("reproduction", self._parts.gpus, self._parts.repeats, link)
+        return comparison_fragment("reproduction", self._data.gpus, self._data.reproductions, link)
 
     def probes(self) -> None:
-        """Each probe's curves, overlaid, and the ratios of all its findings."""
-        parts = self._parts
-        shown = [self._entries[probe] for probe in parts.probes]
-        show(comparison_fragment("contents", shown))
-        for entry in shown:
-            rows = [row for row in parts.rows if row.about.probe == entry.id]
-            ratios = comparison_fragment("folded_ratios", parts.gpus, rows, entry.id)
-            show(fragment("question", entry), parts.picture(entry.id), ratios)
+        """Display each probe's figure with all GPUs overlaid, and the ratios of all its findings."""
+        data = self._data
+        probe_files = [self._probe_files[probe] for probe in data.probes]
+        show(comparison_fragment("contents", probe_files))
+        for probe_file in probe_files:
+            rows = [row for row in data.rows if row.finding.probe == probe_file.id]
+            ratios = comparison_fragment("folded_ratios", data.gpus, rows, probe_file.id)
+            show(fragment("question", probe_file), data.picture(probe_file.id), ratios)

@@ -1,16 +1,18 @@
-"""Results of papers that the lab repeats, from reproductions.csv, each held against what was measured."""
+"""Compares the published results in reproductions.csv with the lab's own measurements of them."""
 
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Literal
 
+from msgspec import Struct
 from pandas import DataFrame, isna
 
-from microbench.catalog.data_files import Row, architecture, number, one_of, read_rows, whole
+from microbench.catalog.data_files import Count, parse_architecture, parse_number, read_rows
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import require_finding
-from microbench.catalog.published_units import WHOLE_CARD_CYCLE, as_printed, to_finding_unit
+from microbench.catalog.published_units import BYTES_PER_CYCLE, to_finding_unit, with_unit
 from microbench.catalog.recording import Recording
 from microbench.core.errors import unknown
 from microbench.core.finding import Finding
@@ -19,28 +21,43 @@ from microbench.stats.estimates import interval_of
 from microbench.stats.intervals import Interval
 
 _COLUMNS = ("paper", "result", "finding", "card", "published", "source")
-_WITHIN_PERCENT = 5.0
-_OPERATOR = re.compile(" [/-] ")
 _OF_CEILING = "% of ceiling"
 _NOT_KNOWN = "The cause is not known."
-_BASES = {"known": "", "guess": f"{_NOT_KNOWN} A guess, not tested: ", "unknown": f"{_NOT_KNOWN} "}
+_REASON_PREFIXES = {"known": "", "guess": f"{_NOT_KNOWN} A guess, not tested: ", "unknown": f"{_NOT_KNOWN} "}
+
+
+class ClaimSpec(Struct, kw_only=True):
+    """A row of reproductions.csv."""
+
+    paper: str = ""
+    result: str = ""
+    finding: str  # one finding, or "a / b" or "a - b" of two; with `row` and `column`, a probe that has a table
+    row: str = ""  # the text in the first column of that table
+    column: str = ""
+    card: str = ""
+    published: str = ""  # "4", "4 to 6", "over 4", "under 4", or the meaning of a choice
+    unit: str = ""
+    sms: Count | None = None  # if it is given, rates are compared per SM
+    within: float = 5.0  # the difference, in percent, that still counts as agreement
+    when: Literal["higher", "lower", "differs"] | None = None  # the verdict that `reason` explains
+    arch: str = ""  # the architecture that `reason` was written for
+    basis: Literal["known", "guess", "unknown"] | None = None
+    reason: str = ""
+    source: str = ""
 
 
 @dataclass(frozen=True)
 class Claim:
-    paper: str
-    result: str
-    finding: str  # or "a / b" or "a - b" of two; or, with `cell`, a probe that has a table
-    cell: tuple[str, str] | None  # the text in its row's first column, and its column
-    card: str
-    text: str  # the published figure, and beside it any form that it is compared in
-    bounds: tuple[float, float] | None  # None for a choice, which `text` names
+    """A published result, parsed and converted to the unit of our finding."""
+
+    spec: ClaimSpec
+    operands: Sequence[str]  # the names of its one or two findings
+    operator: str | None  # "/" or "-", if there are two
+    text: str  # the published value, followed by any converted value that is compared
+    bounds: tuple[float, float] | None  # None for a choice
     unit: str
-    sms: int | None  # if given, rates are compared an SM
-    within_percent: float
-    source: str
-    reason: str  # which says so itself if it is not established
-    explains: tuple[str, int | None]  # the direction and the architecture that the reason was written for
+    arch: int | None
+    secondhand: bool  # whether it was read in a third party's quotation of the source
 
 
 @dataclass(frozen=True)
@@ -53,154 +70,162 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Repeat:
+class Reproduction:
+    """A published result, and its outcome on each measured GPU."""
+
     claim: Claim
     outcomes: Sequence[Outcome]
 
     @property
     def reasons(self) -> list[str]:
-        """Each once, and with its GPUs unless it holds for all."""
-        gpus: dict[str, list[str]] = {}
+        """The distinct reasons for a difference. One that does not hold for all GPUs names those that it holds for."""
+        by_reason: dict[str, list[str]] = {}
         for outcome in (outcome for outcome in self.outcomes if outcome.reason):
-            gpus.setdefault(outcome.reason, []).append(outcome.gpu.upper())
-        return [
-            text if len(some) == len(self.outcomes) else f"{', '.join(some)}: {text}" for text, some in gpus.items()
-        ]
+            by_reason.setdefault(outcome.reason, []).append(outcome.gpu.upper())
+        count = len(self.outcomes)
+        return [reason if len(gpus) == count else f"{', '.join(gpus)}: {reason}" for reason, gpus in by_reason.items()]
 
 
 def claims_of(catalog: Catalog) -> list[Claim]:
-    return read_rows(catalog, "reproductions.csv", _COLUMNS, lambda row: _parse(row, catalog))
+    def parse(spec: ClaimSpec, from_user: bool) -> Claim:
+        if bool(spec.row) != bool(spec.column):
+            raise ValueError("a cell of a probe's table needs both its row and its column")
+        if spec.reason and not spec.basis:
+            raise ValueError("a reason needs its basis: known, guess or unknown")
+        expression = re.fullmatch("(.*?) ([/-]) (.*)", spec.finding)
+        operands = [expression[1], expression[3]] if expression else [spec.finding]
+        operator = expression[2] if expression else None
+        if from_user and spec.row:
+            with_tables = [probe_file.id for probe_file in catalog.select() if probe_file.probe.tabulate]
+            if spec.finding not in with_tables:
+                raise unknown("probe with a table", spec.finding, with_tables)
+        elif from_user:
+            for name in operands:
+                require_finding(name, catalog.select())
+        text, bounds, unit = _parse_published(spec, "" if spec.row else _unit_of(spec, operands, operator))
+        arch = parse_architecture(spec.arch)
+        return Claim(spec, operands, operator, text, bounds, unit, arch, spec.source.endswith("as quoted"))
+
+    return read_rows(catalog, "reproductions.csv", ClaimSpec, _COLUMNS, parse)
 
 
-def repeats(claims: Iterable[Claim], measured: Mapping[str, Recording]) -> list[Repeat]:
-    """Those that at least one recording has tried."""
-    judged = (Repeat(claim, [_outcome(claim, *side) for side in measured.items()]) for claim in claims)
-    return [repeat for repeat in judged if any(outcome.text or outcome.reason for outcome in repeat.outcomes)]
+def _unit_of(spec: ClaimSpec, operands: Sequence[str], operator: str | None) -> str:
+    units = {unit_of(name).symbol for name in operands}
+    if len(units) > 1:
+        raise ValueError(f"the two findings of {spec.finding} have different units")
+    if operator == "/":
+        return "ratio"
+    return _OF_CEILING if spec.unit == _OF_CEILING else units.pop()
 
 
-def as_frame(repeated: Iterable[Repeat]) -> DataFrame:
-    rows = [
-        (claim.paper, claim.result, claim.finding, claim.card, claim.text, claim.source, *vars(outcome).values())
-        for claim, outcome in ((repeat.claim, outcome) for repeat in repeated for outcome in repeat.outcomes)
-    ]
+def _parse_published(spec: ClaimSpec, unit: str) -> tuple[str, tuple[float, float] | None, str]:
+    """Return the text, the bounds and the unit of a claim."""
+    text = with_unit(spec.published, spec.unit or unit)
+    if unit == "choice":
+        return text, None, unit
+    numbers = spec.published.removeprefix("over ").removeprefix("under ").split(" to ")
+    given = [parse_number(number, "published") for number in numbers]
+    low, _ = to_finding_unit(given[0], spec.unit, unit)
+    high, unit = to_finding_unit(given[-1], spec.unit, unit)
+    if spec.sms:
+        low, high = low / spec.sms, high / spec.sms
+        text += f" ({format_number(low)} {unit} per SM)"
+    elif low != given[0] and unit != "bytes":
+        text += f" ({with_unit(f'{low:.4g}', unit)})"
+    low = -math.inf if spec.published.startswith("under ") else low
+    high = math.inf if spec.published.startswith("over ") else high
+    return text, (low, high), unit
+
+
+def reproduce(claims: Iterable[Claim], measured: Mapping[str, Recording]) -> list[Reproduction]:
+    """Return the outcomes of the claims that at least one recording has attempted."""
+    results = [Reproduction(claim, [_outcome(claim, gpu, measured[gpu]) for gpu in measured]) for claim in claims]
+    return [result for result in results if any(outcome.text or outcome.reason for outcome in result.outcomes)]
+
+
+def as_frame(reproductions: Iterable[Reproduction]) -> DataFrame:
+    rows = []
+    for reproduction in reproductions:
+        spec = reproduction.claim.spec
+        published = (spec.paper, spec.result, spec.finding, spec.card, reproduction.claim.text, spec.source)
+        rows += [(*published, *astuple(outcome)) for outcome in reproduction.outcomes]
     return DataFrame(rows, columns=[*_COLUMNS, "gpu", "verdict", "measured", "reason", "stale"])
 
 
-def _parse(row: Row, catalog: Catalog) -> Claim:
-    if bool(row["row"]) != bool(row["column"]):
-        raise ValueError("a cell of a probe's table needs both its row and its column")
-    cell = (row["row"], row["column"]) if row["row"] else None
-    if row.from_user and cell:
-        with_tables = [entry.id for entry in catalog.probe_files.values() if entry.probe.tabulate]
-        if row["finding"] not in with_tables:
-            raise unknown("probe with a table", row["finding"], with_tables)
-    elif row.from_user:
-        for name in _OPERATOR.split(row["finding"], maxsplit=1):
-            require_finding(name, catalog.select())
-    unit = "" if cell else _unit_of(row["finding"], row["unit"])
-    given, sms, bounds = row["published"], whole(row, "sms"), None
-    text = as_printed(given, row["unit"] or unit)
-    if unit != "choice":
-        ends = [number(end) for end in given.removeprefix("over ").removeprefix("under ").split(" to ")]
-        (first, _), (last, unit) = (to_finding_unit(end, row["unit"], unit) for end in (ends[0], ends[-1]))
-        if sms:
-            first, last = first / sms, last / sms
-            text += f" ({format_number(first)} {unit} an SM)"
-        elif first != ends[0] and unit != "bytes":
-            text += f" ({as_printed(f'{first:.4g}', unit)})"
-        bounds = -math.inf if given.startswith("under ") else first, math.inf if given.startswith("over ") else last
-    if not (basis := one_of(row, "basis", _BASES)) and row["reason"]:
-        raise ValueError("a reason needs its basis: known, guess or unknown")
-    return Claim(
-        row["paper"],
-        row["result"],
-        row["finding"],
-        cell,
-        row["card"],
-        text,
-        bounds,
-        unit,
-        sms,
-        number(row["within"]) if row["within"] else _WITHIN_PERCENT,
-        row["source"],
-        row["reason"] and _BASES[basis] + row["reason"],
-        (one_of(row, "when", ("higher", "lower", "differs")), architecture(row)),
-    )
-
-
-def _unit_of(finding: str, theirs: str) -> str:
-    units = {unit_of(name).symbol for name in _OPERATOR.split(finding, maxsplit=1)}
-    if len(units) > 1:
-        raise ValueError(f"the two findings of {finding} have different units")
-    return "ratio" if " / " in finding else _OF_CEILING if theirs == _OF_CEILING else units.pop()
-
-
 def _outcome(claim: Claim, gpu: str, recording: Recording) -> Outcome:
-    if claim.cell:
-        interval = _in_table(claim, recording)
+    if claim.spec.row:
+        interval = _table_cell(claim.spec, recording)
         if interval is None:
             return Outcome(gpu, "not measured")
-        text, stale = format_value(interval.value, claim.unit), recording.analyzed[claim.finding].stale
+        text = format_value(interval.value, claim.unit)
+        stale = recording.analyzed[claim.spec.finding].stale
     else:
-        names = _OPERATOR.split(claim.finding, maxsplit=1)
-        findings = [found for name in names if (found := recording.finding(name))]
-        if len(findings) < len(names):
+        findings = [finding for name in claim.operands if (finding := recording.finding(name))]
+        if len(findings) < len(claim.operands):
             return Outcome(gpu, "not measured")
-        if isinstance(figure := _from_findings(claim, findings), str):
-            return Outcome(gpu, "not measured", reason=figure)
-        interval, stale = figure, any(finding.stale for finding in findings)
+        evaluated = _evaluate(claim, findings)
+        if isinstance(evaluated, str):
+            return Outcome(gpu, "not measured", reason=evaluated)
+        interval = evaluated
         text = findings[0].meaning or format_value(interval.value, claim.unit)
-    if claim.sms:
+        stale = any(finding.stale for finding in findings)
+    if claim.spec.sms:
         interval = interval.scaled(1 / recording.device.sm_count)
-        text += f" ({format_number(interval.value)} an SM)"
-    verdict = _verdict(claim, interval) if claim.bounds else "agrees" if text == claim.text else "differs"
+        text += f" ({format_number(interval.value)} per SM)"
+    verdict = _verdict(claim, interval, text)
     return Outcome(gpu, verdict, text, _reason(claim, verdict, recording.device.arch), stale)
 
 
-def _from_findings(claim: Claim, findings: Sequence[Finding]) -> Interval | str:
-    """The figure in the claim's unit, or why there is none."""
+def _evaluate(claim: Claim, findings: Sequence[Finding]) -> Interval | str:
+    """Return the measured value in the claim's unit, or the reason why there is none."""
     intervals = []
     for finding in findings:
         if (interval := interval_of(finding)) is None:
             return f"{finding.status.capitalize()}: {finding.reason}."
         intervals.append(interval)
     first, last = intervals[0], intervals[-1]
-    if " / " in claim.finding:
+    if claim.operator == "/":
         return first.divided_by(last) if min(first.low, last.low) > 0 else "An interval reaches zero."
-    if " - " in claim.finding:
+    if claim.operator == "-":
         return first.minus(last)
     if claim.unit == _OF_CEILING:
         return first.scaled(100 / ceiling) if (ceiling := findings[0].ceiling) else "The ceiling is not known."
-    if claim.unit == WHOLE_CARD_CYCLE:
+    if claim.unit == BYTES_PER_CYCLE:
         return first.scaled(1e3 / clock) if (clock := findings[0].clock_mhz) else "The clock was not measured."
     return first
 
 
-def _in_table(claim: Claim, recording: Recording) -> Interval | None:
-    reading = recording.analyzed.get(claim.finding)
-    if reading is None or reading.table is None or claim.cell is None or claim.cell[1] not in reading.table:
+def _table_cell(spec: ClaimSpec, recording: Recording) -> Interval | None:
+    table = recording.analyzed[spec.finding].table if spec.finding in recording.analyzed else None
+    if table is None or spec.column not in table:
         return None
-    cells = reading.table.loc[reading.table.iloc[:, 0] == claim.cell[0], claim.cell[1]]
+    cells = table.loc[table.iloc[:, 0] == spec.row, spec.column]
     return None if cells.empty or isna(cells.iloc[0]) else Interval(*[float(cells.iloc[0])] * 3)
 
 
-def _verdict(claim: Claim, measured: Interval) -> str:
-    first, last = claim.bounds or (0, 0)
-    if math.isinf(first) or math.isinf(last):  # only a direction, so all of the interval must lie beyond the bound
-        if first < measured.low and measured.high < last:
-            return "agrees"
-        return "higher" if measured.low >= last else "lower" if measured.high <= first else "inconclusive"
-    share = claim.within_percent / 100
-    low, high = first - share * abs(first), last + share * abs(last)
-    if low <= measured.value <= high:
+def _verdict(claim: Claim, measured: Interval, measured_text: str) -> str:
+    if claim.bounds is None:
+        return "agrees" if measured_text == claim.text else "differs"
+    low, high = claim.bounds
+    if math.isinf(low) or math.isinf(high):  # the claim gives only a direction, so the whole interval must satisfy it
+        agrees = low < measured.low and measured.high < high
+        higher, lower = measured.low >= high, measured.high <= low
+    else:
+        low -= claim.spec.within / 100 * abs(low)
+        high += claim.spec.within / 100 * abs(high)
+        agrees = low <= measured.value <= high
+        higher, lower = measured.low > high, measured.high < low
+    if agrees:
         return "agrees"
-    return "higher" if measured.low > high else "lower" if measured.high < low else "inconclusive"
+    if higher:
+        return "higher"
+    return "lower" if lower else "inconclusive"
 
 
 def _reason(claim: Claim, verdict: str, arch: int) -> str:
     if verdict in ("agrees", "inconclusive"):
         return "" if verdict == "agrees" else "The interval is too wide to tell."
-    direction, written_for = claim.explains
-    if not claim.reason or direction not in ("", verdict) or written_for not in (None, arch):
-        return _NOT_KNOWN
-    return claim.reason
+    spec = claim.spec
+    if spec.reason and spec.basis and spec.when in (None, verdict) and claim.arch in (None, arch):
+        return _REASON_PREFIXES[spec.basis] + spec.reason
+    return _NOT_KNOWN

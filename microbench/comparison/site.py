@@ -1,8 +1,7 @@
-"""Renders a comparison as an executed notebook and its page."""
+"""Renders a comparison as an executed notebook and an HTML page."""
 
-import contextlib
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,35 +14,28 @@ from microbench.report.site import notebook_paths, write_page
 from microbench.store.folder import Store
 
 
-def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog, ahead: Iterable[object] = ()) -> Path:
-    """This process would be idle while the notebook runs, so it takes the steps of `ahead` to fill the cache."""
+def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog, steps: Iterable[object] = ()) -> Path:
+    """Write the page and return its path. While the notebook runs, this process fills the cache by running `steps`."""
     folder = store.root / "compare"
     parameters = {
         "gpus": list(gpus),
         "with_sample": isinstance(store, StoreWithSample),
         **rendering.shown_locations(catalog, folder),
     }
-    with _meanwhile(ahead):
-        (notebook,) = on_kernels(
-            1,
-            folder,
-            lambda kernel: kernel.execute(*notebook_paths("compare", folder), parameters),
-            rendering.environment(store, catalog),
-        )
+    finished = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: any(finished.is_set() for _ in steps))  # the notebook reports any error that a step raises
+        try:
+            (notebook,) = on_kernels(
+                1,
+                folder,
+                lambda kernel: kernel.execute(*notebook_paths("compare", folder), parameters),
+                rendering.environment(store, catalog),
+            )
+        finally:
+            finished.set()
     models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
     reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
     title = listed(model.upper() for model in models)
     write_page(notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
     return folder / "index.html"
-
-
-@contextlib.contextmanager
-def _meanwhile(steps: Iterable[object]) -> Iterator[None]:
-    """An error in a step is left for the notebook to meet, and to report."""
-    ended = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: any(ended.is_set() for _ in steps))
-        try:
-            yield
-        finally:
-            ended.set()

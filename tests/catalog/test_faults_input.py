@@ -1,4 +1,4 @@
-"""Tables and probes as editors and spreadsheets save them."""
+"""Tables and probes are read correctly however an editor or a spreadsheet saved them, or refused with the cause."""
 
 import re
 import unicodedata
@@ -7,11 +7,11 @@ import pytest
 
 from microbench import Cuda, MicrobenchError
 from microbench.catalog.discovery import Catalog, load_probe_file
-from microbench.catalog.published import all_published, figures_named
+from microbench.catalog.published import all_published, published_for_name
 from microbench.catalog.spreads import known_spreads
-from microbench.catalog.tolerances import tolerances_of
+from microbench.catalog.tolerances import Tolerance, tolerances_of
 from microbench.comparison.reproduction import claims_of
-from microbench.comparison.views import rules_of
+from microbench.comparison.views import view_rules
 from tests.command import microbench
 from tests.comparison.stores import run_again, scaled, small_store
 from tests.conftest import write_manual_example
@@ -20,7 +20,7 @@ HEADER = "finding,card,value,method,source,unit,match,sms"
 ROW = "bandwidth.dram_read_gbps,X1,1.5,Streaming read,Müller,TB/s,like,108"
 CHASE = "latency.l1_cycles,X1,30,Random chain,Müller,,like,"
 TABLE = f"{HEADER}\n{ROW}\n"
-SAVED = {
+ENCODERS = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
@@ -29,16 +29,16 @@ SAVED = {
 OTHER_ENCODINGS = ["utf-16", "utf-16-le", "cp1252"]
 
 
-def users_figures(lab, content, name="published.csv"):
+def users_values(lab, content, name="published.csv"):
     lab.add("mine")
     (lab.probes / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return [figure for figure in all_published(Catalog(lab.probes)) if figure.card == "X1"]
+    return [published for published in all_published(Catalog(lab.probes)) if published.card == "X1"]
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        *(save(TABLE) for save in SAVED.values()),
+        *(save(TABLE) for save in ENCODERS.values()),
         TABLE.replace(",", ";"),
         TABLE.replace(",", "\t"),
         f"sep=;\r\n{TABLE.replace(',', ';')}",
@@ -54,13 +54,18 @@ def users_figures(lab, content, name="published.csv"):
     ],
 )
 def test_a_table_reads_the_same_however_it_is_saved(lab, content):
-    (figure,) = users_figures(lab, content)
-    assert (figure.finding, figure.value, figure.match, figure.sms) == ("bandwidth.dram_read_gbps", 1500, "like", 108)
-    assert unicodedata.normalize("NFC", figure.source) == "Müller"
+    (published,) = users_values(lab, content)
+    assert (published.finding, published.value, published.match, published.sms) == (
+        "bandwidth.dram_read_gbps",
+        1500,
+        "like",
+        108,
+    )
+    assert unicodedata.normalize("NFC", published.source) == "Müller"
 
 
 def test_a_table_is_found_whatever_the_case_of_its_name(lab):
-    assert len(users_figures(lab, TABLE, "Published.CSV")) == 1
+    assert len(users_values(lab, TABLE, "Published.CSV")) == 1
 
 
 @pytest.mark.parametrize(
@@ -84,7 +89,10 @@ def test_a_table_is_found_whatever_the_case_of_its_name(lab):
         ("", "line 1: .*empty.*finding, card"),
         (f"{HEADER},value\n{ROW},2", "two columns value"),
         (f"My figures\n{TABLE}", "line 1: .*no column finding.*title"),
-        (TABLE.replace(",", ";").replace("1.5", "1,5"), "line 2: '1,5'.*1234.5"),
+        (TABLE.replace(",", ";").replace("1.5", "1,5"), "line 2: value is '1,5'.*1234.5"),
+        (TABLE.replace("like", "similar"), "line 2: match is 'similar'.*like, rating, unlike"),
+        (TABLE.replace("108", "10.8"), "line 2: sms is '10.8'.*whole number"),
+        (TABLE.replace("108", "null"), "line 2: sms is 'null'.*1234.5"),
         (TABLE.replace("1.5", ""), "line 2: .*blank"),
         (TABLE.replace("1.5", "1,5"), "line 2: .*quote.*comma"),
         (TABLE.replace("Müller", '"Müller') + ROW, "unexpected end of data"),
@@ -92,7 +100,7 @@ def test_a_table_is_found_whatever_the_case_of_its_name(lab):
 )
 def test_a_table_that_could_be_misread_is_refused_with_the_cause(lab, content, message):
     with pytest.raises(MicrobenchError, match=f"published.csv.*{message}"):
-        users_figures(lab, content)
+        users_values(lab, content)
 
 
 def test_a_tolerance_for_no_probe_is_refused_and_one_in_capitals_applies(lab):
@@ -104,13 +112,19 @@ def test_a_tolerance_for_no_probe_is_refused_and_one_in_capitals_applies(lab):
         tolerances_of(Catalog(lab.probes))
 
 
+@pytest.mark.parametrize("typed", [".5", "+0.5", "00.50", "5E-1"])
+def test_a_number_need_not_be_written_as_in_json(lab, typed):
+    (lab.probes / "tolerances.csv").write_text(f"probe,finding,percent,better,from_user\n,,{typed},Lower,no")
+    assert tolerances_of(Catalog(lab.probes))[-1] == Tolerance(0.5, better="lower", from_user=True)
+
+
 @pytest.mark.parametrize(
     ("arch", "typed"),
     [(80, "80"), (80, "80.0"), (80, "8.0"), (80, "8"), (86, "8.6"), (80, "sm_80"), (90, "SM_90a"), (120, "12.0")],
 )
 def test_an_architecture_is_a_number_a_target_or_a_compute_capability(lab, arch, typed):
-    figures = users_figures(lab, f"{HEADER},arch\n{ROW},{typed}")
-    assert [figure.arch for figure in figures_named(f"sm_{arch}", figures)] == [arch]
+    values = users_values(lab, f"{HEADER},arch\n{ROW},{typed}")
+    assert [published.arch for published in published_for_name(f"sm_{arch}", values)] == [arch]
 
 
 @pytest.mark.parametrize(
@@ -128,18 +142,18 @@ def test_an_architecture_is_a_number_a_target_or_a_compute_capability(lab, arch,
     ],
 )
 def test_a_published_value_comes_in_its_findings_unit(lab, finding, printed, value):
-    (figure,) = users_figures(lab, f"finding,card,method,source,value,unit\n{finding},X1,m,s,{printed}")
-    assert figure.value == pytest.approx(value)
+    (published,) = users_values(lab, f"finding,card,method,source,value,unit\n{finding},X1,m,s,{printed}")
+    assert published.value == pytest.approx(value)
 
 
-def test_a_place_on_a_curve_may_be_typed_loosely(lab):
-    (figure,) = users_figures(lab, f"{HEADER},at\n{CHASE},Footprint_bytes = 16 KiB")
-    assert figure.at == ("footprint_bytes", 16384)
+def test_a_position_on_a_curve_may_be_typed_loosely(lab):
+    (published,) = users_values(lab, f"{HEADER},at\n{CHASE},Footprint_bytes = 16 KiB")
+    assert published.at == ("footprint_bytes", 16384)
 
 
 @pytest.fixture
 def gate(lab):
-    """Compares two runs whose DRAM rates differ by 1.5 %, which only a tolerance of the user's makes a failure."""
+    """Compare two runs whose DRAM rates differ by 1.5 %, which fails only under a user's tolerance."""
     small_store(lab.store.root, ["bandwidth.dram"], ["h100"])
     run_again(lab.store, {"bandwidth.dram": scaled("bandwidth_gbps", 0.985)})
 
@@ -173,7 +187,7 @@ def test_tolerances_under_another_name_never_pass_a_gate(lab, gate, name):
     assert str(lab.probes / "tolerances.csv") in done.stderr
 
 
-def test_a_probes_data_are_left_alone_and_a_file_that_nothing_reads_is_named(lab, gate):
+def test_a_probes_data_files_are_ignored_and_an_unread_file_is_reported(lab, gate):
     lab.add("reader", options='needs=[lambda device: None and "../tolerance_grid.csv"]')
     for name in ("tolerance_grid.csv", "demo/weights.csv", "_draft.csv", "tolerances.xlsx", "stray.csv"):
         (lab.probes / name).write_bytes(b"\xff1,2\n")
@@ -186,8 +200,12 @@ def test_a_probes_data_are_left_alone_and_a_file_that_nothing_reads_is_named(lab
 @pytest.mark.parametrize(
     ("name", "text", "read"),
     [
-        ("views", "finding,per_sm,per_cycle\n{},yes,no", rules_of),
-        ("spreads", "gpu,finding,runs,lowest,median,highest\nh100,{},5,1,2,3", lambda of: known_spreads(of, "h100")),
+        ("views", "finding,per_sm,per_cycle\n{},yes,no", view_rules),
+        (
+            "spreads",
+            "gpu,finding,runs,lowest,median,highest\nh100,{},5,1,2,3",
+            lambda catalog: known_spreads(catalog, "h100"),
+        ),
         ("reproductions", "paper,result,card,published,source,finding\np,r,c,1,s,{}", claims_of),
         ("reproductions", "paper,result,card,published,source,finding\np,r,c,1,s,demo.mine_gbps / {}", claims_of),
     ],
@@ -203,7 +221,7 @@ def test_every_table_refuses_a_finding_that_no_probe_gives(lab, name, text, read
 
 @pytest.fixture
 def probe(tmp_path):
-    """The manual's example, with accents, in a folder with some too. Its Python file, and then its kernel."""
+    """Return the Python file and the kernel of the manual's example, with accents in both and in the folder's name."""
     kernel = write_manual_example(tmp_path / "Mes données")
     python = kernel.with_suffix(".py")
     kernel.write_text(f"// café\n{kernel.read_text()}", encoding="utf-8")
@@ -211,12 +229,12 @@ def probe(tmp_path):
     return python, kernel
 
 
-@pytest.mark.parametrize("saved", list(SAVED)[:3])
+@pytest.mark.parametrize("saved", list(ENCODERS)[:3])
 def test_a_probe_loads_however_it_is_saved_and_other_line_ends_do_not_make_it_stale(probe, saved):
     python, kernel = probe
     before = load_probe_file(python).doc, Cuda(kernel).source_hash()
     for path in probe:
-        path.write_bytes(SAVED[saved](path.read_text(encoding="utf-8")))
+        path.write_bytes(ENCODERS[saved](path.read_text(encoding="utf-8")))
     assert load_probe_file(python).doc == before[0]
     assert Cuda(kernel).source_hash() == before[1]
 

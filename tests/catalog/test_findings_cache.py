@@ -1,4 +1,4 @@
-"""Findings come from the cache when they can, and never when anything that they follow from has changed."""
+"""Findings come from the cache when possible, but never after one of their inputs has changed."""
 
 import dataclasses
 import os
@@ -28,7 +28,7 @@ PROBE ="""
 SCALED = "derive=lambda samples, device, used: samples.assign(rate_gbps=samples['rate_gbps'] * {})"
 
 
-class Counting(Lab):
+class CountingLab(Lab):
     def add(self, name, options=""):
         super().add(name, options=f"analyze=counted, {options}")
         self.edit(f"{name}.py", "PROBE =", COUNTED)
@@ -39,10 +39,10 @@ class Counting(Lab):
         path.write_text(text.replace(old, new))
 
     def load(self):
-        """Each finding's value, and the probes that had to be analysed for it."""
+        """Return the findings' values, and the probes that had to be analysed to get them."""
         (log := self.folder / "analyses").write_text("")
-        found = microbench.load("test-card", **self.places).recording.findings
-        return [finding.value for finding in found], sorted(log.read_text().split())
+        findings = microbench.load("test-card", **self.places).recording.findings
+        return [finding.value for finding in findings], sorted(log.read_text().split())
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +56,8 @@ def measured(tmp_path_factory):
 
 @pytest.fixture
 def lab(measured, tmp_path, monkeypatch):
-    """Two recorded probes, of which `model` multiplies its samples by the finding of `base`."""
-    lab = Counting(tmp_path / "lab")
+    """Return a lab with two recorded probes, where `model` multiplies its samples by the finding of `base`."""
+    lab = CountingLab(tmp_path / "lab")
     shutil.copytree(measured.store.root, lab.store.root)
     lab.add("base")
     lab.add("model", "uses={'demo.base': ['*']}, " + SCALED.format("used['demo.base_gbps'].value"))
@@ -67,13 +67,13 @@ def lab(measured, tmp_path, monkeypatch):
     return lab
 
 
-def test_a_second_load_analyses_nothing_wherever_the_store_lies(lab):
+def test_a_second_load_analyses_nothing_even_if_the_store_has_moved(lab):
     assert lab.load() == ([100, 10_000], [])
     lab.store.root = lab.store.root.rename(lab.folder / "moved")
     assert lab.load() == ([100, 10_000], [])
 
 
-def test_a_new_result_renews_its_findings_and_those_that_use_them(lab):
+def test_a_new_result_recomputes_its_findings_and_those_that_use_them(lab):
     def measure_again(probe):
         result = lab.store.current("test-card")[probe].load()
         samples = result.samples.assign(rate_gbps=2 * result.samples["rate_gbps"])
@@ -100,7 +100,7 @@ def test_an_edit_to_an_analysis_its_helper_or_its_data_is_never_served_from_the_
 
 
 @pytest.mark.slow
-def test_nor_is_an_edit_to_a_module_that_a_probe_imports_from_elsewhere(lab, tmp_path):
+def test_an_edit_to_a_module_that_a_probe_imports_invalidates_the_cache(lab, tmp_path):
     (tmp_path / "mylib.py").write_text("def factor():\n    import constants\n    return constants.FACTOR")
     lab.add("base", SCALED.format("mylib.factor()"))
     lab.edit("base.py", "import os,", "import mylib, os,")
@@ -111,15 +111,15 @@ def test_nor_is_an_edit_to_a_module_that_a_probe_imports_from_elsewhere(lab, tmp
 
 
 @pytest.mark.slow
-def test_nor_is_an_edit_to_the_library_or_a_built_in_probe_even_in_a_process_that_runs(tmp_path):
+def test_an_edit_to_the_library_or_a_built_in_probe_invalidates_the_cache_even_mid_process(tmp_path):
     checkout = Checkout(tmp_path, ["latency.dsm"])
     name, first = "latency.dsm_remote_cycles", checkout.findings()
     checkout.edit("probes/latency/dsm.py", "title=", 'title="Edited " + ')
     assert checkout.findings() != first
-    # This process analyses with the old code, but finds the new on disk. It must not leave that for the next.
+    # This process analyses with the old code, but the new code is on disk. It must not cache under the new key.
     edit = """import pathlib, microbench.catalog.analyzed
-path = pathlib.Path("microbench/catalog/analyzed.py")
-path.write_text(path.read_text().replace("conditions=tuple(flags)", "conditions=('edited',)"))
+path = pathlib.Path("microbench/catalog/proofs.py")
+path.write_text(path.read_text().replace("conditions=(*flags, *run_flags)", "conditions=('edited',)"))
 """
     assert "edited" not in checkout.run("findings", "h100", before=edit).stdout
     assert checkout.findings()[name]["conditions"] == ["edited"]
@@ -162,14 +162,14 @@ def test_a_user_with_no_home_gets_findings_and_no_folder_named_tilde(lab, monkey
     assert not (lab.folder / "~").exists()
 
 
-def test_of_several_that_ask_at_once_one_works(lab):
-    worked = []
+def test_only_one_of_several_simultaneous_callers_computes(lab):
+    computed = []
 
     def ask(_):
-        return findings_cache.remember("key", lambda: worked.append(1) or [7], findings_cache.JSON, lambda: True)
+        return findings_cache.remember("key", lambda: computed.append(1) or [7], findings_cache.JSON, lambda: True)
 
     with ThreadPoolExecutor(8) as pool:
-        assert (list(pool.map(ask, range(8))), worked) == ([[7]] * 8, [1])
+        assert (list(pool.map(ask, range(8))), computed) == ([[7]] * 8, [1])
 
 
 def test_pruning_keeps_what_was_used_last(lab):
@@ -179,19 +179,19 @@ def test_pruning_keeps_what_was_used_last(lab):
     os.utime(findings_cache.folder() / "unused", (1, 1))
     lab.load()
     used = {path for path in findings_cache.folder().iterdir() if path.stat().st_mtime > 1}
-    findings_cache.prune(most_entries=len(used))
+    findings_cache.prune(max_entries=len(used))
     assert set(findings_cache.folder().iterdir()) == used
-    findings_cache.prune(most_bytes=0)
+    findings_cache.prune(max_bytes=0)
     assert not list(findings_cache.folder().iterdir())
 
 
 @pytest.mark.parametrize("cells", [[1, 2.5], [Decimal("1.0"), Decimal("2.25")], [1, "a"], [(1,), (2,)], ["a", None]])
-def test_a_table_comes_back_exactly_or_is_not_kept(lab, cells):
+def test_a_table_comes_back_exactly_or_is_not_cached(lab, cells):
     table = pd.DataFrame({"odd": pd.Series(cells, dtype=object), "rate": [0.1, float("nan")]}).set_axis([5, 3])
     for _ in range(2):
-        kept = findings_cache.remember("table", lambda: table, findings_cache.FRAME, lambda: True)
-        pd.testing.assert_frame_equal(kept, table, check_exact=True)
-        assert list(map(repr, kept["odd"])) == list(map(repr, cells))
+        cached = findings_cache.remember("table", lambda: table, findings_cache.FRAME, lambda: True)
+        pd.testing.assert_frame_equal(cached, table, check_exact=True)
+        assert list(map(repr, cached["odd"])) == list(map(repr, cells))
 
 
 @pytest.mark.slow
@@ -200,12 +200,12 @@ def test_a_cards_cached_findings_tables_and_samples_are_those_of_a_fresh_analysi
     def read():
         return microbench.load(gpu, store=ROOT / "reports").recording
 
-    fresh = Recording.of([reading.result for reading in read().analyzed.values()], catalog)
+    fresh = Recording.of([analyzed.result for analyzed in read().analyzed.values()], catalog)
     for cached in (read(), read()):
         assert cached.findings == fresh.findings
-        for probe, reading in cached.analyzed.items():
-            pd.testing.assert_frame_equal(reading.samples, fresh.analyzed[probe].samples, check_exact=True)
-            assert reading.table is None or reading.table.equals(fresh.analyzed[probe].table)
+        for probe, analyzed in cached.analyzed.items():
+            pd.testing.assert_frame_equal(analyzed.samples, fresh.analyzed[probe].samples, check_exact=True)
+            assert analyzed.table is None or analyzed.table.equals(fresh.analyzed[probe].table)
 
 
 def test_a_second_command_prints_the_same_bytes_and_imports_no_probe_and_no_slow_package(tmp_path):

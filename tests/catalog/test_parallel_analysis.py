@@ -1,4 +1,4 @@
-"""Findings that are worked out on every core."""
+"""Findings are computed in parallel worker processes."""
 
 import os
 
@@ -18,24 +18,26 @@ def two_workers(monkeypatch):
 
 
 def measured(lab, **analyses):
-    for spare in "stuvwx":  # fewer than eight would not repay starting two workers
-        lab.add(spare)
+    for filler in "stuvwx":  # two workers are started only for eight probes or more
+        lab.add(filler)
     for name, analyze in analyses.items():
         lab.add(name, options=f"analyze={analyze}")
     return microbench.run("demo", **lab.places).recording
 
 
-def test_they_equal_those_of_one_process_also_where_a_probe_uses_others(catalog, repeats):
-    stored = [each for each in repeats.current("h100").values() if each.probe.startswith(("unified.", "latency."))]
-    results = [each.load() for each in stored]
+def test_the_findings_equal_those_of_one_process_even_where_a_probe_uses_others(catalog, repeats):
+    stored = [
+        result for result in repeats.current("h100").values() if result.probe.startswith(("unified.", "latency."))
+    ]
+    results = [result.load() for result in stored]
     ahead = parallel_analysis.analyze_ahead(Recording.of(stored, catalog))
     assert ahead.analyzed["unified.model"].findings[0].status == "ok"
     assert ahead.findings == Recording.of(results, catalog).findings
 
 
 def test_the_work_is_done_in_other_processes(lab):
-    by_whom = 'lambda *_: [Finding("demo.{}_count", *[os.getpid()] * 3)]'
-    recording = parallel_analysis.analyze_ahead(measured(lab, a=by_whom.format("a"), b=by_whom.format("b")))
+    report_pid = 'lambda *_: [Finding("demo.{}_count", *[os.getpid()] * 3)]'
+    recording = parallel_analysis.analyze_ahead(measured(lab, a=report_pid.format("a"), b=report_pid.format("b")))
     assert [finding.value not in (None, os.getpid()) for finding in recording.findings[:2]] == [True, True]
 
 

@@ -1,4 +1,4 @@
-"""Everything after measurement, on the real recordings."""
+"""Everything that follows measurement, tested on the real recordings."""
 
 import dataclasses
 import shutil
@@ -11,6 +11,7 @@ import pytest
 import microbench
 from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import ProbeFile
+from microbench.catalog.recording import Recording
 from microbench.display import tables
 from microbench.report import sentences
 from microbench.report.results import chart
@@ -34,7 +35,7 @@ def test_every_recorded_probe_is_proved(shipped, gpu):
 
 
 @pytest.mark.parametrize("gpu", first_then_slow(RECORDED))
-def test_independent_measurements_of_one_thing_agree(shipped, gpu):
+def test_independent_measurements_of_one_quantity_agree(shipped, gpu):
     results = microbench.load(gpu, store=shipped.root)
     for level in ("l1", "l2", "dram"):
         numba, cuda = (results[f"latency.{prefix}{level}_cycles"].value for prefix in ("numba_", ""))
@@ -58,7 +59,7 @@ def test_bandwidths_count_the_bytes_that_they_say(shipped, gpu):
     )
 
 
-def reading_of(store, catalog, probe, **changes):
+def analyzed_result(store, catalog, probe, **changes):
     result = store.current("h100")[probe].load()
     return AnalyzedResult(catalog.probe_files[probe], dataclasses.replace(result, **changes))
 
@@ -66,34 +67,36 @@ def reading_of(store, catalog, probe, **changes):
 def test_real_rates_are_withheld_on_a_card_whose_pins_could_not_carry_them(shipped, catalog):
     run = shipped.current("h100")["bandwidth.dram"].run
     narrow = dataclasses.replace(run, device=dataclasses.replace(run.device, memory_bus_bits=4096))
-    reading = reading_of(shipped, catalog, "bandwidth.dram", run=narrow)
-    assert {(finding.status, finding.value) for finding in reading.findings} == {("failed", None)}
-    assert (reading.samples.groupby("point")["bandwidth_gbps"].median() < 2700).all()
+    analyzed = analyzed_result(shipped, catalog, "bandwidth.dram", run=narrow)
+    assert {(finding.status, finding.value) for finding in analyzed.findings} == {("failed", None)}
+    assert (analyzed.samples.groupby("point")["bandwidth_gbps"].median() < 2700).all()
 
 
-def test_a_whole_cards_work_put_down_to_one_sm_gives_no_figure(shipped, catalog):
-    real, rate = reading_of(shipped, catalog, "tensor.mma").result, "rate_fma_per_cycle_per_sm"
+def test_a_whole_cards_work_attributed_to_one_sm_gives_no_value(shipped, catalog):
+    real, rate = analyzed_result(shipped, catalog, "tensor.mma").result, "rate_fma_per_cycle_per_sm"
     samples = real.samples.assign(**{rate: real.samples[rate] * real.device.sm_count})
-    findings = reading_of(shipped, catalog, "tensor.mma", samples=samples).findings
+    findings = analyzed_result(shipped, catalog, "tensor.mma", samples=samples).findings
     assert {(finding.value, finding.proofs["physics"].outcome) for finding in findings} == {(None, "failed")}
 
 
-def test_a_recording_of_another_probe_version_gives_no_figure(shipped, catalog):
-    reading = reading_of(shipped, catalog, "latency.chase", probe_version=0)
-    assert reading.stale
-    assert reading.samples.empty
-    assert all("version 0" in finding.reason for finding in reading.findings)
+def test_a_recording_of_another_probe_version_gives_no_value(shipped, catalog):
+    analyzed = analyzed_result(shipped, catalog, "latency.chase", probe_version=0)
+    assert analyzed.stale
+    assert analyzed.samples.empty
+    assert all("version 0" in finding.reason for finding in analyzed.findings)
 
 
 def test_one_changed_point_in_the_middle_of_a_sweep_marks_it_stale(shipped, catalog):
-    entry, result = catalog.probe_files["tensor.mma"], shipped.current("h100")["tensor.mma"].load()
+    probe_file, result = catalog.probe_files["tensor.mma"], shipped.current("h100")["tensor.mma"].load()
 
     def build(point):
-        return entry.probe.build(microbench.Point(point, chains=2) if point == {"chains": 1, "warps": 8} else point)
+        return probe_file.probe.build(
+            microbench.Point(point, chains=2) if point == {"chains": 1, "warps": 8} else point
+        )
 
-    edited = ProbeFile(entry.path)
-    edited.probe = dataclasses.replace(entry.probe, build=build)
-    assert not AnalyzedResult(entry, result).stale
+    edited = ProbeFile(probe_file.path)
+    edited.probe = dataclasses.replace(probe_file.probe, build=build)
+    assert not AnalyzedResult(probe_file, result).stale
     assert AnalyzedResult(edited, result).stale
 
 
@@ -144,11 +147,11 @@ def test_independent_inferences_about_the_memory_system_agree(shipped, gpu):
     assert value("l2_near_size_bytes") * value("l2_partitions_count") == pytest.approx(value("l2_size_bytes"), rel=0.02)
     assert value("l2_size_bytes") == pytest.approx(results["latency.l2_size_bytes"].reported, rel=0.03)
     assert value("clusters_in_one_gpc_percent") == 100
-    # A GPC holds two clusters of 8. If they always take the same halves of it, nothing joins those.
+    # A GPC holds two clusters of 8. If they always take the same halves of it, nothing links the two halves.
     assert value("gpc_count") <= value("cluster_homes_count") < 2 * value("gpc_count")
     for level in ("shared", "l1", "readonly", "texture", "constant_l1"):
         assert value(f"single_{level}_cycles") == pytest.approx(value(f"{level}_cycles"), abs=2.1)
-    # The second plateau is half far hits and half near misses. A chain sees a miss's mean, with its slow tail.
+    # The second plateau is half far hits and half near misses. A pointer chase sees the mean miss, tail included.
     near_miss = value("dram_cycles") - (value("single_dram_far_cycles") - value("single_dram_near_cycles")) / 2
     assert value("l2_far_cycles") == pytest.approx((value("single_l2_far_cycles") + near_miss) / 2, rel=0.02)
     edge = results["latency.l1_edge_bytes"]
@@ -158,15 +161,22 @@ def test_independent_inferences_about_the_memory_system_agree(shipped, gpu):
 @pytest.mark.slow
 @pytest.mark.parametrize("gpu", RECORDED)
 def test_any_one_point_of_a_sweep_can_be_analysed_and_drawn(shipped, catalog, gpu):
-    readings = microbench.load(gpu, store=shipped.root).recording.analyzed
-    for probe, reading in readings.items():
-        rows = reading.result.samples
+    results = microbench.load(gpu, store=shipped.root).recording.analyzed
+    for probe, analyzed in results.items():
+        rows = analyzed.result.samples
         last = rows[rows["point"] == rows["point"].max()].dropna(axis=1, how="all")
-        alone = AnalyzedResult(catalog.probe_files[probe], dataclasses.replace(reading.result, samples=last), readings)
-        assert [finding.name for finding in alone.findings] == [finding.name for finding in reading.findings]
-        assert (alone.table is None) == (reading.table is None)
+        alone = AnalyzedResult(catalog.probe_files[probe], dataclasses.replace(analyzed.result, samples=last), results)
+        assert [finding.name for finding in alone.findings] == [finding.name for finding in analyzed.findings]
+        assert (alone.table is None) == (analyzed.table is None)
         if gpu == RECORDED[0]:
             assert "<svg" in chart([alone]).svg()
+
+
+def test_hiding_the_notes_of_a_probe_keeps_those_of_a_probe_with_a_longer_name(shipped, catalog):
+    results = [shipped.current("h100")[probe].load() for probe in ("tensor.mma", "tensor.mma_forms")]
+    failed = [dataclasses.replace(result, status="failed", reason="it crashed") for result in results]
+    notes = Recording.of(failed, catalog).notes_without(["tensor.mma"])
+    assert [note for note in notes if "it crashed" in note] == ["tensor.mma_forms failed: it crashed"]
 
 
 def test_a_label_shows_a_question_mark_for_what_is_not_known(shipped):

@@ -1,4 +1,4 @@
-"""Separate runs on one card: their spread, and the verdicts that follow from it. All on real recordings."""
+"""The spread between separate runs on one card, and the verdicts that follow from it, tested on real recordings."""
 
 import copy
 import dataclasses
@@ -32,15 +32,15 @@ def runs(request, catalog, repeats):
     return comparable_runs(repeats, request.param, catalog)
 
 
-def device_figures(run):
-    """The headline cycle counts and rates, but for those that the host's clock times."""
+def device_findings(run):
+    """Return the headline cycle counts and rates, except those that are timed on the host."""
     headline = (finding for finding in run.findings if finding.headline and finding.unit in AGREE_PERCENT)
-    found = [finding for finding in headline if not finding.name.startswith(("unified.", "launch."))]
-    assert len(found) > 30
-    return found
+    findings = [finding for finding in headline if not finding.name.startswith(("unified.", "launch."))]
+    assert len(findings) > 30
+    return findings
 
 
-def judged(before, after, catalog, spreads):
+def changes_by_name(before, after, catalog, spreads):
     return {change.about.name: change for change in changes_between(before, after, tolerances_of(catalog), spreads)}
 
 
@@ -55,66 +55,77 @@ def few_probes(repeats):
     return copied
 
 
-def test_the_runs_are_whole_and_undisturbed(runs, repeats):
+def test_the_runs_are_complete_and_successful(runs, repeats):
     assert len(runs) == len(list(repeats.root.glob(f"{runs[0].gpu}/runs/*"))) == 5
     for run in runs:
         assert set(run.analyzed) == set(next(iter(run.analyzed.values())).record.run.probes)
-        assert {reading.record.status for reading in run.analyzed.values()} == {"ok"}
+        assert {analyzed.record.status for analyzed in run.analyzed.values()} == {"ok"}
         assert {finding.status for finding in run.findings if finding.headline} == {"ok"}
 
 
 def test_the_published_spreads_are_those_of_the_runs(runs, catalog):
-    published, fresh = known_spreads(catalog, runs[0].gpu), {each.finding: each for each in spreads_over(runs)}
-    assert published.keys() == fresh.keys(), "Renew probes/spreads.csv as CONTRIBUTING.md says."
+    published, fresh = known_spreads(catalog, runs[0].gpu), {spread.finding: spread for spread in spreads_over(runs)}
+    assert published.keys() == fresh.keys(), "Regenerate probes/spreads.csv as CONTRIBUTING.md says."
     for name, spread in fresh.items():
-        was, now = (dataclasses.astuple(own)[2:] for own in (published[name], spread))
-        assert was == pytest.approx(now, rel=1e-3, abs=1e-9), name
+        assert dataclasses.asdict(published[name]) == pytest.approx(dataclasses.asdict(spread), rel=1e-3, abs=1e-9), (
+            name
+        )
 
 
-def test_the_quick_profile_gives_every_headline_figure_of_the_full_one_and_no_probe_runs_for_nothing(runs, catalog):
+def test_the_quick_profile_gives_every_headline_finding_of_the_full_one_and_runs_no_other_probe(runs, catalog):
     full = Recording.stored(Store(ROOT / "reports"), runs[0].gpu, catalog)
     headline = [finding for finding in full.findings if finding.headline]
     assert {finding.name for finding in headline} == {finding.name for finding in runs[0].findings if finding.headline}
     assert {finding.probe for finding in headline} == {
-        probe for probe, reading in full.analyzed.items() if reading.probe_file.probe.headline
+        probe for probe, analyzed in full.analyzed.items() if analyzed.probe_file.probe.headline
     }
 
 
 def test_cycle_counts_agree_within_1_percent_and_device_rates_within_2(runs):
-    spreads = {each.finding: each.percent for each in spreads_over(runs)}
-    assert {f.name: spreads[f.name] for f in device_figures(runs[0]) if spreads[f.name] > AGREE_PERCENT[f.unit]} == {}
+    spreads = {spread.finding: spread.percent for spread in spreads_over(runs)}
+    assert {
+        finding.name: spreads[finding.name]
+        for finding in device_findings(runs[0])
+        if spreads[finding.name] > AGREE_PERCENT[finding.unit]
+    } == {}
     assert {name: percent for name, percent in spreads.items() if "cycle" in name and (percent or 0) > 1} == {}
 
 
-def test_a_run_against_its_like_raises_few_alarms_under_spreads_that_were_not_taken_from_them(runs, catalog):
+def test_repeated_runs_raise_few_false_alarms_under_another_gpus_spreads_or_none(runs, catalog):
     (other,) = set(RECORDED) - {runs[0].gpu}
     for spreads in (known_spreads(catalog, other), {}):
         for before, after in itertools.combinations(runs, 2):
-            changes = [c for c in judged(before, after, catalog, spreads).values() if c.verdict != "not compared"]
+            changes = [
+                change
+                for change in changes_by_name(before, after, catalog, spreads).values()
+                if change.verdict != "not compared"
+            ]
             assert len(changes) > 700
             assert sum(change.verdict in ALARMS for change in changes) < 0.005 * len(changes)
-            assert not [c.about.name for c in changes if c.about.headline and c.verdict in ALARMS]
+            assert not [change.about.name for change in changes if change.about.headline and change.verdict in ALARMS]
 
 
 def shifted(run, factor):
-    """The same run, with each finding and its interval moved."""
+    """Return a copy of the run with each finding and its interval scaled."""
 
     def moved(finding):
         ends = {end: getattr(finding, end) for end in ("value", "low", "high")}
-        return dataclasses.replace(finding, **{end: at * factor for end, at in ends.items() if at is not None})
+        return dataclasses.replace(finding, **{end: value * factor for end, value in ends.items() if value is not None})
 
-    readings = {probe: copy.copy(reading) for probe, reading in run.analyzed.items()}
-    for reading in readings.values():
-        reading.findings = list(map(moved, reading.findings))
-    return dataclasses.replace(run, analyzed=readings)
+    results = {probe: copy.copy(analyzed) for probe, analyzed in run.analyzed.items()}
+    for analyzed in results.values():
+        analyzed.findings = list(map(moved, analyzed.findings))
+    return dataclasses.replace(run, analyzed=results)
 
 
 @pytest.mark.parametrize("factor", [0.95, 1.05])
-def test_a_shift_of_5_percent_is_found_in_every_headline_device_figure(runs, catalog, factor):
+def test_a_shift_of_5_percent_is_found_in_every_headline_device_finding(runs, catalog, factor):
     spreads = known_spreads(catalog, runs[0].gpu)
     for before, after in itertools.pairwise(runs):
-        changes = judged(before, shifted(after, factor), catalog, spreads)
-        assert [f.name for f in device_figures(before) if changes[f.name].verdict not in ALARMS] == []
+        changes = changes_by_name(before, shifted(after, factor), catalog, spreads)
+        assert [
+            finding.name for finding in device_findings(before) if changes[finding.name].verdict not in ALARMS
+        ] == []
 
 
 def test_a_shift_planted_in_the_samples_fails_on_one_card_but_may_be_the_chip_on_another(catalog, tmp_path, few_probes):
@@ -124,7 +135,7 @@ def test_a_shift_planted_in_the_samples_fails_on_one_card_but_may_be_the_chip_on
     def change(card_id):
         run = dataclasses.replace(slower.run, device=dataclasses.replace(slower.device, card_id=card_id))
         second = Recording.of([dataclasses.replace(slower, run=run)], catalog)
-        return judged(before, second, catalog, known_spreads(catalog, "h100"))["bandwidth.l2_read_gbps"]
+        return changes_by_name(before, second, catalog, known_spreads(catalog, "h100"))["bandwidth.l2_read_gbps"]
 
     assert (change(before.device.card_id).verdict, change("ffffff").verdict) == ("worse", "inconclusive")
 
@@ -135,7 +146,7 @@ def test_a_users_own_spread_widens_a_verdict_and_their_own_tolerance_overrides_i
 
     def tolerance(*folders):
         catalog = Catalog(folders)
-        return judged(before, after, catalog, known_spreads(catalog, "h100"))[name].tolerance_percent
+        return changes_by_name(before, after, catalog, known_spreads(catalog, "h100"))[name].tolerance_percent
 
     assert tolerance() == 2
     (lab.probes / "spreads.csv").write_text(f"gpu,finding,runs,lowest,median,highest\nH100,{name},5,190,200,210\n")
@@ -151,10 +162,10 @@ def test_a_bad_row_of_spreads_is_named(lab, row, cause):
         known_spreads(Catalog([lab.probes]), "h100")
 
 
-def test_a_disturbed_run_has_no_part_in_a_spread(catalog, tmp_path, few_probes):
+def test_a_contended_run_is_left_out_of_a_spread(catalog, tmp_path, few_probes):
     first, *rest = comparable_runs(few_probes(tmp_path, "latency.dsm"), "h100", catalog)
-    disturbed = dataclasses.replace(first.analyzed["latency.dsm"].result, contention=Contention([2400.0]))
-    assert spreads_over([Recording.of([disturbed], catalog), *rest]) == spreads_over(rest) != []
+    contended = dataclasses.replace(first.analyzed["latency.dsm"].result, contention=Contention([2400.0]))
+    assert spreads_over([Recording.of([contended], catalog), *rest]) == spreads_over(rest) != []
 
 
 def test_the_command_prints_the_rows_of_the_file_and_needs_three_runs_of_one_card(tmp_path, few_probes):

@@ -1,4 +1,4 @@
-"""The shipped sample stands in for a GPU that has no run in the default folder, and always says so."""
+"""A GPU with no run in the default folder falls back to the shipped sample, and the output always says so."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from microbench.cli.commands import application
 from microbench.store.folder import Store
 from tests.conftest import ROOT, snapshot
 
-MARK = "sample that ships with microbench"
+SAMPLE_NOTE = "sample that ships with microbench"
 PROBE = "latency.chase"
 
 
@@ -26,7 +26,7 @@ def copy_one_result(gpu, root, *, shipped, probe=PROBE):
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    """A small sample, and an empty working directory. The sample must end as it began."""
+    """Set up a small sample and an empty working directory, and check afterwards that the sample is unchanged."""
     root = tmp_path / "site" / "reports"
     for gpu in ("h100", "h200"):
         copy_one_result(gpu, root, shipped=True)
@@ -48,12 +48,12 @@ def command(capsys, *arguments):
 
 def test_load_warns_with_the_samples_date_and_takes_only_shipped_runs(installed, tmp_path):
     day = installed.current("h100")[PROBE].started[:10]
-    with pytest.warns(SampleWarning, match=f"{MARK}, measured {day}") as caught:
+    with pytest.warns(SampleWarning, match=f"{SAMPLE_NOTE}, measured {day}") as caught:
         results = microbench.load("H100")
     assert caught[0].filename == __file__
     assert list(results.recording.analyzed) == [PROBE]
-    assert MARK in repr(results)
-    assert MARK in results._repr_html_()
+    assert SAMPLE_NOTE in repr(results)
+    assert SAMPLE_NOTE in results._repr_html_()
     assert not snapshot(tmp_path / "user")
 
 
@@ -62,12 +62,12 @@ def test_one_run_of_the_users_displaces_the_whole_sample_of_that_gpu(installed, 
     copy_one_result("h100", tmp_path / "user" / "reports", shipped=False, probe="launch.empty")
     results = microbench.load("h100")
     assert list(results.recording.analyzed) == ["launch.empty"]
-    assert MARK not in repr(results)
+    assert SAMPLE_NOTE not in repr(results)
     with pytest.raises(microbench.MicrobenchError, match="no previous run"):
         microbench.compare("h100@previous", "h100@latest")
 
 
-def test_a_folder_that_the_user_named_gets_no_stand_in(installed, tmp_path):
+def test_a_folder_that_the_user_named_does_not_fall_back_to_the_sample(installed, tmp_path):
     with pytest.raises(microbench.MicrobenchError, match="Nothing is recorded for h100"):
         microbench.load("h100", store=tmp_path / "misspelt" / "reports")
 
@@ -76,17 +76,17 @@ def test_a_comparison_puts_the_users_card_first_and_marks_only_the_sample(instal
     copy_one_result("h200", tmp_path / "user" / "reports", shipped=False)
     assert StoreWithSample().gpus() == ["h200", "h100"]
     printed = command(capsys, "compare", "--format", "csv")
-    assert [line.split(": ")[1] for line in printed.err.splitlines() if MARK in line] == ["h100"]
+    assert [line.split(": ")[1] for line in printed.err.splitlines() if SAMPLE_NOTE in line] == ["h100"]
     with pytest.warns(SampleWarning, match="no run of h100") as caught:
         microbench.compare("h200", "h100")
     assert len(caught) == 1
 
 
-def test_the_mark_goes_to_stderr_and_leaves_the_json_whole(installed, capsys):
+def test_the_note_goes_to_stderr_and_leaves_the_json_valid(installed, capsys):
     printed = command(capsys, "findings", "h100", "--format", "json")
     assert {record["probe"] for record in json.loads(printed.out)} == {PROBE}
-    assert printed.err.count(MARK) == 1
-    assert command(capsys, "list", PROBE).err.count(MARK) == 2
+    assert printed.err.count(SAMPLE_NOTE) == 1
+    assert command(capsys, "list", PROBE).err.count(SAMPLE_NOTE) == 2
 
 
 def test_the_sample_is_never_exported_as_the_users(installed, capsys):
@@ -103,5 +103,5 @@ def test_a_report_of_the_users_run_keeps_no_table_or_figure_of_the_sample(instal
         path.write_text("of the sample")
     copy_one_result("h100", reports, shipped=False)
     assert "Rendering the recording of" in command(capsys, "report", "h100", "--measure", "no").out
-    assert MARK not in (reports / "h100" / "index.html").read_text()
+    assert SAMPLE_NOTE not in (reports / "h100" / "index.html").read_text()
     assert not any(path.exists() for path in left)

@@ -51,8 +51,8 @@ OTHER_CODE = {
 }
 
 
-class Recorded(Lab):
-    """A user's probe with a real kernel, and a run of it on the double."""
+class RecordedLab(Lab):
+    """A lab with a user's probe that has a real kernel, and a run of it on the test double."""
 
     def edit(self, *edits):
         for name, old, new in edits:
@@ -75,7 +75,7 @@ class Recorded(Lab):
         return self.results["demo.rate_gbps"].stale
 
     def record_again(self, change):
-        """Replaces the result by one with `change` made to each point."""
+        """Replace the result by one with `change` applied to each point."""
         result = self.store.results("test-card")[0].load()
         shutil.rmtree(self.store.root)
         self.store.save(dataclasses.replace(result, points=list(map(change, result.points))))
@@ -94,7 +94,7 @@ def measured(tmp_path_factory):
 
 @pytest.fixture
 def lab(measured, tmp_path):
-    copy = Recorded(tmp_path / "lab")
+    copy = RecordedLab(tmp_path / "lab")
     shutil.copytree(measured.folder, copy.folder, dirs_exist_ok=True)
     return copy
 
@@ -143,7 +143,7 @@ def test_a_new_version_is_stale_whatever_a_check_finds(lab):
     assert lab.results["demo.rate_gbps"].stale
 
 
-def test_a_result_of_the_released_version_follows_a_check_too(lab):
+def test_a_result_of_the_released_version_is_updated_by_a_check_too(lab):
     lab.record_again(as_released)
     assert not lab.stale
     lab.edit(*SAME_CODE["a comment"])
@@ -171,14 +171,14 @@ def test_another_compiler_makes_nothing_stale_and_still_judges_an_edit(lab, rele
 
 @pytest.mark.parametrize("released", [False, True])
 def test_other_instructions_from_the_same_source_and_compiler_are_stale_once_checked(lab, released):
-    """As after a change to the cubin editor, or to the options that every kernel is compiled with."""
+    """This happens after a change to the cubin editor, or to the options that every kernel is compiled with."""
 
-    def built_otherwise(point):
+    def built_differently(point):
         listings = [dataclasses.replace(listing, cubin_hash="other") for listing in point.listings]
         hashes = None if released else point.code_hashes._replace(machine_code="other")
         return dataclasses.replace(point, listings=listings, code_hashes=hashes)
 
-    lab.record_again(built_otherwise)
+    lab.record_again(built_differently)
     lab.check()
     assert lab.stale
 
@@ -195,19 +195,19 @@ def test_a_check_compiles_for_the_recorded_target(lab):
     assert "machine code" in microbench.load("ampere-card", **lab.places).notes[0]
 
 
-def test_the_note_on_a_users_probes_lies_with_them_and_a_damaged_one_is_named(lab):
+def test_a_users_code_hash_table_is_in_their_probe_folder_and_a_damaged_one_is_reported(lab):
     lab.edit(*SAME_CODE["a variable's name"])
-    note = lab.probes / "machine_code.csv"
-    assert str(note) in lab.check()
+    table = lab.probes / "machine_code.csv"
+    assert str(table) in lab.check()
     assert lab.check() == ""
-    note.write_text(note.read_text(), encoding="utf-8-sig", newline="\r\n")
+    table.write_text(table.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert not lab.stale
-    note.write_text(note.read_text(encoding="utf-8-sig") + "<<<<<<< HEAD\n")
+    table.write_text(table.read_text(encoding="utf-8-sig") + "<<<<<<< HEAD\n")
     with pytest.raises(MicrobenchError, match=r"machine_code\.csv.*microbench check"):
         _ = lab.stale
 
 
-def test_where_the_probes_folder_cannot_take_the_note_the_cache_does(lab, monkeypatch, tmp_path):
+def test_the_hashes_of_a_read_only_probe_folder_go_to_the_personal_table(lab, monkeypatch, tmp_path):
     def refuse(path, text, write=microbench.store.files.write_whole):
         if lab.probes in path.parents:
             raise microbench.store.files.WriteError("read-only")
@@ -223,19 +223,19 @@ def test_where_the_probes_folder_cannot_take_the_note_the_cache_does(lab, monkey
 
 
 @pytest.mark.slow
-def test_the_tracked_note_serves_a_fresh_clone_and_a_users_earlier_results(tmp_path):
+def test_the_tracked_code_hash_table_serves_a_fresh_clone_and_a_users_earlier_results(tmp_path):
     checkout = Checkout(tmp_path, ["latency.fences", "latency.tma"])
     if (checkout.cache / "microbench").exists():
         pytest.skip("a shipped recording is stale already")
-    note, fresh = checkout.root / "probes" / "machine_code.csv", tmp_path / "another user's cache"
-    header, tracked = "microbench/toolchain/include/microbench.cuh", note.read_bytes()
+    table, fresh = checkout.root / "probes" / "machine_code.csv", tmp_path / "another user's cache"
+    header, tracked = "microbench/toolchain/include/microbench.cuh", table.read_bytes()
     result = Store(checkout.root / "reports").results("h100")[0].load()
     values = {name: record["value"] for name, record in checkout.findings().items()}
 
     checkout.edit(header, "#pragma once", "// A comment.\n#pragma once")
     assert checkout.stale() == set()
     checkout.run("check", "latency.fences", "--arch", 87)
-    assert note.read_bytes() == tracked  # a target of the user's own leaves the checkout clean
+    assert table.read_bytes() == tracked  # a target of the user's own leaves the checkout clean
 
     checkout.edit(header, "#pragma once", "#pragma once\nusing UnusedName = int;")
     opening = re.search(r"__global__[^{]*\{", (checkout.root / "probes/latency/tma.cu").read_text())[0]

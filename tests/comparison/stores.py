@@ -19,7 +19,7 @@ def small_store(root, probes, gpus=("h100", "h200")):
 
 
 def run_again(store, edits, gpu="h100", profile="full", planned=None, **device):
-    """Saves each probe of `edits` once more, in a later run, after its edit."""
+    """Save a later run that holds each probe of `edits`, with that probe's edit applied to its result."""
     started = "2999-01-01T00:00:00+00:00"
     for probe, edit in edits.items():
         result = store.current(gpu)[probe].load()

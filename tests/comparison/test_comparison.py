@@ -1,4 +1,4 @@
-"""Measured runs beside published figures: views, charts, the reproduction table and the page."""
+"""Measured runs beside published values: views, charts, the reproduction table and the page."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from microbench import MicrobenchError
 from microbench.catalog import roofline, tolerances
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import possible_findings
-from microbench.catalog.published import ARCHITECTURES, all_published, figures_named, published_figures
+from microbench.catalog.published import ARCHITECTURES, all_published, published_figures, published_for_name
 from microbench.comparison import reproduction, views
 from microbench.core.labels import parse_label
 from microbench.core.units import unit_of
@@ -37,7 +37,7 @@ def compared(store):
     return microbench.compare("h100 h200 A100", store=store)
 
 
-def one(frame, **where):
+def single_row(frame, **where):
     for column, value in where.items():
         frame = frame[frame[column] == value]
     assert len(frame) == 1, frame
@@ -45,21 +45,24 @@ def one(frame, **where):
 
 
 def test_each_variant_is_its_own_series_with_method_and_source_and_no_interval(compared):
-    theirs = compared.findings.query("kind != 'measured'")
+    published = compared.findings.query("kind != 'measured'")
     assert compared.gpus == ["h100", "h200"]
-    assert set(theirs["gpu"]) == A100S
-    assert theirs[["low", "high", "ratio_low", "ratio_high"]].isna().all(axis=None)
-    assert (theirs[["method", "source"]] != "").all(axis=None)
+    assert set(published["gpu"]) == A100S
+    assert published[["low", "high", "ratio_low", "ratio_high"]].isna().all(axis=None)
+    assert (published[["method", "source"]] != "").all(axis=None)
     for view in views.VIEWS:
         table = compared.table(view)
         assert table["low"].isna().equals(table["kind"] != "measured")
 
 
-def test_only_a_figure_of_our_own_method_has_a_ratio(compared):
+def test_only_a_value_by_our_method_has_a_ratio(compared):
     table = compared.findings
-    ours = one(table, name="latency.dram_cycles", gpu="h100")
-    assert one(table, name="latency.dram_cycles", gpu="A100 PCIe", kind="like")["ratio"] == 566.3 / ours["value"]
-    assert one(table, name="latency.dram_cycles", gpu="A100 PCIe", kind="unlike")["value"] == 466.3
+    measured = single_row(table, name="latency.dram_cycles", gpu="h100")
+    assert (
+        single_row(table, name="latency.dram_cycles", gpu="A100 PCIe", kind="like")["ratio"]
+        == 566.3 / measured["value"]
+    )
+    assert single_row(table, name="latency.dram_cycles", gpu="A100 PCIe", kind="unlike")["value"] == 466.3
     assert table.query("kind in ('unlike', 'rating')")["ratio"].isna().all()
     assert table["ratio"].isna().equals(table["reason"] != "")
 
@@ -68,13 +71,17 @@ def test_views_divide_only_by_what_is_known(compared, store):
     per_sm, per_cycle = compared.table("per_sm"), compared.table("per_cycle")
     recording = compared.recordings[0]
     rate = recording.finding("tensor.wgmma_bf16_tflops")
-    assert one(per_sm, name=rate.name, gpu="h100")["value"] == pytest.approx(rate.value / recording.device.sm_count)
+    assert single_row(per_sm, name=rate.name, gpu="h100")["value"] == pytest.approx(
+        rate.value / recording.device.sm_count
+    )
     # Event time over the measured clock must agree with the kernel's own count of cycles.
     counted = recording.finding("tensor.wgmma_bf16_fma_per_cycle_per_sm").value
-    assert one(per_cycle, name=rate.name, gpu="h100")["value"] == pytest.approx(counted, rel=0.03)
-    assert one(per_sm, name="tensor.mma_bf16_tflops", gpu="A100 PCIe")["value"] == pytest.approx(310.6 / 108)
-    assert one(per_cycle, name="bandwidth.l2_read_gbps", gpu="A100 PCIe")["value"] == pytest.approx(2007.9 / 108)
-    assert "V100" not in set(microbench.compare("h100 v100", store=store).table("per_sm")["gpu"])  # no count of SMs
+    assert single_row(per_cycle, name=rate.name, gpu="h100")["value"] == pytest.approx(counted, rel=0.03)
+    assert single_row(per_sm, name="tensor.mma_bf16_tflops", gpu="A100 PCIe")["value"] == pytest.approx(310.6 / 108)
+    assert single_row(per_cycle, name="bandwidth.l2_read_gbps", gpu="A100 PCIe")["value"] == pytest.approx(2007.9 / 108)
+    assert "V100" not in set(
+        microbench.compare("h100 v100", store=store).table("per_sm")["gpu"]
+    )  # its SM count is not known
     assert set(per_cycle.query("name == 'tensor.mma_bf16_tflops'")["kind"]) == {"measured"}
     assert not per_cycle["name"].str.contains("dram|latency").any()
     assert "A100 PCIe" not in set(compared.table("absolute").query("name == 'bandwidth.l2_read_gbps'")["gpu"])
@@ -82,18 +89,18 @@ def test_views_divide_only_by_what_is_known(compared, store):
 
 def test_published_marks_are_hollow_and_the_roofline_turns_at_the_measured_ridge(compared):
     marks = [line for line in compared.figure("ratios").figure.axes[0].lines if len(line.get_xdata()) == 1]
-    theirs = set(compared.findings.query("kind == 'like'")["ratio"].dropna())
-    assert {line.get_xdata()[0] for line in marks if line.get_markerfacecolor() == "none"} == theirs
+    published = set(compared.findings.query("kind == 'like'")["ratio"].dropna())
+    assert {line.get_xdata()[0] for line in marks if line.get_markerfacecolor() == "none"} == published
     curve = compared.figure("latency.chase").figure.axes[0].lines
     assert (4078 * 1024, 202.8) in {
         tuple(line.get_xydata()[0]) for line in curve if line.get_markerfacecolor() == "none"
     }
 
     lines = {line.get_label(): line for line in compared.figure("rooflines").figure.axes[0].lines}
-    peak, read = (
-        compared.recordings[1].finding(n).value for n in ("tensor.wgmma_bf16_tflops", "bandwidth.dram_read_gbps")
-    )
-    assert lines["H200, measured"].get_xydata()[1] == pytest.approx([1e3 * peak / read, peak])
+    h200 = compared.recordings[1]
+    peak = h200.finding("tensor.wgmma_bf16_tflops").value
+    bandwidth = max(h200.finding(f"bandwidth.dram_{operation}_gbps").value for operation in ("read", "write"))
+    assert lines["H200, measured"].get_xydata()[1] == pytest.approx([1e3 * peak / bandwidth, peak])
     assert all(line.is_dashed() for label, line in lines.items() if "published" in label)
     assert "NVIDIA A100-PCIE-40GB, published, other method" in lines
 
@@ -108,6 +115,29 @@ def test_the_comparison_and_bench_have_one_fp32_roof(tmp_path):
     assert drawn > compared.recordings[1].finding("unified.compute_tflops").value  # a kernel that also loads and stores
 
 
+def test_a_published_rate_is_a_roof_only_if_its_instruction_is_the_fastest_of_its_card(store):
+    figure = microbench.compare("h100 a100 hopper", store=store).figure("rooflines").figure
+    (panel,) = (ax for ax in figure.axes if ax.get_title("left").startswith("BF16"))
+    peaks = {line.get_label(): line.get_ydata()[-1] for line in panel.lines if len(line.get_ydata())}
+    assert peaks["A100 PCIe, published, other method"] == pytest.approx(310.6)
+    assert peaks["H100 SXM5, rating"] == pytest.approx(989.4)
+    assert not any(label.startswith("H800") for label in peaks)  # only its mma.sync rate is published
+
+
+def test_a_users_views_add_compute_and_cache_roofs(store, lab):
+    (lab.probes / "views.csv").write_text(
+        "finding,per_sm,per_cycle,roof,roof_name\n"
+        "tensor.mma_bf16_tflops,yes,yes,compute,mma.sync\n"
+        "bandwidth.l2_read_gbps,yes,yes,cache,My cache\n"
+    )
+    compared = microbench.compare("h100 h200", store=store, probe_folders=lab.probes)
+    (panel,) = (ax for ax in compared.figure("rooflines").figure.axes if ax.get_title("left").startswith("mma.sync"))
+    lines = {line.get_label(): line for line in panel.lines}
+    peak = compared.recordings[0].finding("tensor.mma_bf16_tflops").value
+    assert lines["H100, measured"].get_ydata()[-1] == pytest.approx(peak)
+    assert "My cache, measured" in lines
+
+
 def test_conditions_list_only_what_differed(compared):
     table = compared.table("conditions").set_index("condition")
     assert table.loc["Model", "h200"] == compared.recordings[1].device.name
@@ -116,10 +146,10 @@ def test_conditions_list_only_what_differed(compared):
 
 
 def test_names_choose_whole_words_or_an_architecture(catalog):
-    figures = all_published(catalog)
+    values = all_published(catalog)
 
     def cards(label):
-        return {figure.card for figure in figures_named(label, figures)}
+        return {value.card for value in published_for_name(label, values)}
 
     assert cards("a100-pcie") == {"A100 PCIe", "NVIDIA A100-PCIE-40GB"}
     assert cards("l40") == {"L40"}
@@ -153,7 +183,7 @@ def test_a_bad_name_is_refused_with_the_choices(store, names, message):
         microbench.compare(names, store=store)
 
 
-def test_cards_that_are_only_published_are_set_beside_a_recording(store):
+def test_cards_that_are_only_published_are_compared_with_a_recording(store):
     done = command.microbench("compare", "volta turing a100", "--format", "csv", "--store", store)
     assert (done.returncode, "set beside h100" in done.stderr) == (0, True)
     rows = list(csv.DictReader(io.StringIO(done.stdout)))
@@ -161,7 +191,7 @@ def test_cards_that_are_only_published_are_set_beside_a_recording(store):
     assert {"V100", "NVIDIA T1000", "A100 80GB"} <= {row["gpu"] for row in rows}
 
 
-def test_with_no_figure_of_our_own_method_there_is_no_ratio_chart(store):
+def test_with_no_value_by_our_method_there_is_no_ratio_chart(store):
     with pytest.raises(MicrobenchError, match="no ratio"):
         microbench.compare("h100 t1000", store=store).figure("ratios")
 
@@ -175,14 +205,14 @@ def test_with_no_names_all_recorded_gpus_are_compared(store):
 @pytest.mark.slow
 def test_every_difference_from_a_paper_has_a_reason_or_says_that_none_is_known(shipped):
     table = microbench.compare("h100 a100", store=shipped.root).table("reproduction")
-    assert len(table) == len(reproduction.claims_of(Catalog()))  # each names a figure that the recording has
+    assert len(table) == len(reproduction.claims_of(Catalog()))  # each names a finding that the recording has
     assert (table["reason"] == "").equals(table["verdict"] == "agrees")
     guesses = table["reason"][table["reason"].str.contains(r"\bmay\b|perhaps|guess")]
     assert len(guesses)
     assert guesses.str.startswith("The cause is not known.").all()
 
 
-def test_a_wrong_store_is_not_papered_over_with_published_figures(tmp_path):
+def test_a_wrong_store_does_not_fall_back_to_published_values(tmp_path):
     with pytest.raises(MicrobenchError, match="--store"):
         microbench.compare("h100", "h200", store=tmp_path)
 
@@ -196,8 +226,8 @@ def test_a_bad_table_or_figure_is_refused(compared):
         compared.figure("roofline")
 
 
-@pytest.mark.skipif(not REFERENCE.exists(), reason="the reference figures are not beside this checkout")
-def test_shipped_figures_are_copied_exactly_from_their_sources():
+@pytest.mark.skipif(not REFERENCE.exists(), reason="the reference values are not beside this checkout")
+def test_shipped_values_are_copied_exactly_from_their_sources():
     reference = list(csv.DictReader(REFERENCE.read_text().splitlines()))
     rows = [row for row in csv.DictReader((ROOT / "probes" / "published.csv").read_text().splitlines()) if row["unit"]]
     assert len(rows) > 250
@@ -213,30 +243,38 @@ def test_shipped_figures_are_copied_exactly_from_their_sources():
 
 
 def test_the_data_files_name_real_findings_and_keep_units(catalog):
-    findings = [(entry.id, own.name) for entry in catalog.probe_files.values() for own in possible_findings(entry)]
+    findings = [
+        (probe_file.id, finding.name)
+        for probe_file in catalog.probe_files.values()
+        for finding in possible_findings(probe_file)
+    ]
     names = {name for _, name in findings}
-    assert {figure.finding for figure in all_published(catalog)} | set(views.rules_of(catalog)) <= names
-    assert all(figure.unit == unit_of(figure.finding).symbol for figure in published_figures(catalog))
+    assert {value.finding for value in all_published(catalog)} | set(views.view_rules(catalog)) <= names
+    assert all(value.unit == unit_of(value.finding).symbol for value in published_figures(catalog))
     for claim in reproduction.claims_of(catalog):
-        assert set(re.split(" [/-] ", claim.finding)) <= (set(catalog.probe_files) if claim.cell else names), claim
+        assert set(claim.operands) <= (set(catalog.probe_files) if claim.spec.row else names), claim
     for row in tolerances.tolerances_of(catalog):
-        assert any(fnmatchcase(p, row.probe) and fnmatchcase(n, row.finding) for p, n in findings), row
+        assert any(fnmatchcase(probe, row.probe) and fnmatchcase(name, row.finding) for probe, name in findings), row
 
 
 def test_a_reason_is_given_only_for_the_difference_that_it_explains(compared, tmp_path):
     table = compared.table("reproduction").query("gpu == 'h100'")
-    assert tuple(one(table, result="L1 latency, random chain", card="H800 PCIe")[["verdict", "reason"]]) == (
+    assert tuple(
+        single_row(table, result="L1 latency, random pointer chase", card="H800 PCIe")[["verdict", "reason"]]
+    ) == (
         "agrees",
         "",
     )
-    known = one(table, result="DRAM latency, the 2024 chase")
+    known = single_row(table, result="DRAM latency, the 2024 chase")
     assert (known["verdict"], known["published"], "guess" in known["reason"]) == ("higher", "478.8 cycles", False)
-    assert one(table, result="mma rate (theirs FP16, ours BF16)")["reason"].startswith("The cause is not known. A")
+    assert single_row(table, result="mma rate (theirs FP16, ours BF16)")["reason"].startswith(
+        "The cause is not known. A"
+    )
 
     store = small_store(tmp_path, ["latency.chase"], ["h100"])
     run_again(store, {"latency.chase": scaled("latency_cycles", 0.5)})
     table = microbench.compare("h100 a100", store=store.root).table("reproduction")
-    halved = one(table, result="DRAM latency, the 2024 chase")
+    halved = single_row(table, result="DRAM latency, the 2024 chase")
     assert (halved["verdict"], halved["reason"]) == ("lower", "The cause is not known.")
 
 
@@ -264,7 +302,7 @@ def test_a_bad_data_file_is_refused_by_line(lab, name, text, message):
     (lab.probes / f"{name}.csv").write_text(text)
     read = {
         "published": all_published,
-        "views": views.rules_of,
+        "views": views.view_rules,
         "tolerances": tolerances.tolerances_of,
         "reproductions": reproduction.claims_of,
     }
@@ -273,7 +311,7 @@ def test_a_bad_data_file_is_refused_by_line(lab, name, text, message):
 
 
 @pytest.mark.slow
-def test_the_page_marks_published_figures_and_a_users_labels_stay_text(lab):
+def test_the_page_marks_published_values_and_a_users_labels_stay_text(lab):
     label = "=<b>&_% X1"
     small_store(lab.store.root, PROBES)
     lab.add("mine")

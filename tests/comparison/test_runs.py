@@ -46,13 +46,13 @@ def recompiled(listing):
 )
 def test_a_planted_shift_gets_its_verdict(store, probe, metric, factor, name, verdict):
     run_again(store, {probe: scaled(metric, factor)})
-    found = verdicts(store)
-    assert found[name] == verdict
-    assert set(found[~found.index.str.startswith(probe.partition(".")[0])]) == {"not compared"}
+    by_name = verdicts(store)
+    assert by_name[name] == verdict
+    assert set(by_name[~by_name.index.str.startswith(probe.partition(".")[0])]) == {"not compared"}
 
 
-def test_real_runs_on_two_cards_compare_and_their_counts_of_cycles_agree(tmp_path):
-    """Times by the clock may truly differ, since the current recording is of another card and host."""
+def test_real_runs_on_two_cards_compare_and_their_cycle_counts_agree(tmp_path):
+    """Wall times may really differ, since the current recording is from another card and host."""
     earlier = next((ROOT / "tests" / "fixtures" / "format5").glob("h100/runs/*"))
     store = small_store(tmp_path, [folder.name for folder in earlier.iterdir()], ["h100"])
     shutil.copytree(earlier, store.root / "h100" / "runs" / earlier.name)
@@ -74,15 +74,15 @@ def test_real_runs_on_two_cards_compare_and_their_counts_of_cycles_agree(tmp_pat
     ],
 )
 def test_a_shift_counts_only_beyond_the_intervals_and_the_tolerance(name, old, new, percent, verdict):
-    assert judge(Finding(name, *old), Interval(*old), Interval(*new), Tolerance("*", "*", percent))[0] == verdict
+    assert judge(Finding(name, *old), Interval(*old), Interval(*new), Tolerance(percent)).verdict == verdict
 
 
 def test_a_users_tolerances_override_the_built_in_ones(store, lab):
     run_again(store, {DRAM: scaled("bandwidth_gbps", 0.9)})
     lab.add("mine")
     (lab.probes / "tolerances.csv").write_text("probe,finding,percent\nbandwidth.*,*_read_*,20\n")
-    found = verdicts(store, probe_folders=lab.probes)
-    assert (found["bandwidth.dram_read_gbps"], found["bandwidth.dram_copy_gbps"]) == ("inconclusive", "worse")
+    by_name = verdicts(store, probe_folders=lab.probes)
+    assert (by_name["bandwidth.dram_read_gbps"], by_name["bandwidth.dram_copy_gbps"]) == ("inconclusive", "worse")
 
 
 def test_a_probe_that_was_planned_and_has_no_result_is_lost(store):
@@ -105,12 +105,12 @@ def test_moved_code_is_no_change_of_sass(store):
     ids=["other padding", "other control bits"],
 )
 def test_control_bits_count_and_padding_does_not(store, pattern, replacement, differs):
-    def printed_anew(listing):
+    def reprinted(listing):
         sass = [re.sub(pattern, replacement, line) for line in listing.sass]
         assert sass != list(listing.sass)
         return dataclasses.replace(listing, sass=sass, cubin_hash=f"new{listing.cubin_hash}")
 
-    run_again(store, {CHASE: with_listings(printed_anew)})
+    run_again(store, {CHASE: with_listings(reprinted)})
     assert microbench.compare(RUNS, store=store.root).table("sass").empty != differs
 
 
@@ -139,7 +139,7 @@ def test_a_regression_exits_with_3_and_still_writes_the_page(store):
     assert "+LDG.E.<b>" in page.select_one("details pre").text
 
 
-def test_having_compared_nothing_is_no_pass(store):
+def test_having_compared_nothing_is_an_error(store):
     run_again(store, {DRAM: scaled("bandwidth_gbps", 0.5)}, profile="quick")
     for names, message in ((RUNS, "different profiles"), ("h100@previous h100@previous", "two runs of one")):
         done = command.microbench("compare", names, "--format", "csv", "--store", store.root)

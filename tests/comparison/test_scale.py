@@ -22,7 +22,7 @@ TIMES = 10
 
 
 def repeated(result, times):
-    """The copies of a sample get numbers of their own."""
+    """Return the result with each sample repeated, and each copy given a new sample number."""
     rows = result.samples
     count = rows.groupby("point")["sample"].transform("max") + 1
     copies = [rows.assign(sample=rows["sample"] + copy * count) for copy in range(times)]
@@ -48,7 +48,7 @@ def compare(store):
 
 
 def stores_in(root):
-    """Some of the H100's recorded probes: in 2 runs, in 20, or in 2 with every sample ten times over."""
+    """Return three stores of some H100 probes: with 2 runs, with 20, and with 2 that have ten times the samples."""
     results = [stored.load() for stored in small_store(root / "real", PROBES, ["h100"]).results("h100")]
     assert len(results) == len(PROBES)
     return {
