@@ -1,4 +1,4 @@
-"""Levels and steps in the time that a warp takes over code of growing size."""
+"""Find the instruction cache levels in a curve of time per line against code size."""
 
 import itertools
 
@@ -6,22 +6,23 @@ from pandas import Series
 
 from microbench import Interval, KiB, Plateau, find_plateaus, switch
 
-LEAST_SPAN = 1.7  # of a level, from its first size to its last. A few sets that overflow early make a shorter shelf
-MOSTLY_HITS = 0.2  # of the way from one level to the next
+MIN_LEVEL_SPAN = 1.7  # a level's last size over its first. A few cache sets that overflow early make a shorter plateau
+MAX_MISS_SHARE = 0.2
 
 
-def levels_of(curve: Series) -> list[Plateau]:
-    """Empty unless they start with the smallest code and rise from there, or one could pass for another."""
+def cache_levels(curve: Series) -> list[Plateau]:
+    """Return the curve's plateaus if they start at the smallest code and rise, since their order identifies them."""
     if (curve <= 0).any():
         return []
-    levels = [each for each in find_plateaus(curve.index, curve) if each.last >= LEAST_SPAN * each.first]
+    plateaus = find_plateaus(curve.index, curve)
+    levels = [plateau for plateau in plateaus if plateau.last >= MIN_LEVEL_SPAN * plateau.first]
     rising = all(lower.level.high < upper.level.low for lower, upper in itertools.pairwise(levels))
     return levels if levels and rising and levels[0].first <= KiB else []
 
 
-def end_of(curve: Series, lower: Plateau, upper: Plateau) -> Interval | None:
-    """The last size at which most lines still hit, bounded by the last on one level and the first on the next."""
+def capacity(curve: Series, lower: Plateau, upper: Plateau) -> Interval | None:
+    """Return the largest size at which most lines still hit, bounded by the end of `lower` and the start of `upper`."""
     between = curve[(curve.index >= lower.last) & (curve.index <= upper.first)]
-    share = (between - lower.level.value) / (upper.level.value - lower.level.value)
-    step = switch(between.index, share > MOSTLY_HITS)
+    miss_share = (between - lower.level.value) / (upper.level.value - lower.level.value)
+    step = switch(between.index, miss_share > MAX_MISS_SHARE)
     return Interval(step.low, lower.last, upper.first) if step else None

@@ -1,4 +1,4 @@
-"""One row of the instruction table: its device code, its operands and its twin on the host."""
+"""One row of the instruction table, with its device code, its operands and its CPU reference."""
 
 import functools
 import inspect
@@ -12,10 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-LANES, MOST_CHAINS = 32, 4
-UNIFORM = 1e-4  # the operand `u`. It is a kernel parameter, so it takes no port of the register file.
+LANES = 32
+MAX_CHAINS = 4
+UNIFORM = 1e-4  # the operand `u`, which is a kernel parameter and so needs no read port of the register file
 TYPES: dict[str, Any] = {
-    **{f"{letter}{bits}": f"{kind}{bits // 8}" for letter, kind in ("si", "uu", "bu") for bits in (16, 32, 64)},
+    **{
+        f"{letter}{bits}": f"{numpy_letter}{bits // 8}"
+        for letter, numpy_letter in ("si", "uu", "bu")
+        for bits in (16, 32, 64)
+    },
     "f16": "f2",
     "f32": "f4",
     "f64": "f8",
@@ -28,24 +33,26 @@ _CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """`reference` is one step on the host. Its parameters name the operands, in the instruction's order.
+    """A PTX instruction or DPX intrinsic, written as one step of a dependency chain.
 
-    They are `x`, the last result; `y`, the one before; `a` and `b`, which differ by lane; and `u`, which does not.
+    `reference` computes one step on the CPU. Its parameter names select the operands, in the instruction's order: `x`
+    is the previous result, `y` is the result before that, `a` and `b` are fixed per lane, and `u` is uniform.
     """
 
     name: str  # the PTX instruction, or for DPX the intrinsic
     reference: Callable[..., Any]
     _: KW_ONLY
-    code: str = ""  # PTX that writes `d`, or C++ that returns it, if the name and the operands do not say it all
-    held_as: str = ""  # the operands' type, if the name does not end in it
-    partner: str = ""  # what else each step runs so that there is a chain
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    tolerance: float = 0  # relative; otherwise every bit must match
-    packs: bool = False  # the assembler would serve two chains with one instruction, as for any 16-bit float
+    code: str = ""  # PTX that writes `d`, or C++ that returns it, if the name and operands are not enough
+    operand_type: str = ""  # needed only if the name does not end in the operands' type
+    partner: str = ""  # another instruction that each step needs in order to form a chain
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of the random inputs, by operand
+    tolerance: float = 0  # relative; 0 means that every bit must match
+    packs: bool = False  # ptxas would pack two chains into one instruction, as it does for any 16-bit float
     group: str = ""
 
     @functools.cached_property
     def key(self) -> str:
+        """The name as a C++ identifier."""
         return self.name.strip("_").replace(".", "_")
 
     @functools.cached_property
@@ -54,30 +61,32 @@ class Form:
 
     @functools.cached_property
     def _type(self) -> str:
-        return self.held_as or re.findall(r"(?:bf|[subf])(?:16|32|64)(?:x2)?", self.name)[-1]
+        return self.operand_type or re.findall(r"(?:bf|[subf])(?:16|32|64)(?:x2)?", self.name)[-1]
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(TYPES[self._type.removesuffix("x2")])  # type: ignore[no-any-return]
 
     @property
-    def results(self) -> int:
-        """For each thread and instruction."""
+    def results_per_instruction(self) -> int:
+        """The number of results per thread, which is two for a packed form."""
         return 2 if "16x2" in self.name else 1
 
     @functools.cached_property
-    def word(self) -> np.dtype[Any]:
+    def word_dtype(self) -> np.dtype[Any]:
+        """The unsigned integer type of one whole operand."""
         return np.dtype(f"u{self.dtype.itemsize * (2 if self._type.endswith('x2') else 1)}")
 
     @property
     def chains(self) -> int:
-        """How many run side by side for a rate."""
-        return 1 if self.packs or (self.word.itemsize == 2 and self.dtype.kind not in "iu") else MOST_CHAINS
+        """The number of independent chains in the throughput loop."""
+        scalar_16_bit_float = self.word_dtype.itemsize == 2 and self.dtype.kind not in "iu"
+        return 1 if self.packs or scalar_16_bit_float else MAX_CHAINS
 
     @functools.cached_property
     def definition(self) -> str:
-        """The struct that `_chains.cu` takes."""
-        bits = 8 * self.word.itemsize
+        """The C++ struct that `_chains.cu` instantiates."""
+        bits = 8 * self.word_dtype.itemsize
         if self.name.startswith("__"):
             body = self.code or f"return {self.name}({', '.join(self.operands)});"
         else:
@@ -90,13 +99,15 @@ class Form:
 
     @property
     def uniform(self) -> Array:
-        """The word `u`."""
-        return np.full(self.word.itemsize // self.dtype.itemsize, UNIFORM).astype(self.dtype).view(self.word)
+        """The operand `u` as a word."""
+        return (
+            np.full(self.word_dtype.itemsize // self.dtype.itemsize, UNIFORM).astype(self.dtype).view(self.word_dtype)
+        )
 
     def inputs(self) -> Array:
-        """Words by lane: a row of `x` for each chain, as many of `y`, then `a` and `b`."""
-        rng = np.random.default_rng(0)  # fixed, so that a tolerance that holds once holds always
-        count = LANES * self.word.itemsize // self.dtype.itemsize
+        """Return the input words by lane: a row of `x` for each chain, a row of `y` for each, and then `a` and `b`."""
+        rng = np.random.default_rng(0)  # a fixed seed, so that a tolerance that holds once always holds
+        count = LANES * self.word_dtype.itemsize // self.dtype.itemsize
 
         def row(operand: str) -> Array:
             bounds = self.ranges.get("x" if operand == "y" else operand)
@@ -106,33 +117,35 @@ class Form:
             low, high = bounds or (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
             return rng.integers(int(low), int(high), count, self.dtype)
 
-        return np.array([row(operand) for operand in "x" * MOST_CHAINS + "y" * MOST_CHAINS + "ab"]).view(self.word)
+        return np.array([row(operand) for operand in "x" * MAX_CHAINS + "y" * MAX_CHAINS + "ab"]).view(self.word_dtype)
 
-    def after(self, steps: int) -> Array:
-        """Every chain's words after so many steps."""
+    def words_after(self, steps: int) -> Array:
+        """Return every chain's words after this many steps, according to the CPU reference."""
         history = _history(self)
         if len(history) <= steps + 1:
             rows = self.inputs().view(self.dtype)
-            history += [] if history else [rows[MOST_CHAINS:-2], rows[:MOST_CHAINS]]
+            if not history:
+                history += [rows[MAX_CHAINS:-2], rows[:MAX_CHAINS]]
             fixed = {"a": rows[-2], "b": rows[-1], "u": self.uniform.view(self.dtype)[0]}
             with np.errstate(all="ignore"):
                 while len(history) <= steps + 1:
                     state = {"x": history[-1], "y": history[-2], **fixed}
-                    made = self.reference(*[state[operand] for operand in self.operands])
-                    history.append(np.ascontiguousarray(made).view(self.dtype))
-        return history[steps + 1].view(self.word)
+                    result = self.reference(*[state[operand] for operand in self.operands])
+                    history.append(np.ascontiguousarray(result).view(self.dtype))
+        return history[steps + 1].view(self.word_dtype)
 
-    def agrees(self, found: Array, expected: Array) -> Array:
-        """Word by word."""
+    def matches(self, actual: Array, expected: Array) -> Array:
+        """Return whether each word is within the tolerance of the expected one."""
         if not self.tolerance:
-            return np.asarray(found == expected)
+            return np.asarray(actual == expected)
         with np.errstate(all="ignore"):
-            ours, theirs = (np.ascontiguousarray(each).view(self.dtype).astype(float) for each in (expected, found))
-            close = np.abs(theirs - ours) <= self.tolerance * np.abs(ours)
+            expected_values = np.ascontiguousarray(expected).view(self.dtype).astype(float)
+            actual_values = np.ascontiguousarray(actual).view(self.dtype).astype(float)
+            close = np.abs(actual_values - expected_values) <= self.tolerance * np.abs(expected_values)
         return np.asarray(close.reshape(*close.shape[:-1], LANES, -1).all(-1))
 
 
 @functools.lru_cache(maxsize=8)
 def _history(form: Form) -> list[Array]:
-    """A form's states so far, from the first `y` on. Its loops all walk the same chain, to different depths."""
+    """Return the cached list of a form's results, from the first `y` on. All its loops compute the same chain."""
     return []

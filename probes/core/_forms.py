@@ -1,4 +1,4 @@
-"""The instruction table's rows. `_form.py` explains the operands, and `_lowering.csv` holds each row's contract."""
+"""The rows of the instruction table. `_form.py` explains the operands, and `_lowering.csv` holds each row's SASS."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -7,82 +7,82 @@ from typing import Any
 import numpy as np
 
 from ._form import TYPES, Array, Form
-from ._twins import (
+from ._ptx_reference import (
     LANE,
-    applied,
+    ballot,
     bit_length,
+    broadcast,
     dot,
-    everywhere,
     fma,
-    high,
-    joined,
-    mask,
-    narrowed,
-    permuted,
+    join_words,
+    mul_hi,
+    narrowed_bits,
+    prmt,
     reversed_bits,
     rounded,
     saturated,
     upper_word,
-    wide,
+    via_fp64,
+    widened,
 )
 
-EXTREMES: dict[str, Callable[..., Array]] = {"min": np.minimum, "max": np.maximum}
+MIN_MAX: dict[str, Callable[..., Array]] = {"min": np.minimum, "max": np.maximum}
 NEAR_ONE = {"a": (1.0001, 1.001)}
-CHAOTIC = {"x": (-1, 1), "a": (-1.9, -1.6)}  # x * x + a stays bounded, and never forgets a step
-LOW = ".reg .b32 lo, hi; mov.b64 {lo, hi}, x;"
-HALVES = ".reg .b16 lo, hi; mov.b32 {lo, hi}, x;"
+CHAOTIC = {"x": (-1, 1), "a": (-1.9, -1.6)}  # x * x + a stays bounded but never converges, so every step matters
+SPLIT_64 = ".reg .b32 lo, hi; mov.b64 {lo, hi}, x;"
+SPLIT_32 = ".reg .b16 lo, hi; mov.b32 {lo, hi}, x;"
 
 
 def _integer() -> Iterator[Form]:
-    for kind in ("s16", "s32", "s64", "u16x2"):
-        yield Form(f"add.{kind}", lambda x, y: x + y)
-    for kind in ("s32", "s64"):
-        yield Form(f"sub.{kind}", lambda y, x: y - x)
-    yield Form("add.sat.s32", lambda x, y: saturated(wide(x) + y, x.dtype))
-    for kind in ("s16", "s32", "s64"):
-        yield Form(f"mul.lo.{kind}", lambda x, a: x * a)
-        yield Form(f"mad.lo.{kind}", lambda x, a, b: x * a + b)
-    yield Form("mul.hi.s32", lambda x, a: high(x, a))
+    for ptx_type in ("s16", "s32", "s64", "u16x2"):
+        yield Form(f"add.{ptx_type}", lambda x, y: x + y)
+    for ptx_type in ("s32", "s64"):
+        yield Form(f"sub.{ptx_type}", lambda y, x: y - x)
+    yield Form("add.sat.s32", lambda x, y: saturated(widened(x) + y, x.dtype))
+    for ptx_type in ("s16", "s32", "s64"):
+        yield Form(f"mul.lo.{ptx_type}", lambda x, a: x * a)
+        yield Form(f"mad.lo.{ptx_type}", lambda x, a, b: x * a + b)
+    yield Form("mul.hi.s32", lambda x, a: mul_hi(x, a))
     for bits in (32, 64):
-        yield Form(f"mul.hi.u{bits}", lambda x, a: high(x, a), ranges={"a": (0.999 * 2**bits, 2**bits - 1)})
-    yield Form("mad.hi.u32", lambda x, a, b: high(x, a) + b)
+        yield Form(f"mul.hi.u{bits}", lambda x, a: mul_hi(x, a), ranges={"a": (0.999 * 2**bits, 2**bits - 1)})
+    yield Form("mad.hi.u32", lambda x, a, b: mul_hi(x, a) + b)
     yield Form(
         "mad.wide.u32",
         lambda x, b: (x & 0xFFFFFFFF) * (x >> 32) + b,
-        code=f"{LOW} mad.wide.u32 d, lo, hi, b;",
-        held_as="u64",
+        code=f"{SPLIT_64} mad.wide.u32 d, lo, hi, b;",
+        operand_type="u64",
     )
     yield Form(
         "mul.wide.u32",
         lambda x: (x & 0xFFFFFFFF) * (x >> 32),
-        code=f"{LOW} mul.wide.u32 d, lo, hi;",
-        held_as="u64",
+        code=f"{SPLIT_64} mul.wide.u32 d, lo, hi;",
+        operand_type="u64",
     )
     yield Form("mul24.lo.u32", lambda x, a: (x & 0xFFFFFF) * (a & 0xFFFFFF))
     yield Form("mad24.lo.u32", lambda x, a, b: (x & 0xFFFFFF) * (a & 0xFFFFFF) + b)
-    for kind in ("s32", "u32"):
-        yield Form(f"sad.{kind}", lambda x, a, b: np.maximum(x, a) - np.minimum(x, a) + b)
+    for ptx_type in ("s32", "u32"):
+        yield Form(f"sad.{ptx_type}", lambda x, a, b: np.maximum(x, a) - np.minimum(x, a) + b)
     yield Form("dp4a.u32.u32", lambda x, a, y: dot(x, a, y, "u1"))
     yield Form("dp4a.s32.s32", lambda x, a, y: dot(x, a, y, "i1"))
     yield Form("dp2a.lo.u32.u32", lambda x, a, y: dot(x, a, y, "u2"))
     yield Form("dp2a.lo.s32.s32", lambda x, a, y: dot(x, a, y, "i2"))
-    yield from _extremes("s32", "u32", "s64", "s16x2", "u16x2")
+    yield from _min_max("s32", "u32", "s64", "s16x2", "u16x2")
     yield Form("abs.s32", lambda x, a: np.abs(x) ^ a, code="abs.s32 d, x; xor.b32 d, d, a;", partner="xor.b32")
     yield Form("neg.s32", lambda x, a: -x ^ a, code="neg.s32 d, x; xor.b32 d, d, a;", partner="xor.b32")
     yield Form("div.u32", lambda a, x: a // x, ranges={"x": (1, 2**15), "a": (2**20, 2**32 - 1)})
-    yield _compared("s32")
-    yield _compared("u64")
+    yield _setp("s32")
+    yield _setp("u64")
 
 
-def _extremes(*kinds: str) -> Iterator[Form]:
-    for kind in kinds:
-        yield Form(f"min.{kind}", lambda x, y: np.minimum(x, y))
-        yield Form(f"max.{kind}", lambda x, y: np.maximum(x, y))
+def _min_max(*ptx_types: str) -> Iterator[Form]:
+    for ptx_type in ptx_types:
+        yield Form(f"min.{ptx_type}", lambda x, y: np.minimum(x, y))
+        yield Form(f"max.{ptx_type}", lambda x, y: np.maximum(x, y))
 
 
-def _compared(kind: str) -> Form:
-    code = f".reg .pred p; setp.lt.{kind} p, x, a; selp.b{kind[1:]} d, b, y, p;"
-    return Form(f"setp.lt.{kind}", lambda x, a, b, y: np.where(x < a, b, y), code=code, partner="selp")
+def _setp(ptx_type: str) -> Form:
+    code = f".reg .pred p; setp.lt.{ptx_type} p, x, a; selp.b{ptx_type[1:]} d, b, y, p;"
+    return Form(f"setp.lt.{ptx_type}", lambda x, a, b, y: np.where(x < a, b, y), code=code, partner="selp")
 
 
 def _logic() -> Iterator[Form]:
@@ -91,16 +91,16 @@ def _logic() -> Iterator[Form]:
     yield Form("xor.b32", lambda x, a, b: (x ^ a) * b, code="xor.b32 d, x, a; mul.lo.u32 d, d, b;", partner="mul.lo")
     yield Form("not.b32", lambda x, b: ~x * b, code="not.b32 d, x; mul.lo.u32 d, d, b;", partner="mul.lo")
     yield Form("lop3.b32", lambda x, y, a: (x & a) ^ y, code="lop3.b32 d, x, y, a, 0x6c;")
-    for kind in ("b32", "b64"):
-        code = f".reg .b32 n; cvt.u32.u{kind[1:]} n, a; shl.{kind} d, x, n;"
-        yield Form(f"shl.{kind}", lambda x, a: x << a, code=code, ranges={"a": (0, 3)})
-    for kind in ("u32", "s32", "u64"):
-        code = f".reg .b32 n; cvt.u32.u{kind[1:]} n, a; shr.{kind} d, x, n;"
-        yield Form(f"shr.{kind}", lambda x, a: x >> a, code=code, ranges={"a": (0, 3)})
-    yield Form("shf.l.wrap.b32", lambda a, x, y: upper_word(joined(a, x) << (y & 31)))
-    yield Form("shf.r.wrap.b32", lambda x, y, a: (joined(x, y) >> (a & 31)).astype(np.uint32))
-    yield Form("shf.r.clamp.b32", lambda x, y, a: (joined(x, y) >> a).astype(np.uint32), ranges={"a": (0, 33)})
-    yield Form("prmt.b32", lambda x, y: permuted(x, y, 0x4261), code="prmt.b32 d, x, y, 0x4261;")
+    for ptx_type in ("b32", "b64"):
+        code = f".reg .b32 n; cvt.u32.u{ptx_type[1:]} n, a; shl.{ptx_type} d, x, n;"
+        yield Form(f"shl.{ptx_type}", lambda x, a: x << a, code=code, ranges={"a": (0, 3)})
+    for ptx_type in ("u32", "s32", "u64"):
+        code = f".reg .b32 n; cvt.u32.u{ptx_type[1:]} n, a; shr.{ptx_type} d, x, n;"
+        yield Form(f"shr.{ptx_type}", lambda x, a: x >> a, code=code, ranges={"a": (0, 3)})
+    yield Form("shf.l.wrap.b32", lambda a, x, y: upper_word(join_words(a, x) << (y & 31)))
+    yield Form("shf.r.wrap.b32", lambda x, y, a: (join_words(x, y) >> (a & 31)).astype(np.uint32))
+    yield Form("shf.r.clamp.b32", lambda x, y, a: (join_words(x, y) >> a).astype(np.uint32), ranges={"a": (0, 33)})
+    yield Form("prmt.b32", lambda x, y: prmt(x, y, 0x4261), code="prmt.b32 d, x, y, 0x4261;")
     yield Form("bfe.u32", lambda a, x: a >> x & 31, code="bfe.u32 d, a, x, 5;", ranges={"x": (0, 32)})
     yield Form("bfi.b32", lambda x, y: y & 0xFF0000FF | (x & 0xFFFF) << 8, code="bfi.b32 d, x, y, 8, 16;")
     yield Form("bmsk.wrap.b32", lambda x, a: ((np.uint32(1) << a) - 1) << (x & 31), ranges={"a": (1, 31)})
@@ -114,26 +114,31 @@ def _logic() -> Iterator[Form]:
     yield Form("selp.s32", lambda x, a, b: np.where(a < 0, x, b) * a + b, code=code, partner="mad.lo")
 
 
-def _directed(kind: str, mode: str, tolerance: float) -> Iterator[Form]:
-    about: dict[str, Any] = {"tolerance": tolerance}
-    yield Form(f"add.{mode}.{kind}", lambda x, a: rounded(wide(x) + a, x.dtype, mode), **about)
-    yield Form(f"mul.{mode}.{kind}", lambda x, a: rounded(wide(x) * a, x.dtype, mode), ranges=NEAR_ONE, **about)
+def _add_and_mul(ptx_type: str, mode: str, tolerance: float) -> Iterator[Form]:
+    yield Form(f"add.{mode}.{ptx_type}", lambda x, a: rounded(widened(x) + a, x.dtype, mode), tolerance=tolerance)
+    yield Form(
+        f"mul.{mode}.{ptx_type}",
+        lambda x, a: rounded(widened(x) * a, x.dtype, mode),
+        ranges=NEAR_ONE,
+        tolerance=tolerance,
+    )
 
 
-def _fused(name: str, mode: str, tolerance: float) -> Form:
-    """With a third operand in a register, the register file would set the rate. The host rounds twice."""
+def _fma_form(name: str, mode: str, tolerance: float) -> Form:
+    # One factor is uniform, because three register operands would make the register file the bottleneck.
+    # The CPU reference rounds twice, so it needs a tolerance.
     return Form(name, lambda a, u, x: fma(a, u, x, mode), tolerance=tolerance)
 
 
 def _fp32() -> Iterator[Form]:
     for mode in ("rn", "rz", "rm", "rp"):
-        yield _fused(f"fma.{mode}.f32", mode, 1e-6)
-    yield _fused("fma.rn.ftz.f32", "rn", 1e-6)
-    yield from _directed("f32", "rn", 0)
-    yield from _directed("f32", "rz", 0)
+        yield _fma_form(f"fma.{mode}.f32", mode, 1e-6)
+    yield _fma_form("fma.rn.ftz.f32", "rn", 1e-6)
+    yield from _add_and_mul("f32", "rn", 0)
+    yield from _add_and_mul("f32", "rz", 0)
     yield Form("sub.rn.f32", lambda x, a: x - a)
     yield Form("add.rn.sat.f32", lambda x, a: np.clip(x + a, 0, 1), ranges={"x": (0, 0.5), "a": (1e-5, 2e-4)})
-    yield from _extremes("f32", "NaN.f32")
+    yield from _min_max("f32", "NaN.f32")
     yield Form("copysign.f32", lambda x, y: np.copysign(y, x), ranges={"x": (-1, 1)})
     yield Form(
         "abs.f32",
@@ -143,7 +148,7 @@ def _fp32() -> Iterator[Form]:
         ranges=NEAR_ONE,
     )
     yield Form("set.lt.f32.f32", lambda x, a: (x < a).astype(x.dtype))
-    yield _compared("f32")
+    yield _setp("f32")
     yield Form("div.approx.ftz.f32", lambda a, x: a / x, tolerance=1e-3)
     yield Form("div.full.f32", lambda a, x: a / x, tolerance=1e-3)
     yield Form("div.rn.f32", lambda a, x: a / x)
@@ -151,25 +156,25 @@ def _fp32() -> Iterator[Form]:
 
 def _fp64() -> Iterator[Form]:
     for mode in ("rn", "rz"):
-        yield _fused(f"fma.{mode}.f64", mode, 1e-11)
-        yield from _directed("f64", mode, 1e-11)
+        yield _fma_form(f"fma.{mode}.f64", mode, 1e-11)
+        yield from _add_and_mul("f64", mode, 1e-11)
     yield Form("sub.rn.f64", lambda x, a: x - a)
-    yield from _extremes("f64")
-    yield _compared("f64")
+    yield from _min_max("f64")
+    yield _setp("f64")
 
 
-def _sixteen_bits(scalar: str) -> Iterator[Form]:
+def _half_precision(scalar: str) -> Iterator[Form]:
     factors = {"a": (1.001, 1.004) if scalar == "f16" else (1.008, 1.02)}
-    for kind in (scalar, f"{scalar}x2"):
-        yield Form(f"add.rn.{kind}", lambda x, a: x + a, ranges={"x": (-200, -100), "a": (0.5, 1)})
-        yield Form(f"sub.rn.{kind}", lambda x, a: x - a, ranges={"x": (100, 200), "a": (0.5, 1)})
-        yield Form(f"mul.rn.{kind}", lambda x, a: x * a, ranges=factors)
-        code = f"fma.rn.{kind} d, x, x, a;"
-        yield Form(f"fma.rn.{kind}", lambda x, a: fma(x, wide(x), wide(a)), code=code, ranges=CHAOTIC)
-        yield from _extremes(kind)
+    for ptx_type in (scalar, f"{scalar}x2"):
+        yield Form(f"add.rn.{ptx_type}", lambda x, a: x + a, ranges={"x": (-200, -100), "a": (0.5, 1)})
+        yield Form(f"sub.rn.{ptx_type}", lambda x, a: x - a, ranges={"x": (100, 200), "a": (0.5, 1)})
+        yield Form(f"mul.rn.{ptx_type}", lambda x, a: x * a, ranges=factors)
+        code = f"fma.rn.{ptx_type} d, x, x, a;"
+        yield Form(f"fma.rn.{ptx_type}", lambda x, a: fma(x, widened(x), widened(a)), code=code, ranges=CHAOTIC)
+        yield from _min_max(ptx_type)
     yield Form(
         f"fma.rn.relu.{scalar}x2",
-        lambda x, a: np.maximum(wide(x) ** 2 + wide(a), 0).astype(x.dtype),
+        lambda x, a: np.maximum(widened(x) ** 2 + widened(a), 0).astype(x.dtype),
         code=f"fma.rn.relu.{scalar}x2 d, x, x, a;",
         ranges={"x": (-0.5, 0.5), "a": (-0.2, 0.2)},
     )
@@ -180,22 +185,22 @@ def _special() -> Iterator[Form]:
     functions: dict[str, Callable[[Array], Array]] = {"rcp": np.reciprocal, "sqrt": np.sqrt, "rsqrt": lambda x: x**-0.5}
 
     def plain(name: str, function: Callable[[Array], Array], tolerance: float) -> Form:
-        return Form(name, lambda x: applied(function, x), tolerance=tolerance)
+        return Form(name, lambda x: via_fp64(function, x), tolerance=tolerance)
 
-    def shifted(name: str, function: Callable[[Array], Array], tolerance: float, least: float, most: float) -> Form:
-        """For a function whose own chain would run away, or be lost in its error."""
+    def shifted(name: str, function: Callable[[Array], Array], tolerance: float, low: float, high: float) -> Form:
+        """Add an offset at each step, for a function whose chain would diverge or be lost in rounding error."""
         return Form(
             name,
-            lambda x, a: applied(function, x + a),
+            lambda x, a: via_fp64(function, x + a),
             code=f"add.rn.{name.rpartition('.')[2]} d, x, a; {name} d, d;",
             partner="add.rn",
-            ranges={"a": (least, most)},
+            ranges={"a": (low, high)},
             tolerance=tolerance,
         )
 
     for name, function in functions.items():
         yield plain(f"{name}.approx.f32", function, 1e-3)
-    yield shifted("rcp.approx.ftz.f32", np.reciprocal, 1e-5, 0.5, 2)  # the assembler cancels two in a row
+    yield shifted("rcp.approx.ftz.f32", np.reciprocal, 1e-5, 0.5, 2)  # ptxas cancels two consecutive reciprocals
     yield plain("sqrt.approx.ftz.f32", np.sqrt, 1e-5)
     yield plain("rsqrt.approx.ftz.f32", functions["rsqrt"], 1e-5)
     yield plain("rcp.rn.f32", np.reciprocal, 0)
@@ -205,15 +210,10 @@ def _special() -> Iterator[Form]:
     yield plain("sqrt.rn.f64", np.sqrt, 0)
     yield plain("cos.approx.ftz.f32", np.cos, 1e-4)
     yield plain("sin.approx.ftz.f32", np.sin, 3e-2)
-    for kind, tolerance in (
-        ("ftz.f32", 1e-5),
-        ("f16", 4e-3),
-        ("f16x2", 4e-3),
-        ("ftz.bf16", 3e-2),
-        ("ftz.bf16x2", 3e-2),
-    ):
-        code = f"neg.{kind.removeprefix('ftz.')} d, x; ex2.approx.{kind} d, d;"
-        yield Form(f"ex2.approx.{kind}", lambda x: applied(np.exp2, -x), code=code, tolerance=tolerance)
+    ex2_tolerances = {"ftz.f32": 1e-5, "f16": 4e-3, "f16x2": 4e-3, "ftz.bf16": 3e-2, "ftz.bf16x2": 3e-2}
+    for ptx_type, tolerance in ex2_tolerances.items():
+        code = f"neg.{ptx_type.removeprefix('ftz.')} d, x; ex2.approx.{ptx_type} d, d;"
+        yield Form(f"ex2.approx.{ptx_type}", lambda x: via_fp64(np.exp2, -x), code=code, tolerance=tolerance)
     yield shifted("lg2.approx.ftz.f32", np.log2, 1e-5, 2, 9)
     yield shifted("tanh.approx.f32", np.tanh, 3e-3, 0.3, 1)
     yield shifted("tanh.approx.f16", np.tanh, 6e-3, 0.3, 1)
@@ -221,8 +221,8 @@ def _special() -> Iterator[Form]:
 
 
 def _conversions() -> Iterator[Form]:
-    """A result's bits are read again as the source type, so that most need no partner."""
-    some = {"x": (-1e6, 1e6)}
+    """Yield the conversions. Each result's bits are reinterpreted as the source type, so most need no partner."""
+    wide_range = {"x": (-1e6, 1e6)}
     yield Form("cvt.rn.f32.s32", lambda x: x.astype(np.float32))
     yield Form("cvt.rn.f32.u32", lambda x: x.astype(np.float32))
     yield Form("cvt.rz.f32.s32", lambda x: rounded(x.astype(float), np.float32, "rz"))
@@ -233,16 +233,16 @@ def _conversions() -> Iterator[Form]:
     def integral(mode: str, function: Callable[[Array], Array], bits: int) -> Iterator[Form]:
         name = f"cvt.{mode}.s{bits}.f{bits}"
         yield Form(name, lambda x: function(x).astype(f"i{bits // 8}"), ranges={"x": (0, 1e6)})
-        yield Form(f"cvt.{mode}.f{bits}.f{bits}", lambda x: function(x), ranges=some)
+        yield Form(f"cvt.{mode}.f{bits}.f{bits}", lambda x: function(x), ranges=wide_range)
 
     for mode, function in (("rni", np.rint), ("rzi", np.trunc), ("rmi", np.floor)):
         yield from integral(mode, function, 32)
     yield from integral("rni", np.rint, 64)
     yield Form("cvt.rzi.u32.f32", lambda x: x.astype(np.uint32), ranges={"x": (0, 1e6)})
 
-    def widening(name: str, source: str, **about: Any) -> Form:
+    def widening(name: str, source: str) -> Form:
         code = f".reg .b64 w; .reg .b32 lo; {name} w, x; mov.b64 {{lo, d}}, w;"
-        return Form(name, lambda x: upper_word(x.astype(np.float64)), code=code, held_as=source, **about)
+        return Form(name, lambda x: upper_word(x.astype(np.float64)), code=code, operand_type=source)
 
     yield widening("cvt.f64.f32", "f32")
     yield widening("cvt.rn.f64.s32", "s32")
@@ -251,20 +251,20 @@ def _conversions() -> Iterator[Form]:
 
     def packed(scalar: str, relu: str) -> Form:
         def reference(x: Array, a: Array) -> Array:
-            upper, low = (np.maximum(each, 0) if relu else each for each in (x, a))
-            return np.asarray(narrowed(upper, TYPES[scalar]) << 16 | narrowed(low, TYPES[scalar]))
+            upper, low = (np.maximum(value, 0) if relu else value for value in (x, a))
+            return np.asarray(narrowed_bits(upper, TYPES[scalar]) << 16 | narrowed_bits(low, TYPES[scalar]))
 
         return Form(f"cvt.rn{relu}.{scalar}x2.f32", reference, ranges={"x": (-2, 2)})
 
     for scalar in ("f16", "bf16"):
         yield packed(scalar, "")
         yield packed(scalar, ".relu")
-        yield _there_and_back(scalar)
+        yield _round_trip(scalar)
     yield Form(
         "cvt.f32.f16",
         lambda x: (x >> 16).astype(np.uint16).view(np.float16).astype(np.float32),
-        code=f"{HALVES} cvt.f32.f16 d, hi;",
-        held_as="u32",
+        code=f"{SPLIT_32} cvt.f32.f16 d, hi;",
+        operand_type="u32",
         ranges={"x": (0x30000000, 0x70000000)},
     )
     yield Form("cvt.rna.tf32.f32", lambda x: (x.view(np.uint32) + 0x1000) & 0xFFFFE000)
@@ -282,13 +282,13 @@ def _conversions() -> Iterator[Form]:
 def _narrowing(name: str, target: str) -> Form:
     return Form(
         name,
-        lambda x: joined(x.view(np.uint64).astype(np.uint32), x.astype(target).view(np.uint32)),
-        code=f"{LOW} {name} hi, x; mov.b64 d, {{lo, hi}};",
+        lambda x: join_words(x.view(np.uint64).astype(np.uint32), x.astype(target).view(np.uint32)),
+        code=f"{SPLIT_64} {name} hi, x; mov.b64 d, {{lo, hi}};",
         ranges={"x": (1, 1e3 if target == "i4" else 1.9)},
     )
 
 
-def _there_and_back(scalar: str) -> Form:
+def _round_trip(scalar: str) -> Form:
     return Form(
         f"cvt.rn.{scalar}.f32",
         lambda x: x.astype(TYPES[scalar]).astype(np.float32),
@@ -298,16 +298,16 @@ def _there_and_back(scalar: str) -> Form:
     )
 
 
-def _through_fp8(kind: str) -> Form:
-    name, back = f"cvt.rn.satfinite.{kind}x2.f16x2", f"cvt.rn.f16x2.{kind}x2"
+def _through_fp8(ptx_type: str) -> Form:
+    name, back = f"cvt.rn.satfinite.{ptx_type}x2.f16x2", f"cvt.rn.f16x2.{ptx_type}x2"
     code = f".reg .b16 h; {name} h, x; {back} d, h;"
-    return Form(name, lambda x: x.astype(TYPES[kind]).astype(np.float16), code=code, partner="cvt back")
+    return Form(name, lambda x: x.astype(TYPES[ptx_type]).astype(np.float16), code=code, partner="cvt back")
 
 
 def _warp() -> Iterator[Form]:
-    def shuffle(mode: str, operand: str, source: Callable[[Array], Array], **about: Any) -> Form:
+    def shuffle(mode: str, operand: str, source: Callable[[Array], Array]) -> Form:
         code = f"shfl.sync.{mode}.b32 d, x, {operand}, {0 if mode == 'up' else 31}, -1;"
-        return Form(f"shfl.sync.{mode}.b32", lambda x, a: x[..., source(a)], code=code, **about)
+        return Form(f"shfl.sync.{mode}.b32", lambda x, a: x[..., source(a)], code=code)
 
     yield shuffle("idx", "a", lambda a: a & 31)
     yield shuffle("bfly", "a", lambda a: LANE ^ a & 31)
@@ -316,7 +316,7 @@ def _warp() -> Iterator[Form]:
     test = ".reg .pred p; setp.lt.u32 p, x, a;"
     yield Form(
         "vote.sync.ballot.b32",
-        lambda x, a: everywhere(x, mask(x < a)),
+        lambda x, a: broadcast(x, ballot(x < a)),
         code=f"{test} vote.sync.ballot.b32 d, p, -1;",
         partner="setp",
     )
@@ -326,16 +326,16 @@ def _warp() -> Iterator[Form]:
             f"vote.sync.{mode}.pred",
             lambda x, y, a, b: np.where(decide(x < a)[..., None], b, y),
             code=f"{test} vote.sync.{mode}.pred p, p, -1; selp.b32 d, b, y, p;",
-            held_as="u32",
+            operand_type="u32",
             partner="setp, selp",
         )
 
-    yield vote("all", lambda truths: truths.all(-1))
-    yield vote("any", lambda truths: truths.any(-1))
-    yield vote("uni", lambda truths: truths.all(-1) | ~truths.any(-1))
+    yield vote("all", lambda predicates: predicates.all(-1))
+    yield vote("any", lambda predicates: predicates.any(-1))
+    yield vote("uni", lambda predicates: predicates.all(-1) | ~predicates.any(-1))
     yield Form(
         "match.any.sync.b32",
-        lambda x: mask(x[..., None] == x[..., None, :]),
+        lambda x: ballot(x[..., None] == x[..., None, :]),
         code="match.any.sync.b32 d, x, -1;",
         ranges={"x": (0, 4)},
     )
@@ -343,7 +343,7 @@ def _warp() -> Iterator[Form]:
     def reduction(name: str, function: np.ufunc) -> Form:
         return Form(
             f"redux.sync.{name}",
-            lambda x, a: everywhere(x, function.reduce(x ^ a, -1)),
+            lambda x, a: broadcast(x, function.reduce(x ^ a, -1)),
             code=f"xor.b32 d, x, a; redux.sync.{name} d, d, -1;",
             partner="xor.b32",
             ranges={"x": (0, 2**20), "a": (0, 2**20)} if name == "or.b32" else {},  # or every bit would be set
@@ -354,39 +354,52 @@ def _warp() -> Iterator[Form]:
     yield from (reduction(name, function) for name, function in {**functions, **bitwise}.items())
 
 
-def _dpx(which: str, kind: str) -> Iterator[Form]:
-    pick = EXTREMES[which]
-    small = dict.fromkeys("a", (-9, 9) if kind[0] == "s" else (0, 9)) | {"x": (-999 if kind[0] == "s" else 0, 999)}
-    out_of_reach = {**small, "b": (-30000, -9000) if which == "max" else (9000, 30000)}
-    bounds = out_of_reach if kind[0] == "s" else {**small, "b": (0, 999) if which == "max" else (9000, 30000)}
-    yield Form(f"__vi{which}3_{kind}", lambda x, y, a: pick(pick(x, y), a))
-    yield Form(f"__viadd{which}_{kind}", lambda x, a, b: pick(x + a, b), ranges=bounds)
-    if kind[0] == "s":
-        yield Form(f"__vi{which}_{kind}_relu", lambda x, y: np.maximum(pick(x, y), 0))
-        yield Form(f"__vi{which}3_{kind}_relu", lambda x, y, a: np.maximum(pick(pick(x, y), a), 0))
-        yield Form(f"__viadd{which}_{kind}_relu", lambda x, a, b: np.maximum(pick(x + a, b), 0), ranges=bounds)
+def _dpx() -> Iterator[Form]:
+    for ptx_type in ("s32", "u32", "s16x2", "u16x2"):
+        for operation in MIN_MAX:
+            yield from _dpx_intrinsics(operation, ptx_type)
 
-    def flagged(x: Array, a: Array, b: Array) -> Array:
-        best = pick(x, a)
+
+def _dpx_intrinsics(operation: str, ptx_type: str) -> Iterator[Form]:
+    function = MIN_MAX[operation]
+    signed = ptx_type.startswith("s")
+    # Where the type allows, `b` is out of the running sum's reach, so that the chain does not converge to it.
+    bounds = {"a": (-9, 9), "x": (-999, 999)} if signed else {"a": (0, 9), "x": (0, 999)}
+    if operation == "min":
+        bounds["b"] = 9000, 30000
+    else:
+        bounds["b"] = (-30000, -9000) if signed else (0, 999)
+    yield Form(f"__vi{operation}3_{ptx_type}", lambda x, y, a: function(function(x, y), a))
+    yield Form(f"__viadd{operation}_{ptx_type}", lambda x, a, b: function(x + a, b), ranges=bounds)
+    if signed:
+        yield Form(f"__vi{operation}_{ptx_type}_relu", lambda x, y: np.maximum(function(x, y), 0))
+        yield Form(f"__vi{operation}3_{ptx_type}_relu", lambda x, y, a: np.maximum(function(function(x, y), a), 0))
+        yield Form(
+            f"__viadd{operation}_{ptx_type}_relu", lambda x, a, b: np.maximum(function(x + a, b), 0), ranges=bounds
+        )
+
+    def with_predicates(x: Array, a: Array, b: Array) -> Array:
+        best = function(x, a)
         first_won = (best == x).reshape(*x.shape[:-1], len(LANE), -1).all(-1)
         return np.where(np.repeat(first_won, x.shape[-1] // len(LANE), -1), b, best)
 
     # With its predicates unused, this would be a plain minimum or maximum.
-    name, flags = f"__vib{which}_{kind}", "&p, &q" if kind.endswith("x2") else "&p"
-    code = f"bool p, q = true; const Word best = {name}(x, a, {flags}); return p && q ? b : best;"
-    yield Form(name, flagged, code=code, partner="selp")
+    name = f"__vib{operation}_{ptx_type}"
+    predicates = "&p, &q" if ptx_type.endswith("x2") else "&p"
+    code = f"bool p, q = true; const Word best = {name}(x, a, {predicates}); return p && q ? b : best;"
+    yield Form(name, with_predicates, code=code, partner="selp")
 
 
 _GROUPS: dict[str, Iterable[Form]] = {
     "Integer": _integer(),
     "Logic and shifts": _logic(),
-    "FP16": _sixteen_bits("f16"),
-    "BF16": _sixteen_bits("bf16"),
+    "FP16": _half_precision("f16"),
+    "BF16": _half_precision("bf16"),
     "FP32": _fp32(),
     "FP64": _fp64(),
     "Special functions": _special(),
     "Conversions": _conversions(),
     "Warp": _warp(),
-    "DPX": (form for kind in ("s32", "u32", "s16x2", "u16x2") for which in EXTREMES for form in _dpx(which, kind)),
+    "DPX": _dpx(),
 }
 FORMS = {form.name: replace(form, group=group) for group, forms in _GROUPS.items() for form in forms}

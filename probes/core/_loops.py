@@ -1,4 +1,4 @@
-"""A loop of one form, or of two in turn: its kernel, its contract and a checked run."""
+"""A timed loop of one instruction form, or of two that alternate, with its kernel, its contract and a checked run."""
 
 import functools
 import math
@@ -11,15 +11,15 @@ import numpy as np
 
 from microbench import MIN_SAMPLES, Cuda, Gpu, Module, Sample, Sampling, check, looped
 
-from ._form import LANES, MOST_CHAINS, Array, Form
+from ._form import LANES, MAX_CHAINS, Array, Form
 from ._lowering import lowerings
 
 RATE = "rate_results_per_cycle_per_sm"
-SMS = MIN_SAMPLES  # each runs one block and gives one sample: cycles hardly vary
+SMS = MIN_SAMPLES  # each SM runs one block and gives one sample, which is enough since cycle counts hardly vary
 SAMPLING = Sampling(tolerance=0, min_samples=SMS, max_samples=SMS, warmup_limit_s=0)
 FULL_BLOCK = 1024
 PASSES = 2
-LOOP_ALLOWANCE = 12  # the counter, the branch, and moves that bring each chain back to its first register
+LOOP_ALLOWANCE = 12  # instructions for the loop counter, the branch, and moves that return each chain to its register
 _PARAMETERS = "const u64* operands, u64 uniform, u64* out, float* counts, Span* spans, int passes, int iterations"
 
 
@@ -27,8 +27,8 @@ _PARAMETERS = "const u64* operands, u64 uniform, u64* out, float* counts, Span* 
 class Loop:
     forms: tuple[Form, ...]
     chains: int  # of each form
-    steps: int  # of each chain in one trip
-    trips: int
+    steps: int  # of each chain per iteration
+    iterations: int
     threads: int
 
     @property
@@ -37,27 +37,32 @@ class Loop:
 
     @property
     def definition(self) -> str:
-        first, second = [*(form.key for form in self.forms), "NoForm"][:2]
-        run = f"run<{first}, {second}, {self.chains}, {self.steps}, {int(len(self.forms) > 1)}>"
+        paired = len(self.forms) > 1
+        second = self.forms[1].key if paired else "NoForm"
+        run = f"run<{self.forms[0].key}, {second}, {self.chains}, {self.steps}, {int(paired)}>"
         head = f'extern "C" __global__ void __launch_bounds__({FULL_BLOCK}) {self.kernel}({_PARAMETERS})'
         return f"{head} {{\n  {run}(operands, uniform, out, counts, spans, passes, iterations);\n}}"
 
     @property
     def contract(self) -> Any:
-        lowered, count = [lowerings()[form.name] for form in self.forms], self.chains * self.steps
-        step = sum((Counter(each.counts) for each in lowered), Counter[str]())
-        others = LOOP_ALLOWANCE + count * sum(each.spare for each in lowered)
-        return looped({name: times * count for name, times in step.items()}, others=others, depth=self.steps)
+        steps = self.chains * self.steps
+        counts = Counter[str]()
+        others = LOOP_ALLOWANCE
+        for form in self.forms:
+            lowering = lowerings()[form.name]
+            counts.update({mnemonic: count * steps for mnemonic, count in lowering.counts.items()})
+            others += lowering.spare * steps
+        return looped(dict(counts), others=others, depth=self.steps)
 
     @property
     def timed_steps(self) -> int:
-        """Of each form, in one thread."""
-        return self.chains * self.steps * self.trips
+        """The number of timed steps of each form in one thread."""
+        return self.chains * self.steps * self.iterations
 
     @property
     def depth(self) -> int:
-        """The steps of each chain over both passes."""
-        return self.steps * (1 + self.trips)
+        """The number of steps in each chain, including the warm-up pass."""
+        return self.steps * (1 + self.iterations)
 
 
 @functools.cache
@@ -66,59 +71,67 @@ def _header(loops: tuple[Loop, ...]) -> str:
     return "\n".join([*(form.definition for form in forms), *dict.fromkeys(loop.definition for loop in loops)])
 
 
-def code_for(loops: Iterable[Loop], beside: tuple[Loop, ...]) -> Cuda:
-    """One cubin holds all of `beside`, since the compiler and the disassembler are slow to start."""
-    source = Cuda("_chains.cu").with_header("forms.cuh", _header(beside))
+def code_for(loops: Iterable[Loop], cubin_loops: tuple[Loop, ...]) -> Cuda:
+    """Put `loops` under contract in a cubin that holds all `cubin_loops`, since the compiler is slow to start."""
+    source = Cuda("_chains.cu").with_header("forms.cuh", _header(cubin_loops))
     return source.expect(**{loop.kernel: loop.contract for loop in loops})
 
 
 def block_cycles(gpu: Gpu, spans: Any, threads: int) -> Array:
-    """For each block, from its first warp's begin to its last warp's end."""
-    read = gpu.read_spans(spans)
-    sms, begins, ends = (each.reshape(-1, threads // LANES) for each in (read.sm, read.begin_cycle, read.end_cycle))
+    """Return each block's cycles, from its earliest warp's begin to its latest warp's end."""
+    warps = gpu.read_spans(spans)
+    shape = -1, threads // LANES
+    sms, begins, ends = (column.reshape(shape) for column in (warps.sm, warps.begin_cycle, warps.end_cycle))
     check(len(set(sms[:, 0])) == len(sms), "two blocks shared an SM")
     return np.asarray(ends.max(1) - begins.min(1))
 
 
 def run(gpu: Gpu, code: Module, loop: Loop) -> Array:
-    """Each SM's cycles, once every thread's results have been checked."""
-    blocks, planes = min(SMS, gpu.device.sm_count), len(loop.forms) * loop.chains + (len(loop.forms) == 1)
+    """Run a loop, check every thread's results, and return each SM's cycles."""
+    blocks = min(SMS, gpu.device.sm_count)
+    planes = len(loop.forms) * loop.chains
+    if len(loop.forms) == 1:
+        planes += 1  # for the result of a single step
     shape = (planes, blocks * loop.threads // LANES, LANES)
     rows = np.concatenate([form.inputs().astype(np.uint64) for form in (loop.forms[0], loop.forms[-1])]).ravel()
     operands = gpu.keep("operands", lambda: gpu.empty(rows.size, np.uint64))
-    out = gpu.keep("results", lambda: gpu.empty(2 * MOST_CHAINS * SMS * FULL_BLOCK, np.uint64))[: math.prod(shape)]
+    out = gpu.keep("results", lambda: gpu.empty(2 * MAX_CHAINS * SMS * FULL_BLOCK, np.uint64))[: math.prod(shape)]
     spans = gpu.keep(("spans", loop.threads), lambda: gpu.spans(shape[1]))
-    tallies = gpu.keep(("tallies", loop.threads), lambda: gpu.empty(shape[1], np.float32))
+    counts = gpu.keep(("counts", loop.threads), lambda: gpu.empty(shape[1], np.float32))
     operands.set(rows)
     gpu.poison(out)
-    gpu.poison(tallies)
+    gpu.poison(counts)
     uniform = int(loop.forms[0].uniform[0])
-    code.launch(loop.kernel, blocks, loop.threads, operands, uniform, out, tallies, spans, PASSES, loop.trips)
+    code.launch(loop.kernel, blocks, loop.threads, operands, uniform, out, counts, spans, PASSES, loop.iterations)
     cycles = block_cycles(gpu, spans, loop.threads)
-    check((tallies.get() == 1 + loop.trips).all(), f"a warp of {loop.kernel} did not make its {loop.trips} trips")
-    found = out.get().reshape(shape)
+    check(
+        (counts.get() == 1 + loop.iterations).all(),
+        f"a warp of {loop.kernel} did not run its {loop.iterations} iterations",
+    )
+    actual = out.get().reshape(shape)
     if len(loop.forms) == 1:
-        check_results(loop.forms[0], found[-1:], 1)
+        check_results(loop.forms[0], actual[-1:], 1)
     for index, form in enumerate(loop.forms):
-        check_results(form, found[index * loop.chains :][: loop.chains], loop.depth)
+        check_results(form, actual[index * loop.chains :][: loop.chains], loop.depth)
     return cycles
 
 
-def by_sm(gpu: Gpu, metrics: dict[str, Array]) -> Iterator[Sample]:
-    """A sample for each SM of the last launch, all at its clock."""
+def samples_per_sm(gpu: Gpu, metrics: dict[str, Array]) -> Iterator[Sample]:
+    """Yield one sample for each SM of the last launch, all with that launch's clock rate."""
     clock_mhz = round(gpu.conditions()["clock_mhz"])
     for values in zip(*metrics.values(), strict=True):
         gpu.note_clock(clock_mhz)
         yield {name: round(value, 3) for name, value in zip(metrics, values, strict=True)}
 
 
-def check_results(form: Form, found: Array, steps: int) -> None:
-    """`found` is by chain, warp and lane."""
-    words, expected = found.astype(form.word), form.after(steps)[: len(found), None]
-    wrong = np.argwhere(~form.agrees(words, expected))
+def check_results(form: Form, actual: Array, steps: int) -> None:
+    """Check results, which are indexed by chain, warp and lane, against the CPU reference."""
+    words = actual.astype(form.word_dtype)
+    expected = form.words_after(steps)[: len(actual), None]
+    wrong = np.argwhere(~form.matches(words, expected))
     chain, warp, lane = wrong[0] if len(wrong) else (0, 0, 0)
     check(
         not len(wrong),
         f"{form.name} is wrong in {len(wrong)} of {words.size} results after {steps} steps: lane {lane} of chain "
-        f"{chain} holds {words[chain, warp, lane]:#x} where the host has {expected[chain, 0, lane]:#x}",
+        f"{chain} holds {words[chain, warp, lane]:#x} where the CPU reference has {expected[chain, 0, lane]:#x}",
     )

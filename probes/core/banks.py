@@ -1,11 +1,11 @@
-"""How many banks has the register file, and how many reads a cycle does each serve?
+"""How many banks does the register file have, and how many reads per cycle does each serve?
 
-One warp issues a run of multiplications whose two sources are a given number of registers apart, with no reuse flag.
-Those distances that slow the run must be the multiples of one number, which is the number of banks. A run of FFMAs with
-all three sources in one bank gives the reads a cycle. Last, an FFMA of three even registers is followed by one of one,
-two or three, which shows for how long an instruction may put off its reads.
+One warp issues a run of FMULs whose two source registers are a given distance apart, with no reuse flags. The distances
+that slow the run must be the multiples of one number, which is the number of banks. A run of FFMAs with all three
+sources in one bank gives the reads per cycle. Finally, an FFMA with three even sources is followed by an FFMA with one,
+two or three even sources. That shows how long an instruction can defer its reads.
 
-Runs are timed at two lengths and subtracted. More than eight banks would not be found.
+Each run is timed at two lengths, and the times are subtracted. The method cannot find more than eight banks.
 """
 
 from collections.abc import Iterator
@@ -31,24 +31,26 @@ from microbench import (
     typical,
 )
 
-from ._cases import NEEDS, SAMPLING, Cases, between_clocks, line, two_lengths
+from ._sequences import NEEDS, SAMPLING, SequenceSet, between_clocks, line, two_lengths
 
-APART, ONE_BANK, SECOND = "FMUL, sources apart by", "FFMA, sources apart by", "second FFMA, even sources"
-SETTINGS = {APART: range(17), ONE_BANK: (8,), SECOND: range(4)}
+DISTANCE = "FMUL, sources apart by"
+ONE_BANK = "FFMA, sources apart by"
+SECOND_FFMA = "second FFMA, even sources"
+SETTINGS = {DISTANCE: range(17), ONE_BANK: (8,), SECOND_FFMA: range(4)}
 MARGIN = 0.1  # cycles
 
 
 def sequence(experiment: str, setting: int) -> str:
-    if experiment == SECOND:
-        sources = [register + (place >= setting) for place, register in enumerate((24, 26, 28))]
+    if experiment == SECOND_FFMA:
+        sources = (24, 26, 28)[:setting] + (25, 27, 29)[setting:]
         return between_clocks([line("FFMA", 50, 16, 18, 20), line("FFMA", 51, *sources), line("NOP")])
     if experiment == ONE_BANK:
         return two_lengths([line("FFMA", 51, 16, 16 + setting, 16 + 2 * setting)])
     return two_lengths([line("FMUL", 51, 16, 16 + setting)])
 
 
-SEQUENCES = Cases(
-    lambda: {(name, each): sequence(name, each) for name, settings in SETTINGS.items() for each in settings}
+SEQUENCES = SequenceSet(
+    lambda: {(name, setting): sequence(name, setting) for name, settings in SETTINGS.items() for setting in settings}
 )
 
 
@@ -61,59 +63,62 @@ def build(point: Point) -> Code:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    case = SEQUENCES.open(gpu, code, (point.experiment, point.setting))
+    runner = SEQUENCES.runner(gpu, code, (point.experiment, point.setting))
     while True:
-        yield {"time_cycles": case.run().cycles if point.experiment == SECOND else case.cycles_a_group(1)}
+        yield {"time_cycles": runner.run().cycles if point.experiment == SECOND_FFMA else runner.cycles_per_group(1)}
 
 
 def bank_count(samples: DataFrame) -> int | None:
-    interval = medians(samples, "time_cycles", "setting", experiment=APART).drop(0, errors="ignore")
-    if list(interval.index) != list(SETTINGS[APART][1:]):
+    """Return the period of the distances that are slow, or None if they have no period."""
+    cycles = medians(samples, "time_cycles", "setting", experiment=DISTANCE).drop(0, errors="ignore")
+    if list(cycles.index) != list(SETTINGS[DISTANCE][1:]):
         return None
-    fast, slow = (abs(interval - level) <= MARGIN for level in (interval.min(), interval.max()))
+    fast = cycles - cycles.min() <= MARGIN
+    slow = cycles.max() - cycles <= MARGIN
     if not (fast ^ slow).all():
         return None
     period = int(slow.idxmax())
-    return period if slow.sum() > 1 and (slow == (interval.index % period == 0)).all() else None
+    return period if slow.sum() > 1 and (slow == (cycles.index % period == 0)).all() else None
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    def took(experiment: str, setting: int) -> Finding:
+    def time_of(experiment: str, setting: int) -> Finding:
         return typical("core.time_cycles", samples, "time_cycles", where={"experiment": experiment, "setting": setting})
 
     def delay(name: str, title: str, slower: Finding, faster: Finding) -> Finding:
         return difference(f"core.{name}_cycles", slower, faster, title=title)
 
-    banks, three = bank_count(samples), took(ONE_BANK, 8).value
-    # Had a bank two ports, two sources would not have conflicted and there would be no count.
-    one_port = banks and 8 % banks == 0 and three is not None and abs(three - 3) <= MARGIN
+    banks = bank_count(samples)
+    no_conflict, three_sources = time_of(DISTANCE, 1), time_of(ONE_BANK, 8)
+    # If a bank had two read ports, two sources would not conflict, and the banks could not have been counted.
+    one_port = banks and 8 % banks == 0 and abs((three_sources.value or 0) - 3) <= MARGIN
     return [
         inferred(
             "core.register_banks_count",
             banks,
             "the slow distances are not the multiples of one number",
             title="Register banks",
-            method="the period of the distances between two sources that slow a run",
-            where={"experiment": APART},
+            method="the period of the source register distances that slow a run of FMULs",
+            where={"experiment": DISTANCE},
             headline=True,
         ),
         inferred(
             "core.bank_reads_per_cycle_count",
-            round(3 / three) if one_port and three else None,
-            "two and three sources of one bank do not take a cycle each",
-            title="Reads a cycle from one bank",
-            method="three sources of one bank, over the cycles that they take",
-            where={"experiment": [APART, ONE_BANK]},
+            1 if one_port else None,
+            "two and three sources in one bank do not take one cycle each",
+            title="Reads per cycle from one register bank",
+            method="three sources in one bank, divided by the cycles that they take",
+            where={"experiment": [DISTANCE, ONE_BANK]},
         ),
-        delay("two_sources_conflict", "Bubbles for two sources in one bank", took(APART, 8), took(APART, 1)),
-        delay("three_sources_conflict", "Bubbles for three sources in one bank", took(ONE_BANK, 8), took(APART, 1)),
-        delay("same_source_twice", "Bubbles for one register named twice", took(APART, 0), took(APART, 1)),
+        delay("two_sources_conflict", "Bubbles for two sources in one bank", time_of(DISTANCE, 8), no_conflict),
+        delay("three_sources_conflict", "Bubbles for three sources in one bank", three_sources, no_conflict),
+        delay("same_source_twice", "Bubbles for one register used as both sources", time_of(DISTANCE, 0), no_conflict),
         *(
             delay(
                 f"second_ffma_{even}_even",
                 f"Delay of a second FFMA with {even} even sources",
-                took(SECOND, even),
-                took(SECOND, 0),
+                time_of(SECOND_FFMA, even),
+                time_of(SECOND_FFMA, 0),
             )
             for even in (1, 2, 3)
         ),
@@ -121,13 +126,13 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    runs = select(samples, {"experiment": APART})
+    runs = select(samples, {"experiment": DISTANCE})
     if runs.empty:  # a sweep over the user's own axes
         plots.curve(ax, samples, "setting", "time_cycles", style="experiment", linear_x=True)
         return
     plots.curve(ax, runs, "setting", "time_cycles", linear_x=True)
-    ax.set(xlabel="Distance between an FMUL's two source registers", ylabel="Cycles an instruction")
-    ax.set_xticks(SETTINGS[APART])
+    ax.set(xlabel="Distance between an FMUL's two source registers", ylabel="Cycles per instruction")
+    ax.set_xticks(SETTINGS[DISTANCE])
 
 
 PROBE = Probe(

@@ -1,12 +1,12 @@
-"""Does another warp issue while one waits for a constant operand?
+"""Can another warp issue while one warp waits for a constant operand?
 
-No dependence counter guards a constant operand, so a miss holds its instruction at issue. That might hold the whole
-sub-core. One warp reads operands from more lines than the cache keeps, and seven others run chains of additions, so
-that one of them shares its sub-core. Each side is timed alone, then both together. If a miss holds the sub-core the
-times add up, and if not, the longer hides the shorter. A control with its operands close together shows that the
-others do miss.
+No scoreboard guards a constant operand, so a miss stalls its instruction at issue. That could block the whole sub-core.
+One warp reads operands from more lines than the constant cache holds. Seven other warps run chains of additions, so one
+of them shares the reader's sub-core. Each side is timed alone, and then both together. If a miss blocks the sub-core,
+the times add up. If it does not, the longer time hides the shorter. A control, whose operands are close together, shows
+that the spread-out operands do miss.
 
-The chains leave most cycles free. So this shows whether the scheduler turns to another warp, not how soon it does.
+The chains leave most issue slots free. So this shows whether the scheduler switches to another warp, but not how soon.
 """
 
 from collections.abc import Iterator
@@ -36,19 +36,19 @@ from microbench import (
     typical,
 )
 
-from ._constants import FACTOR, LINE_WORDS, NEEDS, folded
+from ._constants import FACTOR, LINE_WORDS, NEEDS, fold_operands
 
 WARPS, READS, ADDS = 8, 128, 64
-ADD_LAPS = 48
-STRIDES = {"hits": 2, "misses": LINE_WORDS}  # neighbouring words would be read as one
-CASES = {  # the kernel, whether warp 0 reads, and the laps of the others
+ADD_ITERATIONS = 48
+STRIDES = {"hits": 2, "misses": LINE_WORDS}  # in words; neighbouring words would be merged into one read
+CASES = {  # the kernel, whether warp 0 reads, and the iterations of the other warps
     "hits alone": ("hits", True, 0),
     "misses alone": ("misses", True, 0),
-    "additions alone": ("misses", False, ADD_LAPS),
-    "misses and additions": ("misses", True, ADD_LAPS),
+    "additions alone": ("misses", False, ADD_ITERATIONS),
+    "misses and additions": ("misses", True, ADD_ITERATIONS),
 }
-LATEST_START = 400  # cycles after the first warp's
-CLEAR_MISS = 3  # times a hit
+MAX_START_SKEW = 400  # cycles between the first warp's start and the last's
+MIN_MISS_RATIO = 3  # of a miss's time to a hit's
 
 
 def axes(device: Device) -> Axes:
@@ -59,34 +59,34 @@ def build(point: Point) -> Cuda:
     code = Cuda(
         WORDS=READS * LINE_WORDS, READS=READS, ADDS=ADDS, HIT_STRIDE=STRIDES["hits"], MISS_STRIDE=STRIDES["misses"]
     )
-    return code.expect(**{CASES[point.case][0]: timed(ULDC=READS, IMAD=READS, FADD=ADDS, LDC=0, others=32)})
+    kernel, _, _ = CASES[point.case]
+    return code.expect(**{kernel: timed(ULDC=READS, IMAD=READS, FADD=ADDS, LDC=0, others=32)})
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    kernel, reading, add_laps = CASES[point.case]
+    kernel, reads, add_iterations = CASES[point.case]
     table = gpu.rng.integers(2**32, size=READS * LINE_WORDS, dtype=np.uint32)
     code.write_constant("table", table)
-    words = table[:: STRIDES[kernel]][:READS].tolist() * reading
-    expected = [folded(lane, words) for lane in range(32)] + [
-        thread + ADDS * add_laps for thread in range(32, 32 * WARPS)
-    ]
-    inputs = gpu.upload(np.array([FACTOR, reading, add_laps], np.uint32))
+    words = table[:: STRIDES[kernel]][:READS].tolist() if reads else []
+    expected = [fold_operands(lane, words) for lane in range(32)]
+    expected += [thread + ADDS * add_iterations for thread in range(32, 32 * WARPS)]
+    inputs = gpu.upload(np.array([FACTOR, reads, add_iterations], np.uint32))
     spans, results = gpu.spans(WARPS), gpu.empty(32 * WARPS, np.uint32)
     while True:
         gpu.poison(results)
         code.launch(kernel, 1, 32 * WARPS, inputs, spans, results)
-        took = gpu.read_spans(spans)
+        times = gpu.read_spans(spans)
         check(results.get().tolist() == expected, "a warp's result is wrong")
-        if np.ptp(took.begin_cycle) > LATEST_START:
+        if np.ptp(times.begin_cycle) > MAX_START_SKEW:
             raise MicrobenchError("the warps did not start together")
-        yield {"slowest_warp_cycles": took.cycles.max(), "reader_cycles": took.cycles[0]}
+        yield {"slowest_warp_cycles": times.cycles.max(), "reader_cycles": times.cycles[0]}
 
 
 def overlap(times: list[Finding]) -> Interval | None:
-    """The share of the shorter side's time that running together saves, in percent."""
-    bounds = np.array([(each.value, each.low, each.high) for each in times], dtype=float)
+    """Return the percentage of the shorter side's time that is saved by running both sides together."""
+    bounds = np.array([(time.value, time.low, time.high) for time in times], dtype=float)
     hits, misses, additions, both = (Interval(*row) for row in bounds)
-    if np.isnan(bounds).any() or misses.low < CLEAR_MISS * hits.high:
+    if np.isnan(bounds).any() or misses.low < MIN_MISS_RATIO * hits.high:
         return None
     shorter, longer = sorted((misses, additions))
     added = both.minus(longer)
@@ -103,17 +103,17 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         inferred(
             "core.constant_miss_overlap_percent",
             overlap(times),
-            "a case is missing, or the operands far apart are not clearly slower than those close together",
+            "a case is missing, or the spread-out operands are not clearly slower than the control",
             title="Overlap of constant misses with other warps' work",
-            method="the share of the shorter side's time that running together saves: 0 if a miss holds the sub-core",
+            method="the share of the shorter side's time that running together saves: 0 if a miss blocks the sub-core",
         ),
         difference(
             "core.constant_operand_stream_miss_cycles",
             misses,
             hits,
             per=READS,
-            title="Penalty of ULDC in a run of misses",
-            method="cycles a read, less those of the control that hits",
+            title="ULDC miss penalty in a run of misses",
+            method="cycles per read, minus those of the control that hits",
         ),
     ]
 

@@ -1,13 +1,13 @@
 """Do the two ways to read a constant share a cache?
 
-A constant whose address is in a register is loaded by LDC. One at a fixed address is an operand. Older chips name it in
-the ALU instruction itself, and on sm_90 the compiler reads it by ULDC, into a uniform register. One warp empties the
-first-level caches by reading other constants both ways. It reads eight lines one way, or not at all, and then times
-reading them again. If the two ways share a cache, a read by either makes the other hit.
+A constant whose address is in a register is loaded by LDC. A constant at a fixed address is an operand. Older GPUs
+encode it in the ALU instruction itself, and on sm_90 the compiler reads it into a uniform register with ULDC. One warp
+flushes the first-level caches by reading other constants through both paths. It reads eight lines through one path, or
+not at all, and then times reading them again. If the paths share a cache, a read through either makes the other hit.
 
-A penalty is the time a line over that of a hit on the same path, so the cost of the clock and of the arithmetic drops
-out. A miss here is served by the next level, which keeps all of the lines. The count is of the caches that these two
-paths reach from one warp. It does not say whether each sub-core has its own. The penalties are those of one SM.
+A penalty is the time per line minus that of a hit on the same path, so the clock and arithmetic overheads cancel.
+A miss here is served by the next level, which holds all the lines. The count covers the caches that these two paths
+reach from one warp, and does not say whether each sub-core has its own. The penalties are measured on one SM.
 """
 
 from collections.abc import Iterator
@@ -36,14 +36,15 @@ from microbench import (
     typical,
 )
 
-from ._constants import FACTOR, LINE_WORDS, NEEDS, folded
+from ._constants import FACTOR, LINE_WORDS, NEEDS, fold_operands
 
 PATHS = {"load": "LDC", "operand": "ULDC"}
-LINKS, STRIDE = 8, 5 * LINE_WORDS  # an odd number of lines apart, so that they spread over the sets
+POINTERS = 8
+STRIDE = 5 * LINE_WORDS  # an odd number of lines, so that the pointers spread over the cache sets
 FILLER, WORDS = KiB, 3 * KiB  # the filler is 8 KiB, four times the cache that LDC reads
-PASSES, WARM_PASSES = 12, 3
-CLEAR_MISS = 1.5  # times a hit
-NEAR = 0.2  # of the way between a hit and a miss
+PASSES, WARMUP_PASSES = 12, 3
+MIN_MISS_RATIO = 1.5  # of a miss's time to a hit's
+MARGIN = 0.2  # as a share of the difference between a hit and a miss
 
 
 def axes(device: Device) -> Axes:
@@ -52,77 +53,86 @@ def axes(device: Device) -> Axes:
 
 def build(point: Point) -> Cuda:
     contracts = {
-        "load": timed(LDC=LINKS, ULDC=0, STG=1, others=2),
-        "operand": timed(ULDC=LINKS, IMAD=LINKS, LDC=0, STG=1, others=2),
+        "load": timed(LDC=POINTERS, ULDC=0, STG=1, others=2),
+        "operand": timed(ULDC=POINTERS, IMAD=POINTERS, LDC=0, STG=1, others=2),
     }
-    code = Cuda(WORDS=WORDS, FILLER=FILLER, LINE_WORDS=LINE_WORDS, POINTERS=LINKS, STRIDE=STRIDE, PASSES=PASSES)
+    code = Cuda(WORDS=WORDS, FILLER=FILLER, LINE_WORDS=LINE_WORDS, POINTERS=POINTERS, STRIDE=STRIDE, PASSES=PASSES)
     return code.expect(**{point.timed: contracts[point.timed]})
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     table = gpu.rng.integers(2**32, size=WORDS, dtype=np.uint32)
-    links, filler = table[: LINKS * STRIDE : STRIDE], table[FILLER::LINE_WORDS]
-    links[:] = 4 * STRIDE * np.arange(1, LINKS + 1)
+    pointers = table[: POINTERS * STRIDE : STRIDE]
+    filler = table[FILLER::LINE_WORDS]
+    pointers[:] = 4 * STRIDE * np.arange(1, POINTERS + 1)
     code.write_constant("table", table)
-    evicted = folded(int(filler.sum()), filler)
-    before = {"nothing": evicted, "load": (evicted + int(links[-1])) % 2**32, "operand": folded(evicted, links)}
-    expected = [before[point.after], {"load": links[-1], "operand": folded(0, links)}[point.timed]]
+    evicted = fold_operands(int(filler.sum()), filler)
+    before = {
+        "nothing": evicted,
+        "load": (evicted + int(pointers[-1])) % 2**32,
+        "operand": fold_operands(evicted, pointers),
+    }
+    timed_result = {"load": pointers[-1], "operand": fold_operands(0, pointers)}
+    expected = [before[point.after], timed_result[point.timed]]
     inputs = gpu.upload(np.array([0, FACTOR, point.after == "load", point.after == "operand"], np.uint32))
     spans, results = gpu.spans(PASSES), gpu.empty((PASSES, 2), np.uint32)
     while True:
         gpu.poison(results)
         code.launch(point.timed, 1, 32, inputs, spans, results)
         cycles = gpu.read_spans(spans).cycles
-        check(bool((results.get() == expected).all()), "the constants read are not the table's")
-        yield {"read_cycles": np.median(cycles[WARM_PASSES:]) / LINKS}
+        check(bool((results.get() == expected).all()), "the constants that were read differ from the table")
+        yield {"read_cycles": np.median(cycles[WARMUP_PASSES:]) / POINTERS}
 
 
-def read(samples: DataFrame, path: str, after: str) -> Finding:
+def read_time(samples: DataFrame, path: str, after: str) -> Finding:
     return typical("core.read_cycles", samples, "read_cycles", where={"timed": path, "after": after})
 
 
-def other(path: str) -> str:
+def other_path(path: str) -> str:
     return next(name for name in PATHS if name != path)
 
 
 def caches_seen_by(samples: DataFrame, path: str) -> int | None:
-    """One if a read by the other path leaves a hit, and two if it leaves a miss. None if the controls cannot tell."""
-    hit, crossed, cold = (read(samples, path, after) for after in (path, other(path), "nothing"))
+    """Return 1 if this path hits after a read through the other, 2 if it misses, and None if that is unclear."""
+    hit, crossed, cold = (read_time(samples, path, after) for after in (path, other_path(path), "nothing"))
     if hit.high is None or cold.low is None or crossed.low is None or crossed.high is None:
         return None
-    if cold.low < CLEAR_MISS * hit.high:
+    if cold.low < MIN_MISS_RATIO * hit.high:
         return None
+    # The scale is 0 for a hit and 1 for a cold miss.
     low, high = ((bound - hit.high) / (cold.low - hit.high) for bound in (crossed.low, crossed.high))
-    return next((count for count in (1, 2) if count - 1 - NEAR <= low and high <= count - 1 + NEAR), None)
+    if low >= -MARGIN and high <= MARGIN:
+        return 1
+    return 2 if low >= 1 - MARGIN and high <= 1 + MARGIN else None
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     counts = {caches_seen_by(samples, path) for path in PATHS}
-    found = [
+    findings = [
         inferred(
             "core.constant_l0_caches_count",
             counts.pop() if len(counts) == 1 else None,
-            "the two orders do not both match a hit, or both a clearly slower miss",
+            "the two orders of reading do not agree on either a hit or a clearly slower miss",
             title="Separate first-level constant caches",
-            method="two if a line read by either path is as slow for the other as a cold one; one if it is a hit",
+            method="two if a line that one path has read is as slow as a cold line for the other path; one if it hits",
         )
     ]
     for path, opcode in PATHS.items():
         cases = {
             "miss": ("nothing", "a cold line"),
-            f"after_{other(path)}": (other(path), f"a line that {PATHS[other(path)]} has read"),
+            f"after_{other_path(path)}": (other_path(path), f"a line that {PATHS[other_path(path)]} has read"),
         }
-        found += [
+        findings += [
             difference(
                 f"core.constant_{path}_{case}_cycles",
-                read(samples, path, after),
-                read(samples, path, path),
+                read_time(samples, path, after),
+                read_time(samples, path, path),
                 title=f"Penalty of {opcode} on {line}",
-                method="cycles a line, less those of a hit on the same path",
+                method="cycles per line, minus those of a hit on the same path",
             )
             for case, (after, line) in cases.items()
         ]
-    return found
+    return findings
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

@@ -1,12 +1,12 @@
-"""How long can a loop be before it waits for its own code?
+"""How long can a loop be before it misses in the instruction cache?
 
-One warp runs an ordinary loop that grows by a 128-byte line at a time. Each line adds the same time to a lap, since
-straight code is fetched ahead. The jump back to the top is not, so a lap takes a step longer once the top has left the
-first instruction cache. This checks the first level of the backward walk with another kernel, whose code lies in one
-piece.
+One warp runs an ordinary loop that grows by one 128-byte line at a time. Each line adds the same time to an iteration,
+because straight-line code is prefetched. The jump back to the top is not prefetched, so the time steps up once the top
+has been evicted from the first-level instruction cache. This cross-checks the first level of the backward walk with a
+different kernel, whose code is contiguous.
 
-Just past that length only some laps may wait, and the interval covers those lengths. Lines fetched ahead, past the
-loop's end, may take room too, so the cache itself may be larger still.
+Just past that length, only some iterations may miss, and the interval covers those lengths. Lines that are prefetched
+past the end of the loop may also take space, so the cache itself may be larger still.
 """
 
 from collections.abc import Iterator
@@ -35,12 +35,12 @@ from microbench import (
     timed,
 )
 
-from ._layout import require_a_plain_loop
-from ._lines import LINE_BYTES, SAMPLING, lap_cycles
+from ._layout import require_plain_loop
+from ._lines import LINE_BYTES, SAMPLING, iteration_cycles
 
-LINES, ADDS, LAPS = 16 * KiB // LINE_BYTES, 6, 256
-LEAST_STEP, FLAT = 4, 1  # cycles a lap
-FEWEST_ON_A_SIDE = 4
+LINES, ADDS, ITERATIONS = 16 * KiB // LINE_BYTES, 6, 256
+MIN_STEP, MARGIN = 4, 1  # cycles per iteration
+BASELINE_POINTS = 4
 
 
 def axes(device: Device) -> Axes:
@@ -55,55 +55,59 @@ def build(point: Point) -> Cuda:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     lengths = range(1, point.longest_bytes // LINE_BYTES + 1)
-    require_a_plain_loop(code.listings[0].sass, len(lengths))
-    for lap in lap_cycles(gpu, code, places=lengths, lines=lengths, laps=[LAPS] * len(lengths), adds=ADDS):
-        yield {"lap_cycles": lap, "loop_bytes": LINE_BYTES * np.array(lengths)}
+    require_plain_loop(code.listings[0].sass, len(lengths))
+    for cycles in iteration_cycles(
+        gpu, code, positions=lengths, lines=lengths, iterations=[ITERATIONS] * len(lengths), adds=ADDS
+    ):
+        yield {"lap_cycles": cycles, "loop_bytes": LINE_BYTES * np.array(lengths)}
 
 
-def waits(samples: DataFrame) -> Series:
-    """For each length, a lap's cycles beyond what the shortest loops lead one to expect."""
-    laps = medians(samples, "lap_cycles", "loop_bytes")
-    if len(laps) < 2 * FEWEST_ON_A_SIDE:
-        return laps.iloc[:0]
-    beyond = laps - np.median(np.diff(laps.iloc[: 2 * FEWEST_ON_A_SIDE])) * np.arange(len(laps))
-    return Series(beyond - beyond.iloc[:FEWEST_ON_A_SIDE].median())
+def extra_cycles(samples: DataFrame) -> Series:
+    """Return each length's cycles per iteration above the linear trend of the shortest loops."""
+    cycles = medians(samples, "lap_cycles", "loop_bytes")
+    if len(cycles) < 2 * BASELINE_POINTS:
+        return cycles.iloc[:0]
+    slope = np.median(np.diff(cycles.iloc[: 2 * BASELINE_POINTS]))
+    detrended = cycles - slope * np.arange(len(cycles))
+    return Series(detrended - detrended.iloc[:BASELINE_POINTS].median())
 
 
-def longest_free_loop(waited: Series) -> Interval | None:
-    """The curve must be flat at no wait, and flat again at the full wait for most of its length: a drift is not."""
-    full = waited.median() if len(waited) else 0
-    if full < LEAST_STEP:
+def longest_loop_without_misses(extra: Series) -> Interval | None:
+    """Locate the step. To rule out a drift, the curve must be flat at zero, and then mostly flat at the penalty."""
+    penalty = extra.median() if len(extra) else 0
+    if penalty < MIN_STEP:
         return None
-    some, every = switch(waited.index, waited.abs() > FLAT), switch(waited.index, (waited - full).abs() <= FLAT)
-    if some is None or every is None or (waited.abs() <= FLAT).sum() < 2 * FEWEST_ON_A_SIDE:
+    first_misses = switch(extra.index, extra.abs() > MARGIN)
+    always_misses = switch(extra.index, (extra - penalty).abs() <= MARGIN)
+    if first_misses is None or always_misses is None or (extra.abs() <= MARGIN).sum() < 2 * BASELINE_POINTS:
         return None
-    return Interval(some.low, some.low, every.high)
+    return Interval(first_misses.low, first_misses.low, always_misses.high)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     return [
         inferred(
             "core.instruction_loop_bytes",
-            longest_free_loop(waits(samples)),
-            "the time of a lap shows no clear step",
-            title="Longest loop that never waits for its code",
-            method="the last length, less the counter, with no wait; bounded by the first at which every lap waits",
+            longest_loop_without_misses(extra_cycles(samples)),
+            "the time per iteration shows no clear step",
+            title="Longest loop with no instruction cache misses",
+            method="the last length with no wait, excluding the loop counter; bounded by the first that always waits",
         )
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    waited = samples.groupby("gpu", sort=False)[["loop_bytes", "lap_cycles"]].apply(
-        lambda own: waits(own).to_frame("wait_cycles")
+    extra = samples.groupby("gpu", sort=False)[["loop_bytes", "lap_cycles"]].apply(
+        lambda gpu_samples: extra_cycles(gpu_samples).to_frame("wait_cycles")
     )
-    plots.curve(ax, waited.reset_index(), "loop_bytes", "wait_cycles", linear_x=True)
-    ax.set(xlabel="Length of the loop", ylabel="Cycles a lap, beyond those of its lines")
+    plots.curve(ax, extra.reset_index(), "loop_bytes", "wait_cycles", linear_x=True)
+    ax.set(xlabel="Length of the loop", ylabel="Extra cycles per iteration")
     ax.set_ylim(bottom=-1)
 
 
 PROBE = Probe(
     version=1,
-    needs=[arch_at_least(90, "a long loop that the assembler closes with no call")],
+    needs=[arch_at_least(90, "a long loop that ptxas closes without a call")],
     axes=axes,
     build=build,
     measure=measure,

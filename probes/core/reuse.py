@@ -1,12 +1,13 @@
-"""When does the reuse cache spare a register read?
+"""When does the operand reuse cache save a register read?
 
-One warp repeats a group of FFMAs whose sources crowd the even bank, so that every read of it costs a cycle. Each group
-is timed with its reuse flags and without them, and the cycles saved are its hits. The groups vary what stands between
-the flagged read and the next one of that register: another position, another register of the same or the other bank, a
-read without the flag, or another warp. In that last case two warps of a sub-core stall in turn.
+One warp repeats a group of FFMAs whose sources saturate the even register bank, so that every read of that bank costs a
+cycle. Each group is timed with and without its reuse flags, and the cycles saved are its cache hits. The groups vary
+what comes between the flagged read and the next read of that register: a change of operand position, another register
+of the same or the other bank, a read without the flag, or another warp. In the last case, two warps of one sub-core
+stall alternately.
 
-The FFMAs take turns to write 24 registers. The last result in each is checked, so the probe fails if a hit among those
-gives another warp's value.
+The FFMAs cycle through 24 destination registers. The last result in each is checked, so the probe fails if one of those
+FFMAs hits on another warp's value.
 """
 
 import itertools
@@ -32,40 +33,43 @@ from microbench import (
     typical,
 )
 
-from ._cases import NEEDS, SAMPLING, Cases, two_lengths
+from ._sequences import NEEDS, SAMPLING, SequenceSet, two_lengths
 
 
 class Rule(NamedTuple):
     title: str
-    sources: tuple[str, ...]  # of each FFMA, with * for a flag
+    sources: tuple[str, ...]  # the source registers of each FFMA, where * is a reuse flag
     stall: int = 1
     warps: tuple[int, ...] = (0,)
 
 
-TARGETS = range(36, 60)
+DESTINATIONS = range(36, 60)
 RULES = {
-    "position_a": Rule("first position", ("16* 18 20", "16 22 24")),
-    "position_b": Rule("second position", ("18 16* 20", "22 16 24")),
-    "position_c": Rule("third position", ("18 20 16*", "22 24 16")),
+    "position_a": Rule("first operand", ("16* 18 20", "16 22 24")),
+    "position_b": Rule("second operand", ("18 16* 20", "22 16 24")),
+    "position_c": Rule("third operand", ("18 20 16*", "22 24 16")),
     "other_position": Rule("read in another position", ("16* 18 20", "22 16 24")),
     "other_register": Rule("another register read", ("16* 18 20", "26 22 24")),
     "flagged_once": Rule("two more reads, flagged once", ("16* 18 20", "16 22 24", "16 26 28")),
     "flagged_again": Rule("two more reads, flagged again", ("16* 18 20", "16* 22 24", "16 26 28")),
-    "same_bank_between": Rule("the same bank read between", ("16* 18 20", "32 22 24", "16 26 28")),
-    "other_bank_between": Rule("the other bank flagged between", ("16* 18 20", "17* 22 24", "16 26 28")),
-    "stall_between": Rule("a stall between", ("16* 18 20", "16 22 24"), stall=2),
-    "warp_between": Rule("another warp between", ("16* 18 20", "16 22 24"), stall=2, warps=(0, 4)),
+    "same_bank_between": Rule("the same bank read in between", ("16* 18 20", "32 22 24", "16 26 28")),
+    "other_bank_between": Rule("the other bank flagged in between", ("16* 18 20", "17* 22 24", "16 26 28")),
+    "stall_between": Rule("a stall in between", ("16* 18 20", "16 22 24"), stall=2),
+    "warp_between": Rule("another warp in between", ("16* 18 20", "16 22 24"), stall=2, warps=(0, 4)),
 }
 
 
 def sequence(rule: Rule, flags: str) -> str:
     flag = ".reuse" if flags == "set" else ""
     operands = [", ".join(f"R{source}" for source in sources.split()).replace("*", flag) for sources in rule.sources]
-    text, targets = two_lengths([f"FFMA *, {each} ; stall={rule.stall}" for each in operands]), itertools.cycle(TARGETS)
-    return re.sub(r"\*", lambda _: f"R{next(targets)}", text)
+    text = two_lengths([f"FFMA DESTINATION, {sources} ; stall={rule.stall}" for sources in operands])
+    destinations = itertools.cycle(DESTINATIONS)
+    return re.sub("DESTINATION", lambda _: f"R{next(destinations)}", text)
 
 
-SEQUENCES = Cases(lambda: {(name, flags): sequence(RULES[name], flags) for name in RULES for flags in ("set", "clear")})
+SEQUENCES = SequenceSet(
+    lambda: {(name, flags): sequence(RULES[name], flags) for name in RULES for flags in ("set", "clear")}
+)
 
 
 def axes(device: Device) -> Axes:
@@ -77,9 +81,10 @@ def build(point: Point) -> Code:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    case, rule = SEQUENCES.open(gpu, code, (point.rule, point.flags)), RULES[point.rule]
+    runner = SEQUENCES.runner(gpu, code, (point.rule, point.flags))
+    rule = RULES[point.rule]
     while True:
-        yield {"group_cycles": case.cycles_a_group(len(rule.sources), rule.warps) / len(rule.warps)}
+        yield {"group_cycles": runner.cycles_per_group(len(rule.sources), rule.warps) / len(rule.warps)}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -92,7 +97,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             group(name, "clear"),
             group(name, "set"),
             title=f"Saved by reuse flags: {rule.title}",
-            method=f"FFMAs of registers {', then '.join(rule.sources)}, where * is the flag",
+            method=f"FFMAs of registers {', then '.join(rule.sources)}, where * is a reuse flag",
         )
         for name, rule in RULES.items()
     ]
@@ -101,7 +106,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 def draw(samples: DataFrame, ax: Plot) -> None:
     rows = samples.assign(flags="flags " + samples["flags"])
     plots.dots(ax, rows, rows["rule"].map(lambda name: RULES[name].title), "group_cycles", style="flags")
-    ax.set(xscale="linear", xlabel="Cycles a group of FFMAs")
+    ax.set(xscale="linear", xlabel="Cycles per group of FFMAs")
 
 
 PROBE = Probe(

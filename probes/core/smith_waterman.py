@@ -1,12 +1,14 @@
 """How much faster does DPX make Smith-Waterman?
 
-Each thread aligns a query of 32 letters, held in registers, with a subject of 256, under affine gaps. One block runs on
-each of six SMs, and a result is one cell of the score matrix. Every score must equal the host's.
+Each thread aligns a query of 32 letters, held in registers, with a subject of 256 letters, using affine gap penalties.
+One block runs on each of six SMs, and one result is one cell of the score matrix. Every score must equal the CPU
+reference.
 
-The four kernels share one loop. The compiler turns ordinary additions and maxima into DPX by itself, so the kernel
-without DPX is written to prevent that, at no cost in instructions: it needs six maxima a cell. The 16-bit kernel aligns
-two pairs in each thread. This is the arithmetic alone: it has no traceback, and no long query to split among threads. A
-ceiling is the issue rate over the instructions that the kernel's contract names, so it is loose where that names few.
+The four kernels share one loop. The compiler fuses ordinary additions and maxima into DPX by itself, so the kernel
+without DPX is written to prevent that, at no cost in instructions. It needs six maxima per cell. The 16-bit kernel
+aligns two pairs in each thread. This measures only the arithmetic, with no traceback and no long query to split among
+threads. A kernel's ceiling is the issue rate divided by the instructions that its contract names, so the ceiling is
+loose if the contract names few.
 """
 
 from collections.abc import Iterator
@@ -39,7 +41,7 @@ from microbench import (
 
 from ._alignment import SCORING, best_scores, related_sequences
 from ._form import LANES, Array
-from ._loops import RATE, SAMPLING, SMS, block_cycles, by_sm
+from ._loops import RATE, SAMPLING, SMS, block_cycles, samples_per_sm
 
 COLUMNS, ROWS, THREADS = 32, 256, 384
 TITLES = {
@@ -48,9 +50,9 @@ TITLES = {
     "dpx": "DPX, 32-bit",
     "dpx_16x2": "DPX, two 16-bit halves",
 }
-# Instructions a row, and how many others there may be. The first column has no gap from its left. The kernel without
-# DPX must hold every one of its maxima, so none can have been fused.
-ROW = {
+# Each kernel's required instructions per row, and how many other instructions it may have. The first column has no gap
+# from its left. The kernel without DPX must contain all of its maxima, which proves that none was fused.
+ROW_CONTRACTS = {
     "plain": ({"VIMNMX|VIMNMX.U32": 6 * COLUMNS - 1, "IMAD": 4 * COLUMNS - 2}, 16),
     "compiled": ({"VIADDMNMX|VIADDMNMX.RELU": 3 * COLUMNS - 2, "VIMNMX3": COLUMNS // 2}, 3 * COLUMNS + 16),
     "dpx": (
@@ -68,28 +70,35 @@ def axes(device: Device) -> Axes:
     return {"kernel": list(TITLES)}
 
 
-def pairs_a_thread(kernel: str) -> int:
+def pairs_per_thread(kernel: str) -> int:
     return 2 if kernel == "dpx_16x2" else 1
 
 
 def build(point: Point) -> Cuda:
-    if point.kernel not in ROW:
-        raise MicrobenchError(f"There is no kernel {point.kernel!r}. Choose from {', '.join(ROW)}.")
-    counts, others = ROW[point.kernel]
+    if point.kernel not in ROW_CONTRACTS:
+        raise MicrobenchError(f"There is no kernel {point.kernel!r}. Choose from {', '.join(ROW_CONTRACTS)}.")
+    counts, others = ROW_CONTRACTS[point.kernel]
     contract = looped({**counts, "PRMT": COLUMNS}, others=others)
     return Cuda(None, flags=(), COLUMNS=COLUMNS, THREADS=THREADS, **SCORING).expect(**{point.kernel: contract})
 
 
-def problem(gpu: Gpu) -> tuple[Array, Array, Array]:
+def alignment_problem(gpu: Gpu) -> tuple[Array, Array, Array]:
+    """Return the queries, the padded subjects and the expected scores, for two pairs per thread."""
     queries, subjects = related_sequences(gpu.rng, 2 * THREADS, COLUMNS, ROWS)
     return queries, np.pad(subjects, ((0, 1), (0, 0))), best_scores(queries, subjects)
 
 
+def packed(values: Array, pairs: int) -> Array:
+    """Return one word per thread. With two pairs per thread, the second is in the upper 16 bits."""
+    first, second = values[..., :THREADS], values[..., THREADS:]
+    return (first | second << 16 if pairs == 2 else first).astype(np.uint32)
+
+
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    pairs, blocks = pairs_a_thread(point.kernel), min(SMS, gpu.device.sm_count)
+    pairs = pairs_per_thread(point.kernel)
+    blocks = min(SMS, gpu.device.sm_count)
     queries, subjects, expected = (
-        (each[..., :THREADS] | (pairs - 1) * each[..., THREADS:] << 16).astype(np.uint32)
-        for each in gpu.keep("problem", lambda: problem(gpu))
+        packed(values, pairs) for values in gpu.keep("problem", lambda: alignment_problem(gpu))
     )
     scores, spans = gpu.empty((blocks, THREADS), np.uint32), gpu.spans(blocks * THREADS // LANES)
     launch = code.bind(point.kernel, blocks, THREADS, gpu.upload(queries), gpu.upload(subjects), scores, spans, ROWS, 1)
@@ -99,14 +108,15 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         launch()
         cycles = block_cycles(gpu, spans, THREADS)
         wrong = np.count_nonzero(scores.get() != expected)
-        check(not wrong, f"{wrong} of {scores.size} threads' alignment scores differ from the host's")
-        yield from by_sm(gpu, {RATE: pairs * THREADS * ROWS * COLUMNS / cycles})
+        check(not wrong, f"{wrong} of {scores.size} threads' alignment scores differ from the CPU reference")
+        yield from samples_per_sm(gpu, {RATE: pairs * THREADS * ROWS * COLUMNS / cycles})
 
 
 def rate_ceiling(samples: DataFrame, device: Device) -> Ceiling:
     kernel = samples["kernel"].iloc[0]
-    a_cell = 1 + sum(ROW[kernel][0].values()) / COLUMNS
-    return ceilings.issue_rate(device, instructions=a_cell, results=pairs_a_thread(kernel))
+    counts, _ = ROW_CONTRACTS[kernel]
+    instructions_per_cell = 1 + sum(counts.values()) / COLUMNS  # the 1 is the PRMT
+    return ceilings.issue_rate(device, instructions=instructions_per_cell, results=pairs_per_thread(kernel))
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -126,8 +136,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             f"core.smith_waterman_{kernel}_speedup_ratio",
             rates[kernel],
             rates["plain"],
-            title=f"Smith-Waterman's speed-up: {TITLES[kernel]}",
-            method="over the 32-bit kernel without DPX",
+            title=f"Smith-Waterman speed-up: {TITLES[kernel]}",
+            method="relative to the 32-bit kernel without DPX",
             headline=kernel == "dpx",
         )
         for kernel in TITLES
@@ -138,12 +148,12 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     plots.bars(ax, samples, samples["kernel"].map(TITLES), RATE)
-    ax.set_xlabel("Cells a cycle an SM")
+    ax.set_xlabel("Cells per cycle per SM")
 
 
 PROBE = Probe(
     version=1,
-    needs=[arch_exactly(90, "This comparison of DPX")],
+    needs=[arch_exactly(90, "The DPX comparison")],
     axes=axes,
     build=build,
     measure=measure,

@@ -1,10 +1,11 @@
-"""How many sub-cores has an SM, and which warps of a block share one?
+"""How many sub-partitions (sub-cores) does an SM have, and which warps of a block share one?
 
-Two of a block's 16 warps each issue an addition every cycle. Two that share a scheduler need twice as long as two that
-do not. All 120 pairs are run. The pairs that are slow must divide the warps into groups, each slow within and fast
-without; the groups are the sub-cores. The mapping is then tested against the warp's index modulo their number.
+Two of a block's 16 warps each try to issue an addition in every cycle. Two warps that share a warp scheduler take twice
+as long as two that do not. All 120 pairs are run. The warps must fall into groups, such that every pair within a group
+is slow and every pair across groups is fast. These groups are the sub-cores. The mapping is then compared with the
+warp's index modulo the number of sub-cores.
 
-One block runs on an otherwise idle SM. Which physical sub-core a group has is not seen.
+One block runs on an otherwise idle SM. The method does not show which physical sub-core each group is on.
 """
 
 import itertools
@@ -30,12 +31,12 @@ from microbench import (
     plots,
 )
 
-from ._cases import NEEDS, SAMPLING, Cases, between_clocks, line
+from ._sequences import NEEDS, SAMPLING, SequenceSet, between_clocks, line
 
 LENGTH = 64
-SHARED, APART = (1.8, 2.3), (1, 1.25)  # in units of the time of a warp that issues every cycle
+SHARED, SEPARATE = (1.8, 2.3), (1, 1.25)  # ranges of the slowdown relative to one issue per cycle
 PAIRS = list(itertools.combinations(range(cubin.Bench.WARPS), 2))
-SEQUENCES = Cases(lambda: {LENGTH: between_clocks([line("FADD", 30, 16, 17)] * LENGTH)})
+SEQUENCES = SequenceSet(lambda: {LENGTH: between_clocks([line("FADD", 30, 16, 17)] * LENGTH)})
 
 
 def axes(device: Device) -> Axes:
@@ -47,56 +48,56 @@ def build(point: Point) -> Code:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    case = SEQUENCES.open(gpu, code, point.length)
+    runner = SEQUENCES.runner(gpu, code, point.length)
     first, second = np.transpose(PAIRS)
     while True:
-        yield {"pair_cycles": [case.run(pair).cycles for pair in PAIRS], "first": first, "second": second}
+        yield {"pair_cycles": [runner.run(pair).cycles for pair in PAIRS], "first": first, "second": second}
 
 
-def groups(samples: DataFrame) -> list[frozenset[int]]:
-    """Empty if the pairs do not settle them."""
+def warp_groups(samples: DataFrame) -> list[frozenset[int]]:
+    """Return the sets of warps that share a sub-core, or an empty list if the pairs do not determine them."""
     slowdown = medians(samples, "pair_cycles", ["first", "second"]) / LENGTH
-    if len(slowdown) < len(PAIRS) or not (slowdown.between(*SHARED) | slowdown.between(*APART)).all():
+    if len(slowdown) < len(PAIRS) or not (slowdown.between(*SHARED) | slowdown.between(*SEPARATE)).all():
         return []
     sharing = {warp: {warp} for warp in range(cubin.Bench.WARPS)}
     for first, second in slowdown.index[slowdown.between(*SHARED)]:
         sharing[int(first)].add(int(second))
         sharing[int(second)].add(int(first))
-    found = set(map(frozenset, sharing.values()))
-    # With no slow pair there may be any number from 16 up.
-    divided = sum(map(len, found)) == len(sharing) > len(found)
-    return sorted(found, key=min) if divided else []
+    groups = set(map(frozenset, sharing.values()))
+    # If no pair is slow, there could be any number of sub-cores from 16 up.
+    partitioned = sum(map(len, groups)) == len(sharing) > len(groups)
+    return sorted(groups, key=min) if partitioned else []
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    found = groups(samples)
-    by_modulo = sum(warp % len(found) == min(group) for group in found for warp in group)
-    unsettled = "the slow pairs do not divide the warps into groups"
+    groups = warp_groups(samples)
+    by_modulo = sum(warp % len(groups) == min(group) for group in groups for warp in group)
+    undecided = "the slow pairs do not divide the warps into groups"
     return [
         inferred(
             "core.sub_cores_count",
-            len(found) if found else None,
-            unsettled,
-            title="Sub-cores in an SM",
-            method="; ".join("warps " + ", ".join(map(str, sorted(group))) for group in found),
+            len(groups) if groups else None,
+            undecided,
+            title="Sub-partitions (sub-cores) per SM",
+            method="; ".join("warps " + ", ".join(map(str, sorted(group))) for group in groups),
             headline=True,
         ),
         inferred(
             "core.warps_placed_by_modulo_percent",
-            100 * by_modulo / cubin.Bench.WARPS if found else None,
-            unsettled,
-            title="Warps whose sub-core is their index modulo that number",
+            100 * by_modulo / cubin.Bench.WARPS if groups else None,
+            undecided,
+            title="Warps whose sub-core is their index modulo the number of sub-cores",
         ),
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     both = concat([samples, samples.rename(columns={"first": "second", "second": "first"})], ignore_index=True)
-    both = both.astype({"first": int}).sort_values("first", kind="stable")  # the same order on every processor
-    kinds = ["take turns", "in between", "run side by side"]
+    both = both.astype({"first": int}).sort_values("first", kind="stable")  # for the same order on every CPU
+    shared, between, separate = "share a scheduler", "in between", "run in parallel"
     slowdown = both["pair_cycles"] / LENGTH
-    both["kind"] = np.select([slowdown >= SHARED[0], slowdown <= APART[1]], kinds[::2], kinds[1])
-    plots.strips(ax, both, "warp " + both["first"].astype(str), "second", "kind", kinds)
+    both["outcome"] = np.select([slowdown >= SHARED[0], slowdown <= SEPARATE[1]], [shared, separate], between)
+    plots.strips(ax, both, "warp " + both["first"].astype(str), "second", "outcome", [shared, between, separate])
     ax.set(xlabel="The other warp", xticks=range(cubin.Bench.WARPS))
 
 

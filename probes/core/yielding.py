@@ -1,10 +1,10 @@
-"""What does the yield flag cost a warp that is alone?
+"""What does the yield flag cost a warp that runs alone?
 
-One warp issues independent additions with one stall count, and with the flag set or clear. Two lengths are timed and
-subtracted. A stall count of 0 has an encoding only with the flag. The scheduler's section shows what yielding does
-among several warps.
+One warp issues independent additions that all have the same stall count, with the yield flag either set or clear. Two
+lengths are timed, and the times are subtracted. A stall count of 0 can be encoded only with the flag. The section on
+the warp scheduler shows what the flag does when there are several warps.
 
-Stall counts over 11 without the flag are not tried: the disassembler rejects them, so the editor does too.
+Stall counts over 11 without the flag are not tested, because nvdisasm rejects them, and so the cubin editor does too.
 """
 
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from pandas import DataFrame
 
 from microbench import Axes, Code, Device, Finding, Gpu, Module, Plot, Point, Probe, Sample, difference, plots, typical
 
-from ._cases import NEEDS, SAMPLING, Cases, line, two_lengths
+from ._sequences import NEEDS, SAMPLING, SequenceSet, line, two_lengths
 
 STALLS = {"clear": (1, 2, 3, 4), "set": (0, 1, 2, 3, 4)}
-SEQUENCES = Cases(
+SEQUENCES = SequenceSet(
     lambda: {
         (flag, stall): two_lengths([line("FADD", 30, 16, 17, stall=stall, yields=flag == "set")])
         for flag, stalls in STALLS.items()
@@ -34,9 +34,9 @@ def build(point: Point) -> Code:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    case = SEQUENCES.open(gpu, code, (point.flag, point.stall))
+    runner = SEQUENCES.runner(gpu, code, (point.flag, point.stall))
     while True:
-        yield {"interval_cycles": case.cycles_a_group(1)}
+        yield {"interval_cycles": runner.cycles_per_group(1)}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -45,11 +45,14 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
     costs = [
         difference(
-            name, interval("set", stall), interval("clear", stall), title=f"Cost of yielding, at a stall of {stall}"
+            name,
+            interval("set", stall),
+            interval("clear", stall),
+            title=f"Cost of the yield flag, at a stall count of {stall}",
         )
         for name, stall in (("core.yield_cost_cycles", 1), ("core.yield_while_stalled_cycles", 2))
     ]
-    return [*costs, interval("set", 0, "core.zero_stall_cycles", "Issue interval at a stall of 0")]
+    return [*costs, interval("set", 0, "core.zero_stall_cycles", "Issue interval at a stall count of 0")]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

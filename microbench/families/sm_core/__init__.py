@@ -1,6 +1,6 @@
-"""The SM core: SASS as text, the cubin editor, and the issue model with its parameters."""
+"""Tools for studying the SM core: a SASS parser, the cubin editor and the timing model."""
 
 import lazy_loader
 
-# The public submodules, which load on first use.
+# The public submodules load on first use.
 __getattr__, __dir__, _ = lazy_loader.attach(__name__, ["assembly", "cubin"])

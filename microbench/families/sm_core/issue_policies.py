@@ -1,51 +1,48 @@
-"""Candidates for how a scheduler chooses among the warps that could issue. Some leave a choice open."""
+"""Candidate policies by which a warp scheduler selects among the eligible warps. Some of them leave ties."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Contender(NamedTuple):
-    warp: int  # its index in the block; a higher one is younger
-    place: int  # of its next instruction
-    yielded: bool  # whether its last one did
-    running: bool  # it issued in the cycle before, and did not yield
-    after_last: bool  # its index is above that of the last warp to issue
+class EligibleWarp(NamedTuple):
+    """A warp that could issue in this cycle. A policy prefers the lower value of a field, so False comes first."""
+
+    warp: int  # the index in the block; a higher index is a younger warp
+    progress: int  # the index of its next instruction
+    yielded: bool  # its previous instruction had the yield flag
+    needs_switch: bool  # false only for the warp that issued in the previous cycle, if it did not yield
+    wraps_around: bool  # its index is not above that of the last warp to issue
+
+    @property
+    def age(self) -> int:
+        return -self.warp
 
 
-_RULES: dict[str, Callable[[Contender], object]] = {  # the lowest is preferred
-    "round robin": lambda one: (not one.after_last, one.warp),
-    "greedy": lambda one: not one.running,
-    "oldest": lambda one: one.warp,
-    "youngest": lambda one: -one.warp,
-    "one that has not yielded": lambda one: one.yielded,
-    "least advanced": lambda one: one.place,
+# Each policy ranks the eligible warps by these fields, in order.
+_RANK_BY = {
+    "round robin": ("wraps_around", "warp"),
+    "oldest first": ("warp",),
+    "youngest first": ("age",),
+    "greedy": ("needs_switch",),
+    "greedy, then oldest": ("needs_switch", "warp"),
+    "greedy, then youngest": ("needs_switch", "age"),
+    "greedy, then least advanced": ("needs_switch", "progress"),
+    "greedy, then one that has not yielded": ("needs_switch", "yielded"),
+    "greedy, then one that has not yielded, then oldest": ("needs_switch", "yielded", "warp"),
+    "greedy, then one that has not yielded, then youngest": ("needs_switch", "yielded", "age"),
+    "greedy, then one that has not yielded, then least advanced": ("needs_switch", "yielded", "progress"),
 }
-POLICIES = (
-    "round robin",
-    "oldest first",
-    "youngest first",
-    "greedy",
-    "greedy, then oldest",
-    "greedy, then youngest",
-    "greedy, then least advanced",
-    "greedy, then one that has not yielded",
-    "greedy, then one that has not yielded, then oldest",
-    "greedy, then one that has not yielded, then youngest",
-    "greedy, then one that has not yielded, then least advanced",
-)
-_STEPS = {policy: [_RULES[rule] for rule in policy.removesuffix(" first").split(", then ")] for policy in POLICIES}
+POLICIES = tuple(_RANK_BY)
+GREEDY_POLICIES = {policy for policy, fields in _RANK_BY.items() if fields[0] == "needs_switch"}
 
 
-def is_greedy(policy: str) -> bool:
-    return _STEPS[policy][0] is _RULES["greedy"]
+def preferred_warps(policy: str, eligible: Sequence[EligibleWarp]) -> list[EligibleWarp]:
+    """Return the warps that tie for first place under a policy."""
+    ranks = {warp: [getattr(warp, name) for name in _RANK_BY[policy]] for warp in eligible}
+    best = min(ranks.values())
+    return [warp for warp, rank in ranks.items() if rank == best]
 
 
-def permitted(policy: str, contenders: Sequence[Contender]) -> list[Contender]:
-    ranks = [[rule(one) for rule in _STEPS[policy]] for one in contenders]
-    first = min(ranks)
-    return [one for one, rank in zip(contenders, ranks, strict=True) if rank == first]
-
-
-def least_advanced(contenders: Sequence[Contender]) -> Contender:
-    """The model's choice where the policy leaves it open."""
-    return min(contenders, key=lambda one: (one.place, -one.warp))
+def least_advanced(tied: Sequence[EligibleWarp]) -> EligibleWarp:
+    """Break a tie as the model does: take the warp that has issued the fewest instructions, then the youngest."""
+    return min(tied, key=lambda warp: (warp.progress, warp.age))

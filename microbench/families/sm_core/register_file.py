@@ -1,39 +1,39 @@
-"""The read ports of a sub-core's register banks, and the operand entries that they fill, which are the reuse cache."""
+"""The model of a sub-core's register file: the read ports of its banks, and the operand reuse cache."""
 
 from microbench.families.sm_core.assembly import Statement
 
-_WINDOW = 3  # an instruction reads its sources within this many cycles, or waits until it can
-ProbeFile = tuple[int, int]  # a bank and an operand position
+_READ_WINDOW = 3  # an instruction waits until it can read all its sources within this many cycles
+_Slot = tuple[int, int]  # an entry of the reuse cache, which is identified by a bank and an operand position
 
 
 class RegisterFile:
-    def __init__(self, banks: int, reads_a_cycle: int, reuse: bool) -> None:
-        self._banks, self._reads_a_cycle, self._reuse = banks, reads_a_cycle, reuse
-        self._kept: dict[ProbeFile, tuple[int, int] | None] = {}  # a warp's register
-        self._vacant: dict[ProbeFile, int] = {}  # the cycle from which the entry can be filled again
+    def __init__(self, banks: int, reads_per_cycle: int, reuse: bool) -> None:
+        self._banks, self._reads_per_cycle, self._reuse = banks, reads_per_cycle, reuse
+        self._cached: dict[_Slot, tuple[int, int] | None] = {}  # the warp and the register
+        self._free_at: dict[_Slot, int] = {}  # the cycle from which the slot can be filled again
         self._reads: dict[tuple[int, int], int] = {}  # by bank and cycle
 
-    def read(self, warp: int, statement: Statement, issued: int, cycle: int) -> int:
-        """Reserves the reads of an instruction whose turn comes at `cycle`, and returns how long it must wait."""
+    def read(self, warp: int, statement: Statement, issued: int, arrival: int) -> int:
+        """Reserve the reads of an instruction that reaches the register file at `arrival`, and return its delay."""
         if not self._banks or not statement.reads:
             return 0
-        used: list[ProbeFile] = []
-        misses: dict[int, tuple[int, int]] = {}  # for each register, when all its entries are vacant, and its bank
+        slots = []
+        misses: dict[int, tuple[int, int]] = {}  # by register: the cycle at which all its slots are free, and its bank
         for position, register, flagged in statement.reads:
-            used.append(entry := (register % self._banks, position))
-            if self._kept.get(entry) != (warp, register):
-                miss = self._vacant.get(entry, 0), entry[0]
-                misses[register] = max(miss, misses[register]) if register in misses else miss
-            self._kept[entry] = (warp, register) if flagged and self._reuse else None
-        end = cycle + _WINDOW
-        # Each read takes the first cycle that has its entries vacant and a port of its bank free.
-        for vacant, bank in sorted(misses.values()):
-            at = vacant if vacant > issued else issued
-            while (taken := self._reads.get((bank, at), 0)) == self._reads_a_cycle:
-                at += 1
-            self._reads[bank, at] = taken + 1
-            if at >= end:
-                end = at + 1
-        for entry in used:
-            self._vacant[entry] = end
-        return end - _WINDOW - cycle
+            bank = register % self._banks
+            slot = bank, position
+            slots.append(slot)
+            if self._cached.get(slot) != (warp, register):
+                miss = self._free_at.get(slot, 0), bank
+                misses[register] = max(miss, misses.get(register, miss))
+            self._cached[slot] = (warp, register) if flagged and self._reuse else None
+        end = arrival + _READ_WINDOW
+        # Each read takes the first cycle in which its slots and a port of its bank are free.
+        for free_at, bank in sorted(misses.values()):
+            cycle = max(free_at, issued)
+            while self._reads.setdefault((bank, cycle), 0) == self._reads_per_cycle:
+                cycle += 1
+            self._reads[bank, cycle] += 1
+            end = max(end, cycle + 1)
+        self._free_at |= dict.fromkeys(slots, end)
+        return end - _READ_WINDOW - arrival

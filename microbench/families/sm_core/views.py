@@ -1,4 +1,4 @@
-"""The timing model's prediction, as a block of a report page."""
+"""Render the timing model's prediction as a block of a report page."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A core of known build in the place of the card, so that the probes' own sequences and analyses can be tested."""
+"""A simulated SM with known parameters, which replaces the GPU in tests of the probes."""
 
 import itertools
 from types import SimpleNamespace
@@ -9,8 +9,10 @@ import numpy as np
 from microbench import Sequences, assembly
 from microbench.families.sm_core import issue_model
 from microbench.families.sm_core.issue_policies import least_advanced
-from probes.core import _cases
-from probes.core._reference import execute
+from microbench.families.sm_core.parameters import Parameters, QueueTiming
+from microbench.families.sm_core.sequences import Outcome
+from probes.core import _sequences
+from probes.core._sass_reference import execute
 from tests.planted import DEVICE, table
 
 PIPES = {
@@ -20,7 +22,7 @@ PIPES = {
     **dict.fromkeys(["IADD3", "LOP3", "SHF", "FMNMX", "MOV", "CS2R"], "ALU"),
     **dict.fromkeys(["DADD", "DMUL", "DFMA"], "FP64"),
 }
-CORE = issue_model.Parameters(
+CORE = Parameters(
     sub_cores=4,
     policy="greedy, then youngest",
     yield_cycles=1,
@@ -29,45 +31,49 @@ CORE = issue_model.Parameters(
     reuse=True,
     pipes=PIPES,
     pipe_cycles=2,
-    queued={
-        "LDS": issue_model.Queued(3, 12, 7, 20),
-        "LDG": issue_model.Queued(5, 20, 9, 40),
-        "POPC": issue_model.Queued(6, 10, 11, 15),
+    queues={
+        "LDS": QueueTiming(3, 12, 7, 20),
+        "LDG": QueueTiming(5, 20, 9, 40),
+        "POPC": QueueTiming(6, 10, 11, 15),
     },
     shared_intervals={"LDS": {2: 3, 3: 4, 4: 6}, "LDG": {2: 5, 3: 5, 4: 5}},
 )
 
 
-def planted_samples(module, core=CORE, *, noise=False, settle=least_advanced, profile="full"):
-    """The probe's own `measure`, with its clock reads simulated on `core`, or drawn at random."""
+def planted_samples(module, core=CORE, *, noise=False, break_tie=least_advanced, profile="full"):
+    """Run a probe's real `measure`, with its clock reads simulated on `core`, or random if `noise` is true."""
     rng = np.random.default_rng(3)
 
     class PlantedSequences:
         SHAPE = Sequences.SHAPE
 
         def __init__(self, gpu, code, registers, memory):
-            self.code, self.known = code, {}
-            self.before, self.memory = registers, memory
+            self.code, self.before, self.memory = code, registers, memory
+            self.after = None
+            self.issues = {}
 
         def run(self, index, warps, rounds):
             warps = tuple(warps)
             statements = assembly.parse(self.code.sequences[index])
-            if None not in self.known:
-                self.known[None] = execute(statements, self.before, self.memory, rounds)
-            if warps not in self.known:
+            if self.after is None:
+                self.after = execute(statements, self.before, self.memory, rounds)
+            if warps not in self.issues:
+                # Within a sub-core, the warps start 7 cycles apart, the youngest first.
                 starts = {warp: 7 * sum(other > warp and (other - warp) % 4 == 0 for other in warps) for warp in warps}
-                self.known[warps] = [] if noise else issue_model.simulate(core, statements, starts, settle)
-            registers = self.known[None][:, list(warps)]
-            reads = [statement.target for statement in statements if statement.opcode == "CS2R"]
+                self.issues[warps] = [] if noise else issue_model.simulate(core, statements, starts, break_tie)
+            registers = self.after[:, list(warps)]
+            reads = [statement.destination for statement in statements if statement.opcode == "CS2R"]
             registers[reads] = rng.integers(1, 60, (len(reads), len(warps), 1)).cumsum(0)
-            for issue in self.known[warps]:
-                if statements[issue.place].opcode == "CS2R":
-                    registers[statements[issue.place].target, warps.index(issue.warp)] = (issue.cycle - 9) % 2**32
-            return registers, np.array(warps)
+            for issue in self.issues[warps]:
+                if statements[issue.instruction].opcode == "CS2R":
+                    registers[statements[issue.instruction].destination, warps.index(issue.warp)] = (
+                        issue.cycle - 9
+                    ) % 2**32
+            return Outcome(registers, np.array(warps))
 
-    operands = _cases.operands(rng)
+    operands = _sequences.random_operands(rng)
     gpu = SimpleNamespace(keep=lambda key, make: operands)
-    with mock.patch.object(_cases, "Sequences", PlantedSequences):
+    with mock.patch.object(_sequences, "Sequences", PlantedSequences):
         return table(
             (point, itertools.islice(module.measure(gpu, module.build(point), point), 6))
             for point in module.PROBE.points(DEVICE, profile)

@@ -1,4 +1,4 @@
-"""Control bits for lines that have none, on a planted core."""
+"""Tests of the control bits that are inferred for lines that have none, on a simulated SM."""
 
 import itertools
 import re
@@ -14,21 +14,28 @@ from microbench.models import ExtrapolationWarning, SmCore
 from probes.core._programs import program
 from tests.families.sm_core.planted import CORE, PIPES
 
+
+def planted_latency(producer_pipe, consumer_pipe):
+    if producer_pipe == "FP64":
+        return 9
+    return 3 if producer_pipe == consumer_pipe else 5
+
+
 LATENCIES = Latencies(
     PIPES,
     {
-        (producer, consumer): 9 if producer == "FP64" else 3 if producer == consumer else 5
+        (producer, consumer): planted_latency(producer, consumer)
         for producer, consumer in itertools.product(set(PIPES.values()), repeat=2)
     },
-    counter=2,
+    scoreboard=2,
     depbar=4,
 )
 MODEL = SmCore("planted", "", 0, CORE, LATENCIES)
 
 
-def bits(*lines):
-    scheduled = with_control_bits(assembly.parse("\n".join(lines)), LATENCIES)
-    return [str(statement.control) for statement in scheduled.statements]
+def inferred_bits(*lines):
+    statements, _ = with_control_bits(assembly.parse("\n".join(lines)), LATENCIES)
+    return [str(statement.control) for statement in statements]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +54,7 @@ def bits(*lines):
             ["LDG R1, [R2]", "LDS R3, [R4]", "MOV R5, R3", "MOV R6, R1"],
             ["stall=1 write=1", "stall=2 write=0", "stall=1 wait=0", "stall=1 wait=1"],
         ),
-        # Given fields stay, and the others are filled in around them.
+        # Explicit fields are kept, and the others are inferred around them.
         (["LDS R1, [R2] ; write=4", "MOV R0, R1"], ["stall=2 write=4", "stall=1 wait=4"]),
         (["LDS R1, [R2]", "MOV R0, R1 ; wait=3"], ["stall=2 write=3", "stall=1 wait=3"]),
         (["FADD R0, R2, R3", "NOP ; stall=1", "FADD R1, R0, R3"], ["stall=2", "stall=1", "stall=1"]),
@@ -57,8 +64,8 @@ def bits(*lines):
         ),
     ],
 )
-def test_each_kind_of_dependence_gets_the_least_that_guards_it(lines, expected):
-    assert bits(*lines) == expected
+def test_each_kind_of_dependence_gets_the_minimum_guard(lines, expected):
+    assert inferred_bits(*lines) == expected
 
 
 @pytest.mark.parametrize(
@@ -69,16 +76,16 @@ def test_each_kind_of_dependence_gets_the_least_that_guards_it(lines, expected):
         "LDS R0, [R2] ; write=0\nFADD R1, R0, R3 ; stall=1",
     ],
 )
-def test_unsafe_bits_that_were_given_are_timed_as_they_stand_and_named(sequence):
+def test_unsafe_explicit_bits_are_timed_unchanged_and_reported(sequence):
     timing = MODEL.predict(sequence)
     assert (timing.cycles, timing.inferred, timing.unguarded) == (2, 0, ("FADD R1, R0, R3",))
     assert "FADD R1, R0, R3" in repr(timing)
 
 
-def test_more_loads_than_scoreboards_are_each_waited_for_and_the_first_hold_nobody_up():
+def test_more_loads_than_scoreboards_are_all_waited_for_without_delaying_the_first_uses():
     loads, uses = ([form.format(10 + index) for index in range(12)] for form in ("LDG R{}, [R2]", "MOV R0, R{}"))
     cycles = MODEL.predict("\n".join(loads + uses)).issues["cycle"].tolist()
-    arrivals = [CORE.queued["LDG"].result + index * CORE.queued["LDG"].interval for index in range(12)]
+    arrivals = [CORE.queues["LDG"].result + index * CORE.queues["LDG"].interval for index in range(12)]
     assert cycles[12:17] == arrivals[:5]
     assert all(cycle >= arrival for cycle, arrival in zip(cycles[12:], arrivals, strict=True))
 
@@ -91,12 +98,12 @@ def test_a_listing_keeps_its_bits_and_without_them_no_result_is_read_before_it_i
     written = {}
     for statement, cycle in zip(assembly.parse("\n".join(issues["instruction"])), issues["cycle"], strict=True):
         for producer, issued in (written[read.register] for read in statement.reads if read.register in written):
-            queued = CORE.queued.get(producer)
+            queued = CORE.queues.get(producer)
             assert cycle - issued >= (queued.result if queued else LATENCIES.between(producer, statement.opcode))
         written |= dict.fromkeys(statement.written, (statement.opcode, cycle))
 
 
-def test_without_recorded_latencies_only_given_bits_are_timed():
+def test_without_recorded_latencies_only_explicit_bits_are_timed():
     model = replace(MODEL, latencies=None)
     assert model.predict("NOP ; stall=3\nNOP ; stall=1").cycles == 4
     with pytest.raises(MicrobenchError, match=r"run core"):

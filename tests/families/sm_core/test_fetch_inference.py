@@ -1,4 +1,4 @@
-"""Instruction caches, constant paths and divergence: inference on planted truth, and on pure noise."""
+"""Tests of the analyses of instruction caches, constant caches and divergence, on planted truth and on pure noise."""
 
 import re
 
@@ -13,18 +13,18 @@ from tests.tiers import slow
 
 
 def planted(probe, sample_at, seed=0, profile="full"):
-    """`sample_at(point, rng)` is one sample."""
+    """Return a probe's findings on synthetic samples, each of which is `sample_at(point, rng)`."""
     rng = np.random.default_rng(seed)
     points = probe.PROBE.points(DEVICE, profile)
     return findings(probe, table([(point, [sample_at(point, rng) for _ in range(6)]) for point in points]))
 
 
-def blurred(metric, truth):
+def with_noise(metric, truth):
     return lambda point, rng: {metric: truth(point) * rng.normal(1, 0.003)}
 
 
 def constant_reads(hits_after):
-    return blurred("read_cycles", lambda point: 20 if point.after in hits_after[point.timed] else 99)
+    return with_noise("read_cycles", lambda point: 20 if point.after in hits_after[point.timed] else 99)
 
 
 @pytest.mark.parametrize(
@@ -43,40 +43,44 @@ def test_constant_caches_are_counted_only_if_both_orders_and_their_controls_agre
 
 @pytest.mark.parametrize(("crossed", "penalty"), [([], 79), (["load"], 0)])
 def test_the_penalty_of_an_operand_is_its_time_over_a_hit(crossed, penalty):
-    found = planted(constants, constant_reads({"load": ["load"], "operand": ["operand", *crossed]}))
-    assert found["constant_operand_after_load_cycles"].value == pytest.approx(penalty, abs=1)
-    assert found["constant_operand_miss_cycles"].value == pytest.approx(79, abs=1)
+    results = planted(constants, constant_reads({"load": ["load"], "operand": ["operand", *crossed]}))
+    assert results["constant_operand_after_load_cycles"].value == pytest.approx(penalty, abs=1)
+    assert results["constant_operand_miss_cycles"].value == pytest.approx(79, abs=1)
 
 
 @pytest.mark.parametrize(("hits", "both", "overlap"), [(1000, 12_000, 100), (1000, 22_000, 0), (9000, 12_000, None)])
 def test_misses_overlap_other_work_if_the_times_do_not_add_up(hits, both, overlap):
     times = dict(zip(constant_overlap.CASES, (hits, 10_000, 12_000, both), strict=True))
-    slowest = blurred("slowest_warp_cycles", lambda point: times[point.case])
-    found = planted(constant_overlap, lambda point, rng: {**slowest(point, rng), "reader_cycles": times[point.case]})
-    assert found["constant_operand_stream_miss_cycles"].value == (10_000 - hits) / constant_overlap.READS
-    assert found["constant_miss_overlap_percent"].value == pytest.approx(overlap, abs=2)
+    slowest = with_noise("slowest_warp_cycles", lambda point: times[point.case])
+    results = planted(constant_overlap, lambda point, rng: {**slowest(point, rng), "reader_cycles": times[point.case]})
+    assert results["constant_operand_stream_miss_cycles"].value == (10_000 - hits) / constant_overlap.READS
+    assert results["constant_miss_overlap_percent"].value == pytest.approx(overlap, abs=2)
 
 
-def laps(divergent):
+def iteration_times(divergent):
     def truth(point):
-        return {"divergent": divergent(point.ways), "uniform": 200, "predicated": 2100}.get(
-            point.form, 70 + 30 * point.ways
-        )
+        cycles = {
+            "divergent": divergent(point.ways),
+            "uniform": 200,
+            "predicated": 2100,
+            "lone if": 70 + 30 * point.ways,
+        }
+        return cycles[point.form]
 
-    return blurred("lap_cycles", truth)
+    return with_noise("lap_cycles", truth)
 
 
 @pytest.mark.parametrize("profile", ["full", "quick"])
-def test_divergence_has_a_cost_a_way_and_a_fixed_cost(profile):
-    found = planted(divergence, laps(lambda ways: 80 + 120 * ways), profile=profile)
-    assert found["divergence_way_cycles"].value == pytest.approx(120, rel=0.01)
-    assert found["divergence_32_ways_ratio"].value == pytest.approx(19.6, rel=0.01)
-    assert found["divergence_fixed_cycles"].value == pytest.approx(30, abs=1)
+def test_divergence_has_a_cost_per_path_and_a_fixed_cost(profile):
+    results = planted(divergence, iteration_times(lambda ways: 80 + 120 * ways), profile=profile)
+    assert results["divergence_way_cycles"].value == pytest.approx(120, rel=0.01)
+    assert results["divergence_32_ways_ratio"].value == pytest.approx(19.6, rel=0.01)
+    assert results["divergence_fixed_cycles"].value == pytest.approx(30, abs=1)
 
 
 @pytest.mark.parametrize("curve", [lambda ways: 200, lambda ways: 200 * ways**0.5, lambda ways: 200 * min(ways, 8)])
-def test_a_curve_that_is_no_rising_line_gives_no_cost_a_way(curve):
-    assert planted(divergence, laps(curve))["divergence_way_cycles"].status == "inconclusive"
+def test_a_curve_that_does_not_rise_linearly_gives_no_cost_per_path(curve):
+    assert planted(divergence, iteration_times(curve))["divergence_way_cycles"].status == "inconclusive"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -95,43 +99,42 @@ def test_pure_noise_gives_no_inference(probe, metrics, name, seed):
 
 
 def walks(line_cycles):
-    """`line_cycles(walk, sizes, rng)` is the time a line at each footprint."""
-
-    sizes = 128 * np.array(instruction_cache.COUNTS[1:])
+    """Return a sampler for which `line_cycles(walk, sizes, rng)` is the time per line at each footprint."""
+    sizes = 128 * np.array(instruction_cache.LINE_COUNTS[1:])
     return lambda point, rng: {"line_cycles": line_cycles(point.walk, sizes, rng), "footprint_bytes": sizes}
 
 
-def hierarchy(penalties, lines_ahead=1, shelf=None):
-    """`penalties` maps each cache's size to what missing it adds. Four-way LRU misses always at 1.25 times the size."""
+def hierarchy(penalties, lines_ahead=1, short_plateau=None):
+    """Simulate caches from their miss `penalties` by size. Four-way LRU always misses from 1.25 times the size."""
 
     def line_cycles(walk, sizes, rng):
         miss = sum(cost * np.clip(4 * (sizes / size - 1), 0, 1) for size, cost in penalties.items())
-        if shelf:
-            miss += 6 * ((sizes > 0.72 * shelf) & (sizes <= shelf))
+        if short_plateau:
+            miss += 6 * ((sizes > 0.72 * short_plateau) & (sizes <= short_plateau))
         return (18 + miss if walk == "backward" else 13 + miss / lines_ahead) * rng.normal(1, 0.003, len(sizes))
 
     return walks(line_cycles)
 
 
-@pytest.mark.parametrize("shelf", [None, 32 * KiB])
-def test_three_instruction_caches_are_found_and_a_shelf_before_one_is_no_fourth(shelf):
+@pytest.mark.parametrize("short_plateau", [None, 32 * KiB])
+def test_three_instruction_caches_are_found_and_a_short_plateau_is_not_a_fourth(short_plateau):
     penalties = {8 * KiB: 12, 32 * KiB: 50, 128 * KiB: 100}
-    found = planted(instruction_cache, hierarchy(penalties, shelf=shelf))
-    assert found["instruction_caches_count"].value == 3
+    results = planted(instruction_cache, hierarchy(penalties, short_plateau=short_plateau))
+    assert results["instruction_caches_count"].value == 3
     for ordinal, size, cost in zip(instruction_cache.ORDINALS, penalties, (12, 62, 162), strict=True):
-        edge = found[f"instruction_{ordinal}_level_bytes"]
+        edge = results[f"instruction_{ordinal}_level_bytes"]
         assert edge.low <= edge.value == size < edge.high
-        assert found[f"instruction_{ordinal}_miss_cycles"].value == pytest.approx(cost, rel=0.02)
+        assert results[f"instruction_{ordinal}_miss_cycles"].value == pytest.approx(cost, rel=0.02)
 
 
 def test_a_level_that_is_not_there_is_inconclusive():
-    found = planted(instruction_cache, hierarchy({12 * KiB: 30, 96 * KiB: 100}))
-    assert found["instruction_caches_count"].value == 2
-    assert found["instruction_second_level_bytes"].low <= 96 * KiB <= found["instruction_second_level_bytes"].high
-    assert found["instruction_third_level_bytes"].status == "inconclusive"
+    results = planted(instruction_cache, hierarchy({12 * KiB: 30, 96 * KiB: 100}))
+    assert results["instruction_caches_count"].value == 2
+    assert results["instruction_second_level_bytes"].low <= 96 * KiB <= results["instruction_second_level_bytes"].high
+    assert results["instruction_third_level_bytes"].status == "inconclusive"
 
 
-def test_the_gain_passes_one_only_with_a_prefetcher():
+def test_the_gain_exceeds_one_only_with_a_prefetcher():
     without, ahead = (planted(instruction_cache, hierarchy({32 * KiB: 200}, lines)) for lines in (1, 8))
     assert without["prefetch_gain_ratio"].high < 1
     assert 1 < ahead["prefetch_gain_ratio"].low < 8
@@ -148,7 +151,9 @@ def test_the_gain_passes_one_only_with_a_prefetcher():
     ids=["noise", "flat", "slope"],
 )
 def test_a_curve_with_no_step_gives_no_cache_and_no_prefetcher(line_cycles, seed):
-    assert {each.status for each in planted(instruction_cache, walks(line_cycles), seed).values()} == {"inconclusive"}
+    assert {finding.status for finding in planted(instruction_cache, walks(line_cycles), seed).values()} == {
+        "inconclusive"
+    }
 
 
 @pytest.mark.parametrize(
@@ -160,18 +165,18 @@ def test_a_curve_with_no_step_gives_no_cache_and_no_prefetcher(line_cycles, seed
         (lambda sizes, rng: rng.uniform(0, 30, len(sizes)), None),
         (lambda sizes, rng: (sizes / KiB) ** 2, None),
     ],
-    ids=["step", "some laps first", "flat", "noise", "drift"],
+    ids=["step", "partial misses first", "flat", "noise", "drift"],
 )
-def test_the_longest_free_loop_needs_a_step(wait, longest):
+def test_the_longest_loop_without_misses_needs_a_step(wait, longest):
     sizes = 128 * np.arange(1, instruction_loop.LINES + 1)
-    found = planted(
+    results = planted(
         instruction_loop, lambda _, rng: {"lap_cycles": 40 + sizes / 8 + wait(sizes, rng), "loop_bytes": sizes}
     )
-    assert found["instruction_loop_bytes"].value == longest
+    assert results["instruction_loop_bytes"].value == longest
 
 
-def listing_of(entry, arch):
-    return Module(entry.code(entry.probe.points(DEVICE)[0]), arch).listings[0].sass
+def listing_of(probe_file, arch):
+    return Module(probe_file.code(probe_file.probe.points(DEVICE)[0]), arch).listings[0].sass
 
 
 @pytest.mark.slow
@@ -190,7 +195,7 @@ def test_the_direction_of_a_walk_is_read_from_the_addresses(catalog, arch):
 @pytest.mark.parametrize("arch", [90, slow(120)])
 def test_a_loop_with_a_line_out_of_place_is_refused(catalog, arch):
     listing = listing_of(catalog.probe_files["core.instruction_loop"], arch)
-    _layout.require_a_plain_loop(listing, instruction_loop.LINES)
-    del listing[[place for place, line in enumerate(listing) if " BRA" in line][10]]
+    _layout.require_plain_loop(listing, instruction_loop.LINES)
+    del listing[[index for index, line in enumerate(listing) if " BRA" in line][10]]
     with pytest.raises(MicrobenchError, match="in order"):
-        _layout.require_a_plain_loop(listing, instruction_loop.LINES - 1)
+        _layout.require_plain_loop(listing, instruction_loop.LINES - 1)

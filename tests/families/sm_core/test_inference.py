@@ -1,5 +1,6 @@
-"""The core's experiments on planted cores, and on pure noise."""
+"""Tests of the core family's analyses, on simulated SMs with known parameters and on pure noise."""
 
+import itertools
 import random
 from dataclasses import replace
 
@@ -8,7 +9,8 @@ import pandas as pd
 import pytest
 
 from microbench import MicrobenchError
-from microbench.families.sm_core import issue_model
+from microbench.families.sm_core.issue_policies import POLICIES
+from microbench.families.sm_core.parameters import Parameters, QueueTiming
 from probes.core import (
     banks,
     counters,
@@ -28,30 +30,30 @@ from tests.planted import DEVICE
 TIMED = (sub_cores, scheduler, yielding, banks, reuse, dispatch, queues)
 
 
-def values(module, core=CORE, **how):
-    found = findings_of(module, planted_samples(module, core, **how))
-    return {name.removeprefix("core."): finding.meaning or finding.value for name, finding in found.items()}
+def values(module, core=CORE, **options):
+    findings = findings_of(module, planted_samples(module, core, **options))
+    return {name.removeprefix("core."): finding.meaning or finding.value for name, finding in findings.items()}
 
 
 @pytest.fixture(scope="module")
-def found():
-    return {name: item for module in TIMED for name, item in findings_of(module, planted_samples(module)).items()}
+def findings():
+    return {name: finding for module in TIMED for name, finding in findings_of(module, planted_samples(module)).items()}
 
 
-def test_the_experiments_together_give_back_the_planted_core(found):
-    assert issue_model.Parameters.from_findings(found) == CORE
+def test_the_experiments_together_recover_the_planted_core(findings):
+    assert Parameters.from_findings(findings) == CORE
 
 
-def test_a_finding_that_is_no_whole_number_of_cycles_gives_no_model(found):
+def test_a_finding_that_is_not_a_whole_number_of_cycles_gives_no_model(findings):
     name = "core.lds_interval_cycles"
     with pytest.raises(MicrobenchError, match=r"lds_interval_cycles is 2\.5"):
-        issue_model.Parameters.from_findings(found | {name: replace(found[name], value=2.5, low=2.5, high=2.5)})
+        Parameters.from_findings(findings | {name: replace(findings[name], value=2.5, low=2.5, high=2.5)})
 
 
-def test_the_model_has_no_error_on_its_own_core_and_each_mechanism_matters(found):
+def test_the_model_has_no_error_on_its_own_core_and_each_mechanism_matters(findings):
     samples = planted_samples(model, profile="quick")
     samples["sass"] = samples["program"].map(model.batch_of(model.FIRST_SEED // model.BATCH).text)
-    errors = findings_of(model, model.derive(samples, DEVICE, found))
+    errors = findings_of(model, model.derive(samples, DEVICE, findings))
     assert errors.pop("core.model_programs_count").value == model.BATCH
     exact = {name for name, error in errors.items() if error.value == 0}
     assert exact == {f"core.model{part}_mape_percent" for part in ("", "_one_warp", "_several_warps")}
@@ -60,18 +62,18 @@ def test_the_model_has_no_error_on_its_own_core_and_each_mechanism_matters(found
     assert (lacking.value, "is not recorded" in lacking.reason) == (None, True)
 
 
-@pytest.mark.parametrize("policy", issue_model.POLICIES)
-def test_each_candidate_policy_is_told_from_all_the_others(policy):
-    seen = values(scheduler, replace(CORE, policy=policy), settle=random.Random(0).choice)
-    assert seen["issue_policy_choice"] == policy
-    assert seen["greedy_scheduler_choice"] == ("yes" if policy.startswith("greedy") else "no")
+@pytest.mark.parametrize("policy", POLICIES)
+def test_each_candidate_policy_is_distinguished_from_all_the_others(policy):
+    measured = values(scheduler, replace(CORE, policy=policy), break_tie=random.Random(0).choice)
+    assert measured["issue_policy_choice"] == policy
+    assert measured["greedy_scheduler_choice"] == ("yes" if policy.startswith("greedy") else "no")
 
 
-def test_open_choices_are_put_down_to_age_only_if_age_decides_most():
+def test_ties_are_attributed_to_age_only_if_age_decides_most():
     def to_younger(share):
-        draw = random.Random(1).random
+        uniform = random.Random(1).random
         core = replace(CORE, policy="greedy, then one that has not yielded")
-        samples = planted_samples(scheduler, core, settle=lambda contenders: contenders[-(draw() < share)])
+        samples = planted_samples(scheduler, core, break_tie=lambda tied: tied[-1] if uniform() < share else tied[0])
         return findings_of(scheduler, samples)["core.open_choice_to_younger_percent"]
 
     assert 40 < to_younger(0.5).value < 60 < 80 < to_younger(0.9).low
@@ -85,20 +87,20 @@ def test_other_numbers_of_sub_cores_are_found_while_any_two_warps_share_one(plan
 @pytest.mark.parametrize(
     ("changes", "expected"), [({"banks": 4}, (4, 1)), ({"banks": 8}, (8, 1)), ({"bank_reads": 2}, (None, None))]
 )
-def test_other_register_files_are_found_or_left_open(changes, expected):
-    seen = values(banks, replace(CORE, **changes))
-    assert (seen["register_banks_count"], seen["bank_reads_per_cycle_count"]) == expected
+def test_other_register_files_are_found_or_inconclusive(changes, expected):
+    measured = values(banks, replace(CORE, **changes))
+    assert (measured["register_banks_count"], measured["bank_reads_per_cycle_count"]) == expected
 
 
 def test_a_core_without_a_reuse_cache_saves_nothing():
     assert set(values(reuse, replace(CORE, reuse=False)).values()) == {0}
 
 
-def test_a_moved_instruction_is_found_and_a_moved_example_spoils_every_answer():
+def test_a_moved_instruction_is_found_and_a_moved_example_invalidates_every_answer():
     moved = values(dispatch, replace(CORE, pipes=PIPES | {"FMNMX": "heavy half of FMA"}, fp64_step=2))
     assert (moved["fmnmx_pipe_choice"], moved["fp64_issue_step_cycles"]) == ("heavy half of FMA", 2)
-    spoilt = values(dispatch, replace(CORE, pipes=PIPES | {"IMAD": "ALU"}))
-    assert {value for name, value in spoilt.items() if name.endswith("_choice")} == {None}
+    invalid = values(dispatch, replace(CORE, pipes=PIPES | {"IMAD": "ALU"}))
+    assert {value for name, value in invalid.items() if name.endswith("_choice")} == {None}
 
 
 @pytest.mark.parametrize("module", [sub_cores, scheduler, banks, dispatch, queues], ids=lambda module: module.__name__)
@@ -108,47 +110,57 @@ def test_pure_noise_gives_no_structure(module):
 
 
 def test_a_late_load_is_found_only_against_a_steady_control():
-    def slip(samples):
+    def delay(samples):
         return findings_of(write_port, samples)["core.load_slip_cycles"].value
 
-    samples = planted_samples(write_port, replace(CORE, queued={**CORE.queued, "LDS": issue_model.Queued(2, 0, 5, 30)}))
-    clash = (samples["distance"] == 17) & (samples["banks"] == "same bank")
-    assert (slip(samples), slip(samples.assign(load_cycles=samples["load_cycles"] + 2 * clash))) == (None, 2)
+    samples = planted_samples(write_port, replace(CORE, queues={**CORE.queues, "LDS": QueueTiming(2, 0, 5, 30)}))
+    conflict = (samples["distance"] == 17) & (samples["banks"] == "same bank")
+    assert (delay(samples), delay(samples.assign(load_cycles=samples["load_cycles"] + 2 * conflict))) == (None, 2)
     often = (samples["distance"] > 14) & (samples["banks"] == "same bank")
-    assert slip(samples.assign(load_cycles=samples["load_cycles"] + often)) is None
-    assert slip(planted_samples(write_port, noise=True)) is None
+    assert delay(samples.assign(load_cycles=samples["load_cycles"] + often)) is None
+    assert delay(planted_samples(write_port, noise=True)) is None
 
 
-def verdicts(module, right):
-    """Samples in which `right(point, stall)` says whether the result was right."""
-    rows = [
-        {**point, "point": index, "sample": sample, "stall": stall, "step_cycles": stall + 9}
-        | {"right_percent": 100 * (correct := right(point, stall)), "old_percent": 100 * (not correct)}
-        for index, point in enumerate(module.PROBE.points(DEVICE))
-        for sample in range(6)
-        for stall in (stalls.STALLS if module is stalls else [0])
-    ]
-    return {name.removeprefix("core."): item.value for name, item in findings_of(module, pd.DataFrame(rows)).items()}
+def values_with_correctness(module, is_correct):
+    """Return a probe's values for samples in which `is_correct(point, stall)` says whether each result is correct."""
+    stall_counts = stalls.STALLS if module is stalls else [0]
+    rows = []
+    for (index, point), sample, stall in itertools.product(
+        enumerate(module.PROBE.points(DEVICE)), range(6), stall_counts
+    ):
+        percent = 100 if is_correct(point, stall) else 0
+        metrics = {"step_cycles": stall + 9, "right_percent": percent, "old_percent": 100 - percent}
+        rows.append({**point, "point": index, "sample": sample, "stall": stall, **metrics})
+    findings = findings_of(module, pd.DataFrame(rows))
+    return {name.removeprefix("core."): finding.value for name, finding in findings.items()}
 
 
-def test_a_planted_latency_is_the_least_correct_stall():
-    seen = verdicts(stalls, lambda point, stall: stall >= 3 + 4 * (point.producer == "DMUL") + (point.banks == 1))
-    assert [seen[f"{name}_min_correct_stall_cycles"] for name in ("fadd", "dmul", "one_bank")] == [3, 7, 4]
-    assert (seen["stall_step_cycles"], seen["early_read_old_percent"]) == (1, 100)
-    gap = verdicts(stalls, lambda point, stall: stall >= 3 and stall != 6)
+def test_a_planted_latency_is_the_minimum_stall_count():
+    measured = values_with_correctness(
+        stalls, lambda point, stall: stall >= 3 + 4 * (point.producer == "DMUL") + (point.banks == 1)
+    )
+    assert [measured[f"{name}_min_correct_stall_cycles"] for name in ("fadd", "dmul", "one_bank")] == [3, 7, 4]
+    assert (measured["stall_step_cycles"], measured["early_read_old_percent"]) == (1, 100)
+    gap = values_with_correctness(stalls, lambda point, stall: stall >= 3 and stall != 6)
     assert gap["fadd_min_correct_stall_cycles"] is None
 
 
-def test_counters_that_alias_are_not_counted():
-    def right(point, _):
-        least = {counters.OWN: 0, counters.OTHERS: 4, counters.PRODUCER: 3, counters.DEPBAR: 5, counters.SOURCE: 1}
-        return point.setting >= least[point.experiment]
+def test_scoreboards_that_alias_are_not_counted():
+    def is_correct(point, _):
+        minimum = {
+            counters.WAIT_FOR_ONE: 0,
+            counters.WAIT_FOR_OTHERS: 4,
+            counters.LOAD_STALL: 3,
+            counters.DEPBAR_STALL: 5,
+            counters.SOURCE_WAIT: 1,
+        }
+        return point.setting >= minimum[point.experiment]
 
-    assert list(verdicts(counters, right).values()) == [4, 3, 5, 1]
+    assert list(values_with_correctness(counters, is_correct).values()) == [4, 3, 5, 1]
 
 
 @pytest.mark.parametrize("module", [stalls, counters], ids=lambda module: module.__name__)
-def test_results_that_are_right_at_random_give_no_threshold(module):
+def test_results_that_are_correct_at_random_give_no_threshold(module):
     rng = np.random.default_rng(0)
-    seen = verdicts(module, lambda point, stall: rng.random() < 0.5)
-    assert {value for name, value in seen.items() if name.endswith(("stall_cycles", "_count", "_choice"))} == {None}
+    measured = values_with_correctness(module, lambda point, stall: rng.random() < 0.5)
+    assert {value for name, value in measured.items() if name.endswith(("stall_cycles", "_count", "_choice"))} == {None}

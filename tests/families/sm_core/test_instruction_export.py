@@ -1,4 +1,4 @@
-"""A probe's table: in the report, as CSV and from the command line."""
+"""Tests of a probe's table in the report, as CSV and on the command line."""
 
 import csv
 import io
@@ -39,11 +39,11 @@ def test_a_probes_table_is_written_beside_the_report_and_printed_by_the_command(
     shown = []
     monkeypatch.setattr(pages, "_show", lambda *blocks: shown.extend(blocks))
     microbench.open_report("overview", **lab.places).probe("demo.tabled")
-    by_hand = BeautifulSoup(shown[-1].text, "html.parser").a["href"]
-    assert unquote(by_hand.partition(",")[2]) == written
+    notebook_link = BeautifulSoup(shown[-1].text, "html.parser").a["href"]
+    assert unquote(notebook_link.partition(",")[2]) == written
 
 
-def test_a_probe_describes_its_points_in_columns_and_its_fault_is_named(lab):
+def test_a_probe_describes_its_points_in_columns_and_an_error_in_describe_is_reported(lab):
     lab.add("good", options='describe=lambda point, listings: {"words": f"{point}, {len(listings)} listings"}')
     assert set(microbench.run("demo.good", **lab.places).samples["words"]) == {
         f"size_bytes={size}, 0 listings" for size in (1, 2)

@@ -1,4 +1,4 @@
-"""The instruction table's rows, its contracts, and the host twins that its output is held to."""
+"""Tests of the instruction table's rows, its contracts, and the CPU references that check its output."""
 
 import dataclasses
 import re
@@ -17,7 +17,7 @@ from probes.core import _loops, instructions
 from probes.core._alignment import SCORING, best_scores, related_sequences
 from probes.core._form import Form
 from probes.core._forms import FORMS
-from probes.core._lowering import Lowering, lowerings, step_in
+from probes.core._lowering import Lowering, lowerings, step_sass
 from tests.conftest import ROOT
 
 CLOCK = "CS2R R2, SR_CLOCKLO"
@@ -26,16 +26,18 @@ CLOCK = "CS2R R2, SR_CLOCKLO"
 def verdict(contract, body, before=()):
     lines = [CLOCK, *before, *body, "@P6 BRA `(.L_x_1)", CLOCK]
     top = 1 + len(before)
-    return contract.verify([Instruction(16 * at, text, ".L_x_1" * (at == top)) for at, text in enumerate(lines)])
+    return contract.verify(
+        [Instruction(16 * index, text, ".L_x_1" * (index == top)) for index, text in enumerate(lines)]
+    )
 
 
-def test_every_form_has_a_contract_and_the_dpx_family_is_whole():
+def test_every_form_has_a_contract_and_the_dpx_family_is_complete():
     assert list(lowerings()) == list(FORMS)
     assert len({form.key.lower() for form in FORMS.values()}) == len(FORMS) > 200
-    signed = [f"{stem}_{kind}" for kind in ("s32", "s16x2") for stem in ("{}", "{}3", "add{}")]
-    shapes = [f"{stem}_{kind}" for kind in ("s32", "u32", "s16x2", "u16x2") for stem in ("{}3", "add{}", "b{}")]
+    signed = [f"{stem}_{ptx_type}" for ptx_type in ("s32", "s16x2") for stem in ("{}", "{}3", "add{}")]
+    shapes = [f"{stem}_{ptx_type}" for ptx_type in ("s32", "u32", "s16x2", "u16x2") for stem in ("{}3", "add{}", "b{}")]
     shapes += [f"{shape}_relu" for shape in signed]
-    family = {f"__vi{shape.format(which)}" for shape in shapes for which in ("min", "max")}
+    family = {f"__vi{shape.format(operation)}" for shape in shapes for operation in ("min", "max")}
     assert {name for name, form in FORMS.items() if form.group == "DPX"} == family
     assert len(family) == 36
 
@@ -82,41 +84,41 @@ def test_chains_that_the_compiler_really_folds_fail_their_contracts(monkeypatch)
     assert {binary.verify(kernel, contract).proof.outcome for kernel, contract in code.contracts.items()} == {"failed"}
 
 
-def test_every_twin_stays_finite_and_its_check_refuses_poison_and_untouched_operands():
+def test_every_cpu_reference_stays_finite_and_its_check_refuses_poison_and_untouched_operands():
     for name, form in FORMS.items():
         depth = max(loop.depth for loop in instructions.loops(name))
-        first, last = form.after(1), form.after(depth)
+        first, last = form.words_after(1), form.words_after(depth)
         _loops.check_results(form, last[:, None], depth)
         if form.dtype.kind not in "iu" and not name.startswith("cvt"):
             assert np.isfinite(last.view(form.dtype).astype(float)).all(), name
-        for wrong in (~np.zeros_like(first), form.after(0)):
+        for wrong in (~np.zeros_like(first), form.words_after(0)):
             with pytest.raises(ProofError, match=re.escape(name)):
                 _loops.check_results(form, wrong[:, None], 1)
 
 
 @pytest.mark.parametrize("name", ["fma.rn.f32", "fma.rn.f64", "fma.rn.f16x2", "mad.lo.s32", "__viaddmax_s16x2"])
-def test_the_headline_forms_results_alone_would_show_a_lost_trip(name):
+def test_the_headline_forms_results_alone_would_show_a_skipped_iteration(name):
     for loop in instructions.loops(name):
         with pytest.raises(ProofError):
             _loops.check_results(
-                FORMS[name], FORMS[name].after(loop.depth - loop.steps)[: loop.chains, None], loop.depth
+                FORMS[name], FORMS[name].words_after(loop.depth - loop.steps)[: loop.chains, None], loop.depth
             )
 
 
-def test_a_steps_sass_is_read_from_stored_lines_without_their_control_bits_or_the_loops_own():
+def test_a_steps_sass_is_read_from_stored_lines_without_their_control_bits_or_the_loop_overhead():
     body = ["0010  @!P0 FMUL.RZ R1, R2, R3 ; stall=4 yield", "0020  IADD3 R1, R1, R2, RZ", "0030  IADD3 R1, R1, R2, RZ"]
     lines = [".L_x_1:", *body * 16, "0040  FADD R4, R4, 1", "0050  @P0 BRA `(.L_x_1) ; stall=5"]
     listing = Listing(**{field.name: "" for field in dataclasses.fields(Listing)} | {"sass": lines})
-    assert step_in(listing, 16) == "FMUL.RZ + 2 IADD3"
+    assert step_sass(listing, 16) == "FMUL.RZ + 2 IADD3"
 
 
-def test_a_figure_that_includes_a_partner_is_never_shown_as_the_forms_own():
+def test_a_value_that_includes_a_partner_is_never_shown_as_the_forms_own():
     rows = {"form": ["fma.rn.f32", "xor.b32"], "latency_cycles": [4.0, 9.0], _loops.RATE: [127.0, 60.0]}
     table = instructions.tabulate(pd.DataFrame(rows).assign(sass="", pipe="ALU"), {}).set_index("Form")
     assert table.loc["fma.rn.f32"].dropna().to_dict().items() >= {"Latency, cycles": 4, "Partner": ""}.items()
     assert table.loc["xor.b32", ["Latency, cycles", "Results a cycle an SM"]].isna().all()
     assert list(table.loc["xor.b32", ["Joint latency", "Joint rate", "Pipe"]]) == [9, 60, ""]
-    assert not any(FORMS[name].partner for name in instructions.NAMED.values())
+    assert not any(FORMS[name].partner for name in instructions.NAMED_FORMS.values())
 
 
 def test_ceilings_follow_the_lanes_or_the_issue_width_and_are_not_borrowed():
@@ -130,7 +132,10 @@ def test_ceilings_follow_the_lanes_or_the_issue_width_and_are_not_borrowed():
 
 
 def test_only_packed_forms_count_two_results():
-    packed = {name: FORMS[name].results for name in ("ex2.approx.f16", "ex2.approx.f16x2", "cvt.rn.bf16x2.f32")}
+    packed = {
+        name: FORMS[name].results_per_instruction
+        for name in ("ex2.approx.f16", "ex2.approx.f16x2", "cvt.rn.bf16x2.f32")
+    }
     assert list(packed.values()) == [1, 2, 2]
 
 
@@ -140,7 +145,7 @@ def test_a_form_that_is_not_in_the_table_is_refused_by_name():
 
 
 def slow_score(query, subject):
-    """From the definition: a gap of any length, at its whole cost."""
+    """Score an alignment from the definition, which tries a gap of every length at its full cost."""
     match, mismatch, opening, extension = SCORING.values()
     best = np.zeros((len(subject) + 1, len(query) + 1), int)
     for i, j in np.ndindex(len(subject), len(query)):
@@ -150,7 +155,7 @@ def slow_score(query, subject):
     return best.max()
 
 
-def test_the_hosts_alignment_matches_the_definition_and_depends_on_gaps_and_the_last_row(monkeypatch):
+def test_the_cpu_alignment_matches_the_definition_and_depends_on_gaps_and_the_last_row(monkeypatch):
     queries, subjects = related_sequences(np.random.default_rng(0), 16, 24, 40)
     scores = best_scores(queries, subjects)
     assert list(scores) == [slow_score(*pair) for pair in zip(queries.T, subjects.T, strict=True)]

@@ -1,4 +1,4 @@
-"""The timing model's rules, the host reference, and the verdicts on hypotheses."""
+"""Tests of the timing model's rules, the CPU reference for SASS, and the verdicts on hypotheses."""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from microbench import Finding, MicrobenchError, assembly
 from microbench.display.markup import fragment
 from microbench.families.sm_core import issue_model
+from microbench.families.sm_core.parameters import MECHANISMS
 from microbench.models import SmCore
 from microbench.report.hypotheses import judge
 from probes.core._programs import program, warps_of
-from probes.core._reference import fused
+from probes.core._sass_reference import fused_multiply_add
 from tests.families.sm_core.planted import CORE
 
 MODEL = SmCore("planted", "", 0, CORE)
@@ -39,26 +40,26 @@ MODEL = SmCore("planted", "", 0, CORE)
         ("NOP\nNOP", {0: 0, 4: 10}, 12, {}),
     ],
 )
-def test_each_wait_is_put_down_to_its_cause(sequence, warps, cycles, waits):
+def test_each_wait_is_attributed_to_its_cause(sequence, warps, cycles, waits):
     timing = MODEL.predict(sequence, warps)
     assert (timing.cycles, timing.waits) == (cycles, waits)
 
 
-def test_a_conflict_at_the_end_of_a_sequence_is_reported_though_it_holds_nothing_up():
+def test_a_conflict_at_the_end_of_a_sequence_is_reported_though_it_delays_nothing():
     timing = MODEL.predict("FFMA R1, R2, R4, R6\nFFMA R1, R8, R10, R12")
     assert (timing.cycles, timing.waits, timing.explained()["conflict"].tolist()) == (2, {}, [0, 2])
     assert "cost 2" in repr(timing)
 
 
 def test_loads_start_less_often_when_sub_cores_share_their_unit():
-    def a_load(warps):
+    def cycles_per_load(warps):
         short, long = (MODEL.predict("LDS R1, [R2] ; write=0\n" * count, warps).cycles for count in (20, 40))
         return (long - short) / 20
 
-    assert [a_load(warps) for warps in (1, 2, 3, 4)] == [3, 3, 4, 6]
+    assert [cycles_per_load(warps) for warps in (1, 2, 3, 4)] == [3, 3, 4, 6]
 
 
-def test_lone_warps_each_wait_for_a_cycle_that_suits_fp64():
+def test_lone_warps_each_wait_for_an_fp64_issue_cycle():
     issues = issue_model.simulate(
         replace(CORE, fp64_step=2), assembly.parse("DADD R0, R2, R4"), {0: 0, 1: 7, 2: 10, 3: 1}
     )
@@ -77,7 +78,7 @@ def test_every_cycle_of_a_random_program_is_accounted_for(seed):
 def test_with_every_mechanism_off_the_model_is_the_sum_of_the_stall_counts():
     text = program(5)
     stalls = sum(statement.control.stall for statement in assembly.parse(text))
-    assert MODEL.predict(text, 8, without=issue_model.MECHANISMS).cycles == stalls < MODEL.predict(text, 8).cycles
+    assert MODEL.predict(text, 8, without=MECHANISMS).cycles == stalls < MODEL.predict(text, 8).cycles
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_with_every_mechanism_off_the_model_is_the_sum_of_the_stall_counts():
         (["FADD R0, R1, c[0x0][0x210]"], r"operand 'c\[0x0\]\[0x210\]' is not known"),
         *(([load], "operands are not understood") for load in ("LDS R1, [UR4]", "LDG R1, c[0x0][0x0]")),
         (["FADD R0, R1"], "FADD R16, R18, R20"),
-        (["NOP ; stal=2"], "no control setting"),
+        (["NOP ; stal=2"], "not a control setting"),
         (["# nothing"], "is empty"),
         *((["NOP", warps], "warps=.* is not understood") for warps in (0, 33, 10**12, [1, 1], "4", 1.5, {0: -1}, None)),
     ],
@@ -106,15 +107,15 @@ def test_an_unknown_mechanism_is_refused():
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_the_hosts_fused_multiply_add_rounds_once(dtype):
+def test_the_cpu_fused_multiply_add_rounds_once(dtype):
     a, b, noise = np.random.default_rng(0).uniform(1, 2, (3, 400)).astype(dtype)
     c = np.concatenate([-(a * b)[:200], noise[200:]])
-    result = fused(a, b, c)
+    result = fused_multiply_add(a, b, c)
     assert (result != a * b + c).any()
-    for *operands, got in zip(a, b, c, result, strict=True):
+    for *operands, actual in zip(a, b, c, result, strict=True):
         x, y, z = map(Fraction, map(float, operands))
-        near = (got, np.nextafter(got, dtype(9)), np.nextafter(got, dtype(-9)))
-        distances = [abs(Fraction(float(each)) - (x * y + z)) for each in near]
+        near = (actual, np.nextafter(actual, dtype(9)), np.nextafter(actual, dtype(-9)))
+        distances = [abs(Fraction(float(candidate)) - (x * y + z)) for candidate in near]
         assert distances[0] == min(distances)
 
 

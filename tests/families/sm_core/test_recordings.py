@@ -1,4 +1,4 @@
-"""The core family, on the real recordings."""
+"""Tests of the core family on the real recordings."""
 
 import re
 import shutil
@@ -28,14 +28,14 @@ def value(results):
     return lambda name: results[f"core.{name}"].value
 
 
-def test_every_core_figure_has_its_machine_code_and_its_output_proved(results):
+def test_every_core_finding_has_its_machine_code_and_its_output_proved(results):
     findings = results.recording.findings_of("core").values()
     assert all(finding.status == "ok" or finding.name.startswith("core.pipe_of_") for finding in findings)
     proofs = [finding.proofs for finding in findings if finding.status == "ok"]
-    assert {own[name].outcome for own in proofs for name in ("machine_code", "output")} == {"passed"}
+    assert {by_name[name].outcome for by_name in proofs for name in ("machine_code", "output")} == {"passed"}
 
 
-def test_compiled_chains_and_hand_made_sequences_agree(results, value):
+def test_compiled_chains_and_hand_written_sequences_agree(results, value):
     for opcode in ("ffma", "dfma", "imad", "lop3"):
         assert value(f"{opcode}_latency_cycles") == pytest.approx(value(f"{opcode}_min_correct_stall_cycles"), abs=0.05)
     half_rate = 32 * value("sub_cores_count") / value("pipe_busy_cycles")
@@ -44,20 +44,20 @@ def test_compiled_chains_and_hand_made_sequences_agree(results, value):
     assert value("lds_result_cycles") == pytest.approx(results["latency.shared_cycles"].value, abs=0.5)
 
 
-def test_the_table_has_a_row_with_sass_and_figures_for_every_form(results, value):
+def test_the_table_has_a_row_with_sass_and_values_for_every_form(results, value):
     table = results.table("core.instructions")
     assert table["Form"].nunique() == len(table) == value("instructions_measured_count") >= 150
     assert table["SASS of a step"].str.contains("[A-Z]").all()
     assert (table["Latency, cycles"].notna() != table["Joint latency"].notna()).all()
 
 
-def test_the_validation_programs_hold_every_mechanism(results):
+def test_the_validation_programs_exercise_every_mechanism(results):
     points = results.recording.analyzed["core.model"].result.points
     programs = [assembly.parse("\n".join(point.listings[0].sass)) for point in points]
     assert len({tuple(program) for program in programs}) >= 200
     assert {statement.opcode for program in programs for statement in program} == set(assembly.FORMS) - {"DEPBAR"}
     for field in ("reuse", "wait"):
-        assert sum(any(getattr(each.control, field) for each in program) for program in programs) > 50
+        assert sum(any(getattr(statement.control, field) for statement in program) for program in programs) > 50
 
 
 def test_the_model_beats_the_stall_counts_and_needs_its_main_mechanisms(results, value):
@@ -68,11 +68,11 @@ def test_the_model_beats_the_stall_counts_and_needs_its_main_mechanisms(results,
 
 
 def test_the_public_model_gives_the_validations_prediction_for_a_pasted_listing(results):
-    reading = results.recording.analyzed["core.model"]
-    alone = next(point for point in reading.result.points if model.warps_of(point.axes.program) == (0,))
+    analyzed = results.recording.analyzed["core.model"]
+    alone = next(point for point in analyzed.result.points if model.warps_of(point.axes.program) == (0,))
     issues = sm_core_of(results.recording).predict("\n".join(alone.listings[0].sass)).issues
     _, begin, end = issues[issues["instruction"].str.startswith("CS2R")]["cycle"]
-    assert set(reading.samples.query(f"program == {alone.axes.program}")["model"]) == {end - begin}
+    assert set(analyzed.samples.query(f"program == {alone.axes.program}")["model"]) == {end - begin}
 
 
 def test_the_manuals_example_waits_for_its_load(store, monkeypatch):

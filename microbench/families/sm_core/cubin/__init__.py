@@ -1,4 +1,4 @@
-"""Editing the machine code of sm_90 kernels. See docs/cubin-editor.md."""
+"""Edit the machine code of sm_90 kernels. See docs/cubin-editor.md."""
 
 from microbench.families.sm_core.cubin.bench import Bench as Bench
 from microbench.families.sm_core.cubin.edited import Edited as Edited

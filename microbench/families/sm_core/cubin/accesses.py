@@ -1,6 +1,5 @@
-"""Which registers each instruction reads and writes, from nvdisasm's own table of life ranges."""
+"""Find the registers that each instruction reads and writes, from nvdisasm's table of register life ranges."""
 
-import itertools
 import re
 from dataclasses import dataclass
 
@@ -8,58 +7,63 @@ from microbench.core.errors import MicrobenchError
 from microbench.toolchain import sass
 from microbench.toolchain.elf import with_newer_header
 
-_FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
+_REGISTER_PREFIXES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
 _ADDRESS = re.compile(r"\s*/\*([0-9a-f]{4,})\*/")
 _REGISTER = re.compile(r"(?<![\w.])U?[RP][0-9]+\b")
-_MARK = re.compile(r"[v^x]")
+_TABLE_START = "// |"
+_READ_MARKS, _WRITE_MARKS = "vx", "^x"
 
 
 @dataclass(frozen=True)
 class Access:
+    """An instruction, with the names of the registers that it reads and writes."""
+
     instruction: sass.Instruction
     reads: frozenset[str]
     writes: frozenset[str]
 
 
 def accesses(cubin: bytes) -> dict[str, list[Access]]:
-    """Of each kernel's instructions, in order."""
+    """Return the register accesses of each kernel's instructions, in order."""
     listing = sass.printed(with_newer_header(cubin), "--print-life-ranges", "--life-range-mode", "narrow")
     kernels = {}
     for section in re.split(r"(?m)^(?=\s*\.section\s)", listing):
         for kernel, code in sass.parse(section).items():
-            marks = _marks(section)
-            if not all(_named(item) <= set().union(*marks.get(item.address, ())) for item in code):
-                raise MicrobenchError(
-                    f"nvdisasm gives no life ranges for all of {kernel}. Upgrade nvidia-cuda-nvdisasm."
-                )
-            kernels[kernel] = [Access(item, *marks[item.address]) for item in code]
+            table = _parse_life_ranges(section)
+            for instruction in code:
+                # A table that missed one of the instruction's registers could let a harmful edit pass.
+                if set(_REGISTER.findall(instruction.text)).difference(*table.get(instruction.address, ())):
+                    raise MicrobenchError(
+                        f"nvdisasm's life ranges of {kernel} have gaps. Upgrade nvidia-cuda-nvdisasm."
+                    )
+            kernels[kernel] = [Access(instruction, *table[instruction.address]) for instruction in code]
     return kernels
 
 
-def _named(item: sass.Instruction) -> set[str]:
-    """A table that lacked one of these would let a harmful edit pass."""
-    return set(_REGISTER.findall(item.text))
+def _parse_life_ranges(section: str) -> dict[int, tuple[frozenset[str], frozenset[str]]]:
+    """Return the registers that are read and those that are written, by instruction address."""
+    lines = [line for line in section.splitlines() if _TABLE_START in line]
+    rows = [line.rpartition(_TABLE_START)[2] for line in lines]
+    header_length = next((index + 1 for index, row in enumerate(rows) if "#" in row), 0)
+    registers = _column_registers(rows[:header_length]) if header_length else {}
+
+    def marked(row: str, marks: str) -> frozenset[str]:
+        return frozenset(registers[mark.start()] for mark in re.finditer(f"[{re.escape(marks)}]", row))
+
+    # An instruction takes two lines. The first has its address, and the second has its marks.
+    return {
+        int(address[1], 16): (marked(row, _READ_MARKS), marked(row, _WRITE_MARKS))
+        for address, row in zip(map(_ADDRESS.match, lines), rows[1:], strict=False)
+        if address
+    }
 
 
-def _marks(section: str) -> dict[int, tuple[frozenset[str], frozenset[str]]]:
-    rows = [line.rpartition("// |") for line in section.splitlines() if "// |" in line]
-    header = [table for _, _, table in rows[: next((at + 1 for at, row in enumerate(rows) if "#" in row[2]), 0)]]
-    names = _column_names(header) if header else {}
-    marks = {}
-    for (code, _, _), (_, _, table) in itertools.pairwise(rows):  # the marks stand beside a word's second half
-        if address := _ADDRESS.match(code):
-            found = [(names[mark.start()], mark[0]) for mark in _MARK.finditer(table)]
-            reads, writes = (frozenset(name for name, mark in found if mark in kinds) for kinds in ("vx", "^x"))
-            marks[int(address[1], 16)] = reads, writes
-    return marks
-
-
-def _column_names(header: list[str]) -> dict[int, str]:
-    """The first row names the register files, and each column's number is written downwards in the others."""
-    names = {}
+def _column_registers(header: list[str]) -> dict[int, str]:
+    """Return each column's register. The first row names the register files, and the numbers run down the others."""
+    registers = {}
     for title in re.finditer(r"[^|]+(?=\|)", header[0]):
-        file = _FILES.get(title[0].strip(), title[0].strip())
+        prefix = _REGISTER_PREFIXES.get(title[0].strip(), title[0].strip())
         for column in range(*title.span()):
             if header[-1][column].isdigit():
-                names[column] = f"{file}{int(''.join(row[column] for row in header[1:]))}"
-    return names
+                registers[column] = f"{prefix}{int(''.join(row[column] for row in header[1:]))}"
+    return registers

@@ -1,4 +1,4 @@
-"""CUDA C++ whose cubin is edited before it runs, as something that a probe's `build` can return."""
+"""CUDA C++ whose cubin is edited before it runs."""
 
 import functools
 import inspect
@@ -14,11 +14,25 @@ from microbench.toolchain.source import Cuda, source_of
 
 
 class Edited(Cuda):
-    """`change(editor, **settings)` makes the edits. Its own text and the settings, as JSON, identify the result."""
+    """CUDA C++ whose cubin is edited after compilation. A probe's `build` can return it.
+
+    The source text of `change` and the settings identify the result, so pass anything else that it reads as a setting.
+
+    Args:
+        code: The code to compile, with its contracts.
+        change: A function that makes all the edits. It is called as `change(editor, **settings)` with an `Editor`.
+        **settings: Keyword arguments for `change`, which must be serializable as JSON.
+
+    Example:
+        def set_stall(editor, stall):
+            editor.set_control("chain", editor.region("chain")[0], stall=stall)
+
+        code = cubin.Edited(Cuda().expect(chain=timed(FADD=64)), set_stall, stall=2)
+    """
 
     def __init__(self, code: Cuda, change: Callable[..., None], /, **settings: Any) -> None:
         if isinstance(code, Edited):
-            raise MicrobenchError("This code is edited already. Make all the edits in one function.")
+            raise MicrobenchError("This code is already edited. Make all the edits in one function.")
         vars(self).update(vars(code))
         self._change, self._settings = change, settings
 
@@ -33,8 +47,8 @@ class Edited(Cuda):
             return cache.digest([compiled, source_of(self._change, comments), self._settings])
         except (TypeError, OSError) as error:
             raise MicrobenchError(
-                f"The edit cannot be identified: {error}. Give Edited a function from a file or a cell, and keywords "
-                "that JSON can hold."
+                f"The edit cannot be hashed: {error}. Give Edited a function that is defined in a file or a cell, and "
+                "keywords that are serializable as JSON."
             ) from None
 
     def source_key(self) -> Hashable:
@@ -43,7 +57,7 @@ class Edited(Cuda):
 
 @functools.cache
 def editor_identity() -> str:
-    """Changes with the editor's rules and with the disassembler, so that no cached edit outlives its confirmation."""
-    used = [Path(inspect.getfile(module)) for module in (assembly, control_bits, elf, sass)]
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), *used]
+    """Return a hash of the editor's source and the disassembler, so that a change to either expires cached edits."""
+    dependencies = [Path(inspect.getfile(module)) for module in (assembly, control_bits, elf, sass)]
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), *dependencies]
     return cache.digest([cache.file_identity(sass.find_nvdisasm()), *(path.read_text() for path in sources)])

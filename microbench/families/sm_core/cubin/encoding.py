@@ -1,11 +1,11 @@
-"""sm_90's encodings of the instructions that can be laid out, as read from the compiler's output."""
+"""The sm_90 encodings of the instructions that the editor can write, as read from the compiler's output."""
 
 from microbench.core.errors import MicrobenchError
 from microbench.families.sm_core.assembly import LOADS, Statement
 
 ARCH = 90
-TARGET_BIT = 16
-# The low and the high half with every register zero, and the first bit of each source register.
+_DESTINATION_BIT = 16
+# Each opcode's low and high 64 bits with all register fields zero, and the first bit of each source register's field.
 _ENCODINGS = {
     "FADD": (0x7221, 0, (24, 32)),
     "FMUL": (0x7220, 0x400000, (24, 32)),
@@ -26,13 +26,15 @@ _ENCODINGS = {
     "DEPBAR": (0x8000_0000_791A, 0, ()),
     "NOP": (0x7918, 0, ()),
 }
-_DEPBAR_COUNTER_BIT, _DEPBAR_COUNT_BIT = 44, 38
+_DEPBAR_SCOREBOARD_BIT, _DEPBAR_COUNT_BIT = 44, 38
 
 
 def register_bits(statement: Statement) -> tuple[int, ...]:
-    """Where each of `statement.registers` is in the word."""
-    sources = () if statement.opcode in LOADS else _ENCODINGS[statement.opcode][2]
-    bits = (TARGET_BIT,) * statement.form.writes + sources
+    """Return the first bit of the field of each of `statement.registers`."""
+    sources: tuple[int, ...] = ()
+    if statement.opcode not in LOADS:
+        _, _, sources = _ENCODINGS[statement.opcode]
+    bits = (_DESTINATION_BIT, *sources) if statement.form.writes else sources
     if len(bits) != len(statement.registers):
         raise MicrobenchError(f"{statement.text} has an operand whose encoding is not known. Use only R0 to R254.")
     return bits
@@ -43,11 +45,12 @@ def with_register(word: int, first_bit: int, register: int) -> int:
 
 
 def encode(statement: Statement) -> int:
-    """Any statement but a load. Only disassembly shows whether the word says all that the text does."""
+    """Encode a statement other than a load. Modifiers such as negation are not encoded, so confirm by disassembly."""
     low, high, _ = _ENCODINGS[statement.opcode]
     word = high << 64 | low
     for first_bit, register in zip(register_bits(statement), statement.registers, strict=True):
         word = with_register(word, first_bit, register)
-    if statement.until:
-        word |= statement.until[0] << _DEPBAR_COUNTER_BIT | statement.until[1] << _DEPBAR_COUNT_BIT
+    if statement.depbar:
+        scoreboard, count = statement.depbar
+        word |= scoreboard << _DEPBAR_SCOREBOARD_BIT | count << _DEPBAR_COUNT_BIT
     return statement.control.encode(word)

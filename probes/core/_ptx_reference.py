@@ -1,4 +1,4 @@
-"""What NumPy lacks for a host twin of each instruction. The last axis is the lanes of a warp."""
+"""Helpers for the CPU references of the PTX forms, where NumPy has no equivalent. The last axis is a warp's lanes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,35 +10,41 @@ from ._form import LANES, Array
 LANE = np.arange(LANES, dtype=np.uint32)
 
 
-def wide(x: Array) -> Array:
-    """In a type that holds a product of two."""
+def widened(x: Array) -> Array:
+    """Convert to a type that can hold the product of two such values."""
     if x.dtype.kind in "iu":
         return x.astype(f"{x.dtype.kind}8")
     return x.astype(np.longdouble if x.itemsize == 8 else np.float64)
 
 
 def rounded(exact: Array, dtype: Any, mode: str = "rn") -> Array:
-    near = exact.astype(dtype)
+    """Round to `dtype` in a PTX rounding mode: rn, rz, rm or rp."""
+    nearest = exact.astype(dtype)
     if mode == "rn":
-        return near
-    towards = {"rz": 0, "rm": -np.inf, "rp": np.inf}[mode]
-    overshot = np.abs(near) > np.abs(exact) if mode == "rz" else near > exact if mode == "rm" else near < exact
-    return np.where(overshot, np.nextafter(near, np.array(towards, dtype)), near)
+        return nearest
+    if mode == "rz":
+        towards, overshot = 0.0, np.abs(nearest) > np.abs(exact)
+    elif mode == "rm":
+        towards, overshot = -np.inf, nearest > exact
+    else:
+        towards, overshot = np.inf, nearest < exact
+    return np.where(overshot, np.nextafter(nearest, np.array(towards, dtype)), nearest)
 
 
 def fma(x: Array, a: Any, b: Any, mode: str = "rn") -> Array:
-    return rounded(wide(x) * a + b, x.dtype, mode)
+    return rounded(widened(x) * a + b, x.dtype, mode)
 
 
-def applied(function: Callable[[Array], Array], x: Array) -> Array:
+def via_fp64(function: Callable[[Array], Array], x: Array) -> Array:
     return function(x.astype(np.float64)).astype(x.dtype)
 
 
-def high(x: Array, a: Array) -> Array:
-    """The upper half of a product."""
+def mul_hi(x: Array, a: Array) -> Array:
+    """Return the upper half of a product."""
     if x.itemsize < 8:
-        return np.asarray(wide(x) * a >> 8 * x.itemsize).astype(x.dtype)
-    x0, x1, a0, a1 = x & 0xFFFFFFFF, x >> 32, a & 0xFFFFFFFF, a >> 32
+        return np.asarray(widened(x) * a >> 8 * x.itemsize).astype(x.dtype)
+    x0, x1 = x & 0xFFFFFFFF, x >> 32
+    a0, a1 = a & 0xFFFFFFFF, a >> 32
     middle = x1 * a0 + (x0 * a0 >> 32)
     return np.asarray(x1 * a1 + (middle >> 32) + (x0 * a1 + (middle & 0xFFFFFFFF) >> 32))
 
@@ -48,7 +54,7 @@ def saturated(exact: Array, dtype: Any) -> Array:
 
 
 def dot(x: Array, a: Array, b: Array, part: str) -> Array:
-    """`dp4a` for parts of one byte, and `dp2a.lo` for parts of two."""
+    """Compute `dp4a` if `part` is a one-byte type, and `dp2a.lo` if it is a two-byte type."""
     left = x.view(part).reshape(*x.shape, -1).astype(np.int64)
     right = a.view(f"{part[0]}1").reshape(*a.shape, 4)[..., : left.shape[-1]]
     return np.asarray((np.einsum("...i,...i", left, right) + b).astype(x.dtype))
@@ -65,28 +71,28 @@ def reversed_bits(x: Array) -> Array:
     return np.asarray(_REVERSED_BYTES[x.view(np.uint8)].view(x.dtype).byteswap())
 
 
-def joined(low: Array, upper: Array) -> Array:
+def join_words(low: Array, upper: Array) -> Array:
     return np.asarray(upper.astype(np.uint64) << 32 | low)
 
 
-def permuted(x: Array, y: Array, selector: int) -> Array:
-    both = joined(x, y).view(np.uint8).reshape(*x.shape, 8)
+def prmt(x: Array, y: Array, selector: int) -> Array:
+    both = join_words(x, y).view(np.uint8).reshape(*x.shape, 8)
     return np.ascontiguousarray(both[..., [selector >> shift & 7 for shift in (0, 4, 8, 12)]]).view(x.dtype)[..., 0]
 
 
-def everywhere(x: Array, value: Array) -> Array:
-    """One value for each warp, in all of its lanes."""
+def broadcast(x: Array, value: Array) -> Array:
+    """Copy each warp's value to all of its lanes."""
     return np.repeat(value.astype(x.dtype)[..., None], LANES, -1)
 
 
-def mask(truths: Array) -> Array:
-    return np.packbits(truths, axis=-1, bitorder="little").view(np.uint32)[..., 0]
+def ballot(predicates: Array) -> Array:
+    return np.packbits(predicates, axis=-1, bitorder="little").view(np.uint32)[..., 0]
 
 
 def upper_word(x: Array) -> Array:
     return (x.view(np.uint64) >> 32).astype(np.uint32)
 
 
-def narrowed(x: Array, dtype: Any, mode: str = "rn") -> Array:
-    """FP32 to the bits of a 16-bit type, in a 32-bit word."""
-    return rounded(x, dtype, mode).view(np.uint16).astype(np.uint32)
+def narrowed_bits(x: Array, dtype: Any) -> Array:
+    """Round FP32 to a 16-bit type, and return its bits in a 32-bit word."""
+    return rounded(x, dtype).view(np.uint16).astype(np.uint32)
