@@ -10,23 +10,23 @@ from microbench.core.errors import MicrobenchError
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is handled like Ctrl-C
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # handle a scheduler's SIGTERM like Ctrl-C
     # Where JupyterLab is installed, jsonschema would take seconds to build this parser, which no notebook needs.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # an ASCII terminal cannot show µ or a table's rule
             stream.reconfigure(errors="backslashreplace")
-    os.environ.pop("MPLBACKEND", None)  # no command opens a window, and Matplotlib refuses a name that it has dropped
+    os.environ.pop("MPLBACKEND", None)  # no command opens a window, and Matplotlib refuses an obsolete backend
     execute(sys.argv[1:])
 
 
 def execute(arguments: Sequence[str]) -> None:
-    """Runs one command line, and ends in `SystemExit` with its exit status or its message."""
+    """Run one command line. It always raises `SystemExit`, with the exit status or the error message."""
     try:
         from microbench.cli.commands import application
 
         application(arguments)(list(arguments), prog_name="microbench")
-    except KeyboardInterrupt:  # while the commands load; later, Typer does the same
+    except KeyboardInterrupt:  # while the commands are imported; after that, Typer handles it
         sys.exit(130)
     except MicrobenchError as error:
         sys.exit(f"microbench: {error}")

@@ -8,30 +8,30 @@ import typer
 
 from microbench.core.version import __version__
 
-# Each command's module and its function there, or its group of subcommands.
+# Each command's module, and the name of its function or group of subcommands.
 _COMMANDS = {
-    "run": ("measuring", "run"),
-    "report": ("measuring", "report"),
-    "compare": ("comparing", "compare"),
+    "run": ("run_and_report", "run"),
+    "report": ("run_and_report", "report"),
+    "compare": ("compare", "compare"),
     "spread": ("spread", "spread"),
-    "findings": ("reading", "findings"),
-    "table": ("reading", "table"),
-    "trace": ("tracing", "trace"),
-    "list": ("reading", "list_probes"),
+    "findings": ("findings", "findings"),
+    "table": ("findings", "table"),
+    "trace": ("trace", "trace"),
+    "list": ("list_probes", "list_probes"),
     "reference": ("reference", "reference"),
-    "check": ("compiling", "check"),
-    "forms": ("compiling", "forms"),
+    "check": ("check_and_forms", "check"),
+    "forms": ("check_and_forms", "forms"),
     "doctor": ("doctor", "doctor"),
-    "export": ("archives", "export"),
-    "import": ("archives", "import_"),
+    "export": ("export_and_import", "export"),
+    "import": ("export_and_import", "import_"),
     "figures": ("figures", "figures"),
-    "new": ("starter", "new"),
+    "new": ("new", "new"),
     "fleet": ("fleet", "app"),
 }
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(__version__)
         raise typer.Exit
 
@@ -41,7 +41,7 @@ def _options(version: Annotated[bool, typer.Option("--version", callback=_print_
 
 
 def application(arguments: Sequence[str] = ()) -> typer.Typer:
-    """With only the command that the arguments name, since importing them all takes a second. Otherwise with all."""
+    """Build the application. If the arguments name a command, only it is imported, since all take a second."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_options)
     for name in [word for word in arguments[:1] if word in _COMMANDS] or _COMMANDS:

@@ -1,4 +1,4 @@
-"""What this machine can do. Something absent limits the lab; something broken needs mending."""
+"""The `doctor` command. An absent component only limits what the lab can do, but a broken one must be fixed."""
 
 import importlib.util
 import os
@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import typer
-from pandas import DataFrame
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.sample import existing, for_reading
@@ -26,16 +25,16 @@ class Check(NamedTuple):
 
 
 def doctor(store: StoreOption = ROOT) -> None:
-    """Say what this machine can do, and how to mend what it cannot."""
+    """Report what this machine can do, and how to fix what it cannot."""
     checks = examine(Store(store))
-    terminal.show_frame(DataFrame(checks, columns=["Check", "State", "Detail"]))
+    terminal.show_table(("Check", "State", "Detail"), checks)
     if any(check.state == "broken" for check in checks):
         raise typer.Exit(1)
 
 
 def examine(store: Store) -> list[Check]:
     return [
-        _check("probes", lambda: f"{len([entry.load() for entry in Catalog().probe_files.values()])} found"),
+        _check("probes", _probes),
         _check("recordings", lambda: _recordings(store)),
         _check("rendering", lambda: _packages("papermill", "nbconvert", "ipykernel", "seaborn")),
         _check("compiler", _compiler),
@@ -45,13 +44,17 @@ def examine(store: Store) -> list[Check]:
     ]
 
 
-def _check(name: str, examine_one: Callable[[], str]) -> Check:
+def _check(name: str, describe: Callable[[], str]) -> Check:
     try:
-        return Check(name, "ok", examine_one())
+        return Check(name, "ok", describe())
     except (NoCardError, SkipError) as error:
         return Check(name, "absent", str(error))
     except MicrobenchError as error:
         return Check(name, "broken", str(error))
+
+
+def _probes() -> str:
+    return f"{len([probe_file.load() for probe_file in Catalog().probe_files.values()])} found"
 
 
 def _recordings(store: Store) -> str:
@@ -59,8 +62,8 @@ def _recordings(store: Store) -> str:
     counts = {gpu: len([stored.load() for stored in store.results(gpu)]) for gpu in store.gpus()}
     if not counts:
         samples = ", ".join(for_reading(store.root).gpus())
-        stand_in = f", so the shipped samples stand in ({samples})" if samples else ""
-        raise SkipError(f"none in {store.root}{stand_in}; measure with `microbench run`, or pass --store")
+        fallback = f", so the shipped samples are used ({samples})" if samples else ""
+        raise SkipError(f"none in {store.root}{fallback}; measure with `microbench run`, or pass --store")
     return ". ".join([", ".join(f"{gpu} ({count} results)" for gpu, count in counts.items()), *store.strays()])
 
 
@@ -89,7 +92,7 @@ def _cache() -> str:
 def _numba() -> str:
     if reason := numba_backend.unavailable():
         raise SkipError(f"{reason}. Until then only the Numba cases are skipped.")
-    return "numba-cuda and NumPy are a working pair"
+    return "the numba-cuda and NumPy versions are compatible"
 
 
 def _card() -> str:
@@ -97,4 +100,4 @@ def _card() -> str:
     telemetry = f"driver {device.driver}" if device.driver else "no NVML telemetry"
     if device.driver and not device.power_limit_w:
         telemetry += ", no power limit reported"
-    return f"{device.name}, filed as {device.label}: sm_{device.arch}, {telemetry}"
+    return f"{device.name}, stored as {device.label}: sm_{device.arch}, {telemetry}"

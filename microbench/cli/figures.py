@@ -6,19 +6,17 @@ from typing import Annotated
 
 import typer
 
-from microbench.store.folder import DEFAULT_ROOT, Store
+from microbench.cli.options import ROOT, ProbeFoldersOption, StoreOption
+from microbench.store.folder import Store
 
 
 def figures(
     manifest: Annotated[Path, typer.Argument(help="The TOML file that pins the runs.")] = Path("paper.toml"),
     out: Annotated[
-        Path | None,
-        typer.Option(help="Default: in the results folder, paper/, or paper-NAME/ for NAME.toml."),
+        Path | None, typer.Option(help="The output folder. Default: STORE/paper, or STORE/paper-NAME for NAME.toml.")
     ] = None,
-    store: Annotated[Path, typer.Option("--store", help="The results folder.")] = Path(DEFAULT_ROOT),
-    probe_folders: Annotated[
-        list[Path] | None, typer.Option("--probe-folder", help="A folder of your own probes.")
-    ] = None,
+    store: StoreOption = ROOT,
+    probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Write a paper's figures, tables, numbers and methods from pinned runs. Needs no GPU.
 
@@ -39,5 +37,7 @@ def figures(
     """
     from microbench.paper.render import render_paper  # slow to import, and needed by no other command
 
-    for line in render_paper(manifest, out, Store(store), probe_folders or ()):
-        print(line, file=sys.stderr if line.startswith("Note: ") else sys.stdout)
+    summary, notes = render_paper(manifest, out, Store(store), probe_folders or ())
+    print(summary)
+    for line in notes:
+        print(line, file=sys.stderr)

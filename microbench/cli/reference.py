@@ -14,7 +14,7 @@ from microbench.store.files import write_whole
 
 
 def reference(
-    folder: Annotated[Path, typer.Argument(help="Where the pages go.")] = Path("docs/reference"),
+    folder: Annotated[Path, typer.Argument(help="The folder to write the pages to.")] = Path("docs/reference"),
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Write a reference of all probes and their findings, in Markdown."""

@@ -7,7 +7,6 @@ from microbench.catalog.parallel_analysis import analyze_ahead
 from microbench.catalog.spreads import comparable_runs, spreads_over
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, Format, FormatOption, GpuArgument, ProbeFoldersOption, StoreOption
-from microbench.display import tables
 from microbench.report import runs
 from microbench.store.folder import Store
 
@@ -18,13 +17,11 @@ def spread(
     store: StoreOption = ROOT,
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
-    """Print how far findings move between runs on one card. The table has the headline ones; CSV and JSON have all."""
+    """Print how much findings vary between runs on one card. The table shows only headline findings."""
     repeats = list(map(analyze_ahead, comparable_runs(Store(store), gpu, Catalog(probe_folders or ()))))
     spreads = spreads_over(repeats)
     print(f"{len(repeats)} runs on card {repeats[-1].device.card_id}", file=sys.stderr)
     if form is Format.table:
-        terminal.show_frame(runs.spread_table(repeats[-1].findings, {each.finding: each for each in spreads}))
-    elif form is Format.json:
-        print(runs.spread_records(spreads).to_json(orient="records", indent=2))
+        terminal.show_frame(runs.spread_table(repeats[-1].findings, {spread.finding: spread for spread in spreads}))
     else:
-        print(tables.frame_csv(runs.spread_records(spreads)), end="")
+        terminal.show_frame(runs.spread_records(spreads), form)

@@ -1,4 +1,4 @@
-"""Tables for the terminal."""
+"""Prints tables and notes in the terminal."""
 
 from __future__ import annotations
 
@@ -12,116 +12,95 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from microbench.catalog.discovery import ProbeFile
 from microbench.catalog.recording import Recording
+from microbench.cli.options import Format
 from microbench.display import tables
-from microbench.runner.request import standard_axes
 from microbench.store.folder import Store
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from microbench.catalog.contracts import Checked
-
-_GAP = "   "
-_NARROWEST = 4
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")  # a stored reason must not steer the terminal
+_MIN_COLUMN_WIDTH = 4
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")  # stored text must not send commands to the terminal
 
 
-def _show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Laid out here, since Rich takes over a second for a card's findings. Into a pipe, no row is wrapped."""
-    table = [[_CONTROL_CHARACTERS.sub("", cell).splitlines() for cell in row] for row in (headings, *rows)]
-    widths = [
-        max((cell_len(line) for cell in column for line in cell), default=0) for column in zip(*table, strict=True)
-    ]
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: bool = False) -> None:
+    """Print a table. It is laid out here because Rich takes over a second for a card's findings.
+
+    In a narrow terminal, every column but the first wraps. If `numeric`, those columns are right-aligned numbers that
+    stay whole, and the first column is cut instead. Output to a pipe is never wrapped, so that grep finds whole rows.
+    """
+    header, *body = ([_CONTROL_CHARACTERS.sub("", cell).splitlines() for cell in row] for row in (headings, *rows))
+    # The headings of numbers wrap at every space.
+    narrowest_header = [heading.split() for heading in headings] if numeric else header
+    columns = zip(narrowest_header, *body, strict=True)
+    widths = [max((cell_len(line) for cell in column for line in cell), default=0) for column in columns]
+    gap = "  " if numeric else "   "
+    if numeric:
+        widths[0] = max(widths[0], cell_len(headings[0]))
     if sys.stdout.isatty():
-        room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
-        while sum(widths) > room and max(widths[1:], default=0) > _NARROWEST:  # the first column is never wrapped
-            widths[widths.index(max(widths[1:]), 1)] -= 1
+        shrinkable = range(1) if numeric else range(1, len(widths))
+        for _ in range(len(gap) * (len(widths) - 1) + sum(widths) - shutil.get_terminal_size().columns):
+            widest = max(shrinkable, key=widths.__getitem__, default=None)
+            if widest is not None and widths[widest] > _MIN_COLUMN_WIDTH:
+                widths[widest] -= 1
 
     def lines_of(row: Sequence[list[str]]) -> Iterator[str]:
-        cells = [_wrapped(cell, width) for cell, width in zip(row, widths, strict=True)]
-        for line in itertools.zip_longest(*cells, fillvalue=""):
-            yield _GAP.join(map(set_cell_size, line, widths)).rstrip()
+        first, *others = row
+        for name, *cells in itertools.zip_longest(first, *map(_wrap, others, widths[1:]), fillvalue=""):
+            padded = map(str.rjust if numeric else set_cell_size, cells, widths[1:])
+            yield gap.join([_fit(name, widths[0]), *padded]).rstrip()
+        if numeric and len(first) > 1:
+            yield ""
 
-    rule = ("─" if "utf" in (sys.stdout.encoding or "utf-8").lower() else "-") * (
-        sum(widths) + len(_GAP) * (len(widths) - 1)
-    )
-    print("\n".join([*lines_of(table[0]), rule, *(line for row in table[1:] for line in lines_of(row))]))
+    dash = "─" if "utf" in (sys.stdout.encoding or "utf-8").lower() else "-"
+    rule = dash * (sum(widths) + len(gap) * (len(widths) - 1))
+    print("\n".join([*lines_of(header), rule, *(line for row in body for line in lines_of(row))]))
 
 
-def _wrapped(lines: Sequence[str], width: int) -> list[str]:
+def _fit(text: str, width: int) -> str:
+    return set_cell_size(text, width) if cell_len(text) <= width else set_cell_size(text, width - 3) + "..."
+
+
+def _wrap(lines: Sequence[str], width: int) -> list[str]:
     if all(cell_len(line) <= width for line in lines):
         return list(lines)
-    return [piece for line in lines for words in textwrap.wrap(line, width) for piece in chop_cells(words, width)]
+    wrapped = (part for line in lines for part in textwrap.wrap(line, width))
+    return [piece for part in wrapped for piece in chop_cells(part, width)]  # wide characters take two cells
 
 
-def show_frame(frame: DataFrame) -> None:
-    _show_table(
-        list(map(str, frame.columns)), (list(map(tables.cell_text, row)) for row in frame.astype(object).values)
-    )
+def show_frame(frame: DataFrame, form: Format = Format.table) -> None:
+    if form is Format.json:
+        print(frame.to_json(orient="records", indent=2))
+    elif form is Format.csv:
+        print(tables.frame_csv(frame), end="")
+    else:
+        rows = (list(map(tables.cell_text, row)) for row in frame.astype(object).values)
+        show_table(list(map(str, frame.columns)), rows)
 
 
-def show_notes(recording: Recording, *, without: Sequence[str] = ()) -> None:
-    for note in recording.notes_without(without):
+def show_notes(notes: Iterable[str]) -> None:
+    for note in notes:
         print(f"Note: {note}", file=sys.stderr)
 
 
 def show_remarks(store: Store, gpus: Iterable[str]) -> None:
-    for gpu in gpus:
-        for remark in store.remarks(gpu):
-            print(f"Note: {gpu}: {remark}", file=sys.stderr)
-
-
-def show_strays(store: Store) -> None:
-    for note in store.strays():
-        print(f"Note: {note}", file=sys.stderr)
+    show_notes(f"{gpu}: {remark}" for gpu in gpus for remark in store.remarks(gpu))
 
 
 def show_findings(recording: Recording) -> None:
     print(f"{recording.device.name}, measured {recording.dates}")
-    rows = (
-        (
-            finding.name,
-            tables.value_text(finding) + " (stale)" * finding.stale + " (another card)" * bool(finding.other_card),
-            tables.interval_text(finding) or finding.reason,
-            tables.share_text(finding),
-            tables.proofs_text(finding),
-            "; ".join(finding.conditions),
+    rows = []
+    for finding in recording.findings:
+        value = tables.value_text(finding)
+        if finding.stale:
+            value += " (stale)"
+        if finding.other_card:
+            value += " (another card)"
+        interval = tables.interval_text(finding) or finding.reason
+        conditions = "; ".join(finding.conditions)
+        rows.append(
+            (finding.name, value, interval, tables.share_text(finding), tables.proofs_text(finding), conditions)
         )
-        for finding in recording.findings
-    )
-    _show_table(("Finding", "Value", "Interval", "Of ceiling", "Proofs passed", "Conditions"), rows)
-    show_notes(recording)
-
-
-def show_probes(entries: Sequence[ProbeFile], recordings: Sequence[Recording], *, detailed: bool) -> None:
-    def state(recording: Recording, entry: ProbeFile) -> str:
-        if (reading := recording.analyzed.get(entry.id)) is None:
-            return "not recorded"
-        status = "stale" if reading.stale and reading.record.status == "ok" else reading.record.status
-        return f"{reading.record.date} {status}{' (another card)' * bool(reading.other_card)}"
-
-    rows = ((entry.id, *(state(recording, entry) for recording in recordings), entry.question) for entry in entries)
-    _show_table(("Probe", *(recording.gpu for recording in recordings), "Question"), rows)
-    for entry in entries if detailed else ():
-        print(f"\n{entry.id}\n\n{entry.method}\n\nAxes (sizes scale with the card):")
-        for name, values in standard_axes(entry).items():
-            print(f"  {name}: {', '.join(map(str, values if len(values) <= 8 else [*values[:3], '...']))}")
-
-
-def show_contracts(outcomes: Iterable[Checked], *, with_sass: bool) -> bool:
-    """Returns whether none failed. A failure always comes with its machine code."""
-    kept = True
-    for checked in outcomes:
-        failed = checked.proof.outcome == "failed"
-        kept &= not failed
-        print(f"{checked.probe} {checked.point}".strip() + f": {checked.proof.outcome} ({checked.proof.reason})")
-        for listing in checked.listings if with_sass or failed else ():
-            print(*(f"    {line}" for line in listing.sass), sep="\n")
-    return kept
-
-
-def show_forms(rows: DataFrame) -> None:
-    cells = ((f"sm_{row.arch}", row.ptx, row.support, row.sass) for row in rows.itertuples())
-    _show_table(("Target", "PTX", "Support", "SASS"), cells)
+    show_table(("Finding", "Value", "Interval", "Of ceiling", "Proofs passed", "Conditions"), rows)
+    show_notes(recording.notes)

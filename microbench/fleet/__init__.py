@@ -1,1 +1,1 @@
-"""Measuring many cards, on this machine or through Slurm, and judging them. The only home of node names."""
+"""Measures many cards, locally or through Slurm, and accepts or rejects them. No other package stores node names."""

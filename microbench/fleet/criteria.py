@@ -1,4 +1,4 @@
-"""The verdicts on one figure, over the cards of one kind."""
+"""The acceptance criteria for one finding, and the verdicts that they give within one peer group."""
 
 import functools
 from collections.abc import Iterator
@@ -10,165 +10,168 @@ from microbench.comparison.changes import FAILING
 from microbench.core.finding import Finding
 from microbench.core.units import format_value, unit_of
 from microbench.fleet.backstop import Backstop
-from microbench.fleet.peers import FEWEST_PEERS, Spread
+from microbench.fleet.peers import MIN_PEERS, Spread, exact
 from microbench.fleet.policy import FleetRules, Limit
-from microbench.fleet.rows import Row, gravest
-from microbench.fleet.summary import Figure, Summary
-from microbench.fleet.survey import MeasuredCards, Trouble, unusable
+from microbench.fleet.summary import CachedFinding
+from microbench.fleet.survey import MeasuredCards
+from microbench.fleet.verdicts import Problem, Row, most_severe
 from microbench.stats.intervals import Interval
 
 _SPEEDS = ("rate", "frequency", "latency", "time")
-_MOST_APART = 0.25  # of like cards may lie beyond the tolerance and not fail, or their median vouches for none
-_FARTHEST = 2  # tolerances from the median: however widely like cards scatter, they vouch for nothing worse
+# If a larger share of the peers is beyond the tolerance without failing, their median is no standard for any card.
+_MAX_DISAGREEING_SHARE = 0.25
+# However widely the peers scatter, they pass no card that is worse than their median by this many tolerances.
+_MAX_TOLERANCES = 2
 
 
 @dataclass(frozen=True)
 class AcceptanceCriteria:
-    """All that one figure is held against."""
+    """Everything that one finding is compared with, except its peers."""
 
-    about: Finding  # its name, its probe, and whether it is a headline figure
+    finding: Finding  # only its name, probe and headline flag are set
     required: bool
     limit: Limit
-    reference: Interval | str | None  # or why the one that was asked for has none
+    reference: Interval | str | None  # a string says why the requested reference has no value
     tolerance: Tolerance
     backstop: Backstop | None = None
 
     @functools.cached_property
     def better(self) -> Literal["higher", "lower", "neither"]:
-        exact = replace(self.tolerance, percent=0, floor=0)
-        doubled = judge(self.about, Interval(1, 1, 1), Interval(2, 2, 2), exact)[0]
-        return "higher" if doubled == "better" else "lower" if doubled == "worse" else "neither"
+        doubling, _ = judge(self.finding, exact(1), exact(2), replace(self.tolerance, percent=0, floor=0))
+        if doubling == "better":
+            return "higher"
+        return "lower" if doubling == "worse" else "neither"
 
     @property
     def is_speed(self) -> bool:
-        return unit_of(self.about.name).quantity in _SPEEDS and self.better != "neither"
+        return unit_of(self.finding.name).quantity in _SPEEDS and self.better != "neither"
 
     @property
     def limits_the_worse_side(self) -> bool:
         if self.better == "neither":
-            return self.limit.bounds
-        return self.limit.max is not None if self.better == "lower" else self.limit.has_floor
+            return self.limit.has_bound
+        return self.limit.max is not None if self.better == "lower" else self.limit.has_lower_bound
 
     @property
-    def anchored(self) -> bool:
-        """Whether the user has said what is good enough."""
+    def has_user_standard(self) -> bool:
+        """Whether the user has said what is good enough, with a limit or a reference."""
         return self.limits_the_worse_side or isinstance(self.reference, Interval)
 
     def change(self, base: float, value: float, tolerances: int = 1) -> str:
+        """Return the verdict that `compare` would give on a change from `base` to `value`, such as "worse"."""
         allowed = self.tolerance
         if tolerances != 1:
             allowed = replace(allowed, percent=tolerances * allowed.percent)
-        return judge(self.about, Interval(base, base, base), Interval(value, value, value), allowed)[0]
+        return judge(self.finding, exact(base), exact(value), allowed)[0]
 
-    def shortfall(self, base: Interval, measured: Interval, whose: str) -> Trouble:
-        """For a value beyond the tolerance. It fails only if the intervals agree, and passes in neither case."""
-        reason = f"{self.apart(base.value, measured.value)} {whose}; {self.tolerance.percent:g} % is allowed"
-        if judge(self.about, base, measured, self.tolerance)[0] in FAILING:
-            return Trouble("fail", reason)
-        return Trouble("invalid", f"{reason}, but the interval is too wide to be sure")
+    def shortfall(self, base: Interval, measured: Interval, source: str) -> Problem:
+        """Return the problem with a value beyond the tolerance: it fails, or is invalid if its interval is wide."""
+        reason = f"{self.describe_gap(base.value, measured.value, source)}; {self.tolerance.percent:g} % is allowed"
+        if judge(self.finding, base, measured, self.tolerance)[0] in FAILING:
+            return Problem("fail", reason)
+        return Problem("invalid", f"{reason}, but the interval is too wide to be sure")
 
-    def apart(self, base: float, value: float) -> str:
-        share = f"{abs(value / base - 1) * 100:.1f} % " if base else ""
-        return f"{share}{'above' if value > base else 'below'} the {format_value(base, self.about.unit)} of"
+    def describe_gap(self, base: float, value: float, source: str) -> str:
+        percent = f"{abs(value / base - 1) * 100:.1f} % " if base else ""
+        side = "above" if value > base else "below"
+        return f"{percent}{side} the {format_value(base, self.finding.unit)} of {source}"
 
 
-def judged(criteria: AcceptanceCriteria, cards: MeasuredCards, rules: FleetRules) -> tuple[list[Row], Spread | None]:
-    name, unit = criteria.about.name, criteria.about.unit
-    found = [(card, summary.figures.get(name), _without_value(criteria.about, summary)) for card, summary in cards]
-    values = [figure.interval.value for _, figure, trouble in found if figure and not trouble]
-    spread = Spread.of(values) if values else None
-    peers = _Peers(criteria, spread, rules) if spread else None
+def check_finding(
+    criteria: AcceptanceCriteria, cards: MeasuredCards, rules: FleetRules
+) -> tuple[list[Row], Spread | None]:
+    """Return one row per card, and the spread of the usable values if there are any."""
+    name, unit = criteria.finding.name, criteria.finding.unit
     limit = criteria.limit.text(unit)
     reference = criteria.reference.value if isinstance(criteria.reference, Interval) else None
-    rows = []
-    for card, figure, trouble in found:
-        row = Row(card.node, card.card.uuid, card.model, name, "pass", required=criteria.required)
-        row.unit, row.limit, row.reference, row.median = unit, limit, reference, spread.median if spread else None
-        if figure:
-            row.value, row.low, row.high = figure.value, figure.low, figure.high
-            row.conditions = "; ".join(figure.conditions)
-        if trouble:
-            row.verdict, row.reason = trouble
-        elif figure and peers:
-            row.from_median_percent = peers.spread.percent(figure.interval.value)
-            if troubles := list(_troubles(criteria, figure, peers)):
-                row.verdict = gravest(trouble.verdict for trouble in troubles)
-                row.reason = "; ".join(trouble.reason for trouble in troubles if trouble.verdict == row.verdict)
-            if row.verdict in ("pass", "no reference") and (remark := peers.remark(figure.interval.value)):
-                row.unusual, row.reason = True, "; ".join(filter(None, [remark, row.reason]))
+    rows, usable = [], []
+    for card, summary in cards:
+        row = card.row(name, "pass", "", required=criteria.required)
+        row.unit, row.limit, row.reference = unit, limit, reference
         rows.append(row)
+        if finding := summary.findings.get(name):
+            row.value, row.low, row.high = finding.value, finding.low, finding.high
+            row.conditions = "; ".join(finding.conditions)
+        if problem := summary.problem_with(name, criteria.finding.probe):
+            row.verdict, row.reason = problem
+        else:
+            usable.append((row, summary.findings[name]))
+    if not usable:
+        return rows, None
+    spread = Spread.of([finding.interval.value for _, finding in usable])
+    peers = _Peers(criteria, spread, rules)
+    for row in rows:
+        row.median = spread.median
+    for row, finding in usable:
+        row.from_median_percent = spread.percent_from_median(finding.interval.value)
+        if problems := list(_problems(criteria, finding, peers)):
+            row.verdict = most_severe(problem.verdict for problem in problems)
+            row.reason = "; ".join(problem.reason for problem in problems if problem.verdict == row.verdict)
+        if row.verdict in ("pass", "no reference") and (remark := peers.why_unusual(finding.interval.value)):
+            row.unusual = True
+            row.reason = "; ".join(filter(None, [remark, row.reason]))
     return rows, spread
 
 
 class _Peers:
-    def __init__(self, criteria: AcceptanceCriteria, spread: Spread, rules: FleetRules) -> None:
-        self.spread, self._criteria, self._sigmas = spread, criteria, rules.sigmas
-        self._compared = rules.peers and len(spread.values) >= FEWEST_PEERS
-        self._changes = {value: criteria.change(spread.median, value) for value in spread.values}
-        apart = sum(self._changes[value] in (*FAILING, "better") and not self._fails(value) for value in spread.values)
-        self._doubt = ""
-        if not rules.peers:
-            self._doubt = "the policy turns off the comparison with like cards"
-        elif not self._compared:
-            self._doubt = f"fewer than {FEWEST_PEERS} like cards have this figure"
-        elif apart > _MOST_APART * len(spread.values):
-            self._doubt = f"like cards disagree by more than {criteria.tolerance.percent:g} %"
+    """Compares a card's value with the median of its peer group."""
 
-    def trouble(self, measured: Interval) -> Trouble | None:
-        if self._compared and self._fails(measured.value):
-            return self._criteria.shortfall(Interval(*[self.spread.median] * 3), measured, "like cards")
+    def __init__(self, criteria: AcceptanceCriteria, spread: Spread, rules: FleetRules) -> None:
+        self._criteria, self._spread, self._rules = criteria, spread, rules
+        self._enabled = rules.peers and len(spread.values) >= MIN_PEERS
+        self._changes = {value: criteria.change(spread.median, value) for value in spread.values}
+        beyond_tolerance = (value for value in spread.values if self._changes[value] in (*FAILING, "better"))
+        self._disagreeing = sum(not self._fails(value) for value in beyond_tolerance)
+
+    def problem(self, measured: Interval) -> Problem | None:
+        if self._enabled and self._fails(measured.value):
+            return self._criteria.shortfall(exact(self._spread.median), measured, "its peers")
         return None
 
-    def doubt(self, value: float) -> str:
-        """Why not failing among the others proves nothing."""
-        if not self._doubt and self._astray(value):
-            return "they scatter too widely to say whether that is a fault"
-        return self._doubt
+    def why_inconclusive(self, value: float) -> str:
+        """Return why the peers cannot show that this value is good, or "" if they can."""
+        if not self._rules.peers:
+            return "the policy turns off the comparison with peers"
+        if not self._enabled:
+            return f"fewer than {MIN_PEERS} peers have this finding"
+        if self._disagreeing > _MAX_DISAGREEING_SHARE * len(self._spread.values):
+            return f"its peers disagree by more than {self._criteria.tolerance.percent:g} %"
+        return "they scatter too widely to say whether that is a fault" if self._is_far_worse(value) else ""
 
-    def remark(self, value: float) -> str:
-        """For a card that stands out, though for the better, within the tolerance or within the scatter."""
-        far = self._changes[value] != "same" and self.spread.far(value, self._sigmas)
-        if self._compared and (far or self._astray(value)):
-            return f"{self._criteria.apart(self.spread.median, value)} like cards"
+    def why_unusual(self, value: float) -> str:
+        """Describe a value that stands out although it is better, within the tolerance or within the scatter."""
+        stands_out = self._changes[value] != "same" and self._spread.is_outlier(value, self._rules.sigmas)
+        if self._enabled and (stands_out or self._is_far_worse(value)):
+            return self._criteria.describe_gap(self._spread.median, value, "its peers")
         return ""
 
-    def _astray(self, value: float) -> bool:
-        return (
-            self._changes[value] in FAILING and self._criteria.change(self.spread.median, value, _FARTHEST) in FAILING
-        )
+    def _is_far_worse(self, value: float) -> bool:
+        is_worse = self._changes[value] in FAILING
+        return is_worse and self._criteria.change(self._spread.median, value, _MAX_TOLERANCES) in FAILING
 
     def _fails(self, value: float) -> bool:
-        return self._changes[value] in FAILING and self.spread.far(value, self._sigmas)
+        return self._changes[value] in FAILING and self._spread.is_outlier(value, self._rules.sigmas)
 
 
-def _without_value(about: Finding, summary: Summary) -> Trouble | None:
-    if figure := summary.figures.get(about.name):
-        return unusable(figure)
-    tried = summary.tries.get(about.probe)
-    if tried is None or tried.status == "ok":
-        return Trouble("missing", f"{about.probe} {'gave no such figure' if tried else 'did not run'}")
-    return Trouble("skipped" if tried.status == "skipped" else "error", tried.reason)
-
-
-def _troubles(criteria: AcceptanceCriteria, figure: Figure, peers: _Peers) -> Iterator[Trouble]:
-    limit, reference, measured, unit = criteria.limit, criteria.reference, figure.interval, criteria.about.unit
+def _problems(criteria: AcceptanceCriteria, finding: CachedFinding, peers: _Peers) -> Iterator[Problem]:
+    limit, reference, measured = criteria.limit, criteria.reference, finding.interval
     if limit.min is not None and measured.value < limit.min:
-        yield Trouble("fail", f"below the policy's min of {format_value(limit.min, unit)}")
+        yield Problem("fail", f"below the policy's min of {format_value(limit.min, criteria.finding.unit)}")
     if limit.max is not None and measured.value > limit.max:
-        yield Trouble("fail", f"above the policy's max of {format_value(limit.max, unit)}")
-    if limit.min_percent_of_ceiling is not None:
-        if not figure.ceiling:
-            yield Trouble("no reference", "the policy asks for a share of its ceiling, and it has none")
-        elif (share := 100 * measured.value / figure.ceiling) < limit.min_percent_of_ceiling:
-            yield Trouble("fail", f"{share:.1f} % of its ceiling; the policy asks {limit.min_percent_of_ceiling:g} %")
+        yield Problem("fail", f"above the policy's max of {format_value(limit.max, criteria.finding.unit)}")
+    if (min_percent := limit.min_percent_of_ceiling) is not None:
+        if not finding.ceiling:
+            yield Problem("no reference", "the policy requires a share of its ceiling, but it has none")
+        elif (percent := 100 * measured.value / finding.ceiling) < min_percent:
+            yield Problem("fail", f"{percent:.1f} % of its ceiling; the policy requires {min_percent:g} %")
     if isinstance(reference, Interval) and criteria.change(reference.value, measured.value) in FAILING:
         yield criteria.shortfall(reference, measured, "the reference")
-    if criteria.backstop and not criteria.anchored and (trouble := criteria.backstop.trouble(figure)):
-        yield trouble
-    if trouble := peers.trouble(measured):
-        yield trouble
-    # A whole fleet can be slow alike, so like cards do not stand in for a reference that was asked for.
-    if not limit.bounds and isinstance(reference, str):
-        yield Trouble("no reference", reference)
-    elif not limit.bounds and reference is None and (doubt := peers.doubt(measured.value)):
-        yield Trouble("no reference", f"{doubt}, and it has no limit or reference")
+    if criteria.backstop and not criteria.has_user_standard and (problem := criteria.backstop.problem(finding)):
+        yield problem
+    if problem := peers.problem(measured):
+        yield problem
+    # A whole fleet can be equally slow, so peers are no substitute for a reference that was requested.
+    if not limit.has_bound and isinstance(reference, str):
+        yield Problem("no reference", reference)
+    elif not limit.has_bound and reference is None and (reason := peers.why_inconclusive(measured.value)):
+        yield Problem("no reference", f"{reason}, and it has no limit or reference")

@@ -1,4 +1,4 @@
-"""A fleet's folder: the plan, what each node answered, and an ordinary results folder for each card."""
+"""A fleet's folder: the plan, each node's status, and an ordinary results folder for each card."""
 
 import contextlib
 import fcntl
@@ -11,27 +11,28 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
+from microbench.catalog.discovery import Catalog
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import user_path
 from microbench.store import files
 
 FORMAT_VERSION = 1
-_NAME = r"^[A-Za-z0-9_][A-Za-z0-9._-]{0,200}\Z"  # of a node or a card; each becomes a folder
-_ELSEWHERE = "name another folder with --folder"
-Name = Annotated[str, msgspec.Meta(pattern=_NAME)]
+_NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9._-]{0,200}\Z"  # for nodes and cards, whose names become folders
+_REMEDY = "name another folder with --folder"
+Name = Annotated[str, msgspec.Meta(pattern=_NAME_PATTERN)]
 T = TypeVar("T")
 
 
 class PlannedNode(msgspec.Struct, frozen=True):
-    gpus: int = 0  # that it should have; 0 where nobody said
-    partition: str | None = None  # None for a machine that measured itself
+    gpus: int = 0  # how many it should have, or 0 if that is unknown
+    partition: str | None = None  # None for a machine that was measured without Slurm
     job: str | None = None
     refusal: str = ""  # why Slurm has no job for it
 
 
 class Plan(msgspec.Struct):
-    """Written before anything is measured, so that a node which never answers is known to be missing."""
+    """What to measure, and where. It is saved first, so that a node which never reports is known to be missing."""
 
     profile: str
     probes: list[str]
@@ -40,25 +41,28 @@ class Plan(msgspec.Struct):
     nodes: dict[Name, PlannedNode] = {}
     format_version: int = FORMAT_VERSION
 
+    def catalog(self) -> Catalog:
+        return Catalog(self.probe_folders, with_adopted=False)
+
 
 class Card(msgspec.Struct, frozen=True):
     uuid: Name  # as nvidia-smi -L and CUDA_VISIBLE_DEVICES write it
     device: Device
-    error: str = ""  # what kept the last attempt from measuring it
+    error: str = ""  # why the last attempt could not measure it
 
 
-class Answer(msgspec.Struct):
-    """What a node says of itself."""
+class NodeStatus(msgspec.Struct):
+    """What a node reports about itself, in node.json."""
 
     node: str
     state: Literal["started", "ended", "error"]
-    gpus: int = 0  # the most that it was ever given or seen to have
+    gpus: int = 0  # the most cards that were ever allocated to it or found on it
     cards: list[Card] = []
-    reason: str = ""  # of an error, or why cards are lacking
+    reason: str = ""  # the error, or why cards are missing
 
 
-def as_name(text: str) -> str:
-    return text if re.match(_NAME, text) else re.sub(r"[^A-Za-z0-9_-]", "_", text)[:200] or "_"
+def folder_name(text: str) -> str:
+    return text if re.match(_NAME_PATTERN, text) else re.sub(r"[^A-Za-z0-9_-]", "_", text)[:200] or "_"
 
 
 class FleetFolder:
@@ -88,75 +92,75 @@ class FleetFolder:
         return plan
 
     @contextlib.contextmanager
-    def planning(self, first: Plan) -> Iterator[Plan]:
-        """The plan to change and save, which is `first` if there is none yet. Other writers wait."""
+    def editing_plan(self, initial: Plan) -> Iterator[Plan]:
+        """Lock the plan against other writers and yield it, or `initial` if there is none yet."""
         with _locked(self.root, wait=True):
-            yield self.plan() if self.has_plan() else first
+            yield self.plan() if self.has_plan() else initial
 
     def save_plan(self, plan: Plan) -> None:
-        write_whole(self._plan, msgspec.json.format(msgspec.json.encode(plan)))
+        write_atomically(self._plan, msgspec.json.format(msgspec.json.encode(plan)))
 
     def nodes(self, plan: Plan) -> dict[str, PlannedNode]:
-        """Those planned and any others that answered, in natural order."""
-        answered = {path.parent.name: PlannedNode() for path in self.root.glob("nodes/*/node.json")}
-        every = answered | plan.nodes
-        return {node: every[node] for node in sorted(every, key=_natural)}
+        """Return the planned nodes and any others that reported, in natural order."""
+        reported = {path.parent.name: PlannedNode() for path in self.root.glob("nodes/*/node.json")}
+        nodes = reported | plan.nodes
+        return {node: nodes[node] for node in sorted(nodes, key=_natural_order)}
 
-    def answer(self, node: str) -> Answer | None:
+    def status(self, node: str) -> NodeStatus | None:
         path = self.node(node) / "node.json"
         if not path.exists():
             return None
-        answer = _read(path, Answer, "Repeat `microbench fleet run`, which writes it anew.")
-        if answer.node != node:
-            raise MicrobenchError(f"{path} was written by {answer.node}. Measure {node} with `fleet run --again`.")
-        return answer
+        status = _read(path, NodeStatus, "Repeat `microbench fleet run`, which rewrites it.")
+        if status.node != node:
+            raise MicrobenchError(f"{path} was written by {status.node}. Measure {node} with `fleet run --again`.")
+        return status
 
-    def save_answer(self, answer: Answer) -> None:
-        write_whole(self.node(answer.node) / "node.json", msgspec.json.format(msgspec.json.encode(answer)))
+    def save_status(self, status: NodeStatus) -> None:
+        write_atomically(self.node(status.node) / "node.json", msgspec.json.format(msgspec.json.encode(status)))
 
     @contextlib.contextmanager
-    def holding(self, node: str) -> Iterator[None]:
-        """Two runs on one node would disturb each other's figures."""
-        with _locked(self.node(node), wait=False) as free:
-            if not free:
+    def lock_node(self, node: str) -> Iterator[None]:
+        """Refuse a second run on the node, since the two would contend with each other."""
+        with _locked(self.node(node), wait=False) as acquired:
+            if not acquired:
                 raise MicrobenchError(f"Another `fleet run` is measuring {node} into {self.root}. Wait until it ends.")
             yield
 
     def set_aside(self, node: str) -> None:
-        """The node then counts as never measured. Nothing is deleted."""
+        """Move the node's results to earlier/, so that it counts as never measured."""
         if self.node(node).exists():
             earlier = self.root / "earlier" / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}-{node}"
             earlier.parent.mkdir(exist_ok=True)
-            with self.holding(node):
+            with self.lock_node(node):
                 self.node(node).rename(earlier)
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    with files.explained(path, _ELSEWHERE), files.drafts_in(path.parent) as scratch:
+def write_atomically(path: Path, content: bytes) -> None:
+    with files.explained(path, _REMEDY), files.drafts_in(path.parent) as scratch:
         files.write_through(scratch / path.name, content)
         (scratch / path.name).replace(path)
 
 
-def _read(path: Path, kind: type[T], remedy: str) -> T:
+def _read(path: Path, record: type[T], remedy: str) -> T:
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind)
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=record)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise MicrobenchError(f"{path} is damaged ({error}). {remedy}") from None
 
 
 @contextlib.contextmanager
 def _locked(folder: Path, *, wait: bool) -> Iterator[bool]:
-    with files.explained(folder, _ELSEWHERE):
+    with files.explained(folder, _REMEDY):
         folder.mkdir(parents=True, exist_ok=True)
         file = (folder / ".lock").open("a")
     with file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            free = True
+            acquired = True
         except OSError as error:  # some network file systems have no locks
-            free = not isinstance(error, BlockingIOError)
-        yield free
+            acquired = not isinstance(error, BlockingIOError)
+        yield acquired
 
 
-def _natural(name: str) -> list[tuple[int, str]]:
+def _natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", name)]

@@ -1,7 +1,7 @@
-"""What is required of the cards of one model, and the verdicts on them."""
+"""Decides which findings are required of the cards of one model, and gives the verdicts on them."""
 
 import fnmatch
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from microbench.catalog.discovery import Catalog, report_order
@@ -11,228 +11,227 @@ from microbench.catalog.tolerances import tolerances_of
 from microbench.comparison.changes import FAILING, tolerance_between_cards
 from microbench.core.finding import Finding
 from microbench.core.units import RATE_ENDINGS
-from microbench.fleet import facts, plausibility
-from microbench.fleet.backstop import Backstops, slow_clocks
-from microbench.fleet.criteria import AcceptanceCriteria, judged
-from microbench.fleet.folder import Plan
+from microbench.fleet import plausibility
+from microbench.fleet.backstop import Backstops, check_clocks
+from microbench.fleet.criteria import AcceptanceCriteria, check_finding
 from microbench.fleet.outcome import Outcome
-from microbench.fleet.peers import Spread
 from microbench.fleet.policy import HEADLINE, Limit, ModelRules, Policy, suggestion
+from microbench.fleet.properties import check_properties
 from microbench.fleet.references import Reference
-from microbench.fleet.rows import Row, card_row
-from microbench.fleet.summary import Figure, Summary
-from microbench.fleet.survey import MeasuredCards, SurveyedCard, Verdict
+from microbench.fleet.survey import MeasuredCards, PeerGroup
+from microbench.fleet.verdicts import Row, Verdict, short_list
 from microbench.stats.intervals import Interval
-
-_MOST_NAMED = 3  # figures in a note
 
 
 class ModelCheck:
-    """The cards of one model, which are never held against another's figures."""
+    """Checks the cards of one model, and adds its rows and notes to `outcome`. Models are never compared."""
 
     def __init__(
         self,
         model: str,
-        cards: MeasuredCards,
+        outcome: Outcome,
         policy: Policy,
         catalog: Catalog,
-        references: Sequence[Reference] | None,
+        references: Sequence[Reference] | None,  # None unless a reference was requested for this model
         backstops: Backstops,
     ) -> None:
-        self._model, self._cards, self._policy, self._catalog = model, cards, policy, catalog
+        self._model, self._outcome, self._policy, self._catalog = model, outcome, policy, catalog
         self._references, self._backstops = references, backstops
-        self._tolerances, self._repeats = tolerances_of(catalog), known_spreads(catalog, model)
+        self._uses_backstops = policy.fleet.backstop and references is None
+        self._tolerances, self._run_spreads = tolerances_of(catalog), known_spreads(catalog, model)
         self._rules = policy.models.get(model, ModelRules())
-        self._known: dict[str, Figure] = {}
-        for _, summary in cards:
-            self._known.update(summary.figures)
-        devices = {card.card.device for card, _ in cards}
-        # What no card of the model can do is required only by name.
-        self._lacking = {
-            probe
-            for probe, entry in catalog.probe_files.items()
-            if all(entry.probe.lacks(device) for device in devices)
+        self._cards = [(card, card.summary) for card in outcome.cards if card.summary and card.model == model]
+        self._findings = {name: finding for _, summary in self._cards for name, finding in summary.findings.items()}
+        devices = {card.card.device for card, _ in self._cards}
+        # No card of the model can run these probes, so their findings are required only by their whole name.
+        self._unsupported = {
+            probe for probe, probe_file in catalog.probe_files.items() if all(map(probe_file.probe.lacks, devices))
         }
-        self._bounded = [pattern for pattern, limit in self._rules.limits.items() if limit.bounds]
-        self._wanted = (HEADLINE,) if policy.fleet.require is None else policy.fleet.require
+        self._require = (HEADLINE,) if policy.fleet.require is None else policy.fleet.require
+        self._bounded = [pattern for pattern, limit in self._rules.limits.items() if limit.has_bound]
+        self._ignored = self._matching(policy.fleet.ignore)
+        patterns = {*self._require, *self._bounded}
+        whole_names = patterns & self._findings.keys()  # these are never ignored
+        self._required = (self._matching(patterns) - self._ignored) | whole_names
 
-    def judge(self, outcome: Outcome) -> None:
-        ignored = self._matching(self._policy.fleet.ignore)
-        limits: dict[str, Limit] = {}
-        for pattern in sorted(self._rules.limits, key=lambda pattern: pattern in self._known):  # a whole name wins
-            for name in self._matching([pattern]):
-                limits[name] = self._rules.limits[pattern].over(limits.get(name, Limit()))
-        demands = {*self._wanted, *self._bounded}
-        required = (self._matching(demands) - ignored) | (demands & self._known.keys())  # a whole name is never ignored
-        shown = required | (self._matching([HEADLINE, *limits]) - ignored)
-        outcome.rows.extend(self._gaps(required, outcome.plan))
-        if HEADLINE in self._wanted and (left_out := self._left_out(outcome.plan)):
-            gap = f"The fleet was measured without {', '.join(left_out)}, which the headline figures need."
-            if self._policy.fleet.require is None:
-                outcome.notes.append(f"{gap} That part of {self._model} is not judged.")
-            else:
-                remedy = "Measure a new --folder with no --probes, or require less."
-                outcome.rows.append(Row("", "", self._model, HEADLINE, "missing", f"{gap} {remedy}"))
-        outcome.notes.extend(
-            f"Nothing of {self._model} is ignored by {pattern}.{suggestion(pattern, self._known)}"
-            for pattern in self._policy.fleet.ignore
-            if not self._matching([pattern])
-        )
-        kinds: dict[tuple[str, int], list[tuple[SurveyedCard, Summary]]] = {}
-        for card, summary in self._cards:
-            kinds.setdefault(card.kind, []).append((card, summary))
-        doubts: set[tuple[str, str]] = set()
-        for pattern, limit in self._rules.limits.items():
-            names = sorted(self._matching([pattern]))
-            doubts |= {(pattern, doubt) for doubt in plausibility.wrong_unit(limit, names, self._cards)}
-        for kind, cards in kinds.items():
-            every = [
-                self._criteria(kind, name, limits.get(name, Limit()), required=name in required)
-                for name in sorted(shown, key=report_order)
-            ]
-            spreads = outcome.spreads.setdefault(kind, {})
-            for criteria in every:
-                doubts |= {(criteria.about.name, doubt) for doubt in plausibility.wrong_side(criteria)}
-                rows, spread = judged(criteria, cards, self._policy.fleet)
-                outcome.rows.extend(rows)
-                if spread:
-                    spreads[criteria.about.name] = spread
-            measured = [criteria for criteria in every if criteria.required and criteria.about.name in spreads]
-            self._judge_as_a_whole(kind, cards, measured, outcome)
-        outcome.rows.extend(Row("", "", self._model, name, "invalid", doubt) for name, doubt in sorted(doubts))
-        outcome.rows.extend(self._probes(outcome.plan, required, ignored))
-        outcome.rows.extend(facts.judged(self._cards, self._rules.card))
-        if self._policy.fleet.backstop and self._references is None:
-            outcome.rows.extend(slow_clocks(self._cards))
+    def run(self) -> None:
+        self._check_coverage()
+        self._check_headline_probes()
+        self._check_findings()
+        self._outcome.rows.extend(self._check_probes())
+        self._outcome.rows.extend(check_properties(self._cards, self._rules.card))
+        if self._uses_backstops:
+            self._outcome.rows.extend(check_clocks(self._cards))
 
-    def _criteria(self, kind: tuple[str, int], name: str, limit: Limit, *, required: bool) -> AcceptanceCriteria:
-        about = Finding(name, 0, 0, 0, probe=self._known[name].probe, headline=self._known[name].headline)
-        tolerance = tolerance_between_cards(about, self._tolerances, self._repeats)
-        if limit.tolerance_percent is not None:
-            tolerance = replace(tolerance, percent=limit.tolerance_percent, floor=0)
-        criteria = AcceptanceCriteria(about, required, limit, self._reference(kind, name, about.probe), tolerance)
-        if self._policy.fleet.backstop and self._references is None and self._is_card_speed(criteria):
-            backstop = self._backstops.of(kind, about, higher_is_better=criteria.better == "higher")
-            return replace(criteria, backstop=backstop)
-        return criteria
-
-    def _is_card_speed(self, criteria: AcceptanceCriteria) -> bool:
-        """Another host may rightly be several times slower."""
-        on_device = self._catalog.probe_files[criteria.about.probe].probe.timed_on_device
-        return criteria.is_speed and (on_device or criteria.tolerance.between_cards)
-
-    def _judge_as_a_whole(
-        self, kind: tuple[str, int], cards: MeasuredCards, required: Sequence[AcceptanceCriteria], outcome: Outcome
-    ) -> None:
-        """Says what rests on like cards alone, which may all be slow."""
-
-        def held(criteria: AcceptanceCriteria) -> bool:
-            found = filter(None, (summary.figures.get(criteria.about.name) for _, summary in cards))
-            return criteria.anchored or bool(criteria.backstop and any(map(criteria.backstop.bound, found)))
-
-        if self._references is not None:  # a figure that the reference cannot serve does not pass
-            return
-        speeds = [criteria for criteria in required if self._is_card_speed(criteria)]
-        deciding = [criteria for criteria in speeds if criteria.about.name.endswith(RATE_ENDINGS)] or speeds
-        unheld = [criteria.about.name for criteria in required if not held(criteria)]
-        if self._policy.fleet.backstop and deciding and not any(map(held, deciding)):
-            reason = (
-                f"Nothing but like cards shows the speed of {self._model} with {kind[1]} SMs, and all may be slow. "
-                f"Give {deciding[0].about.name} a limit, pass --reference, or set backstop = false in the policy."
-            )
-            outcome.rows.append(Row("", "", self._model, "backstop", "no reference", reason))
-        elif unheld:
-            outcome.notes.append(f"Of {self._model}, only like cards can vouch for {_some(unheld)}.")
-        if behind := list(filter(None, (_behind(criteria, outcome.spreads[kind]) for criteria in required))):
-            outcome.notes.append(f"The median {self._model} is slower than the shipped recording in {_some(behind)}.")
+    def _reject_model(self, check: str, verdict: Verdict, reason: str) -> None:
+        self._outcome.rows.append(Row("", "", self._model, check, verdict, reason))
 
     def _matching(self, patterns: Iterable[str]) -> set[str]:
-        found = set()
-        able = {name: figure for name, figure in self._known.items() if figure.probe not in self._lacking}
+        """Return the names of the findings that match whole names, families, wildcards or `headline`."""
+        names = set()
+        supported = [name for name, finding in self._findings.items() if finding.probe not in self._unsupported]
         for pattern in patterns:
-            if pattern in self._known:
-                found.add(pattern)
+            if pattern in self._findings:
+                names.add(pattern)
             elif pattern == HEADLINE:
-                found |= {name for name, figure in able.items() if figure.headline}
+                names.update(name for name in supported if self._findings[name].headline)
             else:
-                found.update(fnmatch.filter(able, pattern) or fnmatch.filter(able, f"{pattern}.*"))
-        return found
+                names.update(fnmatch.filter(supported, pattern) or fnmatch.filter(supported, f"{pattern}.*"))
+        return names
 
-    def _left_out(self, plan: Plan) -> list[str]:
-        """The probes with a headline figure that nobody ignores, which no card was asked to run."""
-        ignore = [form for pattern in self._policy.fleet.ignore for form in (pattern, f"{pattern}.*")]
-
-        def wanted(finding: Finding) -> bool:
-            return finding.headline and not any(fnmatch.fnmatchcase(finding.name, form) for form in ignore)
-
-        unasked = (
-            entry for entry in self._catalog.probe_files.values() if entry.id not in (*plan.probes, *self._lacking)
-        )
-        return [
-            entry.id
-            for entry in unasked
-            if entry.probe.headline and (not ignore or any(map(wanted, possible_findings(entry))))
-        ]
-
-    def _gaps(self, required: Collection[str], plan: Plan) -> Iterator[Row]:
-        """What the policy asks for that no card can answer."""
-        implied = self._policy.fleet.require is None and self._bounded  # the probes need have no headline figure then
-        asked = dict.fromkeys((*(() if implied else self._wanted), *self._rules.limits))
-        unmatched = [pattern for pattern in asked if not self._matching([pattern])]
+    def _check_coverage(self) -> None:
+        """Reject what the policy requires but no card has, and cards that the policy does not cover."""
+        # Where the policy gives only limits, the probes need not have a headline finding.
+        only_limits = self._policy.fleet.require is None and self._bounded
+        patterns = dict.fromkeys(self._rules.limits if only_limits else [*self._require, *self._rules.limits])
+        unmatched = [pattern for pattern in patterns if not self._matching([pattern])]
         for pattern in unmatched:
-            hint = suggestion(pattern, self._known)
+            hint = suggestion(pattern, self._findings)
             reason = f"No {self._model} has it.{hint} If the name is right, measure its probe with --probes."
             if pattern == HEADLINE:
-                reason = f"The {len(plan.probes)} probes gave no headline figure of {self._model}. Use --require."
-            yield Row("", "", self._model, pattern, "missing", reason)
-        if not required and not unmatched:
-            yield Row("", "", self._model, "", "missing", f"No figure of {self._model} is required. Name some.")
+                reason = f"The measured probes gave no headline finding for {self._model}. Use --require."
+            self._reject_model(pattern, "missing", reason)
+        if not self._required and not unmatched:
+            self._reject_model("", "missing", f"No finding is required of {self._model}. Name some.")
         for card, _ in self._cards:
             if self._policy.models and self._model not in self._policy.models:
                 reason = f"The policy covers {', '.join(self._policy.models)}. Add [models.{self._model}] to it."
-                yield card_row(card, "model", "no reference", reason)
-            elif not required:
-                yield card_row(card, "", "missing", "It has none of the required figures.")
+                self._outcome.rows.append(card.row("model", "no reference", reason))
+            elif not self._required:
+                self._outcome.rows.append(card.row("", "missing", "It has none of the required findings."))
 
-    def _reference(self, kind: tuple[str, int], name: str, probe: str) -> Interval | str | None:
+    def _check_headline_probes(self) -> None:
+        """Report the probes that give required headline findings but are not in the plan."""
+        ignore = [form for pattern in self._policy.fleet.ignore for form in (pattern, f"{pattern}.*")]
+
+        def is_required(finding: Finding) -> bool:
+            return finding.headline and not any(fnmatch.fnmatchcase(finding.name, form) for form in ignore)
+
+        if HEADLINE not in self._require:
+            return
+        left_out = []
+        for probe, probe_file in self._catalog.probe_files.items():
+            if probe in self._outcome.plan.probes or probe in self._unsupported or not probe_file.probe.headline:
+                continue
+            if not ignore or any(map(is_required, possible_findings(probe_file))):
+                left_out.append(probe)
+        cause = f"The fleet was measured without {', '.join(left_out)}, which the headline findings need."
+        if left_out and self._policy.fleet.require is None:
+            self._outcome.notes.append(f"{cause} Those findings of {self._model} are not checked.")
+        elif left_out:
+            self._reject_model(
+                HEADLINE, "missing", f"{cause} Measure a new --folder with no --probes, or require less."
+            )
+
+    def _check_findings(self) -> None:
+        for pattern in self._policy.fleet.ignore:
+            if not self._matching([pattern]):
+                hint = suggestion(pattern, self._findings)
+                self._outcome.notes.append(f"The ignore pattern {pattern} matches no finding of {self._model}.{hint}")
+        limits: dict[str, Limit] = {}
+        implausible: set[tuple[str, str]] = set()
+        # Whole names come last, so that they override wildcards.
+        for pattern in sorted(self._rules.limits, key=lambda pattern: pattern in self._findings):
+            limit, names = self._rules.limits[pattern], sorted(self._matching([pattern]))
+            limits |= {name: limit.overriding(limits.get(name, Limit())) for name in names}
+            implausible |= {(pattern, reason) for reason in plausibility.wrong_unit(limit, names, self._cards)}
+        shown = sorted(self._required | (self._matching([HEADLINE, *limits]) - self._ignored), key=report_order)
+        for group in dict.fromkeys(card.group for card, _ in self._cards):
+            cards = [(card, summary) for card, summary in self._cards if card.group == group]
+            spreads = self._outcome.spreads.setdefault(group, {})
+            required = []
+            for name in shown:
+                criteria = self._criteria(group, name, limits.get(name, Limit()))
+                implausible |= {(name, reason) for reason in plausibility.wrong_side(criteria)}
+                rows, spread = check_finding(criteria, cards, self._policy.fleet)
+                self._outcome.rows.extend(rows)
+                if spread:
+                    spreads[name] = spread
+                if spread and criteria.required:
+                    required.append(criteria)
+            if self._references is None:  # otherwise a finding that the reference lacks has already been rejected
+                self._check_reliance_on_peers(group, cards, required)
+                self._note_slower_than_shipped(group, required)
+        for name, reason in sorted(implausible):
+            self._reject_model(name, "invalid", reason)
+
+    def _criteria(self, group: PeerGroup, name: str, limit: Limit) -> AcceptanceCriteria:
+        finding = Finding(name, 0, 0, 0, probe=self._findings[name].probe, headline=self._findings[name].headline)
+        tolerance = tolerance_between_cards(finding, self._tolerances, self._run_spreads)
+        if limit.tolerance_percent is not None:
+            tolerance = replace(tolerance, percent=limit.tolerance_percent, floor=0)
+        criteria = AcceptanceCriteria(
+            finding, name in self._required, limit, self._reference(group, finding), tolerance
+        )
+        if self._uses_backstops and self._is_card_speed(criteria):
+            backstop = self._backstops.find(group, finding, higher_is_better=criteria.better == "higher")
+            return replace(criteria, backstop=backstop)
+        return criteria
+
+    def _reference(self, group: PeerGroup, finding: Finding) -> Interval | str | None:
         if self._references is None:
             return None
-        like = next((given for given in self._references if (given.model, given.device.sm_count) == kind), None)
-        if like is None:
-            return f"no reference is a {kind[0]} with {kind[1]} SMs"
-        figure = like.figure(name, probe)
-        return f"the reference {like.name} cannot serve: {figure}" if isinstance(figure, str) else figure
+        for reference in self._references:
+            if PeerGroup(reference.model, reference.device.sm_count) == group:
+                value = reference.figure(finding.name, finding.probe)
+                return f"the reference {reference.name} cannot be used: {value}" if isinstance(value, str) else value
+        return f"there is no reference for {group}"
 
-    def _probes(self, plan: Plan, required: Collection[str], ignored: Collection[str]) -> Iterator[Row]:
-        """What no figure's verdict would show: a probe that gave none on any card, and earlier failures."""
-        covered = {self._known[name].probe for name in (*required, *ignored)}
-        silent = set(plan.probes) - {figure.probe for figure in self._known.values()} - self._lacking
-        others = [probe for probe in plan.probes if probe not in covered and probe not in self._lacking]
+    def _is_card_speed(self, criteria: AcceptanceCriteria) -> bool:
+        """Whether it is a speed that does not depend on the host. A healthy host may be several times slower."""
+        on_device = self._catalog.probe_files[criteria.finding.probe].probe.timed_on_device
+        return criteria.is_speed and (on_device or criteria.tolerance.between_cards)
+
+    def _check_reliance_on_peers(
+        self, group: PeerGroup, cards: MeasuredCards, required: Sequence[AcceptanceCriteria]
+    ) -> None:
+        """Report the findings that are compared only with peers, which may all be slow."""
+
+        def has_standard(criteria: AcceptanceCriteria) -> bool:
+            findings = filter(None, (summary.findings.get(criteria.finding.name) for _, summary in cards))
+            return criteria.has_user_standard or bool(criteria.backstop and any(map(criteria.backstop.bound, findings)))
+
+        speeds = list(filter(self._is_card_speed, required))
+        rates = [criteria for criteria in speeds if criteria.finding.name.endswith(RATE_ENDINGS)]
+        deciding = rates or speeds
+        if self._uses_backstops and deciding and not any(map(has_standard, deciding)):
+            reason = (
+                f"The speed of {group} is compared only with peers, which may all be slow. "
+                f"Give {deciding[0].finding.name} a limit, pass --reference, or set backstop = false in the policy."
+            )
+            self._reject_model("backstop", "no reference", reason)
+        elif peers_only := [criteria.finding.name for criteria in required if not has_standard(criteria)]:
+            self._outcome.notes.append(
+                f"The {self._model} is compared only with its peers in {short_list(peers_only)}."
+            )
+
+    def _note_slower_than_shipped(self, group: PeerGroup, required: Sequence[AcceptanceCriteria]) -> None:
+        slower = []
+        for criteria in required:
+            shipped = criteria.backstop and criteria.backstop.shipped
+            median = self._outcome.spreads[group][criteria.finding.name].median
+            if shipped and criteria.change(shipped, median) in FAILING:
+                slower.append(f"{criteria.finding.name} ({100 * (median / shipped - 1):+.1f} %)")
+        if slower:
+            note = f"The median {self._model} is slower than the shipped recording in {short_list(slower)}."
+            self._outcome.notes.append(note)
+
+    def _check_probes(self) -> Iterator[Row]:
+        """Yield what no finding's row shows: probes that gave no required finding, and earlier failures."""
+        covered = {self._findings[name].probe for name in self._required | self._ignored} | self._unsupported
+        uncovered = [probe for probe in self._outcome.plan.probes if probe not in covered]
+        with_findings = {finding.probe for finding in self._findings.values()}
+        requires_patterns = any(pattern not in self._findings for pattern in self._require)
         for card, summary in self._cards:
-            for probe in others:
-                # With no figure from any card, nothing says that its figures are not among the wanted ones.
-                needed = probe in silent and any(pattern not in self._known for pattern in self._wanted)
-                if (tried := summary.tries.get(probe)) is None:
-                    yield card_row(card, probe, "missing", "it did not run", required=needed)
-                elif tried.status != "ok":
-                    verdict: Verdict = "skipped" if tried.status == "skipped" else "error"
-                    yield card_row(card, probe, verdict, tried.reason, required=needed)
+            for probe in uncovered:
+                # If no card has a finding from this probe, a pattern might have matched one of them.
+                required = requires_patterns and probe not in with_findings
+                if problem := summary.problem_with_probe(probe):
+                    yield card.row(probe, *problem, required=required)
             for failure in dict.fromkeys(summary.failures):
-                if failure.wrong_output:  # a luckier try does not make up for it
-                    yield card_row(card, failure.probe, "fail", f"a kernel's output was wrong: {failure.reason}")
-                elif (last := summary.tries.get(failure.probe)) and last.status != "failed":
-                    reason = f"an earlier try failed: {failure.reason}"
-                    yield card_row(card, failure.probe, "pass", reason, required=False, unusual=True)
-
-
-def _behind(criteria: AcceptanceCriteria, spreads: Mapping[str, Spread]) -> str:
-    """The figure with its distance, if the median card is worse than the shipped one by more than the tolerance."""
-    shipped, median = criteria.backstop and criteria.backstop.shipped, spreads[criteria.about.name].median
-    if not shipped or criteria.change(shipped, median) not in FAILING:
-        return ""
-    return f"{criteria.about.name} ({100 * (median / shipped - 1):+.1f} %)"
-
-
-def _some(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {rest} more" * (rest > 0)
+                last = summary.attempts.get(failure.probe)
+                if failure.wrong_output:  # a later correct attempt does not make up for it
+                    yield card.row(failure.probe, "fail", f"a kernel's output was wrong: {failure.reason}")
+                elif last and last.status != "failed":
+                    reason = f"an earlier attempt failed: {failure.reason}"
+                    yield card.row(failure.probe, "pass", reason, required=False, unusual=True)

@@ -1,18 +1,19 @@
-"""A check's verdicts, gathered by card and by node."""
+"""The outcome of a check: its verdicts, grouped by card and by node."""
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from microbench.fleet.folder import Plan
 from microbench.fleet.peers import Spread
-from microbench.fleet.rows import Row, gravest
-from microbench.fleet.survey import SurveyedNode, Verdict
+from microbench.fleet.survey import PeerGroup, SurveyedCard, SurveyedNode
+from microbench.fleet.verdicts import VERDICTS, Row, Verdict, most_severe
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A card, a node or the fleet, with its rows."""
+    """A card, a node or the whole fleet, with its rows."""
 
     node: str
     card: str
@@ -21,13 +22,22 @@ class Subject:
 
     @functools.cached_property
     def notable(self) -> list[Row]:
-        """What rejects it first, and of those the gravest and the farthest out."""
-        rows = sorted((row for row in self.rows if row.notable), key=lambda row: -abs(row.from_median_percent or 0))
-        return sorted(rows, key=lambda row: (not row.rejects, row.verdict != self.verdict))
+        """The notable rows: first those that reject it, then the most severe, then the farthest from the median."""
+        return sorted(
+            (row for row in self.rows if row.notable),
+            key=lambda row: (not row.rejects, row.verdict != self.verdict, -abs(row.from_median_percent or 0)),
+        )
 
     @functools.cached_property
     def verdict(self) -> Verdict:
-        return gravest(row.verdict for row in self.rows if row.required)
+        return most_severe(row.verdict for row in self.rows if row.required)
+
+    def remarks(self, limit: int = 2) -> list[str]:
+        """Return why it does not pass or is unusual. The fleet's remarks are never cut, since it has no detail page."""
+        remarks = [row.remark() for row in self.notable]
+        if self.node and len(remarks) > limit:
+            return [*remarks[:limit], f"and {len(remarks) - limit} more"]
+        return remarks
 
 
 @dataclass(frozen=True)
@@ -35,9 +45,13 @@ class Outcome:
     plan: Plan
     nodes: Sequence[SurveyedNode]
     rows: list[Row] = field(default_factory=list)
-    spreads: dict[tuple[str, int], dict[str, Spread]] = field(default_factory=dict)  # by kind of card, and figure
+    spreads: dict[PeerGroup, dict[str, Spread]] = field(default_factory=dict)  # by peer group and finding name
     notes: list[str] = field(default_factory=list)
     references: list[str] = field(default_factory=list)  # their names, without folders
+
+    @property
+    def cards(self) -> list[SurveyedCard]:
+        return [card for node in self.nodes for card in node.cards]
 
     @property
     def passed(self) -> bool:
@@ -45,11 +59,35 @@ class Outcome:
 
     @functools.cached_property
     def subjects(self) -> list[Subject]:
-        """The fleet, then node after node."""
-        order = [("", "")]
+        """The fleet, then each node followed by its cards. Those without rows are left out."""
+        grouped: dict[tuple[str, str], list[Row]] = {("", ""): []}
         for node in self.nodes:
-            order += [(node.name, ""), *((node.name, card.card.uuid) for card in node.cards)]
-        own: dict[tuple[str, str], list[Row]] = {key: [] for key in order}
+            grouped[node.name, ""] = []
+            grouped |= {(node.name, card.card.uuid): [] for card in node.cards}
         for row in self.rows:
-            own[row.node, row.card].append(row)
-        return [Subject(node, card, rows[0].model if card else "", rows) for (node, card), rows in own.items() if rows]
+            grouped[row.node, row.card].append(row)
+        return [
+            Subject(node, card, rows[0].model if card else "", rows) for (node, card), rows in grouped.items() if rows
+        ]
+
+    def subjects_by_severity(self) -> list[Subject]:
+        return sorted(
+            self.subjects,
+            key=lambda subject: (bool(subject.node), VERDICTS.index(subject.verdict), not subject.notable),
+        )
+
+    def conclusion(self) -> str:
+        """Return the line that accepts or rejects the fleet, with the counts of nodes and cards."""
+        cards = _count_verdicts([subject for subject in self.subjects if subject.card])
+        node_problems = _count_verdicts([subject for subject in self.subjects if subject.node and not subject.card])
+        rejected = {row.node for row in self.rows if row.rejects}
+        nodes = f"{sum(node.name not in rejected for node in self.nodes)} of {len(self.nodes)} pass"
+        if node_problems:
+            nodes += f" ({node_problems})"
+        line = f"{'Accepted' if self.passed else 'Not accepted'}. Nodes: {nodes}. Cards: {cards or 'none'}."
+        return f"{line} The fleet as a whole does not pass." if "" in rejected else line
+
+
+def _count_verdicts(subjects: Sequence[Subject]) -> str:
+    counts = Counter(subject.verdict for subject in subjects)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(VERDICTS) if counts[verdict])

@@ -1,4 +1,4 @@
-"""One figure over many cards of one model: where its middle lies, and how far they scatter."""
+"""Robust statistics of one finding over peers: cards with the same model and number of SMs."""
 
 import statistics
 from collections.abc import Sequence
@@ -7,13 +7,15 @@ from typing import Self
 
 import numpy as np
 
-FEWEST_PEERS = 5
-_SIGMAS_PER_DEVIATION = 1.4826  # for a normal distribution
+from microbench.stats.intervals import Interval
+
+MIN_PEERS = 5
+_SIGMAS_PER_MAD = 1.4826  # for a normal distribution
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Median and scaled median deviation: bad cards cannot move either far while they are a minority."""
+    """The median and the scaled median absolute deviation (MAD). A minority of bad cards cannot move either far."""
 
     values: Sequence[float]
     median: float
@@ -21,12 +23,16 @@ class Spread:
 
     @classmethod
     def of(cls, values: Sequence[float]) -> Self:
-        # The lower median is some card's own figure, as a count or a choice must be.
-        deviation = np.median(np.abs(np.asarray(values) - np.median(values)))
-        return cls(values, statistics.median_low(values), _SIGMAS_PER_DEVIATION * float(deviation))
+        mad = np.median(np.abs(np.asarray(values) - np.median(values)))
+        # The lower median is a value that some card really has, which matters for a count or a choice.
+        return cls(values, statistics.median_low(values), _SIGMAS_PER_MAD * float(mad))
 
-    def far(self, value: float, sigmas: float) -> bool:
+    def is_outlier(self, value: float, sigmas: float) -> bool:
         return abs(value - self.median) > sigmas * self.sigma
 
-    def percent(self, value: float) -> float | None:
+    def percent_from_median(self, value: float) -> float | None:
         return 100 * (value - self.median) / abs(self.median) if self.median else None
+
+
+def exact(value: float) -> Interval:
+    return Interval(value, value, value)

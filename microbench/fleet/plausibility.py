@@ -1,4 +1,4 @@
-"""Limits that cannot be what their author meant. Each would pass or fail a card whatever its speed."""
+"""Finds limits that must be mistakes, because they would pass or fail a card whatever its speed."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,25 +7,28 @@ from microbench.fleet.criteria import AcceptanceCriteria
 from microbench.fleet.policy import Limit
 from microbench.fleet.survey import MeasuredCards
 
-_FARTHEST = 100  # times every card's value
-_UNSCALED = ("share", "ratio", "count", "width", "power of two", "choice")  # no unit of theirs can be mistaken
+_MAX_FACTOR = 100  # between a limit and the nearest card's value
+_UNITLESS = ("share", "ratio", "count", "width", "power of two", "choice")
 
 
 def wrong_unit(limit: Limit, names: Sequence[str], cards: MeasuredCards) -> Iterator[str]:
-    """Of one entry of the policy, which covers the figures `names`."""
-    figures = (summary.figures.get(name) for name in names for _, summary in cards)
-    values = [figure.value for figure in figures if figure and figure.value is not None]
-    if not values or min(values) <= 0 or any(unit_of(name).quantity in _UNSCALED for name in names):
+    """Yield a message for each bound that is far from every card's value of the findings `names`."""
+    findings = (summary.findings.get(name) for name in names for _, summary in cards)
+    values = [finding.value for finding in findings if finding and finding.value is not None]
+    if not values or min(values) <= 0 or any(unit_of(name).quantity in _UNITLESS for name in names):
         return
     unit = unit_of(names[0]).symbol
-    for key, end in {"min": limit.min, "max": limit.max}.items():
-        if end and not min(values) / _FARTHEST < end < max(values) * _FARTHEST:
-            nearest = format_value(min(values) if end < min(values) else max(values), unit)
-            cause = f"Its {key} of {end:g} is over {_FARTHEST} times from every card's value ({nearest})."
+    for key, bound in {"min": limit.min, "max": limit.max}.items():
+        if bound and not min(values) / _MAX_FACTOR < bound < max(values) * _MAX_FACTOR:
+            nearest = format_value(min(values) if bound < min(values) else max(values), unit)
+            cause = (
+                f"Its {key} of {bound:g} differs from every card's value ({nearest}) by a factor over {_MAX_FACTOR}."
+            )
             yield f"{cause} Write it in {unit}."
 
 
 def wrong_side(criteria: AcceptanceCriteria) -> Iterator[str]:
+    """Yield a message if a speed is bounded only on its fast side."""
     given, needed = ("max", "min") if criteria.better == "higher" else ("min", "max")
     if criteria.is_speed and getattr(criteria.limit, given) is not None and not criteria.limits_the_worse_side:
         yield f"A {given} alone passes the slowest card, since {criteria.better} is better. Write {needed}, or both."

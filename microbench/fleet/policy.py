@@ -4,86 +4,89 @@ import dataclasses
 import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import inspect
+from msgspec.structs import replace
 
 from microbench.core.device import Device
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError
 from microbench.core.labels import parse_label
 from microbench.core.paths import user_path
-from microbench.core.toml_files import read_toml
+from microbench.core.toml_files import MAX_FLOAT, TomlTable, convert, errors_in, fold_keys, read_toml
 from microbench.core.units import format_value
 
-HEADLINE = "headline"  # stands for the datasheet's figures, in a list of names
-_LARGEST = 1e300  # keeps nan and inf out: no figure would fail such a limit
-_Number = Annotated[float, msgspec.Meta(ge=-_LARGEST, le=_LARGEST)]
-_Positive = Annotated[float, msgspec.Meta(ge=0, le=_LARGEST)]
+HEADLINE = "headline"  # in a list of patterns, it stands for the findings on the datasheet
+_Finite = Annotated[float, msgspec.Meta(ge=-MAX_FLOAT, le=MAX_FLOAT)]  # no value would fail a limit of nan or inf
 _Count = Annotated[int, msgspec.Meta(ge=1)]
-_FACTS = {field.name: field.type for field in dataclasses.fields(Device)}
-T = TypeVar("T", bound=msgspec.Struct)
+_DeviceProperties = msgspec.defstruct(
+    "DeviceProperties", [(field.name, field.type, None) for field in dataclasses.fields(Device)], bases=(TomlTable,)
+)
 
 
-class Limit(msgspec.Struct, frozen=True):
-    """In the figure's own unit."""
+class Limit(TomlTable, frozen=True):
+    """The limits on one finding, in its unit."""
 
-    min: _Number | None = None
-    max: _Number | None = None
+    min: _Finite | None = None
+    max: _Finite | None = None
     min_percent_of_ceiling: Annotated[float, msgspec.Meta(gt=1, le=100)] | None = None
-    tolerance_percent: _Positive | None = None  # against the reference and like cards, in the place of the usual one
+    tolerance_percent: Annotated[float, msgspec.Meta(ge=0, le=MAX_FLOAT)] | None = None  # replaces the usual one
 
     @property
-    def bounds(self) -> bool:
+    def has_bound(self) -> bool:
         return (self.min, self.max, self.min_percent_of_ceiling) != (None, None, None)
 
     @property
-    def has_floor(self) -> bool:
+    def has_lower_bound(self) -> bool:
         return bool(self.min or self.min_percent_of_ceiling)
 
-    def over(self, wider: "Limit") -> "Limit":
-        """What this one does not set stays as the wider one has it."""
-        given = {key: value for key, value in msgspec.structs.asdict(self).items() if value is not None}
-        return msgspec.structs.replace(wider, **given)
+    def overriding(self, base: "Limit") -> "Limit":
+        """Return `base` with the fields that this limit sets."""
+        return replace(base, **{key: value for key, value in msgspec.structs.asdict(self).items() if value is not None})
 
     def text(self, unit: str) -> str:
-        ends = {"at least": self.min, "at most": self.max}
-        parts = [f"{words} {format_value(end, unit)}" for words, end in ends.items() if end is not None]
+        bounds = {"at least": self.min, "at most": self.max}
+        parts = [f"{words} {format_value(bound, unit)}" for words, bound in bounds.items() if bound is not None]
         if self.min_percent_of_ceiling is not None:
             parts.append(f"at least {self.min_percent_of_ceiling:g} % of its ceiling")
         return " and ".join(parts)
 
 
-class FleetRules(msgspec.Struct, frozen=True):
+class FleetRules(TomlTable, frozen=True):
     nodes: _Count | None = None
     gpus_per_node: _Count | None = None
     require: tuple[str, ...] | None = None
     ignore: tuple[str, ...] = ()
     peers: bool = True
     backstop: bool = True
-    sigmas: Annotated[float, msgspec.Meta(gt=0, le=_LARGEST)] = 6.0
+    sigmas: Annotated[float, msgspec.Meta(gt=0, le=MAX_FLOAT)] = 6.0
 
 
-class ModelRules(msgspec.Struct, frozen=True):
+class ModelRules(TomlTable, frozen=True):
     reference: str | None = None
-    card: dict[str, Any] = {}
-    limits: dict[str, Limit] = {}
+    card: dict[str, Any] = msgspec.field(default_factory=dict)  # required device properties
+    limits: dict[str, Limit] = msgspec.field(default_factory=dict)  # by finding name or wildcard
+
+
+class _PolicyFile(TomlTable, frozen=True):
+    fleet: FleetRules = FleetRules()
+    models: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
     fleet: FleetRules = dataclasses.field(default_factory=FleetRules)
     models: Mapping[str, ModelRules] = dataclasses.field(default_factory=dict)
-    folder: Path = Path()  # that a reference's path starts from
+    folder: Path = Path()  # a reference's path is relative to this
 
-    def requiring(self, words: Iterable[str]) -> "Policy":
-        return dataclasses.replace(self, fleet=msgspec.structs.replace(self.fleet, require=patterns(words)))
+    def requiring(self, patterns: Iterable[str]) -> "Policy":
+        return dataclasses.replace(self, fleet=replace(self.fleet, require=_split_patterns(patterns)))
 
     def for_labels(self, labels: Collection[str]) -> "Policy":
-        """With each model under the label that its cards have, such as tesla-t4 for T4."""
+        """Return the policy with each model renamed to the label that its cards have, such as tesla-t4 for T4."""
         models = {parse_label(model, labels): rules for model, rules in self.models.items()}
         if len(models) < len(self.models):
-            raise MicrobenchError(f"The policy names one model twice, among {', '.join(self.models)}. Join the two.")
+            raise MicrobenchError(f"The policy names one model twice, among {', '.join(self.models)}. Merge the two.")
         return dataclasses.replace(self, models=models)
 
 
@@ -92,118 +95,68 @@ def read_policy(path: Path) -> Policy:
     if not path.is_file() and not path.is_fifo():
         raise MicrobenchError(f"There is no policy file {path}. Check the path, or leave out --policy.")
     document = read_toml(path)
-    try:
-        sections = _table(document, "the file")
-        for key in sorted(sections.keys() - {"fleet", "models"}):
-            raise unknown("section", key, ["fleet", "models.<label>"])
-        models: dict[str, ModelRules] = {}
-        for name, rules in _table(sections.get("models", {}), "[models]").items():
+    models: dict[str, ModelRules] = {}
+    with errors_in(path):
+        sections = convert(document, _PolicyFile)
+        for name, section in fold_keys(sections.models, "models").items():
             if name in ModelRules.__struct_fields__:
                 raise MicrobenchError(f"[models.{name}] lacks a model. Write it like [models.h100.{name}].")
             if (label := parse_label(name)) in models:
-                raise MicrobenchError(f"[models] names {label} twice. Join the two.")
-            models[label] = _model(rules, f"models.{label}")
-        policy = Policy(_fleet(sections.get("fleet", {})), models, path.parent)
-    except MicrobenchError as error:
-        raise MicrobenchError(f"{path}: {error}") from None
-    if not any(sections.values()):
+                raise MicrobenchError(f"[models] names {label} twice. Merge the two.")
+            models[label] = _read_model(section, f"models.{label}")
+    if not any(document.values()):
         raise MicrobenchError(f"{path} sets no rule. Add a [fleet] or a [models.<label>] section.")
-    return policy
+    rules = sections.fleet
+    policy = Policy(replace(rules, ignore=_split_patterns(rules.ignore)), models, path.parent)
+    return policy if rules.require is None else policy.requiring(rules.require)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" with the nearest finding name, or "" if none is near."""
     names = sorted(known)
-    nearest = [whole for whole in names if whole.partition(".")[2] == name] or difflib.get_close_matches(
-        name, names, n=1
-    )
+    with_family = [full_name for full_name in names if full_name.partition(".")[2] == name]
+    nearest = with_family or difflib.get_close_matches(name, names, n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
-def patterns(words: Iterable[str]) -> tuple[str, ...]:
+def _split_patterns(words: Iterable[str]) -> tuple[str, ...]:
     return tuple(" ".join(words).replace(",", " ").lower().split())
 
 
-def _fleet(section: object) -> FleetRules:
-    entries = _table(section, "[fleet]")
-    lists = {key: [entries[key]] for key in ("require", "ignore") if isinstance(entries.get(key), str)}
-    rules = _typed(entries | lists, FleetRules, "[fleet]")
-    require = None if rules.require is None else patterns(rules.require)
-    return msgspec.structs.replace(rules, require=require, ignore=patterns(rules.ignore))
-
-
-def _model(section: object, place: str) -> ModelRules:
-    entries = _table(section, f"[{place}]")
+def _read_model(section: dict[str, Any], key: str) -> ModelRules:
+    section = fold_keys(section, key)
     limits: dict[str, Limit] = {}
-    for name, given in _by_figure(_table(entries.get("limits", {}), f"[{place}.limits]"), f"[{place}.limits]"):
-        if isinstance(share := given.get("min_percent_of_ceiling"), float | int) and 0 < share <= 1:
-            cause = f"min_percent_of_ceiling of {name} in [{place}.limits] is a percentage."
-            raise MicrobenchError(f"{cause} Write {100 * share:g}, not {share}.")
-        limit = _typed(given, Limit, f"{name} in [{place}.limits]")
-        if limit == Limit():
-            raise MicrobenchError(f"{name} in [{place}.limits] needs a bound. Give it a min or a max, or remove it.")
-        if limit.min is not None and limit.max is not None and limit.min > limit.max:
-            raise MicrobenchError(f"The min of {name} in [{place}.limits] is above its max. Swap them.")
-        if limits.setdefault(name, limit) is not limit:
-            raise MicrobenchError(f"[{place}.limits] names {name} twice. Join the two.")
-    facts = _table(entries.get("card", {}), f"[{place}.card]")
-    if type(facts.get("driver")) is int:
-        facts["driver"] = str(facts["driver"])
-    for fact, value in facts.items():
-        if fact not in _FACTS:
-            raise unknown(f"key in [{place}.card]:", fact, _FACTS)
-        _converted(value, _FACTS[fact], f"{fact} in [{place}.card]")
-    rules = _typed({**entries, "limits": {}, "card": facts}, ModelRules, f"[{place}]")
-    return msgspec.structs.replace(rules, limits=limits)
+    for name, table in _flatten_limits(section.pop("limits", {}), f"{key}.limits"):
+        if name in limits:
+            raise MicrobenchError(f"[{key}.limits] names {name} twice. Merge the two.")
+        limits[name] = _read_limit(table, f"{key}.limits.{name}")
+    rules = convert(section, ModelRules, key)
+    properties = fold_keys(rules.card, f"{key}.card")
+    if type(properties.get("driver")) is int:  # a float is refused, since 580.10 would become 580.1
+        properties["driver"] = str(properties["driver"])
+    convert(properties, _DeviceProperties, f"{key}.card")
+    return ModelRules(rules.reference, properties, limits)
 
 
-def _by_figure(entries: dict[str, Any], place: str, family: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    """TOML reads an unquoted `family.name` as a table within a table."""
-    for key, value in entries.items():
-        name = f"{family}{key}"
+def _flatten_limits(tables: object, key: str, family: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each finding's name and table. TOML reads an unquoted `family.name` as a table within a table."""
+    for part, value in fold_keys(convert(tables, dict[str, Any], key), key).items():
+        name = family + part
         if not isinstance(value, dict):
-            raise MicrobenchError(f"{name} in {place} needs a bound. Write it as {name} = {{ min = {value} }}, or max.")
-        inner = _table(value, f"{name} in {place}")
-        if inner and "." not in name and not inner.keys() & set(Limit.__struct_fields__):
-            yield from _by_figure(inner, place, f"{name}.")
+            raise MicrobenchError(f"{key}.{name} needs a bound. Write it as {name} = {{ min = NUMBER }}, or max.")
+        table = fold_keys(value, f"{key}.{name}")
+        if table and "." not in name and table.keys().isdisjoint(Limit.__struct_fields__):
+            yield from _flatten_limits(table, key, f"{name}.")
         else:
-            yield name, inner
+            yield name, table
 
 
-def _table(entries: object, place: str) -> dict[str, Any]:
-    """With its keys in lower case."""
-    if not isinstance(entries, dict):
-        raise MicrobenchError(f"{place} must be a table, not {entries!r}.")
-    lowered = {key.strip().lower(): value for key, value in entries.items()}
-    if len(lowered) < len(entries):
-        raise MicrobenchError(f"Two names in {place} differ only in case. Join them, or remove one.")
-    return lowered
-
-
-def _typed(entries: dict[str, Any], kind: type[T], place: str) -> T:
-    for key in sorted(entries.keys() - set(kind.__struct_fields__)):
-        raise unknown(f"key in {place}:", key, kind.__struct_fields__)
-    types = get_type_hints(kind, include_extras=True)
-    return kind(**{key: _converted(value, types[key], f"{key} of {place}") for key, value in entries.items()})
-
-
-def _converted(value: object, kind: Any, place: str) -> Any:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError:
-        raise MicrobenchError(f"{place} is not valid: {value!r}. {_remedy(value, inspect.type_info(kind))}.") from None
-
-
-def _remedy(value: object, wanted: inspect.Type) -> str:
-    match wanted:
-        case inspect.UnionType(types=(first, *_)):  # the other is None, which TOML cannot write
-            return _remedy(value, first)
-        case inspect.BoolType():
-            return "Write true or false, without quotes"
-        case inspect.StrType():  # as a number, a driver's 580.10 would be 580.1
-            return "Write it as text in quotes"
-        case inspect.IntType() | inspect.FloatType():
-            ends = {"above": wanted.gt, "at least": wanted.ge, "at most": wanted.le}
-            bounds = [f" {words} {end:g}" for words, end in ends.items() if end is not None and abs(end) < _LARGEST]
-            number = "a whole number" if isinstance(wanted, inspect.IntType) else "a finite number"
-            return f"Write {number}{' and'.join(bounds)}{', without quotes or units' * isinstance(value, str)}"
-    return 'Write a list of names in quotes, such as ["bandwidth", "latency"]'
+def _read_limit(table: dict[str, Any], key: str) -> Limit:
+    if isinstance(share := table.get("min_percent_of_ceiling"), float | int) and 0 < share <= 1:
+        raise MicrobenchError(f"{key}.min_percent_of_ceiling is a percentage. Write {100 * share:g}, not {share}.")
+    limit = convert(table, Limit, key)
+    if limit == Limit():
+        raise MicrobenchError(f"{key} needs a bound. Give it a min or a max, or remove it.")
+    if limit.min is not None and limit.max is not None and limit.min > limit.max:
+        raise MicrobenchError(f"The min of {key} is above its max. Swap them.")
+    return limit

@@ -1,4 +1,4 @@
-"""A check's pages and CSV are passed around, so they name no folder of this machine."""
+"""Removes this machine's folder names from a check's pages and CSV, which people share."""
 
 import os
 import re
@@ -9,16 +9,16 @@ from microbench.core.paths import user_path
 
 
 def last_name(folder: str | Path) -> str:
-    """A home folder's own name is its user's."""
-    whole = Path(folder).resolve()
-    return "~" if whole == user_path("~").resolve() else whole.name
+    """Return the last part of a path, or "~" for the home folder, whose name would identify the user."""
+    resolved = Path(folder).resolve()
+    return "~" if resolved == user_path("~").resolve() else resolved.name
 
 
 def without_folders(text: str, fleet: Path) -> str:
-    """A path within the fleet's folder or the home becomes relative to it. Of any other, the last name stays."""
+    """Make paths inside the fleet's folder or the home folder relative, and cut other paths to their last part."""
     if os.sep not in text:
         return text
-    known = {str(fleet.resolve()), str(fleet.absolute()), str(fleet), str(user_path("~"))}
-    for folder in sorted(known, key=len, reverse=True):
+    prefixes = {str(fleet.resolve()), str(fleet.absolute()), str(fleet), str(user_path("~"))}
+    for folder in sorted(prefixes, key=len, reverse=True):
         text = re.sub(rf"(?<![\w./-]){re.escape(folder)}/", "", text)
     return private_paths.without_folders(text)

@@ -1,4 +1,4 @@
-"""What a fleet is held against: a run in the results folder, or the medians of a fleet that was accepted before."""
+"""References that a fleet is compared with: a run in the store, or the medians of a fleet that was accepted before."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import user_path
 from microbench.fleet.folder import FleetFolder
-from microbench.fleet.peers import Spread
+from microbench.fleet.peers import Spread, exact
 from microbench.fleet.privacy import last_name
-from microbench.fleet.summary import Figure
-from microbench.fleet.survey import SurveyedCard, survey, unusable
+from microbench.fleet.summary import CachedFinding
+from microbench.fleet.survey import PeerGroup, SurveyedCard, survey
 from microbench.stats.intervals import Interval
 from microbench.store.folder import Store
 
@@ -23,7 +23,7 @@ class Reference:
     name: str
     model: str
     device: Device
-    figure: Callable[[str, str], Interval | str]  # of a finding and its probe; or why there is none
+    figure: Callable[[str, str], Interval | str]  # from a finding's name and probe to its value, or why there is none
 
 
 @dataclass(frozen=True)
@@ -35,55 +35,54 @@ class References:
     store: Store
     catalog: Catalog
 
-    def named(self, name: str, start: Path = Path()) -> list[Reference]:
-        """`h100`, `h100@RUN`, `h100@latest`, or a fleet's folder, which may hold several models."""
-        other = FleetFolder(start / user_path(name))
-        if other.has_plan() or "/" in name:
-            return self._of_fleet(last_name(other.root), other)
+    def named(self, name: str, relative_to: Path = Path()) -> list[Reference]:
+        """Resolve `h100`, `h100@RUN`, `h100@latest` or a fleet's folder, which gives one reference per peer group."""
+        fleet = FleetFolder(relative_to / user_path(name))
+        if fleet.has_plan() or "/" in name:
+            return self._from_fleet(last_name(fleet.root), fleet)
         recording = Recording.stored(self.store, name, self.catalog)
-        label = recording.gpu
 
-        def figure(finding: str, probe: str) -> Interval | str:
-            if (reading := recording.analyzed.get(probe)) is None:
+        def value_of(finding_name: str, probe: str) -> Interval | str:
+            if (analyzed := recording.analyzed.get(probe)) is None:
                 return f"it has no result of {probe}"
-            if reading.other_card:
-                return f"it has no result of {probe} on its own card"
-            run = reading.record.run
-            if run.overrides or self._differs(probe, run.profile, run.device):
+            if analyzed.other_card:
+                return f"its result of {probe} is from another card"
+            run = analyzed.record.run
+            if run.overrides or self._points_differ(probe, run.profile, run.device):
                 return f"its {probe} has other points than the {self.profile} profile"
-            own = next((Figure.of(own) for own in reading.findings if own.name == finding), None)
-            if own is None or (trouble := unusable(own)):
-                return "it has no such figure" if own is None or not trouble else f"its figure is {trouble.verdict}"
-            return own.interval
+            findings = {finding.name: finding for finding in analyzed.findings}
+            if finding_name not in findings:
+                return "it has no such finding"
+            finding = CachedFinding.of(findings[finding_name])
+            return f"its finding is {problem.verdict}" if (problem := finding.problem()) else finding.interval
 
-        return [Reference(name, label, recording.device, figure)]
+        return [Reference(name, recording.gpu, recording.device, value_of)]
 
-    def _of_fleet(self, name: str, other: FleetFolder) -> list[Reference]:
-        plan = other.plan()
-        if other.root.resolve() == self.folder.root.resolve():
-            raise MicrobenchError("A fleet cannot be its own reference. Like cards are compared without one.")
-        alike: dict[tuple[str, int], list[SurveyedCard]] = {}
-        for node in survey(other, plan, self.catalog):
+    def _from_fleet(self, name: str, fleet: FleetFolder) -> list[Reference]:
+        plan = fleet.plan()
+        if fleet.root.resolve() == self.folder.root.resolve():
+            raise MicrobenchError("A fleet cannot be its own reference. Peers are compared without one.")
+        groups: dict[PeerGroup, list[SurveyedCard]] = {}
+        for node in survey(fleet, plan, self.catalog):
             for card in node.cards:
-                alike.setdefault(card.kind, []).append(card)
-        if not alike:
+                groups.setdefault(card.group, []).append(card)
+        if not groups:
             raise MicrobenchError(f"The reference {name} holds no card. Name a fleet that has been measured.")
-        return [self._medians(name, cards, plan.profile) for cards in alike.values()]
+        return [self._from_medians(name, cards, plan.profile) for cards in groups.values()]
 
-    def _medians(self, name: str, cards: Sequence[SurveyedCard], profile: str) -> Reference:
+    def _from_medians(self, name: str, cards: Sequence[SurveyedCard], profile: str) -> Reference:
         device = cards[0].card.device
 
-        def figure(finding: str, probe: str) -> Interval | str:
-            if self._differs(probe, profile, device):
+        def value_of(finding_name: str, probe: str) -> Interval | str:
+            if self._points_differ(probe, profile, device):
                 return f"its {probe} has other points than the {self.profile} profile"
-            found = (card.summary.figures.get(finding) for card in cards if card.summary)
-            if not (values := [own.interval.value for own in found if own and not unusable(own)]):
-                return "none of its cards has this figure"
-            return Interval(*[Spread.of(values).median] * 3)
+            findings = (card.summary.findings.get(finding_name) for card in cards if card.summary)
+            values = [finding.interval.value for finding in findings if finding and not finding.problem()]
+            return exact(Spread.of(values).median) if values else "none of its cards has this finding"
 
-        return Reference(name, cards[0].model, device, figure)
+        return Reference(name, cards[0].model, device, value_of)
 
-    def _differs(self, probe: str, profile: str, device: Device) -> bool:
-        """The best of a longer sweep is another figure."""
+    def _points_differ(self, probe: str, profile: str, device: Device) -> bool:
+        # The best value of a longer sweep is a different quantity.
         points = self.catalog.probe_files[probe].probe.points
         return profile != self.profile and points(device, profile) != points(device, self.profile)

@@ -1,16 +1,18 @@
-"""The options of a fleet's jobs, and an environment that cannot override them.
+"""The sbatch options of a fleet's jobs, and an environment that cannot override them.
 
-They go into the batch script, and by sbatch(1) an environment variable overrides any option there.
+The options go into the batch script, and sbatch(1) lets an environment variable override any option there.
 """
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+from unittest.mock import patch
 
 from microbench.core.environment import child_environment
 from microbench.core.errors import MicrobenchError
-from microbench.fleet.cards import VISIBLE
+from microbench.fleet.cards import VISIBLE_DEVICES
 
 _REFUSED = {
     **dict.fromkeys(
@@ -23,13 +25,14 @@ _REFUSED = {
     ),
     "clusters": "sinfo and squeue would still ask this cluster. Set SLURM_CLUSTERS, which all three read",
 }
-_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")  # these exclude each other
-# The variables, after SBATCH_, for what every job settles itself.
-_SETTLED = re.compile(
+_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")  # mutually exclusive
+_JOB_VARIABLE = re.compile(r"SLURM_(?!CONF|CLUSTERS)")
+# SBATCH_* variables, without the prefix, for options that every job sets itself.
+_OVERRIDDEN = re.compile(
     r"ARRAY_INX|CLUSTERS|ERROR|EXCLUSIVE|GPUS.*|GRES.*|JOB_NAME|MEM_PER_.*|(NO_)?REQUEUE|OUTPUT|PARTITION|SIGNAL"
     r"|TIMELIMIT|WAIT"
 )
-# Any other variable is SBATCH_ and its option's name.
+# The variables whose name is not SBATCH_ followed by the option's name.
 _OPTION_OF = {
     "SBATCH_DEBUG": "verbose",
     "SBATCH_REQ_SWITCH": "switches",
@@ -43,22 +46,23 @@ def parse_options(given: Sequence[str]) -> dict[str, str]:
     for text in filter(str.strip, given):
         if not (match := re.fullmatch(r"(?:--)?([a-z][a-z-]+)(?:=([^\r\n]+))?", text.strip())):
             raise MicrobenchError(f"--sbatch {text!r} is not a long option of sbatch. Write it like account=ops.")
-        options[match[1]] = match[2] or ""
+        name, value = match.groups(default="")
+        options[name] = value
     require_usable(options)
     return options
 
 
 def require_usable(options: Mapping[str, str]) -> None:
     for name in options:
-        for refused, why in _REFUSED.items():
-            if refused.startswith(name):  # sbatch takes any abbreviation
+        for refused, remedy in _REFUSED.items():
+            if refused.startswith(name):  # sbatch accepts any abbreviation
                 raise MicrobenchError(
-                    f"--sbatch cannot take {refused}: {why}. A new --sbatch replaces a folder's stored options."
+                    f"--sbatch cannot take {refused}: {remedy}. A new --sbatch replaces a folder's stored options."
                 )
 
 
 def with_defaults(options: Mapping[str, str]) -> dict[str, str]:
-    """The whole node with all its memory, and requeued when it is pre-empted."""
+    """Add the default options: the whole node, all its memory, and a requeue after pre-emption."""
     defaults = {"exclusive": ""}
     if "no-requeue" not in options:
         defaults["requeue"] = ""
@@ -71,21 +75,13 @@ def names_a_reservation(options: Mapping[str, str]) -> bool:
     return any("reservation".startswith(name) for name in options) or bool(os.environ.get("SBATCH_RESERVATION"))
 
 
-@contextlib.contextmanager
-def environment(options: Mapping[str, str]) -> Iterator[None]:
-    """sbatch also hands a job this process's environment, whose cards and allocation are not the job's."""
-    before, inherited = dict(os.environ), child_environment()
-    in_a_job = "SLURM_JOB_ID" in inherited
-    os.environ.clear()
-    for name, value in inherited.items():
-        of_this_job = in_a_job and name.startswith("SLURM_") and not name.startswith(("SLURM_CONF", "SLURM_CLUSTERS"))
-        if not (of_this_job or name == VISIBLE or _overrides(name, options)):
-            os.environ[name] = value
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+def environment(options: Mapping[str, str]) -> AbstractContextManager[Any]:
+    """Hide the variables that would override `options`, or pass this process's cards and allocation to the job."""
+    inherited = child_environment()
+    hidden = {VISIBLE_DEVICES, *(name for name in inherited if _overrides(name, options))}
+    if "SLURM_JOB_ID" in inherited:
+        hidden.update(filter(_JOB_VARIABLE.match, inherited))
+    return patch.dict(os.environ, {name: inherited[name] for name in inherited if name not in hidden}, clear=True)
 
 
 def _overrides(variable: str, options: Mapping[str, str]) -> bool:
@@ -93,4 +89,6 @@ def _overrides(variable: str, options: Mapping[str, str]) -> bool:
         return False
     suffix = variable.removeprefix("SBATCH_")
     option = _OPTION_OF.get(variable, suffix.lower().replace("_", "-"))
-    return bool(_SETTLED.fullmatch(suffix)) or any(option.startswith(name) for name in options if name not in _MEMORY)
+    return bool(_OVERRIDDEN.fullmatch(suffix)) or any(
+        option.startswith(name) for name in options if name not in _MEMORY
+    )

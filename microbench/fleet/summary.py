@@ -1,6 +1,7 @@
-"""A card's findings, kept beside its samples so that a check need not work them out for each of 1,600 cards.
+"""A cache of one card's findings, stored with its samples so that a check need not analyse 1,600 cards again.
 
-The samples stay the record. A summary counts only while its seal fits every stored byte and the analysis code.
+The samples remain the record. A summary is used only while its cache key matches every stored byte and the analysis
+code, this file included. So a summary from another version of microbench is always recomputed.
 """
 
 import contextlib
@@ -9,8 +10,9 @@ import functools
 import hashlib
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -20,11 +22,11 @@ from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.code_hashes import personal_path
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
-from microbench.core.conditions import CONTENTION_NOTE
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding, Status
-from microbench.fleet.folder import write_whole
+from microbench.fleet.folder import write_atomically
+from microbench.fleet.verdicts import Problem, short_list
 from microbench.stats.intervals import Interval
 from microbench.store.folder import Store
 from microbench.store.format import StoredResult
@@ -33,34 +35,44 @@ from microbench.toolchain.cache import content_digest
 FILE = "findings.json"
 _PACKAGE = Path(__file__).resolve().parents[1]
 _NOT_ANALYSIS = ("cli", "comparison", "explore", "fleet", "notebooks", "paper", "probes", "report", "runner", "traces")
-_SOURCES = (".py", ".cu", ".cuh", ".h", ".csv")
-_RETUNED = ("spreads.csv", "tolerances.csv")  # these change verdicts, and no finding
+_SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".csv")
+_TOLERANCE_FILES = ("spreads.csv", "tolerances.csv")  # these change verdicts, but no finding
 
 
-class Figure(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """What a verdict needs of a finding."""
+class CachedFinding(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """The parts of a finding that a verdict needs."""
 
     probe: str
     status: Status
+    contended: bool  # it has no default, so that a summary without it is recomputed and never reads as uncontended
     value: float | None = None
     low: float | None = None
     high: float | None = None
     ceiling: float | None = None
+    clock_mhz: float | None = None
     headline: bool = False
     stale: bool = False
-    disproved: bool = False  # withheld since a proof failed
+    disproved: bool = False  # withheld because a proof failed
     reason: str = ""
     conditions: tuple[str, ...] = ()
-    clock_mhz: float | None = None
 
     @classmethod
-    def of(cls, finding: Finding) -> "Figure":
-        numbers = (finding.value, finding.low, finding.high, finding.ceiling, finding.clock_mhz)
-        value, low, high, ceiling, clock_mhz = (None if number is None else float(number) for number in numbers)
-        disproved = any(proof.outcome == "failed" for proof in finding.proofs.values())
-        marks = bool(finding.headline), bool(finding.stale), disproved
-        remarks = finding.reason, finding.conditions
-        return cls(finding.probe, finding.status, value, low, high, ceiling, *marks, *remarks, clock_mhz)
+    def of(cls, finding: Finding) -> "CachedFinding":
+        numbers: dict[str, Any] = {}
+        for name in ("value", "low", "high", "ceiling", "clock_mhz"):
+            if (number := getattr(finding, name)) is not None:
+                numbers[name] = float(number)  # msgspec cannot encode NumPy scalars
+        return cls(
+            finding.probe,
+            finding.status,
+            finding.contended,
+            **numbers,
+            headline=bool(finding.headline),
+            stale=bool(finding.stale),
+            disproved=any(proof.outcome == "failed" for proof in finding.proofs.values()),
+            reason=finding.reason,
+            conditions=finding.conditions,
+        )
 
     @property
     def interval(self) -> Interval:
@@ -69,12 +81,22 @@ class Figure(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         assert self.high is not None
         return Interval(self.value, self.low, self.high)
 
-    @property
-    def other_load(self) -> str | None:
-        return next((flag for flag in self.conditions if flag.startswith(CONTENTION_NOTE)), None)
+    def problem(self) -> Problem | None:
+        """Return why the finding says nothing about its card, or None if it is usable."""
+        if self.status == "skipped":
+            return Problem("skipped", self.reason)
+        if self.status == "failed" and not self.disproved:
+            return Problem("error", self.reason)
+        if self.status != "ok":
+            return Problem("invalid", f"{'withheld' if self.disproved else self.status}: {self.reason}")
+        if self.stale:
+            return Problem("invalid", "stale: the probe's machine code or version has changed since it was measured")
+        return Problem("invalid", "contended: another process used the GPU") if self.contended else None
 
 
 class Attempt(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One attempt to run a probe on a card."""
+
     probe: str
     status: Status
     reason: str = ""
@@ -83,125 +105,155 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Summary(msgspec.Struct, frozen=True):
-    """Of the card's newest run."""
+    """The summary of a card's newest run."""
 
-    run: str
     started: str
     profile: str
     device: Device
-    tries: dict[str, Attempt]  # the last of each probe
-    failures: list[Attempt]  # every try that failed, in any run
-    figures: dict[str, Figure]
+    attempts: dict[str, Attempt]  # the last one of each probe
+    failures: list[Attempt]  # every attempt that failed, in any run
+    findings: dict[str, CachedFinding]
 
-    @property
-    def other_load(self) -> str | None:
-        return next(filter(None, (figure.other_load for figure in self.figures.values())), None)
+    def problem_with(self, finding_name: str, probe: str) -> Problem | None:
+        """Return why the card has no usable value of this finding, or None if it has one."""
+        if finding := self.findings.get(finding_name):
+            return finding.problem()
+        return self.problem_with_probe(probe) or Problem("missing", f"{probe} gave no such finding")
+
+    def problem_with_probe(self, probe: str) -> Problem | None:
+        if (attempt := self.attempts.get(probe)) is None:
+            return Problem("missing", f"{probe} did not run")
+        if attempt.status == "ok":
+            return None
+        return Problem("skipped" if attempt.status == "skipped" else "error", attempt.reason)
+
+    def why_incomplete(self, planned_probes: Sequence[str]) -> Problem | None:
+        """Return why the card must be measured again, or None if it is done."""
+        attempts = list(self.attempts.values())
+        if failed := [attempt.probe for attempt in attempts if attempt.status == "failed"]:
+            return Problem("error", f"{short_list(failed)} failed: {self.attempts[failed[0]].reason}")
+        if absent := [probe for probe in planned_probes if probe not in self.attempts]:
+            return Problem("missing", f"{short_list(absent)} did not run.")
+        if stale := [attempt.probe for attempt in attempts if attempt.stale]:
+            return Problem("invalid", f"{short_list(stale)} changed since the card was measured.")
+        if contended := sorted({finding.probe for finding in self.findings.values() if finding.contended}):
+            return Problem("invalid", f"Contention from another process affected {short_list(contended)}.")
+        if all(attempt.status == "skipped" for attempt in attempts):
+            return Problem("skipped", f"Every probe was skipped: {attempts[0].reason}")
+        return None
 
 
-class _Sealed(msgspec.Struct):
-    seal: str
+class _CacheFile(msgspec.Struct):
+    key: str
     summary: msgspec.Raw
 
 
 def code_digest(catalog: Catalog) -> str:
-    """Of all that turns samples into findings. It does not depend on where that is installed."""
-    library = (path for path in _sources(_PACKAGE) if path.relative_to(_PACKAGE).parts[0] not in _NOT_ANALYSIS)
+    """Return a hash of all the code that turns samples into findings.
+
+    Unlike `AnalysisCode.key`, it is the same on every node and covers the code hash tables, which decide what is stale.
+    """
+    library = [path for path in _sources(_PACKAGE) if path.relative_to(_PACKAGE).parts[0] not in _NOT_ANALYSIS]
+    probes = [path for folder in catalog.folders for path in _sources(folder)]
+    imported = [path for folder in catalog.own_folders for path in imported_files(folder)]
     digest = hashlib.sha256()
-    for path in (*library, Path(__file__), *(path for folder in catalog.folders for path in _sources(folder))):
-        digest.update(hashlib.sha256(path.name.encode() + path.read_bytes()).digest())
-    imported = (path for folder in catalog.own_folders for path in imported_files(folder))
-    for other in (str(personal_path()), *imported):
-        digest.update(content_digest(other).encode())
+    for source in (*library, Path(__file__), *probes):
+        digest.update(hashlib.sha256(source.name.encode() + source.read_bytes()).digest())
+    for path in (str(personal_path()), *imported):
+        digest.update(content_digest(path).encode())
     return digest.hexdigest()
 
 
 def _sources(folder: Path) -> list[Path]:
-    found = (path for path in folder.rglob("[!.]*") if path.suffix in _SOURCES and path.name not in _RETUNED)
-    return sorted(path for path in found if ".ipynb_checkpoints" not in path.parts)
+    paths = (path for path in folder.rglob("[!.]*") if path.suffix in _SOURCE_SUFFIXES)
+    return sorted(
+        path for path in paths if path.name not in _TOLERANCE_FILES and ".ipynb_checkpoints" not in path.parts
+    )
 
 
-def sealed(folder: Path, code: str) -> Summary | None:
-    """The stored summary, if it still fits."""
+def load(folder: Path, code_hash: str) -> Summary | None:
+    """Return the card's cached summary, or None if it is absent, damaged or out of date."""
     with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-        stored = msgspec.json.decode((folder / FILE).read_bytes(), type=_Sealed)
-        if stored.seal == _seal(code, _results_digest(folder), bytes(stored.summary)):
-            return msgspec.json.decode(stored.summary, type=Summary)
+        cached = msgspec.json.decode((folder / FILE).read_bytes(), type=_CacheFile)
+        if cached.key == _cache_key(code_hash, _results_digest(folder), bytes(cached.summary)):
+            return msgspec.json.decode(cached.summary, type=Summary)
     return None
 
 
-def renewed(folder: Path, catalog: Catalog, code: str) -> Summary | None:
-    """Worked out from the samples, and stored if the folder allows. None if the card has no result."""
-    results = _results_digest(folder)  # first: what arrives meanwhile must break the seal
+def renewed(folder: Path, catalog: Catalog, code_hash: str) -> Summary | None:
+    """Compute the summary from the samples, and cache it if the folder is writable. Return None if it has no result."""
+    results_hash = _results_digest(folder)  # hashed first, so that a result that arrives meanwhile invalidates the key
     summary = _summarize(Store(folder), catalog)
     if summary is not None:
         with contextlib.suppress(OSError):
-            save(folder, summary, code, results)
+            save(folder, summary, code_hash, results_hash)
     return summary
 
 
-def save(folder: Path, summary: Summary, code: str, results: bytes | None = None) -> None:
+def save(folder: Path, summary: Summary, code_hash: str, results_hash: bytes | None = None) -> None:
     content = msgspec.json.encode(summary)
-    seal = _seal(code, results or _results_digest(folder), content)
-    write_whole(folder / FILE, msgspec.json.encode(_Sealed(seal, msgspec.Raw(content))))
+    key = _cache_key(code_hash, results_hash or _results_digest(folder), content)
+    write_atomically(folder / FILE, msgspec.json.encode(_CacheFile(key, msgspec.Raw(content))))
 
 
-def _seal(code: str, results: bytes, summary: bytes) -> str:
-    return hashlib.sha256(code.encode() + results + summary).hexdigest()
+def _cache_key(code_hash: str, results_hash: bytes, summary: bytes) -> str:
+    return hashlib.sha256(code_hash.encode() + results_hash + summary).hexdigest()
 
 
 def _results_digest(folder: Path) -> bytes:
     digest, root = hashlib.sha256(), str(folder)
-    for path in _files(root) if folder.is_dir() else ():
+    for path in _result_files(root) if folder.is_dir() else ():
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib would double the time of a check)
             content = file.readall()
-        # The seal has no key, so it guards against accidents only. SHA-256 of the contents was a third of a check.
+        # CRC-32 is enough to detect accidents, which is the only aim. SHA-256 would take a third of a check's time.
         digest.update(b"%b %d %d\n" % (os.fsencode(path.removeprefix(root)), len(content), zlib.crc32(content)))
     return digest.digest()
 
 
-def _files(folder: str) -> Iterator[str]:
+def _result_files(folder: str) -> Iterator[str]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if not entry.name.startswith(".") and entry.name != FILE:
-            yield from _files(entry.path) if entry.is_dir() else [entry.path]
+            yield from _result_files(entry.path) if entry.is_dir() else [entry.path]
 
 
 def _summarize(store: Store, catalog: Catalog) -> Summary | None:
-    every = sorted((stored for gpu in store.gpus() for stored in store.results(gpu)), key=lambda stored: stored.started)
-    if not every:
+    results = [stored for gpu in store.gpus() for stored in store.results(gpu)]
+    if not results:
         return None
-    run = every[-1].run
+    results.sort(key=lambda stored: stored.started)
+    run = results[-1].run
     if run.overrides:
-        raise MicrobenchError(f"Run {run.id} in {store.root} has axes of its own. Move it out of the fleet's folder.")
-    last = {stored.probe: stored for stored in every if stored.run.id == run.id}
-    recording = Recording.of(list(last.values()), catalog)
-    tries = {
-        probe: Attempt(probe, reading.record.status, reading.record.reason, reading.stale)
-        for probe, reading in recording.analyzed.items()
+        raise MicrobenchError(f"Run {run.id} in {store.root} has custom axes. Move it out of the fleet's folder.")
+    last_by_probe = {stored.probe: stored for stored in results if stored.run.id == run.id}
+    recording = Recording.of(list(last_by_probe.values()), catalog)
+    attempts = {
+        probe: Attempt(probe, analyzed.record.status, analyzed.record.reason, analyzed.stale)
+        for probe, analyzed in recording.analyzed.items()
     }
-    failures = [_failure(stored) for stored in every if stored.status == "failed"]
-    figures = {finding.name: Figure.of(finding) for finding in recording.findings}
-    return Summary(
-        run.id, run.started, run.profile, _with_trained_link(run.device, recording), tries, failures, figures
-    )
+    failures = [_failed_attempt(stored) for stored in results if stored.status == "failed"]
+    findings = {finding.name: CachedFinding.of(finding) for finding in recording.findings}
+    device = _with_trained_link(run.device, recording)
+    return Summary(run.started, run.profile, device, attempts, failures, findings)
 
 
 def _with_trained_link(device: Device, recording: Recording) -> Device:
-    """Where the record lacks the link as trained, the samples of a transfer have it."""
+    """Fill in the trained PCIe link from a transfer probe's samples, if the record lacks it."""
     if device.pcie_current_generation and device.pcie_current_lanes:
         return device
-    for reading in recording.analyzed.values():
-        if link := reading.cached("trained link", functools.partial(_sampled_link, reading), findings_cache.JSON):
-            return dataclasses.replace(device, pcie_current_generation=link[0], pcie_current_lanes=link[1])
+    for analyzed in recording.analyzed.values():
+        if link := analyzed.cached("trained link", functools.partial(_sampled_link, analyzed), findings_cache.JSON):
+            generation, lanes = link
+            return dataclasses.replace(device, pcie_current_generation=generation, pcie_current_lanes=lanes)
     return device
 
 
-def _sampled_link(reading: AnalyzedResult) -> list[int]:
-    """The best that was seen, since a sound link too slows down when it is idle."""
-    seen = reading.result.samples.reindex(columns=["link_generation", "link_lanes"]).dropna()
-    return [] if seen.empty else [int(best) for best in seen.max()]
+def _sampled_link(analyzed: AnalyzedResult) -> list[int]:
+    """Return the highest generation and lane count in the samples, since even a healthy link slows down when idle."""
+    links = analyzed.result.samples.reindex(columns=["link_generation", "link_lanes"]).dropna()
+    return [] if links.empty else [int(highest) for highest in links.max()]
 
 
-def _failure(stored: StoredResult) -> Attempt:
+def _failed_attempt(stored: StoredResult) -> Attempt:
     proofs = (point.proofs.get("output") for point in stored.load().points)
-    wrong = any(proof is not None and proof.outcome == "failed" for proof in proofs)
-    return Attempt(stored.probe, "failed", stored.reason, wrong_output=wrong)
+    wrong_output = any(proof is not None and proof.outcome == "failed" for proof in proofs)
+    return Attempt(stored.probe, "failed", stored.reason, wrong_output=wrong_output)

@@ -1,4 +1,4 @@
-"""What a fleet's folder holds: each card's summary, and a reason for every node or card that has none."""
+"""Reads a fleet's folder: each card's summary, or the reason why a node or card has none."""
 
 import functools
 import multiprocessing
@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from rich.console import Console
 from rich.progress import track
@@ -18,18 +18,23 @@ from microbench.catalog.discovery import Catalog
 from microbench.core.environment import exit_with_parent, usable_cores
 from microbench.core.errors import MicrobenchError
 from microbench.fleet import summary as summaries
-from microbench.fleet.folder import Answer, Card, FleetFolder, Plan, PlannedNode
-from microbench.fleet.summary import Figure, Summary
+from microbench.fleet.folder import Card, FleetFolder, NodeStatus, Plan, PlannedNode
+from microbench.fleet.summary import Summary
+from microbench.fleet.verdicts import Problem, Row, Verdict
 
-Verdict: TypeAlias = Literal["fail", "error", "invalid", "no GPU", "missing", "skipped", "no reference", "pass"]
-_READERS = 4  # threads, which hide a network file system's delays
-_FEWEST_FOR_A_POOL = 4
-_MOST_ANALYSES = 32  # at once; each holds about 400 MB
+_READER_THREADS = 4  # to hide a network file system's latency
+_MIN_CARDS_FOR_POOL = 4
+_MAX_PROCESSES = 32  # each holds about 400 MB
 
 
-class Trouble(NamedTuple):
-    verdict: Verdict
-    reason: str
+class PeerGroup(NamedTuple):
+    """What cards must have in common to be compared with each other."""
+
+    model: str
+    sm_count: int
+
+    def __str__(self) -> str:
+        return f"{self.model} with {self.sm_count} SMs"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,18 +42,20 @@ class SurveyedCard:
     node: str
     card: Card
     summary: Summary | None = None
-    trouble: Trouble | None = None  # why there is no summary to trust
+    problem: Problem | None = None  # why there is no usable summary
 
     @functools.cached_property
     def model(self) -> str:
-        """The label, which for a MIG slice is never that of the whole card."""
+        """The card's label. A MIG slice never has the label of the whole card."""
         label = self.card.device.label
         return f"{label}-mig" if self.card.uuid.startswith("MIG-") and "mig" not in label.split("-") else label
 
-    @property
-    def kind(self) -> tuple[str, int]:
-        """Only cards of one kind are compared."""
-        return self.model, self.card.device.sm_count
+    @functools.cached_property
+    def group(self) -> PeerGroup:
+        return PeerGroup(self.model, self.card.device.sm_count)
+
+    def row(self, check: str, verdict: Verdict, reason: str, *, required: bool = True, unusual: bool = False) -> Row:
+        return Row(self.node, self.card.uuid, self.model, check, verdict, reason, required, unusual)
 
 
 MeasuredCards: TypeAlias = Sequence[tuple[SurveyedCard, Summary]]
@@ -58,127 +65,94 @@ MeasuredCards: TypeAlias = Sequence[tuple[SurveyedCard, Summary]]
 class SurveyedNode:
     name: str
     cards: Sequence[SurveyedCard]
-    trouble: Trouble | None = None
+    problem: Problem | None = None
+
+    def unfinished(self, plan: Plan) -> Iterator[tuple[str, Problem]]:
+        """Yield what is still to be measured, with the card's UUID, or with "" for the node itself."""
+        if self.problem:
+            yield "", self.problem
+        for card in self.cards:
+            if problem := card.problem or (card.summary and card.summary.why_incomplete(plan.probes)):
+                yield card.card.uuid, problem
 
 
 def survey(
     folder: FleetFolder, plan: Plan, catalog: Catalog, only: Collection[str] | None = None
 ) -> list[SurveyedNode]:
-    answers: dict[str, tuple[list[Card], Trouble | None]] = {}
+    """Return the fleet's nodes, or `only` those named. Summaries that are out of date are recomputed."""
+    cards: dict[str, list[Card]] = {}
+    problems: dict[str, Problem | None] = {}
     for node, planned in folder.nodes(plan).items():
         if only is None or node in only:
             try:
-                answer = folder.answer(node)
-                answers[node] = answer.cards if answer else [], _node_trouble(folder, planned, answer)
+                status = folder.status(node)
+                cards[node] = status.cards if status else []
+                problems[node] = _node_problem(folder, planned, status)
             except (MicrobenchError, OSError) as error:
-                answers[node] = [], Trouble("error", str(error))
-    found = _summaries([folder.card(node, card) for node, (cards, _) in answers.items() for card in cards], catalog)
-    homes = Counter(card.uuid for cards, _ in answers.values() for card in cards)
+                cards[node] = []
+                problems[node] = Problem("error", str(error))
+    loaded = _load_summaries([folder.card(node, card) for node in cards for card in cards[node]], catalog)
+    listings = Counter(card.uuid for node in cards for card in cards[node])
 
-    def surveyed(node: str, card: Card) -> SurveyedCard:
-        summary = found[folder.card(node, card)]
-        if homes[card.uuid] > 1:
-            trouble = Trouble("invalid", "Several nodes list this card. Measure them with `fleet run --again`.")
+    def survey_card(node: str, card: Card) -> SurveyedCard:
+        summary = loaded[folder.card(node, card)]
+        if listings[card.uuid] > 1:
+            problem = Problem("invalid", "Several nodes list this card. Measure them with `fleet run --again`.")
         elif isinstance(summary, str) or card.error:
-            trouble = Trouble("error", card.error or str(summary))
+            problem = Problem("error", card.error or str(summary))
         elif summary is None:
-            trouble = Trouble("missing", "It has no result yet.")
+            problem = Problem("missing", "It has no result yet.")
         elif (summary.device.card_id, summary.profile) != (card.device.card_id, plan.profile):
-            trouble = Trouble("invalid", "Its results are of another card or profile. Use `fleet run --again`.")
+            problem = Problem("invalid", "Its results are from another card or profile. Use `fleet run --again`.")
         else:
             return SurveyedCard(node, card, summary)
-        return SurveyedCard(node, card, None, trouble)
+        return SurveyedCard(node, card, problem=problem)
 
-    return [
-        SurveyedNode(node, [surveyed(node, card) for card in cards], trouble)
-        for node, (cards, trouble) in answers.items()
-    ]
+    return [SurveyedNode(node, [survey_card(node, card) for card in cards[node]], problems[node]) for node in cards]
 
 
-def left_to_do(node: SurveyedNode, plan: Plan) -> Iterator[tuple[str, Trouble]]:
-    """By card, or by "" for the node itself: what measuring has not yet delivered."""
-    if node.trouble:
-        yield "", node.trouble
-    for card in node.cards:
-        if trouble := card.trouble or (card.summary and unfinished(card.summary, plan)):
-            yield card.card.uuid, trouble
-
-
-def unfinished(summary: Summary, plan: Plan) -> Trouble | None:
-    tries = summary.tries.values()
-    if failed := [own for own in tries if own.status == "failed"]:
-        return Trouble("error", f"{_some([own.probe for own in failed])} failed: {failed[0].reason}")
-    if absent := [probe for probe in plan.probes if probe not in summary.tries]:
-        return Trouble("missing", f"{_some(absent)} did not run.")
-    if stale := [own.probe for own in tries if own.stale]:
-        return Trouble("invalid", f"{_some(stale)} changed since the card was measured.")
-    if summary.other_load:
-        return Trouble("invalid", summary.other_load)
-    if all(own.status == "skipped" for own in tries):
-        return Trouble("skipped", f"Every probe was skipped: {next(iter(tries)).reason}")
+def _node_problem(folder: FleetFolder, planned: PlannedNode, status: NodeStatus | None) -> Problem | None:
+    hint = f" See job {planned.job} in squeue, or its log in {folder.logs.name}/." if planned.job else ""
+    if status is None:
+        return Problem("missing", planned.refusal or f"It never reported.{hint}")
+    if status.state == "error":
+        return Problem("error", status.reason)
+    if status.state == "started":
+        return Problem("missing", f"It started and has not finished.{hint}")
+    expected = max(planned.gpus, status.gpus)
+    if len(status.cards) < max(expected, 1):
+        count = f"Found {len(status.cards)} of {expected} cards. " if expected else ""
+        return Problem("no GPU", f"{count}{status.reason}".strip())
     return None
 
 
-def unusable(figure: Figure) -> Trouble | None:
-    """Why a finding says nothing about its card, for better or worse."""
-    if figure.status == "skipped":
-        return Trouble("skipped", figure.reason)
-    if figure.status == "failed" and not figure.disproved:
-        return Trouble("error", figure.reason)
-    if figure.status != "ok":
-        return Trouble("invalid", f"{'withheld' if figure.disproved else figure.status}: {figure.reason}")
-    if figure.stale:
-        return Trouble("invalid", "stale: its machine code or its probe's version has changed since")
-    return Trouble("invalid", figure.other_load) if figure.other_load else None
-
-
-def _some(probes: Sequence[str]) -> str:
-    return probes[0] if len(probes) == 1 else f"{probes[0]} and {len(probes) - 1} more"
-
-
-def _node_trouble(folder: FleetFolder, planned: PlannedNode, answer: Answer | None) -> Trouble | None:
-    job = f" See job {planned.job} in squeue, or its log in {folder.logs.name}/." if planned.job else ""
-    if answer is None:
-        return Trouble("missing", planned.refusal or f"It never answered.{job}")
-    if answer.state == "error":
-        return Trouble("error", answer.reason)
-    if answer.state == "started":
-        return Trouble("missing", f"It started and has not finished.{job}")
-    expected = max(planned.gpus, answer.gpus)
-    if len(answer.cards) < max(expected, 1):
-        share = f"Found {len(answer.cards)} of {expected} cards. " if expected else ""
-        return Trouble("no GPU", f"{share}{answer.reason}".strip())
-    return None
-
-
-def _summaries(folders: Sequence[Path], catalog: Catalog) -> dict[Path, Summary | str | None]:
-    """Each card's summary, or why it cannot be made."""
-    code = summaries.code_digest(catalog)
-    with ThreadPoolExecutor(_READERS) as readers:
-        found: dict[Path, Summary | str | None] = dict(
-            zip(folders, readers.map(functools.partial(summaries.sealed, code=code), folders), strict=True)
-        )
-    outdated = [folder for folder in folders if found[folder] is None and folder.is_dir()]
-    renew = functools.partial(_renewed, probe_folders=tuple(catalog.own_folders), code=code)
-    if len(outdated) < _FEWEST_FOR_A_POOL:
-        return found | {folder: renew(folder) for folder in outdated}
-    print(f"{len(outdated)} cards have no summary that fits their results and this microbench.", file=sys.stderr)
-    workers = min(len(outdated), usable_cores(), _MOST_ANALYSES)
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
+def _load_summaries(folders: Sequence[Path], catalog: Catalog) -> dict[Path, Summary | str | None]:
+    """Return each card's summary, an error message if it cannot be computed, or None if the card has no result."""
+    code_hash = summaries.code_digest(catalog)
+    with ThreadPoolExecutor(_READER_THREADS) as readers:
+        cached = readers.map(functools.partial(summaries.load, code_hash=code_hash), folders)
+        loaded: dict[Path, Summary | str | None] = dict(zip(folders, cached, strict=True))
+    outdated = [folder for folder in folders if loaded[folder] is None and folder.is_dir()]
+    recompute = functools.partial(_recompute, probe_folders=tuple(catalog.own_folders), code_hash=code_hash)
+    if len(outdated) < _MIN_CARDS_FOR_POOL:
+        return loaded | {folder: recompute(folder) for folder in outdated}
+    print(f"{len(outdated)} cards have no summary that matches their results and this microbench.", file=sys.stderr)
+    processes = min(len(outdated), usable_cores(), _MAX_PROCESSES)
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _start_worker)
     try:
-        renewed = zip(outdated, pool.map(renew, outdated), strict=True)
-        return found | dict(track(renewed, "Analysing their samples", len(outdated), console=Console(stderr=True)))
+        recomputed = zip(outdated, pool.map(recompute, outdated), strict=True)
+        return loaded | dict(track(recomputed, "Analysing their samples", len(outdated), console=Console(stderr=True)))
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _follow_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     exit_with_parent()
 
 
-def _renewed(folder: Path, probe_folders: tuple[Path, ...], code: str) -> Summary | str | None:
+def _recompute(folder: Path, probe_folders: tuple[Path, ...], code_hash: str) -> Summary | str | None:
     try:
-        return summaries.renewed(folder, Catalog(probe_folders, with_adopted=False), code)
+        return summaries.renewed(folder, Catalog(probe_folders, with_adopted=False), code_hash)
     except (MicrobenchError, OSError) as error:
         return str(error)

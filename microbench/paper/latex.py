@@ -1,4 +1,4 @@
-"""Text for LaTeX. Whatever a label holds, it stays text."""
+"""Escapes text for LaTeX, so that no character of a label is read as a command."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,7 @@ _MATH = {"µ": "mu", "\u03bc": "mu", "\u00d7": "times", "≤": "le", "≥": "ge"
 _REPLACEMENTS = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[]*"},  # the end of the row before would take them
+        **{character: f"{{{character}}}" for character in "[]*"},  # the previous row's \\ would take them as arguments
         **{character: f"\\{name}{{}}" for character, name in _NAMED.items()},
         **{character: f"\\ensuremath{{\\{name}}}" for character, name in _MATH.items()},
         '"': "''",
@@ -32,15 +32,15 @@ def is_defined(macro: str) -> bool:
     return any(macro in line.split() for line in lines if not line.startswith("#"))
 
 
-def one_line(words: object) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in str(words)).split())
+def one_line(value: object) -> str:
+    return " ".join("".join(character if character.isprintable() else " " for character in str(value)).split())
 
 
-def text(words: object) -> str:
-    return re.sub(r"-(?=-)", "-{}", one_line(words).translate(_REPLACEMENTS))
+def text(value: object) -> str:
+    return re.sub(r"-(?=-)", "-{}", one_line(value).translate(_REPLACEMENTS))
 
 
-def quantity(words: str) -> str:
-    """A formatted value or interval, with true minus signs and units that stay with their numbers."""
-    signed = re.sub(r"(?<!\S)-(?=\d)", "\u2212", words)
+def quantity(value: str) -> str:
+    """Escape a formatted value or interval, with true minus signs and a thin space before each unit."""
+    signed = re.sub(r"(?<!\S)-(?=\d)", "\u2212", value)
     return re.sub(r"(?<=\d) (?!to )", r"\\,", text(signed))

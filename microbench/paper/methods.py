@@ -1,4 +1,4 @@
-"""The methods paragraph. Each fact in it is read from the results that the paper draws or quotes."""
+"""Writes the methods paragraph. Every fact in it comes from the results that the paper draws or quotes."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,24 +13,32 @@ from microbench.core.units import format_bytes
 from microbench.core.version import __version__
 from microbench.paper.sources import Sources
 
-_CONDITIONS = ["clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c", "throttle"]
+_CONDITION_COLUMNS = ["clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c", "throttle"]
+_CAVEATS: dict[str, Callable[[AnalyzedResult], object]] = {
+    "Stale, since the probe has changed after the run": lambda analyzed: analyzed.stale,
+    "Failed or skipped, in whole or in part": lambda analyzed: not _is_complete(analyzed),
+    "Measured over fewer points, with the quick profile": lambda analyzed: analyzed.result.run.profile == "quick",
+    "Measured over custom axes": lambda analyzed: analyzed.result.run.overrides,
+    "Measured while the host was busy": lambda analyzed: conditions.slow_host_samples(analyzed.result.samples),
+    "Measured under contention, or based on such a result": lambda analyzed: analyzed.contention_notes,
+}
 
 
 def paragraph(sources: Sources) -> str:
-    used = [list(sources.used(gpu).values()) for gpu in sources.gpus]
-    every = [reading for readings in used for reading in readings]
-    sentences = [*(sentence for readings in used for sentence in _cards(readings)), *_tools(every), *_caveats(every)]
-    return " ".join(sentences)
+    by_gpu = [list(sources.used(gpu).values()) for gpu in sources.gpus]
+    hardware = [sentence for analyzed_results in by_gpu for sentence in _hardware(analyzed_results)]
+    used = [analyzed for analyzed_results in by_gpu for analyzed in analyzed_results]
+    return " ".join([*hardware, *_software_and_checks(used), *_caveats(used)])
 
 
-def _cards(readings: Sequence[AnalyzedResult]) -> Iterator[str]:
-    """Runs on another card of the model, under another driver or over another link are described apart."""
+def _hardware(analyzed_results: Sequence[AnalyzedResult]) -> Iterator[str]:
+    """Describe one GPU model. Runs with another card, driver or host link are described separately."""
     setups: dict[tuple[Device, str | None], list[AnalyzedResult]] = {}
-    for reading in readings:
-        setups.setdefault((reading.result.device, reading.result.device.host_link), []).append(reading)
-    for index, ((device, host_link), own) in enumerate(setups.items()):
-        runs = sorted({reading.result.run.id for reading in own})
-        facts = [
+    for analyzed in analyzed_results:
+        setups.setdefault((analyzed.result.device, analyzed.result.device.host_link), []).append(analyzed)
+    for index, ((device, host_link), group) in enumerate(setups.items()):
+        results = [analyzed.result for analyzed in group]
+        details = [
             f"sm_{device.arch}",
             f"{device.sm_count} SMs",
             f"{format_bytes(device.l2_bytes)} of L2",
@@ -40,58 +48,59 @@ def _cards(readings: Sequence[AnalyzedResult]) -> Iterator[str]:
             device.driver and f"driver {device.driver}",
             device.host_cpu and f"host CPU {device.host_cpu}",
         ]
-        subject = f"We ran {listed(reading.probe_file.id for reading in own)} apart, on" if index else "We measured"
+        opening = f"We ran {listed(result.probe for result in results)} separately, on" if index else "We measured"
+        runs = sorted({result.run.id for result in results})
         yield (
-            f"{subject} one {device.name} ({', '.join(map(str, filter(None, facts)))}) "
-            f"on {listed(sorted(reading.result.date for reading in own))}, "
-            f"in run{'s' * (len(runs) > 1)} {listed(runs)}."
+            f"{opening} one {device.name} ({', '.join(map(str, filter(None, details)))}) "
+            f"on {listed(sorted(result.date for result in results))}, "
+            f"in {'runs' if len(runs) > 1 else 'run'} {listed(runs)}."
         )
-        samples = pd.concat(rows.loc[~rows["warmup"], _CONDITIONS] for rows in (one.result.samples for one in own))
+        samples = pd.concat(result.samples.loc[~result.samples["warmup"], _CONDITION_COLUMNS] for result in results)
         summary = conditions.summarize(samples)
         if clock := summary["clock_mhz"]:
-            yield f"Its measured SM clock lay between {clock['min']:.0f} and {clock['max']:.0f} MHz."
+            yield f"Its measured SM clock was between {clock['min']:.0f} and {clock['max']:.0f} MHz."
         if summary["throttle"]:
             yield f"NVML reported throttling ({', '.join(summary['throttle'])}) in some samples, which were kept."
 
 
-def _tools(readings: Sequence[AnalyzedResult]) -> Iterator[str]:
-    def versions(package: str) -> str:
-        return listed(sorted(reading.result.software.get(package, "(version unknown)") for reading in readings))
+def _software_and_checks(analyzed_results: Sequence[AnalyzedResult]) -> Iterator[str]:
+    results = [analyzed.result for analyzed in analyzed_results]
+    points = [point for result in results for point in result.points]
 
-    compilers = {own.compiler for reading in readings for point in reading.result.points for own in point.listings}
+    def versions(package: str) -> str:
+        return listed(sorted(result.software.get(package, "(version unknown)") for result in results))
+
     yield (
         f"Samples were taken with microbench {versions('microbench')} on CUDA {versions('cuda')}, and analysed with "
         f"microbench {__version__}. The tool changes no clock or other setting of the card."
     )
-    if compilers:
+    if compilers := {listing.compiler for point in points for listing in point.listings}:
         yield f"Kernels were compiled with {listed(sorted(compilers))}."
-    points = [point for reading in readings for point in reading.result.points if point.status == "ok"]
-    code, output = (sum(own.proofs[name].outcome == "passed" for own in points) for name in ("machine_code", "output"))
-    yield (
-        f"Of the {len(points)} configurations measured, {code} had their timed machine code "
-        f"checked against the intended instructions and {output} their output against a host reference"
-        f"{'; for the others the check does not apply' * (min(code, output) < len(points))}."
+    measured = [point for point in points if point.status == "ok"]
+    code_checked = sum(point.proofs["machine_code"].outcome == "passed" for point in measured)
+    output_checked = sum(point.proofs["output"].outcome == "passed" for point in measured)
+    exceptions = (
+        "; for the others the check does not apply" if min(code_checked, output_checked) < len(measured) else ""
     )
     yield (
-        f"A result that fails a check, or lies over {100 * ALLOWANCE:g} % above a known hardware ceiling, is withheld. "
-        "Warm-up samples are left out. Unless its method says otherwise, a value is a median, and its interval a "
+        f"Of the {len(measured)} configurations measured, {code_checked} had their timed machine code checked "
+        f"against the intended instructions and {output_checked} their output against a host reference{exceptions}."
+    )
+    yield (
+        f"A result that fails a check, or exceeds a known hardware ceiling by over {100 * ALLOWANCE:g} %, is withheld. "
+        "Warm-up samples are left out. Unless its method says otherwise, a value is a median, and its interval is a "
         "distribution-free 95 % confidence interval, which covers one run on one card."
     )
 
 
-def _caveats(readings: Sequence[AnalyzedResult]) -> Iterator[str]:
-    caveats: dict[str, Callable[[AnalyzedResult], bool]] = {
-        "Stale, since the probe has changed after the run": lambda own: own.stale,
-        "Failed or skipped, in whole or in part": lambda own: (
-            own.physics.outcome == "failed" or {own.result.status, *(p.status for p in own.result.points)} != {"ok"}
-        ),
-        "Measured over fewer points, with the quick profile": lambda own: own.result.run.profile == "quick",
-        "Measured over other axes than the standard ones": lambda own: bool(own.result.run.overrides),
-        "Measured while the host was busy": lambda own: bool(conditions.slow_host_samples(own.result.samples)),
-        "Measured beside another load on the card, or built on such a result": lambda own: bool(own.contention_notes),
-    }
-    for caveat, applies in caveats.items():
-        if named := [f"{own.probe_file.id} on the {own.result.run.gpu.upper()}" for own in readings if applies(own)]:
-            yield f"{caveat}: {listed(named)}."
-    if runs := sorted({own.result.run.id for own in readings if own.result.shipped}):
-        yield f"{'Runs' if len(runs) > 1 else 'Run'} {listed(runs)} came with microbench."
+def _caveats(analyzed_results: Sequence[AnalyzedResult]) -> Iterator[str]:
+    for caveat, applies in _CAVEATS.items():
+        if affected := [analyzed.result for analyzed in analyzed_results if applies(analyzed)]:
+            yield f"{caveat}: {listed(f'{result.probe} on the {result.run.gpu.upper()}' for result in affected)}."
+    if runs := sorted({analyzed.result.run.id for analyzed in analyzed_results if analyzed.result.shipped}):
+        yield f"{'Runs' if len(runs) > 1 else 'Run'} {listed(runs)} shipped with microbench."
+
+
+def _is_complete(analyzed: AnalyzedResult) -> bool:
+    statuses = {analyzed.result.status, *(point.status for point in analyzed.result.points)}
+    return statuses == {"ok"} and analyzed.physics.outcome != "failed"

@@ -1,10 +1,12 @@
-"""A macro for each quoted number. One that cannot be vouched for says so on the page, and in LaTeX's log."""
+"""A LaTeX macro for each quoted number. An unreliable number is flagged on the page and in LaTeX's log."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
+from microbench.core.result import Result
+from microbench.core.units import format_value
 from microbench.display import tables
 from microbench.paper import latex
 from microbench.paper.manifest import NumberEntry
@@ -12,17 +14,19 @@ from microbench.paper.sources import Sources
 from microbench.stats.estimates import interval_of
 
 _FLAG = r"\DeclareRobustCommand*{\microbenchflag}[2]{\PackageWarning{microbench}{#1 is #2}\mbox{\textbf{[#2]}}}" "\n"
-_UNORDERED = ("choice", "exponent")
+_UNITS_WITHOUT_RATIOS = ("choice", "exponent")
 
 
 @dataclass(frozen=True)
 class Quote:
+    """One number that the paper quotes."""
+
     macro: str
-    text: str  # empty where there is no number
-    flag: str  # "stale", or the status that stands in the number's place
-    reason: str
     source: str
     conditions: str
+    text: str = ""  # empty if there is no value
+    flag: str = ""  # "stale", or the status that replaces the value
+    reason: str = ""  # for the flag
 
     def notes(self) -> Iterator[str]:
         if self.flag:
@@ -33,8 +37,8 @@ class Quote:
     def definition(self) -> str:
         flag = self.flag and rf"\microbenchflag{{{self.macro}}}{{{self.flag}}}"
         body = "~".join(filter(None, [latex.quantity(self.text), flag]))
-        remark = latex.one_line("; ".join(filter(None, [self.source, self.reason, self.conditions])))
-        return f"% {remark}\n\\newcommand*{{\\{self.macro}}}{{{body}}}\n"
+        comment = latex.one_line("; ".join(filter(None, [self.source, self.reason, self.conditions])))
+        return f"% {comment}\n\\newcommand*{{\\{self.macro}}}{{{body}}}\n"
 
 
 def macros(quotes: list[Quote]) -> str:
@@ -42,51 +46,53 @@ def macros(quotes: list[Quote]) -> str:
 
 
 def quote(macro: str, entry: NumberEntry, sources: Sources) -> Quote:
-    wanted = [(entry.gpu, entry.finding)]
+    operands = [_look_up(sources, entry.gpu, entry.finding)]
     if entry.over is not None:
-        wanted.append((entry.gpu, entry.over) if "." in entry.over else (entry.over, entry.finding))
-    found = [_required(sources, gpu, name) for gpu, name in wanted]
-    results = [sources.reading(gpu, one.probe).result for (gpu, _), one in zip(wanted, found, strict=True)]
-    source = " over ".join(
-        f"{one.name} of {result.run.gpu}, run {result.run.id}" for one, result in zip(found, results, strict=True)
-    )
-    conditions = "; ".join(dict.fromkeys(condition for one in found for condition in one.conditions))
-    if entry.over is not None:
-        if found[0].unit != found[1].unit or found[0].unit in _UNORDERED:
-            raise MicrobenchError(f"{found[0].unit} over {found[1].unit} is no ratio. Divide amounts of one unit.")
-        if results[0].run.gpu == results[1].run.gpu and results[0].device.card_id != results[1].device.card_id:
-            raise MicrobenchError(f"{entry.finding} and {entry.over} are from two cards. Pin runs of one card.")
-        if found[0].probe == found[1].probe and results[0].run.overrides != results[1].run.overrides:
-            raise MicrobenchError(f"{entry.finding} was measured over different axes on the two cards. Pin like runs.")
-    shown = next((one for one in found if one.value is None), None) or (_ratio(*found) if entry.over else found[0])
-    if shown.value is None:
-        return Quote(macro, "", shown.status, shown.reason, source, conditions)
-    stale = ("stale", "its probe has changed since the pinned run") if any(one.stale for one in found) else ("", "")
-    return Quote(macro, _text(shown, entry.form), *stale, source, conditions)
+        gpu, name = (entry.gpu, entry.over) if "." in entry.over else (entry.over, entry.finding)
+        operands.append(_look_up(sources, gpu, name))
+        _require_comparable(*operands[0], *operands[1])
+    findings = [finding for finding, _ in operands]
+    source = " over ".join(f"{finding.name} of {result.run.gpu}, run {result.run.id}" for finding, result in operands)
+    conditions = "; ".join(dict.fromkeys(condition for finding in findings for condition in finding.conditions))
+    withheld = next((finding for finding in findings if finding.value is None), None)
+    quoted = withheld or (_ratio(*findings) if entry.over else findings[0])
+    if quoted.value is None:
+        return Quote(macro, source, conditions, flag=quoted.status, reason=quoted.reason)
+    text = _format(quoted, entry.form)
+    if any(finding.stale for finding in findings):
+        return Quote(macro, source, conditions, text, "stale", "its probe has changed since the pinned run")
+    return Quote(macro, source, conditions, text)
 
 
-def _required(sources: Sources, gpu: str, name: str) -> Finding:
-    if found := sources.finding(gpu, name):
-        return found
+def _look_up(sources: Sources, gpu: str, name: str) -> tuple[Finding, Result]:
+    if finding := sources.finding(gpu, name):
+        return finding, sources.analyzed(gpu, finding.probe).result
     raise MicrobenchError(f"The pinned runs of {gpu} do not give {name}. Pin one that does, or quote another card.")
 
 
-def _ratio(above: Finding, below: Finding) -> Finding:
-    ours, theirs = interval_of(above), interval_of(below)
-    if ours is None or theirs is None or min(ours.low, theirs.low) <= 0:
-        return above.withheld("inconclusive", "an interval reaches zero, so the ratio has no bounds")
-    value, low, high = ours.divided_by(theirs)
-    return replace(above, name=f"{above.name}_ratio", value=value, low=low, high=high)
+def _require_comparable(top: Finding, top_result: Result, bottom: Finding, bottom_result: Result) -> None:
+    if top.unit != bottom.unit or top.unit in _UNITS_WITHOUT_RATIOS:
+        raise MicrobenchError(f"{top.unit} over {bottom.unit} is not a ratio. Divide quantities that have one unit.")
+    if top_result.run.gpu == bottom_result.run.gpu and top_result.device.card_id != bottom_result.device.card_id:
+        raise MicrobenchError(f"{top.name} and {bottom.name} are from two cards. Pin runs of one card.")
+    if top.probe == bottom.probe and top_result.run.overrides != bottom_result.run.overrides:
+        raise MicrobenchError(f"{top.name} was measured over different axes on the two cards. Pin matching runs.")
 
 
-def _text(finding: Finding, form: str) -> str:
+def _ratio(top: Finding, bottom: Finding) -> Finding:
+    numerator, denominator = interval_of(top), interval_of(bottom)
+    if numerator is None or denominator is None or min(numerator.low, denominator.low) <= 0:
+        return top.withheld("inconclusive", "an interval reaches zero, so the ratio has no bounds")
+    value, low, high = numerator.divided_by(denominator)
+    return replace(top, name=f"{top.name}_ratio", value=value, low=low, high=high)
+
+
+def _format(finding: Finding, form: str) -> str:
     if form == "value":
         return tables.value_text(finding)
-    if form == "interval" and not finding.meaning:
-        # The upper bound as a value, for its unit.
-        high = tables.value_text(replace(finding, value=finding.high))
-        return f"{tables.interval_text(finding).partition(' to ')[0]} to {high}"
+    if form == "interval" and finding.high is not None and not finding.meaning:
+        without_unit = format_value(finding.high, finding.unit, with_unit=False)
+        return tables.interval_text(finding).removesuffix(without_unit) + format_value(finding.high, finding.unit)
     if form == "share" and finding.share_of_ceiling is not None:
         return f"{100 * finding.share_of_ceiling:.1f} %"
-    lacking = "ceiling" if form == "share" else "interval"
-    raise MicrobenchError(f"{finding.name} has no {lacking}. Leave out `form`.")
+    raise MicrobenchError(f"{finding.name} has no {'ceiling' if form == 'share' else 'interval'}. Leave out `form`.")

@@ -1,12 +1,12 @@
-"""The object that the paper's notebook calls."""
+"""The `Paper` object that notebooks/paper.ipynb calls."""
 
 import base64
-import contextlib
 import functools
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from typing import Any, TypeVar
 
 from markupsafe import Markup
 from pandas import DataFrame
@@ -19,115 +19,130 @@ from microbench.display import tables
 from microbench.display.markup import Html, fragment
 from microbench.paper import latex, methods, numbers, sample, workers
 from microbench.paper.booktabs import Table
-from microbench.paper.figures import Drawn
+from microbench.paper.figures import RenderedFigure
 from microbench.paper.folder import write_files
-from microbench.paper.manifest import read_manifest
+from microbench.paper.manifest import FigureEntry, read_manifest
 from microbench.paper.numbers import Quote
 from microbench.paper.sources import Sources
 from microbench.store.folder import DEFAULT_ROOT, Store
 
+T = TypeVar("T")
+
 
 def open_paper(manifest: str | Path, *, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> "Paper":
-    """Reads a manifest, and starts to draw its figures in the background."""
+    """Read a paper's manifest, and start drawing its figures in background processes.
+
+    Args:
+        manifest: The TOML file that pins the runs and lists the figures, tables and numbers.
+        store: The results folder that holds the pinned runs.
+        probe_folders: A folder of your own probes, or several.
+
+    Returns:
+        A paper, whose `numbers()`, `tables()`, `methods()` and `figures()` are shown in a notebook, and whose
+        `write(out)` writes all its files.
+
+    Raises:
+        MicrobenchError: If the manifest is missing or invalid, or names a run or probe that the store lacks.
+
+    Example:
+        paper = microbench.open_paper("paper.toml")
+        paper.write("reports/paper")
+    """
     folders = [probe_folders] if isinstance(probe_folders, str | Path) else probe_folders
     return Paper(user_path(manifest), Store(store), list(map(user_path, folders)))
 
 
 class Paper:
+    """The figures, tables, numbers and methods paragraph of one manifest."""
+
     def __init__(self, path: Path, store: Store, probe_folders: list[Path]) -> None:
         self._path = path
         self._manifest = read_manifest(path, store)
         self._sources = Sources(self._manifest.runs, store, probe_folders)
-        for name, entry in self._manifest.figures.items():
-            with self._entry("figures", name):
-                for gpu in entry.gpus:
-                    self._sources.reading(gpu, entry.probe)
+        self._captions = self._for_each("figures", lambda _, entry: self._caption(entry))
         self._jobs = workers.start(self._manifest.figures, self._sources)
 
     def __repr__(self) -> str:
         return "\n".join(f"{gpu}: {', '.join(runs)}" for gpu, runs in self._manifest.runs.items())
 
     def numbers(self) -> Html:
-        rows = [(f"\\{one.macro}", one.text, one.flag, one.source, one.conditions) for one in self._quotes]
-        return fragment("table", DataFrame(rows, columns=["Macro", "Reads", "Flag", "From", "Conditions"]))
+        """Show each macro with its text, flag, source and conditions."""
+        rows = [(f"\\{quote.macro}", quote.text, quote.flag, quote.source, quote.conditions) for quote in self._quotes]
+        return fragment("table", DataFrame(rows, columns=["Macro", "Text", "Flag", "Source", "Conditions"]))
 
     def tables(self) -> Html:
+        """Show the findings of each table."""
         columns = ["gpu", "title", "value", "low", "high", "unit", "status", "stale"]
         return Html("".join(fragment("table", table.frame()[columns]).text for table in self._tables))
 
     def methods(self) -> Html:
+        """Show the methods paragraph."""
         return Html(Markup("<p>{}</p>").format(self._methods))
 
     def figures(self) -> Html:
-        """Each in both widths."""
-        picture = Markup('<img alt="{}" src="data:image/svg+xml;base64,{}"> ')
+        """Show each figure in both widths."""
+        image = Markup('<img alt="{}" src="data:image/svg+xml;base64,{}"> ')
         blocks = []
-        for name, drawn in self._drawn.items():
+        for name, figure in self._figures.items():
             blocks.append(Markup("<h3>{}</h3>").format(name))
-            svgs = {path: content for path, content in drawn.files.items() if path.endswith(".svg")}
-            blocks += [picture.format(path, base64.b64encode(content).decode()) for path, content in svgs.items()]
+            svgs = {path: content for path, content in figure.files.items() if path.endswith(".svg")}
+            blocks += [image.format(path, base64.b64encode(content).decode()) for path, content in svgs.items()]
         return Html("".join(blocks))
 
     def write(self, out: str | Path) -> None:
-        """Writes every file, or none, and prints what the author must know."""
-        questions = {
-            name: self._sources.reading(entry.gpus[0], entry.probe).probe_file.question.replace("`", "")
-            for name, entry in self._manifest.figures.items()
-        }
+        """Write all the files or none. Print a summary line, followed by the notes that the author should read.
+
+        Args:
+            out: The output folder. Files of your own in it are kept.
+        """
         paragraph = textwrap.fill(latex.text(self._methods), 110, break_long_words=False, break_on_hyphens=False)
         texts = {
             "numbers.tex": numbers.macros(self._quotes),
             "methods.tex": f"{latex.HEADER}{paragraph}\n",
-            "sample.tex": sample.document(questions, self._manifest.tables, self._manifest.numbers),
+            "sample.tex": sample.document(self._captions, self._manifest.tables, self._manifest.numbers),
         }
         for table in self._tables:
             texts[f"tables/single/{table.name}.tex"] = table.tabular(intervals=False)
             texts[f"tables/double/{table.name}.tex"] = table.tabular(intervals=True)
             texts[f"tables/{table.name}.csv"] = tables.frame_csv(table.frame())
-        files = {path: content for drawn in self._drawn.values() for path, content in drawn.files.items()}
-        notes = list(self._notes())
+        files = {path: content for figure in self._figures.values() for path, content in figure.files.items()}
         files |= {path: text.encode() for path, text in texts.items()}
-        notes += write_files(user_path(out), files, self._path)
-        counts = f"figures: {len(self._drawn)}, tables: {len(self._tables)}, numbers: {len(self._quotes)}"
+        notes = [*self._notes(), *write_files(user_path(out), files, self._path)]
+        counts = f"figures: {len(self._figures)}, tables: {len(self._tables)}, numbers: {len(self._quotes)}"
         print(f"Wrote {out} ({counts})", *(f"Note: {note}" for note in notes), sep="\n")
 
-    @contextlib.contextmanager
-    def _entry(self, section: str, name: str) -> Iterator[None]:
-        """Says which line of the manifest an error is about."""
-        try:
-            yield
-        except MicrobenchError as error:
-            raise MicrobenchError(f"{self._path}: {section}.{name}: {error}") from error
-        except BrokenProcessPool:
-            raise MicrobenchError("A process that drew figures died, perhaps for want of memory. Try again.") from None
+    def _for_each(self, section: str, build: Callable[[str, Any], T]) -> dict[str, T]:
+        """Call `build` with each name and entry in a section of the manifest. An error says which entry caused it."""
+        built = {}
+        for name, entry in getattr(self._manifest, section).items():
+            try:
+                built[name] = build(name, entry)
+            except MicrobenchError as error:
+                raise MicrobenchError(f"{self._path}: {section}.{name}: {error}") from error
+            except BrokenProcessPool:
+                raise MicrobenchError("A process that drew figures died, perhaps out of memory. Try again.") from None
+        return built
+
+    def _caption(self, entry: FigureEntry) -> str:
+        # Looking up every card also checks that it has the probe, and counts its result as used.
+        analyzed_results = [self._sources.analyzed(gpu, entry.probe) for gpu in entry.gpus]
+        return analyzed_results[0].probe_file.question.replace("`", "")
 
     @functools.cached_property
     def _quotes(self) -> list[Quote]:
-        quotes = []
-        for macro, entry in self._manifest.numbers.items():
-            with self._entry("numbers", macro):
-                quotes.append(numbers.quote(macro, entry, self._sources))
-        return quotes
+        return list(self._for_each("numbers", functools.partial(numbers.quote, sources=self._sources)).values())
 
     @functools.cached_property
     def _tables(self) -> list[Table]:
-        made = []
-        for name, entry in self._manifest.tables.items():
-            with self._entry("tables", name):
-                made.append(Table.of(name, entry, self._sources))
-        return made
+        return list(self._for_each("tables", functools.partial(Table.of, sources=self._sources)).values())
 
     @functools.cached_property
-    def _drawn(self) -> dict[str, Drawn]:
-        drawn = {}
-        for name, job in self._jobs.items():
-            with self._entry("figures", name):
-                drawn[name] = job.result()
-        return drawn
+    def _figures(self) -> dict[str, RenderedFigure]:
+        return self._for_each("figures", lambda name, _: self._jobs[name].result())
 
     @functools.cached_property
     def _methods(self) -> str:
-        _ = self._quotes, self._tables  # it covers the results behind these too
+        _ = self._quotes, self._tables  # their results must count as used before the paragraph is written
         return methods.paragraph(self._sources)
 
     def _notes(self) -> Iterator[str]:
@@ -137,4 +152,4 @@ class Paper:
                 yield from (f"{gpu}: {note}" for note in Recording(device, used, ([], [])).notes)
         yield from (note for quote in self._quotes for note in quote.notes())
         yield from (note for table in self._tables for note in table.notes())
-        yield from (note for drawn in self._drawn.values() for note in drawn.notes)
+        yield from (note for figure in self._figures.values() for note in figure.notes)

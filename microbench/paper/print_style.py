@@ -1,6 +1,6 @@
-"""Restyles a probe's drawing for print: finer pens, and cards that differ in lightness and fill as well as hue."""
+"""Restyles a probe's figure for print: thinner lines, and cards that differ in lightness and fill as well as hue."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,79 +13,74 @@ from matplotlib.text import Annotation, Text
 from microbench.plots.frame import CEILING_LINE
 from microbench.plots.theme import INK, colours
 
-POINTS = 8  # the size of all text, except what a probe sets smaller
-_SCALE = 0.66  # of the report's pens, markers and offsets
-# A small outlined X reads as a square, so the series take these shapes instead.
+FONT_SIZE = 8  # in points, for all text that a probe does not set smaller
+_SCALE = 0.66  # applied to the report's line widths, markers and offsets
+# A small outlined X looks like a square, so a figure that has one uses these markers instead.
 _MARKERS: dict[Any, str] = {"X": "s", "s": "v", "v": "P"}
-_DENSE = 30  # points on a curve, beyond which markers of full size would merge
+_DENSE_POINTS = 30  # on a curve with more points, full-size markers would merge
 
 
 class PrintStyle(NamedTuple):
+    """The colours of one card."""
+
     line: str
     face: str  # of markers and bars
     edge: str
-    dots: tuple[float, ...]  # of its ceilings
+    dots: tuple[float, ...]  # the dash pattern of its ceilings
 
 
-# Pale and outlined, dark and solid, grey and outlined, black.
-INKS = (
-    PrintStyle("#62aee0", "#dceefa", "#0067a3", (1, 3)),
-    PrintStyle("#992e00", "#992e00", "#992e00", (1, 1)),
-    PrintStyle("#008f68", "#45b592", "#00402f", (1, 1, 1, 4)),
+CARD_STYLES = (
+    PrintStyle("#62aee0", "#dceefa", "#0067a3", (1, 3)),  # pale and outlined
+    PrintStyle("#992e00", "#992e00", "#992e00", (1, 1)),  # dark and solid
+    PrintStyle("#008f68", "#45b592", "#00402f", (1, 1, 1, 4)),  # medium and outlined
     PrintStyle("#000000", "#000000", "#000000", (1, 1, 1, 1, 1, 4)),
 )
 
 
-def restyle(figure: Any, inks: Mapping[str, PrintStyle]) -> dict[str, Any]:
-    """`inks` has each card of the drawing. Takes the legends away, and returns the keys for a new one."""
-    keys = _take_legends(figure)
-    cards = {colour: gpu for gpu, colour in colours(list(inks)).items()}  # marks are known by the report's colour
-    series = [key for key in keys.values() if isinstance(key, Line2D) and _is_series_key(key)]
-    markers = [key.get_marker() for key in series]
-    alone = len(inks) == 1
-    limited = set()
+def restyle(figure: Any, styles: Mapping[str, PrintStyle]) -> dict[str, Any]:
+    """Apply each card's style and remove the legends. Return the handles for a new legend, by label."""
+    handles = _remove_legends(figure)
+    gpu_by_colour = {colour: gpu for gpu, colour in colours(list(styles)).items()}
+    series = [handle for handle in handles.values() if _is_series_handle(handle)]
+    markers = [handle.get_marker() for handle in series]
+    with_ceiling = set()
     for ax in figure.axes:
         for artist in (*ax.lines, *ax.patches, *ax.collections, *ax.texts):
-            gpu = cards.get(_colour(artist))
+            gpu = gpu_by_colour.get(_colour(artist))
             if gpu and _is_ceiling(artist):
-                _ceiling(artist, inks, gpu)
-                limited.add(gpu)
+                _restyle_ceiling(artist, gpu, styles)
+                with_ceiling.add(gpu)
             elif isinstance(artist, Line2D):
-                ink, marker = inks[gpu] if gpu else None, artist.get_marker()
-                if alone and (ink or artist in series):  # the fill is then free to tell the series apart
-                    (dark,) = inks.values()
-                    ink = dark._replace(line=dark.edge, face="white" if marker in markers[1::2] else dark.edge)
-                if "X" in markers and (artist in series or (gpu and np.size(artist.get_xdata()))):
-                    artist.set_marker(_MARKERS.get(marker, marker))
-                _line(artist, ink, alone=alone)
+                _restyle_line(artist, gpu, styles, markers, is_handle=artist in series)
             elif isinstance(artist, Text):
-                _text(artist, gpu, inks)
+                _restyle_text(artist, gpu, styles)
             else:
-                _area(artist, {colour: inks[gpu] for colour, gpu in cards.items()})
+                _restyle_area(artist, {colour: styles[gpu] for colour, gpu in gpu_by_colour.items()})
         labels_on_top = ax.xaxis.get_major_ticks(1)[0].label2.get_visible()
-        ax.set_title(ax.get_title(), fontsize=POINTS, pad=14 if labels_on_top else None)
+        ax.set_title(ax.get_title(), fontsize=FONT_SIZE, pad=14 if labels_on_top else None)
         for axis in (ax.xaxis, ax.yaxis):
-            if axis.get_tick_params().get("labelsize", 0) > POINTS:
-                axis.set_tick_params(labelsize=POINTS)
-    for gpu, own in inks.items():  # a card's key must not look like one more series
-        if gpu.upper() in keys and alone:
-            keys[gpu.upper()] = Line2D([], [], linestyle="None")
-        elif gpu.upper() in keys and series:
-            keys[gpu.upper()] = Patch(facecolor=own.face, edgecolor=own.edge, linewidth=0.5)
-    if limited and keys.pop("ceiling", None):
-        for gpu in filter(limited.__contains__, inks):
-            keys[f"{gpu.upper()} ceiling" if len(inks) > 1 else "ceiling"] = Line2D([], [], **_dotted(inks[gpu]))
-    return keys
+            if axis.get_tick_params().get("labelsize", 0) > FONT_SIZE:
+                axis.set_tick_params(labelsize=FONT_SIZE)
+    for gpu, style in styles.items():  # a card's handle must not look like one more series
+        if gpu.upper() in handles and len(styles) == 1:
+            handles[gpu.upper()] = Line2D([], [], linestyle="None")
+        elif gpu.upper() in handles and series:
+            handles[gpu.upper()] = Patch(facecolor=style.face, edgecolor=style.edge, linewidth=0.5)
+    if with_ceiling and handles.pop("ceiling", None):
+        for gpu in (gpu for gpu in styles if gpu in with_ceiling):
+            label = f"{gpu.upper()} ceiling" if len(styles) > 1 else "ceiling"
+            handles[label] = Line2D([], [], **_dotted(styles[gpu]))
+    return handles
 
 
-def _take_legends(figure: Any) -> dict[str, Any]:
-    drawn = {own.get_label(): own for ax in figure.axes for own in (*ax.lines, *ax.patches, *ax.collections)}
-    keys = {}
+def _remove_legends(figure: Any) -> dict[str, Any]:
+    artists = {artist.get_label(): artist for ax in figure.axes for artist in (*ax.lines, *ax.patches, *ax.collections)}
+    handles = {}
     for legend in [*figure.legends, *filter(None, (ax.get_legend() for ax in figure.axes))]:
         for text, copy in zip(legend.texts, legend.legend_handles, strict=True):
-            keys[text.get_text()] = drawn.get(text.get_text(), copy)  # the copy would miss the restyling
+            handles[text.get_text()] = artists.get(text.get_text(), copy)  # the legend's copy would not be restyled
         legend.remove()
-    return keys
+    return handles
 
 
 def _colour(artist: Any) -> str:
@@ -94,8 +89,8 @@ def _colour(artist: Any) -> str:
     return to_hex(artist.get_color()) if isinstance(artist, Line2D | Text) else ""
 
 
-def _is_series_key(key: Line2D) -> bool:
-    return _colour(key) == INK and key.get_markeredgewidth() == 0
+def _is_series_handle(handle: Any) -> bool:
+    return isinstance(handle, Line2D) and _colour(handle) == INK and handle.get_markeredgewidth() == 0
 
 
 def _is_ceiling(artist: Any) -> bool:
@@ -105,53 +100,67 @@ def _is_ceiling(artist: Any) -> bool:
     return isinstance(artist, Line2D) and artist.get_linewidth() == CEILING_LINE["linewidth"] and artist.is_dashed()
 
 
-def _dotted(ink: PrintStyle) -> dict[str, Any]:
-    return {"color": ink.edge, "linestyle": (0, ink.dots), "linewidth": 0.9}
+def _dotted(style: PrintStyle) -> dict[str, Any]:
+    return {"color": style.edge, "linestyle": (0, style.dots), "linewidth": 0.9}
 
 
-def _ceiling(artist: Any, inks: Mapping[str, PrintStyle], gpu: str) -> None:
-    artist.set(**_dotted(inks[gpu]))
+def _restyle_ceiling(artist: Any, gpu: str, styles: Mapping[str, PrintStyle]) -> None:
+    artist.set(**_dotted(styles[gpu]))
     if isinstance(artist, LineCollection) and artist.axes and artist.axes.yaxis_inverted():
-        # It spans a row of bars. Kept to its card's lane, it crosses no other card's bar, and hides no other ceiling.
-        start, end = ((list(inks).index(gpu) + side) / len(inks) for side in (0, 1))
-        spans = [own for own in artist.get_segments() if len(own)]
-        artist.set_segments([[top + share * (bottom - top) for share in (start, end)] for top, bottom in spans])
+        # It spans a row of bars. Cut it to its own card's bar, so that it hides no other card's bar or ceiling.
+        index = list(styles).index(gpu)
+        shares = index / len(styles), (index + 1) / len(styles)
+        segments = [segment for segment in artist.get_segments() if len(segment)]
+        artist.set_segments([[top + share * (bottom - top) for share in shares] for top, bottom in segments])
 
 
-def _line(line: Any, ink: PrintStyle | None, *, alone: bool) -> None:
-    points = len(line.get_xdata())
-    size = _SCALE * line.get_markersize() * (0.7 if points > _DENSE else 1.2 if alone and points else 1)
-    line.set(linewidth=_SCALE * line.get_linewidth(), markersize=size)
-    if ink is None:
+def _restyle_line(
+    line: Any, gpu: str | None, styles: Mapping[str, PrintStyle], markers: Sequence[Any], *, is_handle: bool
+) -> None:
+    """`markers` has the marker of each series, and `is_handle` says whether the line is a series' legend handle."""
+    style = styles[gpu] if gpu else None
+    marker, points, one_card = line.get_marker(), np.size(line.get_xdata()), len(styles) == 1
+    if one_card and (gpu or is_handle):  # the fill is then free to tell the series apart
+        (style,) = styles.values()
+        style = style._replace(line=style.edge, face="white" if marker in markers[1::2] else style.edge)
+    if "X" in markers and (is_handle or (gpu and points)):
+        line.set_marker(_MARKERS.get(marker, marker))
+    marker_size = _SCALE * line.get_markersize()
+    if points > _DENSE_POINTS:
+        marker_size *= 0.7
+    elif one_card and points:
+        marker_size *= 1.2
+    line.set(linewidth=_SCALE * line.get_linewidth(), markersize=marker_size)
+    if style is None:
         return
-    if not points:  # it is a key in the legend, and must show its fill
-        line.set(marker="o" if line.get_marker() == "None" else line.get_marker(), markersize=4 if alone else 4.6)
-    line.set(color=ink.line, markerfacecolor=ink.face, markeredgecolor=ink.edge, markeredgewidth=0.5)
+    if not points:  # it is a legend handle, and must show its fill
+        line.set(marker="o" if marker == "None" else line.get_marker(), markersize=4 if one_card else 4.6)
+    line.set(color=style.line, markerfacecolor=style.face, markeredgecolor=style.edge, markeredgewidth=0.5)
 
 
-def _text(text: Text, gpu: str | None, inks: Mapping[str, PrintStyle]) -> None:
-    text.set_fontsize(min(POINTS - 1, float(text.get_fontsize())))
+def _restyle_text(text: Text, gpu: str | None, styles: Mapping[str, PrintStyle]) -> None:
+    text.set_fontsize(min(FONT_SIZE - 1, float(text.get_fontsize())))
     if isinstance(text, Annotation) and text.anncoords == "offset points":
-        across, up = text.xyann
-        text.xyann = _SCALE * across, 0.55 * up + (up > 0)
+        dx, dy = text.xyann
+        text.xyann = _SCALE * dx, 0.55 * dy + (1 if dy > 0 else 0)
     if gpu:
-        text.set_color(inks[gpu].edge)
-        if len(inks) > 1:  # in grey, its colour no longer says whose it is
+        text.set_color(styles[gpu].edge)
+        if len(styles) > 1:  # in greyscale, the colour no longer identifies the card
             text.set_text(f"{gpu.upper()}: {text.get_text()}")
 
 
-def _area(area: Any, inks: Mapping[str, PrintStyle]) -> None:
+def _restyle_area(area: Any, style_by_colour: Mapping[str, PrintStyle]) -> None:
     if isinstance(area, Patch):
-        if ink := inks.get(to_hex(area.get_facecolor())):
-            opacity = to_rgba(area.get_facecolor())[3]
-            solid = opacity == 1
-            area.set(facecolor=ink.face if solid else to_rgba(ink.line, opacity))
-            area.set(edgecolor=ink.edge if solid else "none", linewidth=0.5)
+        if style := style_by_colour.get(to_hex(area.get_facecolor())):
+            *_, opacity = to_rgba(area.get_facecolor())
+            area.set(facecolor=style.face if opacity == 1 else to_rgba(style.line, opacity))
+            area.set(edgecolor=style.edge if opacity == 1 else "none", linewidth=0.5)
     elif isinstance(area, Collection) and area.get_array() is None:
-        shape: Any = area
-        # The pale ink is there to differ from another card's. Alone, the dark one leaves more room for shades.
-        new = {colour: ink.edge if len(inks) == 1 else ink.line for colour, ink in inks.items()}
+        shapes: Any = area
+        # The pale colour only serves to differ from another card's. For one card, the dark one allows more shades.
+        one_card = len(style_by_colour) == 1
+        new = {colour: style.edge if one_card else style.line for colour, style in style_by_colour.items()}
         for part in ("facecolor", "edgecolor"):
-            if len(old := getattr(shape, f"get_{part}")()):
-                getattr(shape, f"set_{part}")([to_rgba(new.get(to_hex(own), own), own[3]) for own in old])
-        shape.set_linewidth([_SCALE * width for width in shape.get_linewidth()])
+            if len(old := getattr(shapes, f"get_{part}")()):
+                shapes.set(**{part: [to_rgba(new.get(to_hex(rgba), rgba), alpha=rgba[3]) for rgba in old]})
+        shapes.set_linewidth([_SCALE * width for width in shapes.get_linewidth()])

@@ -1,4 +1,4 @@
-"""Runs the paper's notebook for the command."""
+"""Runs the paper's notebook for `microbench figures`."""
 
 import os
 import shutil
@@ -15,25 +15,28 @@ from microbench.store.files import explained, require_writable
 from microbench.store.folder import Store
 
 
-def render_paper(manifest: Path, out: Path | None, store: Store, probe_folders: Sequence[Path]) -> list[str]:
-    """Returns the lines that the notebook's last cell printed, and notes on the user's files."""
+def render_paper(
+    manifest: Path, out: Path | None, store: Store, probe_folders: Sequence[Path]
+) -> tuple[str, list[str]]:
+    """Write the paper's files. Return the summary line, and the lines of notes for the author."""
     manifest = user_path(manifest)
     out = user_path(out or store.root / ("paper" if manifest.stem == "paper" else f"paper-{manifest.stem}"))
     read_manifest(manifest, store)  # most mistakes are refused before a kernel starts
     with explained(out, "name another folder with --out"):
-        require_writable(next(place for place in (out, *out.absolute().parents) if place.is_dir()))
-    # The executed copy holds times, so it stays out of the output. It is kept only for a traceback.
-    scratch, keep = Path(tempfile.mkdtemp(prefix="microbench-paper-")), False
+        require_writable(next(folder for folder in (out, *out.absolute().parents) if folder.is_dir()))
+    # The executed notebook holds timestamps, so it stays out of the output. It is kept only for a traceback.
+    scratch = Path(tempfile.mkdtemp(prefix="microbench-paper-"))
+    keep = False
     try:
-        # An interruption kills the kernel wherever it is, so only this process touches the user's folder.
-        places = {"manifest": manifest, "out": scratch / "out", "store": store.root}
-        parameters = {name: os.fspath(path.absolute()) for name, path in places.items()}
+        # An interruption can kill the kernel at any point, so only this process writes to the user's folder.
+        paths = {"manifest": manifest, "out": scratch / "out", "store": store.root}
+        parameters = {name: os.fspath(path.absolute()) for name, path in paths.items()}
         notebook = execute(
             bundled("notebooks") / "paper.ipynb",
             scratch / "paper.ipynb",
             {**parameters, "probe_folders": [os.fspath(user_path(folder).absolute()) for folder in probe_folders]},
         )
-        files = read_files(places["out"])
+        files = read_files(paths["out"])
     except MicrobenchError as error:
         if getattr(error.__context__, "ename", None) == MicrobenchError.__name__:
             raise MicrobenchError(getattr(error.__context__, "evalue", error)) from None
@@ -43,5 +46,5 @@ def render_paper(manifest: Path, out: Path | None, store: Store, probe_folders: 
         if not keep:
             shutil.rmtree(scratch)
     printed = "".join(output.text for output in notebook.cells[-1].outputs if output.get("name") == "stdout")
-    lines = printed.replace(parameters["out"], os.fspath(out.absolute())).splitlines()
-    return lines + [f"Note: {note}" for note in write_files(out, files, manifest)]
+    summary, *notes = printed.replace(parameters["out"], os.fspath(out.absolute())).splitlines()
+    return summary, notes + [f"Note: {note}" for note in write_files(out, files, manifest)]

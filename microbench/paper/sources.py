@@ -1,4 +1,4 @@
-"""The pinned results. A paper uses few of them, so each probe and its samples load only when asked for."""
+"""The results of the pinned runs. A paper uses few of them, so each is loaded only on demand."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,27 +11,29 @@ from microbench.catalog.discovery import Catalog, report_order
 from microbench.core.errors import MicrobenchError, unknown
 from microbench.core.finding import Finding
 from microbench.store.folder import Store
+from microbench.store.format import StoredResult
 
 
 class Sources:
+    """Looks up results and findings in the pinned runs, and tracks which ones the paper has used."""
+
     def __init__(self, runs: Mapping[str, Sequence[str]], store: Store, probe_folders: Sequence[Path]) -> None:
         self.gpus = list(runs)
         self._arguments = runs, store, probe_folders
-        # Of two pinned runs that hold a probe, the later in the list stands.
-        self._stored = {
-            gpu: {probe: stored for run in pins for probe, stored in store.current(gpu, run).items()}
-            for gpu, pins in runs.items()
-        }
-        self._readings: dict[str, dict[str, AnalyzedResult]] = {gpu: {} for gpu in runs}
+        self._stored: dict[str, dict[str, StoredResult]] = {gpu: {} for gpu in runs}
+        for gpu, run_ids in runs.items():
+            for run_id in run_ids:  # where two runs hold a probe, the later one in the list wins
+                self._stored[gpu] |= store.current(gpu, run_id)
+        self._analyzed: dict[str, dict[str, AnalyzedResult]] = {gpu: {} for gpu in runs}
         self._used: dict[str, set[str]] = {gpu: set() for gpu in runs}
         self._probe_of: dict[str, str] = {}
-        self._entries = Catalog(probe_folders, with_adopted=bool(probe_folders)).probe_files
+        self._probe_files = Catalog(probe_folders, with_adopted=bool(probe_folders)).probe_files
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A process that is not forked loads for itself."""
+        """Pickle only the arguments, so that a spawned worker loads the results itself."""
         return Sources, self._arguments
 
-    def reading(self, gpu: str, probe: str) -> AnalyzedResult:
+    def analyzed(self, gpu: str, probe: str) -> AnalyzedResult:
         if probe not in self._stored[gpu]:
             if others := [other for other in self.gpus if probe in self._stored[other]]:
                 raise MicrobenchError(
@@ -39,54 +41,56 @@ class Sources:
                     f"Pin one that does, or choose the cards that have it: gpus = {json.dumps(others)}."
                 )
             raise unknown(f"probe in the pinned runs of {gpu}:", probe, self._stored[gpu])
-        if probe not in self._entries:
+        if probe not in self._probe_files:
             raise MicrobenchError(f"{probe} is recorded but was not found. Name its folder with --probe-folder.")
-        for needed in self._load(gpu, probe):
+        for needed in self._with_dependencies(gpu, probe):
             self._used[gpu].add(needed.probe_file.id)
-        return self._readings[gpu][probe]
+        return self._analyzed[gpu][probe]
 
-    def stale(self, gpu: str, probe: str) -> bool:
-        """Whether it is, or a probe that it builds on."""
-        return any(reading.stale for reading in self._load(gpu, probe))
+    def is_stale(self, gpu: str, probe: str) -> bool:
+        """Whether the probe's result is stale, or a result that it depends on."""
+        return any(analyzed.stale for analyzed in self._with_dependencies(gpu, probe))
 
     def used(self, gpu: str) -> dict[str, AnalyzedResult]:
-        """What has been drawn or quoted so far, and what that builds on."""
-        return {probe: self._readings[gpu][probe] for probe in sorted(self._used[gpu], key=report_order)}
+        """Return the results that have been drawn or quoted so far, with their dependencies."""
+        return {probe: self._analyzed[gpu][probe] for probe in sorted(self._used[gpu], key=report_order)}
 
     def finding(self, gpu: str, name: str) -> Finding | None:
-        """None if only another card has it."""
+        """Return the card's finding, or None if only another card has it."""
         if name not in self._probe_of:
-            self._probe_of[name] = self._search(name)
+            self._probe_of[name] = self._find_probe(name)
         if self._probe_of[name] not in self._stored[gpu]:
             return None
-        return next((found for found in self.reading(gpu, self._probe_of[name]).findings if found.name == name), None)
+        findings = self.analyzed(gpu, self._probe_of[name]).findings
+        return next((finding for finding in findings if finding.name == name), None)
 
-    def _load(self, gpu: str, probe: str) -> list[AnalyzedResult]:
-        known = self._readings[gpu]
-        if probe not in known:
-            known[probe] = AnalyzedResult(self._entries[probe], self._stored[gpu][probe], known)
-        needs = [other for other in known[probe].probe_file.probe.uses if other in self._stored[gpu]]
-        return [known[probe], *(reading for other in needs for reading in self._load(gpu, other))]
+    def _with_dependencies(self, gpu: str, probe: str) -> list[AnalyzedResult]:
+        loaded = self._analyzed[gpu]
+        if probe not in loaded:
+            loaded[probe] = AnalyzedResult(self._probe_files[probe], self._stored[gpu][probe], loaded)
+        uses = [other for other in loaded[probe].probe_file.probe.uses if other in self._stored[gpu]]
+        return [loaded[probe], *(analyzed for other in uses for analyzed in self._with_dependencies(gpu, other))]
 
-    def _search(self, name: str) -> str:
-        """The probe that gives a finding. The likeliest are asked first: those in use, and those named like it."""
+    def _find_probe(self, name: str) -> str:
+        """Return the probe that gives a finding. Probes in use and those with a similar name are analysed first."""
         family = name.partition(".")[0]
-        pinned = [(gpu, probe) for gpu in self.gpus for probe in self._stored[gpu] if probe in self._entries]
-        kin = [(gpu, probe) for gpu, probe in pinned if probe.startswith(f"{family}.")]
-        if not kin:
-            if any(probe.startswith(f"{family}.") for stored in self._stored.values() for probe in stored):
-                raise MicrobenchError(f"The probe of {name} was not found. Name its folder with --probe-folder.")
+        pinned = [(gpu, probe) for gpu in self.gpus for probe in self._stored[gpu]]
+        in_family = [(gpu, probe) for gpu, probe in pinned if probe.startswith(f"{family}.")]
+        if not in_family:
             raise unknown(f"pinned family of {name!r}:", family, {probe.partition(".")[0] for _, probe in pinned})
+        candidates = [(gpu, probe) for gpu, probe in in_family if probe in self._probe_files]
+        if not candidates:
+            raise MicrobenchError(f"The probe of {name} was not found. Name its folder with --probe-folder.")
 
-        def unlikeliness(pair: tuple[str, str]) -> tuple[int, bool, float]:
+        def search_order(pair: tuple[str, str]) -> tuple[int, bool, float]:
             gpu, probe = pair
             return self.gpus.index(gpu), probe not in self._used[gpu], -SequenceMatcher(a=name, b=probe).ratio()
 
-        for gpu, probe in sorted(kin, key=unlikeliness):
-            reading = self._load(gpu, probe)[0]
-            if reading.may_give((name,)) and any(found.name == name for found in reading.findings):
+        for gpu, probe in sorted(candidates, key=search_order):
+            analyzed = self._with_dependencies(gpu, probe)[0]
+            if analyzed.may_give((name,)) and any(finding.name == name for finding in analyzed.findings):
                 return probe
-        names = {found.name: probe for gpu, probe in kin for found in self._readings[gpu][probe].findings}
+        names = {finding.name: probe for gpu, probe in candidates for finding in self._analyzed[gpu][probe].findings}
         if name not in names:
             raise unknown("finding", name, names)
         return names[name]

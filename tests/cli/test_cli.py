@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from microbench.cli import terminal
 from tests.command import NO_CARD, microbench
 from tests.conftest import ROOT, snapshot
 from tests.tiers import first_then_slow
@@ -96,3 +97,17 @@ def test_make_passes_a_label_on_as_text(tmp_path, label):
     assert done.returncode != 0
     assert f"{label!r} is not a GPU label" in done.stderr
     assert not (tmp_path / "touched").exists()
+
+
+@pytest.mark.parametrize(
+    ("numeric", "expected"),
+    [
+        (False, ["Name          Long", "              head", "a long name   1234", "              5"]),
+        (True, ["Name        Long", "            head", "a long...  12345"]),
+    ],
+)
+def test_a_narrow_terminal_wraps_text_but_never_numbers(capsys, monkeypatch, numeric, expected):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "16")
+    terminal.show_table(["Name", "Long head"], [["a long name", "12345"]], numeric=numeric)
+    assert [line for line in capsys.readouterr().out.splitlines() if line.strip("─-")] == expected

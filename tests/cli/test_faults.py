@@ -1,4 +1,4 @@
-"""The real commands: interrupted, killed, out of room, without the right to write, and twice at once."""
+"""The real commands: interrupted, killed, out of disk space, without write permission, and run twice at once."""
 
 import contextlib
 import os
@@ -42,14 +42,14 @@ def new_lab(folder):
 
 
 def arguments_of(lab, name):
-    own = {
+    arguments = {
         "run": ["demo", *lab.options],
         "report": ["test-card", "--measure", "no", *lab.options],
         "figures": [lab.folder / "paper.toml", *lab.options],
         "export": ["test-card", lab.store.root / "again.zip", *lab.options[:2]],
         "import": [lab.folder / "other.zip", *lab.options[:2]],
     }
-    return [name, *own[name]]
+    return [name, *arguments[name]]
 
 
 def start(lab, name, env=None, **options):
@@ -59,14 +59,14 @@ def start(lab, name, env=None, **options):
 
 
 def ended(process, status):
-    """Returns what it said. A child that lives on holds the pipes open, and so fails this too."""
+    """Check the exit status and return stderr. A surviving child holds the pipes open, so it fails this too."""
     try:
-        _, said = process.communicate(timeout=300)
+        _, stderr = process.communicate(timeout=300)
     finally:
         process.kill()
-    assert "Traceback" not in said
-    assert process.returncode == status, said
-    return said
+    assert "Traceback" not in stderr
+    assert process.returncode == status, stderr
+    return stderr
 
 
 @pytest.fixture(scope="module")
@@ -91,13 +91,13 @@ def rendered(tmp_path_factory):
 
 @pytest.fixture
 def lab(rendered, tmp_path):
-    """With a run, its report and a paper."""
-    shutil.copytree(rendered.folder, (own := Lab(tmp_path / "a")).folder, dirs_exist_ok=True)
-    return own
+    """A lab that has a run, its report and a paper."""
+    shutil.copytree(rendered.folder, (lab := Lab(tmp_path / "a")).folder, dirs_exist_ok=True)
+    return lab
 
 
 def stalled(lab, name, stage):
-    """The command, once it has reached that stage, and the process that stalls there."""
+    """Start a command and wait until it stalls in `stage`. Return it, and the id of the stalled process."""
     marker = lab.folder / "stalled"
     (lab.probes / "demo" / "edition.txt").write_text(str(lab.folder))  # so that no figure comes from the cache
     process = start(lab, name, {"STALL": stage, "STALLED": str(marker)})
@@ -116,17 +116,17 @@ def stop_and_see_all_end(process, stop, victim=None, status=None):
         os.kill(victim or process.pid, stop)
         process.wait(60)
         deadline = time.monotonic() + 30
-        while any(map(lives, children)) and time.monotonic() < deadline:
+        while any(map(is_alive, children)) and time.monotonic() < deadline:
             time.sleep(0.05)
-        assert not list(filter(lives, children))
+        assert not list(filter(is_alive, children))
         return ended(process, status or (-stop if stop == signal.SIGKILL else 130))
     finally:
         process.kill()
-        for child in filter(lives, children):
+        for child in filter(is_alive, children):
             child.kill()
 
 
-def lives(child):
+def is_alive(child):
     try:
         return child.is_running() and child.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -144,7 +144,7 @@ def lives(child):
 def test_a_stopped_command_ends_at_once_with_all_its_processes_and_changes_nothing(lab, name, stage, stop):
     before = snapshot(lab.store.root)
     assert "died" not in stop_and_see_all_end(stalled(lab, name, stage)[0], stop)
-    assert {path: own for path, own in snapshot(lab.store.root).items() if own or path in before} == before
+    assert {path: content for path, content in snapshot(lab.store.root).items() if content or path in before} == before
     assert stop == signal.SIGKILL or not list((lab.folder / "tmp").iterdir())
 
 
@@ -178,7 +178,7 @@ def test_the_analyses_of_a_killed_fleet_check_end_with_it(tmp_path, catalog):
         assert "5 cards have no summary" in stop_and_see_all_end(process, signal.SIGKILL)
 
 
-def test_a_second_run_leaves_one_in_progress_alone_and_both_are_kept(tmp_path):
+def test_a_second_run_does_not_touch_one_in_progress_and_both_are_kept(tmp_path):
     lab = new_lab(tmp_path)
     first, _ = stalled(lab, "run", "measure")
     try:
@@ -190,25 +190,25 @@ def test_a_second_run_leaves_one_in_progress_alone_and_both_are_kept(tmp_path):
 
 
 def test_commands_at_once_into_one_folder_give_what_one_gives(lab):
-    def lasting(root):  # executed notebooks hold their times
-        return {path: own for path, own in snapshot(root).items() if path.suffix != ".ipynb"}
+    def without_notebooks(root):  # executed notebooks hold their times
+        return {path: content for path, content in snapshot(root).items() if path.suffix != ".ipynb"}
 
-    before = lasting(lab.store.root)
+    before = without_notebooks(lab.store.root)
     shutil.rmtree(lab.store.root / "paper")
     (lab.store.root / "test-card" / "index.html").unlink()
     for process in [start(lab, name) for name in ("report", "figures") * 2]:
         ended(process, 0)
-    assert lasting(lab.store.root) == before
+    assert without_notebooks(lab.store.root) == before
 
 
 def size_limit(size):
-    """Writing past it fails as on a full disk."""
+    """Return a command prefix under which writing more than `size` bytes to a file fails, as on a full disk."""
     if not shutil.which("prlimit"):
         pytest.skip("needs prlimit, of util-linux")
     return ["env", "PYTHONDONTWRITEBYTECODE=1", "prlimit", f"--fsize={size}"]  # Python would keep a cut-off .pyc
 
 
-def test_a_run_that_runs_out_of_room_keeps_what_it_saved_and_resumes(tmp_path):
+def test_a_run_that_runs_out_of_space_keeps_what_it_saved_and_resumes(tmp_path):
     lab = new_lab(tmp_path)
     lab.add("second", 'check(True, "")\nyield {"rate_gbps": 1.0, "noise": gpu.rng.random(4000)}')
     assert "Make room and try again" in ended(start(lab, "run", under=size_limit(100_000)), 1)
@@ -219,7 +219,7 @@ def test_a_run_that_runs_out_of_room_keeps_what_it_saved_and_resumes(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "size"), [("report", 8000), ("figures", 8000), ("export", 1000), ("import", 1000)])
-def test_a_command_without_room_says_so_and_changes_nothing(lab, name, size):
+def test_a_command_without_disk_space_says_so_and_changes_nothing(lab, name, size):
     before = snapshot(lab.store.root)
     assert "(File too large). Make room" in ended(start(lab, name, under=size_limit(size)), 1)
     assert snapshot(lab.store.root) == before
@@ -227,7 +227,7 @@ def test_a_command_without_room_says_so_and_changes_nothing(lab, name, size):
 
 @pytest.fixture
 def read_only():
-    """Takes away the right to write in a folder. Returns how to start a command that is held to it, as root too."""
+    """A function that makes a folder read-only, and returns a command prefix that enforces that even for root."""
     under = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.getuid() == 0 else []
     locked = []
 
@@ -249,10 +249,10 @@ def test_a_read_only_store_is_read_and_each_writer_names_it_before_any_work(lab,
     under = read_only(lab.store.root)
     for name in ("run", "report", "figures", "import", "export"):
         stall = {"STALL": "measure" if name == "run" else "draw", "STALLED": str(lab.folder / "stalled")}
-        said = ended(start(lab, name, stall, under=under), 1)
-        assert len(said.splitlines()) == 1
-        assert f"{lab.store.root}" in said
-        assert "cannot be written (Permission denied)" in said
+        stderr = ended(start(lab, name, stall, under=under), 1)
+        assert len(stderr.splitlines()) == 1
+        assert f"{lab.store.root}" in stderr
+        assert "cannot be written (Permission denied)" in stderr
     assert "demo.first_gbps" in command.in_a_process("findings", "test-card", *lab.options, under=under).stdout
 
 

@@ -1,4 +1,4 @@
-"""Names and paths as people type them, and none of their folders in what they share."""
+"""Names and paths are accepted as people type them, and shared pages reveal none of their folders."""
 
 import dataclasses
 import shutil
@@ -40,7 +40,7 @@ def test_any_spelling_of_a_card_gives_its_label(typed, label):
     assert parse_label(typed, ["tesla-t4", "rtx-3080-ti", "h100-sxm5-80gb", "h100"]) == label
 
 
-def test_like_cards_in_one_node_are_no_ambiguity():
+def test_identical_cards_in_one_node_are_not_ambiguous():
     assert parse_label("T4", ["tesla-t4"] * 4) == "tesla-t4"
 
 

@@ -1,4 +1,4 @@
-"""A node of several idle cards, which reads CUDA_VISIBLE_DEVICES as the driver does."""
+"""A test double of a node with several idle cards, which reads CUDA_VISIBLE_DEVICES as the driver does."""
 
 import dataclasses
 import os

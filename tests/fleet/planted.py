@@ -1,4 +1,4 @@
-"""Fleets whose truth is known: folders with planted summaries, and copies of a real recording."""
+"""Fleets whose correct verdicts are known: folders with planted summaries, and copies of a real recording."""
 
 import dataclasses
 import os
@@ -8,9 +8,9 @@ import uuid
 import msgspec
 
 from microbench.fleet import checking, summary
-from microbench.fleet.folder import Answer, Card, FleetFolder, Plan, PlannedNode
+from microbench.fleet.folder import Card, FleetFolder, NodeStatus, Plan, PlannedNode
 from microbench.fleet.policy import Policy, read_policy
-from microbench.fleet.summary import Attempt, Figure, Summary
+from microbench.fleet.summary import Attempt, CachedFinding, Summary
 from microbench.store.folder import Store
 from microbench.store.format import FILES
 from tests.conftest import ROOT
@@ -21,21 +21,29 @@ PROBES = {RATE: "bandwidth.dram", LATENCY: "latency.chase"}
 SXM, PCIE = device("NVIDIA H100 80GB HBM3", sm_count=132), device("NVIDIA H100 PCIe", sm_count=114)
 
 
-def figure(name, value, reach=0.0, **changes):
-    return Figure(PROBES[name], "ok", value, value - reach, value + reach, **{"headline": True, **changes})
+def finding(name, value, half_width=0.0, *, contended=False, headline=True, **changes):
+    interval = value, value - half_width, value + half_width
+    return CachedFinding(PROBES[name], "ok", contended, *interval, headline=headline, **changes)
+
+
+def without_value(status, reason, **changes):
+    return CachedFinding(PROBES[RATE], status, contended=False, reason=reason, **changes)
 
 
 def pcie_card(rate=1900.0):
-    """Of a model that has no shipped recording."""
-    return card(figure(RATE, rate, ceiling=2039.0), on=PCIE)
+    """Return the summary of a card whose model has no shipped recording."""
+    return card(finding(RATE, rate, ceiling=2039.0), on=PCIE)
 
 
 def card(rate=3200.0, latency=680.0, on=SXM, **changes):
-    """A rate or a latency is a number, a whole figure, or None for one that is absent."""
-    given = {name: own for name, own in {RATE: rate, LATENCY: latency}.items() if own is not None}
-    figures = {name: own if isinstance(own, Figure) else figure(name, float(own)) for name, own in given.items()}
-    tries = {PROBES[name]: Attempt(PROBES[name], "ok") for name in figures}
-    planted = Summary("run", "2026-01-01T00:00:00+00:00", "quick", on, tries, [], figures)
+    """Return a card's summary. The rate and the latency are each a number, a `CachedFinding`, or None to omit it."""
+    given = {name: value for name, value in {RATE: rate, LATENCY: latency}.items() if value is not None}
+    findings = {
+        name: value if isinstance(value, CachedFinding) else finding(name, float(value))
+        for name, value in given.items()
+    }
+    attempts = {PROBES[name]: Attempt(PROBES[name], "ok") for name in findings}
+    planted = Summary("2026-01-01T00:00:00+00:00", "quick", on, attempts, [], findings)
     return msgspec.structs.replace(planted, **changes)
 
 
@@ -47,23 +55,25 @@ class Planted:
         self._cards = 0
 
     def node(self, name, *summaries, fill=None, gpus=0):
-        """`fill` puts results into a card's folder. A summary may then be a device, to have it worked out."""
+        """`fill` puts results into a card's folder. Pass a device instead of a summary to have it computed."""
         cards = []
-        for own in summaries:
+        for planted in summaries:
             self._cards += 1
-            cards.append(Card(f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, str(self._cards))}", getattr(own, "device", own)))
+            cards.append(
+                Card(f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, str(self._cards))}", getattr(planted, "device", planted))
+            )
             place = self.folder.card(name, cards[-1])
             if fill:
                 fill(place)
-            if isinstance(own, Summary):
-                summary.save(place, own, self.code)
-        self.folder.save_answer(Answer(name, "ended", len(cards), cards))
+            if isinstance(planted, Summary):
+                summary.save(place, planted, self.code)
+        self.folder.save_status(NodeStatus(name, "ended", len(cards), cards))
         self.expect(name, PlannedNode(gpus))
         return cards
 
-    def nodes(self, summaries, each=8):
-        for start in range(0, len(summaries), each):
-            self.node(f"gpu{start // each + 1}", *summaries[start : start + each])
+    def nodes(self, summaries, per_node=8):
+        for start in range(0, len(summaries), per_node):
+            self.node(f"gpu{start // per_node + 1}", *summaries[start : start + per_node])
         return self
 
     def expect(self, name, planned):
@@ -88,28 +98,28 @@ def rejected(outcome):
 
 def shipped_results(probes, gpu="h100"):
     stored = Store(ROOT / "reports").results(gpu)
-    return list({own.probe: own for own in stored if own.shipped and own.probe in probes}.values())
+    return list({result.probe: result for result in stored if result.shipped and result.probe in probes}.values())
 
 
 def copier(results, *, link=False):
-    sources = {f"{own.run.gpu}/runs/{own.run.id}/{own.folder.name}": own for own in results}
+    sources = {f"{result.run.gpu}/runs/{result.run.id}/{result.folder.name}": result for result in results}
 
     def fill(place):
-        for folder, own in sources.items():
+        for folder, result in sources.items():
             (target := place / folder).mkdir(parents=True)
             for name in FILES:
-                (os.link if link else shutil.copyfile)(f"{own.folder}/{name}", f"{target}/{name}")
+                (os.link if link else shutil.copyfile)(f"{result.folder}/{name}", f"{target}/{name}")
 
     return fill
 
 
-def scaled(own, factors):
-    """A summary with some figures multiplied."""
-    figures = dict(own.figures)
+def scaled(planted, factors):
+    """Return a summary with some findings multiplied by the given factors."""
+    findings = dict(planted.findings)
     for name, factor in factors.items():
-        figures[name] = msgspec.structs.replace(figures[name], **figures[name].interval.scaled(factor)._asdict())
-    return msgspec.structs.replace(own, figures=figures)
+        findings[name] = msgspec.structs.replace(findings[name], **findings[name].interval.scaled(factor)._asdict())
+    return msgspec.structs.replace(planted, findings=findings)
 
 
-def with_facts(own, **facts):
-    return msgspec.structs.replace(own, device=dataclasses.replace(own.device, **facts))
+def with_properties(planted, **properties):
+    return msgspec.structs.replace(planted, device=dataclasses.replace(planted.device, **properties))

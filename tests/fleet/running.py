@@ -1,21 +1,21 @@
-"""What the tests of `fleet run` share."""
+"""Helpers for the tests of `fleet run`."""
 
 import os
 import socket
 import time
 
-from microbench.fleet.folder import FleetFolder, as_name
+from microbench.fleet.folder import FleetFolder, folder_name
 from microbench.store.folder import Store
 from tests import command
 from tests.conftest import ROOT, STEADY
 from tests.fleet.doubles import uuid_of
 
-HERE = as_name(socket.gethostname())
+HERE = folder_name(socket.gethostname())
 CARD = "NVIDIA Test Card"
 
 
 class Bench:
-    """A fleet's folder, the probes of a `Lab`, and the command that joins them."""
+    """A fleet's folder, the probes of a `Lab`, and the command that runs those probes into that folder."""
 
     def __init__(self, lab, **env):
         self.lab, self.env = lab, env
@@ -23,7 +23,7 @@ class Bench:
         self.gate = lab.folder / "gate"
 
     def add_gated(self, name):
-        """A probe that, once reached, waits until `open_gate`."""
+        """Add a probe that blocks until `open_gate` is called."""
         wait = f"while not Path({str(self.gate)!r}).exists():\n    Path({str(self.gate)!r} + '.reached').touch()\n"
         self.lab.add(name, f"{wait}    time.sleep(0.1)\n{STEADY}", options="deadline_s=600")
 
@@ -37,8 +37,8 @@ class Bench:
     def start(self, *arguments, cards=(CARD, CARD), **env):
         path = os.pathsep.join([str(ROOT / "tests" / "fleet" / "site"), str(ROOT)])
         double = {} if cards is None else {"TEST_NODE": ";".join(cards), "PYTHONPATH": path}
-        own = ["--probes", "demo", "--probe-folder", self.lab.probes] * (not self.folder.has_plan())
-        words = ["fleet", "run", "--folder", self.folder.root, *own, *arguments]
+        probe_options = ["--probes", "demo", "--probe-folder", self.lab.probes] * (not self.folder.has_plan())
+        words = ["fleet", "run", "--folder", self.folder.root, *probe_options, *arguments]
         return command.start(*words, env={**double, **self.env, **env})
 
     def run(self, *arguments, **options):
@@ -51,7 +51,7 @@ class Bench:
         store = Store(self.folder.node(node) / f"{kind}-{uuid_of(place)}")
         return [stored for gpu in store.gpus() for stored in store.results(gpu)]
 
-    def tries(self, place, node=HERE):
+    def attempts(self, place, node=HERE):
         return [(stored.probe, stored.status) for stored in self.results(place, node)]
 
 

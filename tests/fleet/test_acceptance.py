@@ -17,13 +17,13 @@ from tests.fleet.planted import (
     Planted,
     card,
     copier,
-    figure,
+    finding,
     pcie_card,
     rejected,
     scaled,
     shipped_results,
     verdicts,
-    with_facts,
+    with_properties,
 )
 
 LINK = {"pcie_generation": 5, "pcie_lanes": 16, "pcie_current_generation": 5, "pcie_current_lanes": 16}
@@ -38,15 +38,15 @@ def limit(bounds, name=RATE, model="h100"):
     return f"[models.{model}.limits]\n'{name}' = {{ {bounds} }}\n"
 
 
-def test_a_limit_adds_to_the_headline_figures_and_only_require_or_ignore_narrows_them(fleet):
+def test_a_limit_adds_to_the_headline_findings_and_only_require_or_ignore_narrows_them(fleet):
     fleet.nodes([card(latency=1400), *[card()] * 7])
     assert rejected(fleet.check()) == rejected(fleet.check(limit("min = 3100"))) == {(LATENCY, "fail")}
     assert fleet.check(f"[fleet]\nignore = 'latency'\n{limit('min = 3100')}").passed
     assert fleet.check(f"[fleet]\nrequire = 'bandwidth'\n{limit('min = 3100')}").passed
 
 
-def test_limits_suffice_for_probes_that_have_no_headline_figure(fleet):
-    fleet.nodes([card(figure(RATE, 3200, headline=False), figure(LATENCY, 680, headline=False))])
+def test_limits_suffice_for_probes_that_have_no_headline_finding(fleet):
+    fleet.nodes([card(finding(RATE, 3200, headline=False), finding(LATENCY, 680, headline=False))])
     assert fleet.check(limit("min = 3100")).passed
 
 
@@ -59,8 +59,8 @@ def test_limits_suffice_for_probes_that_have_no_headline_figure(fleet):
         (pcie_card(950), {(RATE, "fail")}),
         (pcie_card(1400), set()),
         (card(rate=950, on=PCIE), {("backstop", "no reference")}),
-        (card(latency=figure(LATENCY, 680, clock_mhz=750.0)), {("SM clock", "fail")}),
-        (card(latency=figure(LATENCY, 680, clock_mhz=1400.0), rate=figure(RATE, 3200, clock_mhz=750.0)), set()),
+        (card(latency=finding(LATENCY, 680, clock_mhz=750.0)), {("SM clock", "fail")}),
+        (card(latency=finding(LATENCY, 680, clock_mhz=1400.0), rate=finding(RATE, 3200, clock_mhz=750.0)), set()),
     ],
 )
 def test_a_fleet_at_half_speed_is_never_accepted_unless_the_policy_says_so(fleet, planted, expected):
@@ -68,14 +68,14 @@ def test_a_fleet_at_half_speed_is_never_accepted_unless_the_policy_says_so(fleet
     assert fleet.check("[fleet]\nbackstop = false").passed
 
 
-def test_only_a_limit_on_the_slow_figure_replaces_its_backstop(fleet):
+def test_only_a_limit_on_the_slow_finding_replaces_its_backstop(fleet):
     fleet.nodes([card(rate=1600)] * 8)
     assert fleet.check(limit("min = 1500")).passed
     for policy in (limit("max = 700", LATENCY), limit("min = 0"), limit("tolerance_percent = 5")):
         assert rejected(fleet.check(policy)) == {(RATE, "fail")}
 
 
-def test_notes_say_what_only_like_cards_vouch_for_and_what_trails_the_shipped_card(fleet):
+def test_notes_say_what_is_compared_only_with_peers_and_what_trails_the_shipped_card(fleet):
     outcome = fleet.nodes([card(rate=2900)] * 8 + [pcie_card()] * 8).check()
     assert outcome.passed
     assert any(RATE in note and "-10.2 %" in note for note in outcome.notes)
@@ -92,7 +92,7 @@ def test_notes_say_what_only_like_cards_vouch_for_and_what_trails_the_shipped_ca
         (LATENCY, "min = 600", "Write max"),
     ],
 )
-def test_a_limit_that_cannot_be_meant_rejects_even_a_sound_fleet(fleet, name, bounds, remedy):
+def test_an_implausible_limit_rejects_even_a_healthy_fleet(fleet, name, bounds, remedy):
     (row,) = (row for row in fleet.nodes([card()] * 8).check(limit(bounds, name)).rows if row.rejects)
     assert (row.node, row.check, row.verdict) == ("", name, "invalid")
     assert remedy in row.reason
@@ -117,10 +117,10 @@ def test_a_model_section_that_covers_no_card_rejects_unless_every_card_has_its_o
 
 @pytest.mark.parametrize(("fact", "trained"), [("lanes", 8), ("generation", 4)])
 def test_a_degraded_link_fails_unless_the_policy_asks_for_it(fleet, fact, trained):
-    sound = with_facts(card(), **LINK)
-    degraded = with_facts(sound, **{f"pcie_current_{fact}": trained})
+    healthy = with_properties(card(), **LINK)
+    degraded = with_properties(healthy, **{f"pcie_current_{fact}": trained})
     asking = f"[models.h100.card]\npcie_{fact} = "
-    fleet.nodes([degraded, *[sound] * 7])
+    fleet.nodes([degraded, *[healthy] * 7])
     assert (
         verdicts(fleet.check()) == verdicts(fleet.check(f"{asking}{LINK[f'pcie_{fact}']}")) == ["fail"] + ["pass"] * 7
     )
@@ -129,10 +129,10 @@ def test_a_degraded_link_fails_unless_the_policy_asks_for_it(fleet, fact, traine
 
 
 def test_a_narrower_slot_is_unusual_and_a_coherent_systems_placeholder_is_no_fault(fleet):
-    sound = with_facts(card(), **LINK)
-    narrow = with_facts(sound, pcie_lanes=8, pcie_current_lanes=8)
-    coherent = with_facts(sound, coherent_host_link=True, pcie_current_generation=1, pcie_current_lanes=1)
-    outcome = fleet.nodes([narrow, coherent, *[sound] * 6]).check()
+    healthy = with_properties(card(), **LINK)
+    narrow = with_properties(healthy, pcie_lanes=8, pcie_current_lanes=8)
+    coherent = with_properties(healthy, coherent_host_link=True, pcie_current_generation=1, pcie_current_lanes=1)
+    outcome = fleet.nodes([narrow, coherent, *[healthy] * 6]).check()
     assert outcome.passed
     assert [(row.card, row.check) for row in outcome.rows if row.unusual] == [(outcome.subjects[0].card, "pcie_lanes")]
 
@@ -185,12 +185,12 @@ def test_real_quick_runs_pass_both_backstops_and_fail_them_at_half_speed(tmp_pat
     copier([stored for stored in recorded if stored.run.id == run.id])(tmp_path / "real")
     fleet = Planted(tmp_path / "fleet", catalog, run.profile, run.probes)
     real = summary.renewed(tmp_path / "real", catalog, fleet.code)
-    for planted in (real, with_facts(real, name="NVIDIA Unrecorded")):
+    for planted in (real, with_properties(real, name="NVIDIA Unrecorded")):
         assert rejected(fleet.nodes([planted] * 5).check()) == set()
         for rate in (RATE, "tensor.cublas_bf16_sustained_tflops"):
             assert rejected(fleet.nodes([scaled(planted, {rate: 0.5})] * 5).check()) == {(rate, "fail")}
         assert rejected(fleet.nodes([scaled(planted, {"launch.native_us": 3})] * 5).check()) == set()
-        locked = {name: msgspec.structs.replace(found, clock_mhz=990.0) for name, found in planted.figures.items()}
-        fleet.nodes([msgspec.structs.replace(planted, figures=locked)] * 5)
+        locked = {name: msgspec.structs.replace(cached, clock_mhz=990.0) for name, cached in planted.findings.items()}
+        fleet.nodes([msgspec.structs.replace(planted, findings=locked)] * 5)
         assert rejected(fleet.check()) == {("SM clock", "fail")}
-    assert real.figures[LATENCY].clock_mhz > 1900
+    assert real.findings[LATENCY].clock_mhz > 1900

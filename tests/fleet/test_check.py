@@ -1,26 +1,31 @@
-"""The verdicts of `fleet check`, on fleets whose truth is planted."""
+"""The verdicts of `fleet check`, on fleets with planted faults."""
+
+import dataclasses
+import json
 
 import numpy as np
 import pytest
 
 from microbench.catalog.discovery import Catalog
-from microbench.core.conditions import CONTENTION_NOTE
 from microbench.core.errors import MicrobenchError
+from microbench.core.result import Contention
 from microbench.fleet import summary
-from microbench.fleet.folder import Answer, PlannedNode
-from microbench.fleet.summary import Attempt, Figure
+from microbench.fleet.folder import NodeStatus, PlannedNode
+from microbench.fleet.summary import Attempt
+from microbench.store.folder import Store
 from tests.fleet.planted import (
     PROBES,
     RATE,
     Planted,
     card,
     copier,
-    figure,
+    finding,
     pcie_card,
     rejected,
     shipped_results,
     verdicts,
-    with_facts,
+    with_properties,
+    without_value,
 )
 
 LIMIT = f"[models.h100.limits]\n{RATE} = {{ min = 3000 }}\n"
@@ -62,7 +67,7 @@ def test_slow_cards_never_pass_by_being_many(fleet, slow):
     assert set(verdicts(outcome)[:slow]) == ({"fail"} if slow < 16 else {"no reference"})
 
 
-def test_the_scatter_of_a_few_cards_does_not_vouch_for_a_slow_one(fleet):
+def test_the_scatter_of_a_few_cards_does_not_pass_a_slow_one(fleet):
     outcome = fleet.nodes([card(rate) for rate in (2500, 3110, 3200, 3200, 3290)]).check()
     assert verdicts(outcome) == ["no reference"] + ["pass"] * 4
     assert "21.9 % below" in reasons(outcome)
@@ -84,7 +89,7 @@ def test_the_measured_spread_between_runs_widens_the_tolerance(tmp_path, lab):
     assert verdict_with(f"h200,{RATE},5,3150,3200,3250") == "fail"
 
 
-def test_headline_figures_that_were_never_measured_are_not_passed(fleet):
+def test_headline_findings_that_were_never_measured_are_not_passed(fleet):
     outcome = fleet.nodes(noisy(8, 0.1)).check()
     assert outcome.passed
     assert "tensor.gemm" in outcome.notes[0]
@@ -94,19 +99,19 @@ def test_headline_figures_that_were_never_measured_are_not_passed(fleet):
     assert "tensor." not in reasons(fleet.check("[fleet]\nrequire = 'headline'\nignore = 'tensor'"))
 
 
-def test_a_node_with_fewer_cards_than_like_nodes_passes_only_if_the_policy_says_so(fleet):
+def test_a_node_with_fewer_cards_than_other_nodes_passes_only_if_the_policy_says_so(fleet):
     fleet.nodes(noisy(15, 0.1)).node("other", *[pcie_card()] * 5)
     assert [(row.node, row.verdict) for row in fleet.check().rows if row.rejects] == [("gpu2", "no GPU")]
     assert fleet.check("[fleet]\ngpus_per_node = 5").passed
 
 
 def test_a_value_far_off_with_a_wide_interval_is_neither_pass_nor_fail(fleet):
-    assert verdicts(fleet.nodes([card(figure(RATE, 2800, reach=500)), *noisy(7, 0.1)]).check())[0] == "invalid"
+    assert verdicts(fleet.nodes([card(finding(RATE, 2800, half_width=500)), *noisy(7, 0.1)]).check())[0] == "invalid"
 
 
-def test_only_like_hardware_is_compared(fleet):
-    pcie, sliced = pcie_card(), with_facts(card(rate=400), mig=True, sm_count=16)
-    fleet.nodes([*noisy(8, 0.1), *[pcie] * 5, sliced, with_facts(card(rate=1600), sm_count=66)])
+def test_only_cards_of_one_peer_group_are_compared(fleet):
+    pcie, sliced = pcie_card(), with_properties(card(rate=400), mig=True, sm_count=16)
+    fleet.nodes([*noisy(8, 0.1), *[pcie] * 5, sliced, with_properties(card(rate=1600), sm_count=66)])
     assert verdicts(fleet.check()) == ["pass"] * 13 + ["no reference"] * 2
     outcome = fleet.check(LIMIT)
     assert verdicts(outcome) == ["pass"] * 8 + ["no reference"] * 6 + ["fail"]
@@ -118,13 +123,13 @@ def test_each_way_of_not_passing_keeps_its_own_name(fleet):
     expected = [
         ("pass", card()),
         ("fail", card(rate=2999)),
-        ("skipped", card(Figure(probe, "skipped", reason="too little memory"))),
-        ("error", card(Figure(probe, "failed", reason="the worker crashed"))),
-        ("error", card(None, tries={probe: Attempt(probe, "failed", "out of memory")})),
-        ("invalid", card(Figure(probe, "failed", disproved=True, reason="above the ceiling"))),
-        ("invalid", card(Figure(probe, "inconclusive", reason="no plateau"))),
-        ("invalid", card(figure(RATE, 3200, stale=True))),
-        ("invalid", card(figure(RATE, 3200, conditions=("ran at 9 MHz", f"{CONTENTION_NOTE} in 3 of 9 looks")))),
+        ("skipped", card(without_value("skipped", "too little memory"))),
+        ("error", card(without_value("failed", "the worker crashed"))),
+        ("error", card(None, attempts={probe: Attempt(probe, "failed", "out of memory")})),
+        ("invalid", card(without_value("failed", "above the ceiling", disproved=True))),
+        ("invalid", card(without_value("inconclusive", "no plateau"))),
+        ("invalid", card(finding(RATE, 3200, stale=True))),
+        ("invalid", card(finding(RATE, 3200, contended=True))),
         ("invalid", card(profile="full")),
         ("missing", card(None)),
         ("fail", card(failures=[Attempt(probe, "failed", "a bit flipped", wrong_output=True)])),
@@ -132,7 +137,7 @@ def test_each_way_of_not_passing_keeps_its_own_name(fleet):
     ]
     outcome = fleet.nodes([planted for _, planted in expected]).check(f"{ONLY_LIMITS}peers = false\n{LIMIT}")
     assert verdicts(outcome) == [verdict for verdict, _ in expected]
-    assert "an earlier try failed" in outcome.subjects[-1].notable[0].reason
+    assert "an earlier attempt failed" in outcome.subjects[-1].notable[0].reason
 
 
 def test_nodes_that_lack_something_are_listed(fleet):
@@ -143,7 +148,7 @@ def test_nodes_that_lack_something_are_listed(fleet):
     fleet.expect("gpu2", PlannedNode(8, "accept", "41"))
     fleet.node("gpu3")
     fleet.node("gpu4", card(), gpus=2)
-    fleet.folder.save_answer(Answer("gpu5", "started"))
+    fleet.folder.save_status(NodeStatus("gpu5", "started"))
     fleet.node("gpu10", card())
     (fleet.folder.node("gpu10") / "node.json").write_text('{"node": "gpu10", "sta')
     outcome = fleet.check(LIMIT)
@@ -158,17 +163,17 @@ def test_nodes_that_lack_something_are_listed(fleet):
     assert not outcome.passed
 
 
-def test_one_card_cannot_answer_for_two_nodes(fleet):
+def test_one_card_cannot_count_for_two_nodes(fleet):
     cards = fleet.node("gpu1", card())
-    fleet.folder.save_answer(Answer("gpu2", "ended", 1, cards))
+    fleet.folder.save_status(NodeStatus("gpu2", "ended", 1, cards))
     assert verdicts(fleet.check(LIMIT)) == ["invalid"] * 2
 
 
 @pytest.mark.parametrize(
     ("policy", "reason"),
     [
-        ("[fleet]\nrequire = []", "No figure"),
-        ("[fleet]\nignore = '*'", "No figure"),
+        ("[fleet]\nrequire = []", "No finding"),
+        ("[fleet]\nignore = '*'", "No finding"),
         ("[fleet]\nrequire = ['headline', 'tensor']", "tensor:"),
         (f"{LIMIT}bandwith.dram_read_gbps = {{ min = 1 }}", f"Did you mean {RATE}?"),
         (f"[models.h100.limits]\n{RATE} = {{ min_percent_of_ceiling = 90 }}", "it has none"),
@@ -177,7 +182,7 @@ def test_one_card_cannot_answer_for_two_nodes(fleet):
         (LIMIT.replace("h100", "h10"), "The policy covers h10"),
     ],
 )
-def test_a_demand_that_nothing_answers_is_no_pass(fleet, policy, reason):
+def test_a_requirement_that_nothing_meets_does_not_pass(fleet, policy, reason):
     assert fleet.nodes(noisy(8, 0.1)).check().passed
     outcome = fleet.check(policy)
     assert not outcome.passed
@@ -187,16 +192,16 @@ def test_a_demand_that_nothing_answers_is_no_pass(fleet, policy, reason):
 def test_an_empty_fleet_a_lone_card_and_a_probe_that_failed_everywhere_do_not_pass(fleet):
     assert not fleet.check().passed
     assert verdicts(fleet.nodes([card()]).check()) == ["no reference"]
-    tries = {
+    attempts = {
         "bandwidth.dram": Attempt("bandwidth.dram", "failed", "hung"),
         "latency.chase": Attempt("latency.chase", "ok"),
     }
-    assert verdicts(fleet.nodes([card(None, tries=tries)] * 8).check()) == ["error"] * 8
+    assert verdicts(fleet.nodes([card(None, attempts=attempts)] * 8).check()) == ["error"] * 8
 
 
 def test_a_policy_chooses_what_is_required_and_how_tightly(fleet):
-    cards = [card(latency=800), card(rate=3140), card(figure(RATE, 3200, ceiling=4000.0)), *[card()] * 5]
-    fleet.nodes([with_facts(planted, driver="580.1") for planted in cards])
+    cards = [card(latency=800), card(rate=3140), card(finding(RATE, 3200, ceiling=4000.0)), *[card()] * 5]
+    fleet.nodes([with_properties(planted, driver="580.1") for planted in cards])
     outcome = fleet.check(f"{ONLY_LIMITS}{LIMIT}[models.h100.card]\ndriver = 580")
     assert outcome.passed
     assert [(row.verdict, row.required) for row in outcome.subjects[0].notable] == [("fail", False)]
@@ -213,7 +218,7 @@ def test_a_policy_chooses_what_is_required_and_how_tightly(fleet):
     assert verdicts(fleet.check(LIMIT.replace("min = 3000", "min_percent_of_ceiling = 79")))[2] == "pass"
 
 
-def test_a_fleet_that_is_slow_alike_fails_against_an_earlier_one(fleet, tmp_path, catalog):
+def test_a_fleet_that_is_uniformly_slow_fails_against_an_earlier_one(fleet, tmp_path, catalog):
     Planted(tmp_path / "before", catalog).nodes(noisy(8, 0.1))
     fleet.nodes([card(rate=2900)] * 8 + [pcie_card()] * 5)
     assert fleet.check().passed
@@ -221,13 +226,13 @@ def test_a_fleet_that_is_slow_alike_fails_against_an_earlier_one(fleet, tmp_path
     assert (
         verdicts(fleet.check("[models.h100]\nreference = 'before'\n[models.h100-pcie]")) == ["fail"] * 8 + ["pass"] * 5
     )
-    with pytest.raises(MicrobenchError, match="is no h100-pcie"):
+    with pytest.raises(MicrobenchError, match="has no h100-pcie"):
         fleet.check("[models.h100-pcie]\nreference = 'before'")
     with pytest.raises(MicrobenchError, match="its own reference"):
         fleet.check(references=[str(fleet.folder.root)])
 
 
-def test_real_samples_are_summarized_once_and_again_whenever_the_seal_breaks(tmp_path, catalog, monkeypatch):
+def test_real_samples_are_summarized_once_and_again_whenever_the_cache_key_changes(tmp_path, catalog, monkeypatch):
     results = shipped_results([PROBES[RATE]])
     fleet = Planted(tmp_path / "fleet", catalog, "full", [PROBES[RATE]])
     (measured,) = fleet.node("gpu1", results[0].run.device, fill=copier(results))
@@ -238,14 +243,14 @@ def test_real_samples_are_summarized_once_and_again_whenever_the_seal_breaks(tmp
     assert verdicts(fleet.check(references=["h200"])) == ["no reference"]
     assert (folder / summary.FILE).stat().st_ino == written
 
-    true = summary.sealed(folder, fleet.code).figures[RATE].value
+    true = summary.load(folder, fleet.code).findings[RATE].value
     (folder / summary.FILE).write_text((folder / summary.FILE).read_text().replace(repr(true), "9999.0"))
     assert next(row.value for row in fleet.check().rows if row.check == RATE) == true
-    assert summary.sealed(folder, fleet.code).figures[RATE].value == true
+    assert summary.load(folder, fleet.code).findings[RATE].value == true
 
     monkeypatch.setattr(summary, "code_digest", lambda _: "a newer analysis")
     assert fleet.check(references=reference).passed
-    assert summary.sealed(folder, "a newer analysis").figures[RATE].value == true
+    assert summary.load(folder, "a newer analysis").findings[RATE].value == true
 
     samples = next(folder.rglob("samples.parquet"))
     samples.write_bytes(samples.read_bytes().replace(b"PAR1", b"PAR2"))
@@ -254,7 +259,29 @@ def test_real_samples_are_summarized_once_and_again_whenever_the_seal_breaks(tmp
     assert "samples.parquet is damaged" in reasons(outcome)
 
 
-def test_the_seal_follows_a_probes_analysis_but_not_its_tolerances(lab):
+def test_a_summary_that_does_not_state_contention_is_recomputed(tmp_path, catalog):
+    (stored,) = shipped_results([PROBES[RATE]])
+    fleet = Planted(tmp_path / "fleet", catalog, "full", [stored.probe])
+    (measured,) = fleet.node("gpu1", stored.run.device)
+    folder = fleet.folder.card("gpu1", measured)
+    Store(folder).save(dataclasses.replace(stored.load(), contention=Contention([0.1, 2404.0])))
+    assert verdicts(fleet.check()) == ["invalid"]
+    assert summary.load(folder, fleet.code).why_incomplete(fleet.plan.probes).verdict == "invalid"
+
+    content = json.loads((folder / summary.FILE).read_bytes())["summary"]
+    for cached in content["findings"].values():
+        del cached["contended"]
+    summary.save(folder, content, fleet.code)  # even with a valid cache key
+    assert summary.load(folder, fleet.code) is None
+    assert verdicts(fleet.check()) == ["invalid"]
+
+    (folder / summary.FILE).write_text(json.dumps({"seal": "0" * 64, "summary": content}))  # as in earlier versions
+    later = Planted(tmp_path / "later", catalog, "full", [stored.probe])
+    later.nodes([card(latency=None, profile="full")])
+    assert "none of its cards has this finding" in reasons(later.check(references=[str(fleet.folder.root)]))
+
+
+def test_the_cache_key_follows_a_probes_analysis_but_not_its_tolerances(lab):
     lab.add("steady")
     first = summary.code_digest(Catalog(lab.probes))
     (lab.probes / "tolerances.csv").write_text("probe,finding,percent\n*,*,9\n")

@@ -13,12 +13,21 @@ import pytest
 from microbench.catalog.discovery import Catalog
 from microbench.core.errors import MicrobenchError
 from microbench.fleet import pages, running, summary
-from microbench.fleet.folder import Answer, PlannedNode
-from microbench.fleet.summary import Figure
+from microbench.fleet.folder import NodeStatus, PlannedNode
 from tests import command
 from tests.browser import DESKTOP, PHONE, browser, visiting  # noqa: F401
 from tests.conftest import ROOT
-from tests.fleet.planted import PROBES, RATE, Planted, card, copier, pcie_card, shipped_results, with_facts
+from tests.fleet.planted import (
+    PROBES,
+    RATE,
+    Planted,
+    card,
+    copier,
+    pcie_card,
+    shipped_results,
+    with_properties,
+    without_value,
+)
 
 MARKUP = "=<img src=x onerror=alert(1)>"
 
@@ -28,8 +37,8 @@ def fleet(tmp_path, catalog):
     planted = Planted(tmp_path / "fleet", catalog)
     odd = [
         card(rate=2800),
-        card(Figure(PROBES[RATE], "failed", reason=MARKUP)),
-        with_facts(card(), power_limit_w=400.0),
+        card(without_value("failed", MARKUP)),
+        with_properties(card(), power_limit_w=400.0),
     ]
     planted.nodes([*odd, *(card(rate=3200 + step) for step in range(29)), *[pcie_card()] * 8])
     planted.expect("gpu6", PlannedNode(8, "accept", refusal="Slurm has it as down."))
@@ -40,7 +49,7 @@ def check(fleet, *options):
     return command.microbench("fleet", "check", "--folder", fleet.folder.root, *options)
 
 
-def test_a_rejected_fleet_is_explained_and_a_mended_one_leaves_no_old_page(fleet):
+def test_a_rejected_fleet_is_explained_and_a_fixed_one_leaves_no_old_page(fleet):
     done, output = check(fleet), fleet.folder.pages
     assert done.returncode == 3, done.stderr
     assert all(part in done.stdout for part in (RATE, "2800 GB/s", "12.9 % below", "3213 GB/s"))
@@ -66,7 +75,7 @@ def test_a_rejected_fleet_is_explained_and_a_mended_one_leaves_no_old_page(fleet
 
 @pytest.mark.parametrize("viewport", [DESKTOP, PHONE])
 def test_the_pages_work_in_a_browser(browser, fleet, viewport):  # noqa: F811
-    pages.write(fleet.check(), fleet.folder, fleet.folder.pages, ["like cards"])
+    pages.write(fleet.check(), fleet.folder, fleet.folder.pages, ["peer cards"])
     with visiting(browser, fleet.folder.pages / pages.INDEX, viewport) as visit:
         assert visit.page.inner_text("#absent") == "gpu6"
         assert visit.page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
@@ -85,7 +94,7 @@ def test_many_cards_without_summaries_are_analysed_and_an_empty_folder_is_an_err
     done = check(fleet, "--require", "Bandwidth.dram_*", "--output", tmp_path / "out")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "5 cards have no summary" in done.stderr
-    assert all(summary.sealed(fleet.folder.card("gpu1", listed), fleet.code) for listed in cards)
+    assert all(summary.load(fleet.folder.card("gpu1", listed), fleet.code) for listed in cards)
     assert (tmp_path / "out" / pages.INDEX).exists()
     done = command.microbench("fleet", "check", "--folder", tmp_path / "out")
     assert (done.returncode, "holds no fleet" in done.stderr) == (1, True)
@@ -94,15 +103,15 @@ def test_many_cards_without_summaries_are_analysed_and_an_empty_folder_is_an_err
 def test_a_users_files_in_the_output_folder_are_kept(tmp_path, catalog):
     fleet = Planted(tmp_path / "fleet", catalog).nodes([card(rate=2800)])
     (site := tmp_path / "site").mkdir()
-    theirs = {"index.html": "my page", "index.kept1.html": "my older page", "spread-of-a-prism.svg": "my drawing"}
-    for name, text in theirs.items():
+    users_files = {"index.html": "my page", "index.kept1.html": "my older page", "spread-of-a-prism.svg": "my drawing"}
+    for name, text in users_files.items():
         (site / name).write_text(text)
     assert "index.kept2.html" in check(fleet, "--output", site).stderr
     (site / pages.CSV).write_text("my remarks")
     assert "verdicts.kept1.csv" in check(fleet, "--output", site).stderr
     assert "kept" not in check(fleet, "--output", site).stderr
     left = [path.read_text() for path in site.glob("[!.]*.*") if path.name not in (pages.INDEX, pages.CSV)]
-    assert sorted(left) == sorted([*theirs.values(), "my remarks"])
+    assert sorted(left) == sorted([*users_files.values(), "my remarks"])
     assert "Not accepted" in (site / pages.INDEX).read_text()
 
 
@@ -117,7 +126,7 @@ def test_a_tilde_is_the_home_and_no_file_of_the_check_names_it(tmp_path, lab):
     fleet.nodes([card(rate=2800)])
     fleet.node("gpu2", card())
     (fleet.folder.node("gpu2") / "node.json").write_text("{")
-    fleet.folder.save_answer(Answer("gpu3", "error", reason="/scratch/lovelace/cache is full"))
+    fleet.folder.save_status(NodeStatus("gpu3", "error", reason="/scratch/lovelace/cache is full"))
     (home / "policy.toml").write_text("[models.h100]\nreference = '~/before'")
     places = ["--folder=~/fleet", "--output=~/out", "--store=~/store", "--probe-folder=~/myprobes"]
     for against in ("--policy=~/policy.toml", "--reference=~/before", f"--reference={home / 'before'}"):

@@ -1,4 +1,4 @@
-"""`fleet run` on this machine, with real workers and a double for a node's cards."""
+"""`fleet run` on this machine, with real workers and a test double for a node's cards."""
 
 import signal
 from datetime import datetime, timedelta
@@ -23,7 +23,7 @@ def bench(lab):
 
 
 @pytest.mark.slow
-def test_only_the_allocated_cards_are_measured_and_in_turn(bench):
+def test_only_the_allocated_cards_are_measured_one_at_a_time(bench):
     done = bench.run(cards=[CARD, CARD, "NVIDIA Other Card"], CUDA_VISIBLE_DEVICES="2,0")
     assert done.returncode == 0, done.err
     assert "1 of 1 nodes, 2 cards" in done.out
@@ -34,7 +34,7 @@ def test_only_the_allocated_cards_are_measured_and_in_turn(bench):
     assert other_ended <= datetime.fromisoformat(first.run.started)
     assert first.run.profile == "quick"
     code = summary.code_digest(Catalog(bench.lab.probes))
-    assert summary.sealed(first.folder.parents[3], code).figures["demo.first_gbps"].value == 100
+    assert summary.load(first.folder.parents[3], code).findings["demo.first_gbps"].value == 100
     assert f'"{HERE}"' not in (first.folder / "record.json").read_text()
 
 
@@ -48,7 +48,7 @@ def test_without_a_card_the_node_is_no_gpu_and_never_a_pass(bench):
 
 
 @pytest.mark.slow
-def test_a_card_whose_output_was_once_wrong_fails_the_check_though_a_later_try_is_right(bench):
+def test_a_card_whose_output_was_once_wrong_fails_the_check_though_a_later_attempt_is_right(bench):
     right = f"gpu.device.card_id != 'card0' or Path({str(bench.gate)!r}).exists()"
     bench.lab.add("second", STEADY.replace('True, ""', f'{right}, "a bit flipped"'))
     assert bench.run().returncode == 1
@@ -62,22 +62,22 @@ def test_a_card_whose_output_was_once_wrong_fails_the_check_though_a_later_try_i
 
 
 @pytest.mark.slow
-def test_a_stopped_run_goes_on_where_it_was_and_a_second_run_at_once_is_refused(bench):
+def test_a_stopped_run_resumes_and_a_second_run_at_once_is_refused(bench):
     bench.add_gated("second")
     process = bench.start()
     bench.reach_gate()
     assert "Another `fleet run` is measuring" in bench.run().err
     process.send_signal(signal.SIGTERM)
     assert ended(process).returncode == 130
-    assert (bench.tries(0), bench.tries(1)) == (BOTH[:1], [])
+    assert (bench.attempts(0), bench.attempts(1)) == (BOTH[:1], [])
     bench.open_gate()
     assert bench.run().returncode == 0
-    assert bench.tries(0) == bench.tries(1) == BOTH
+    assert bench.attempts(0) == bench.attempts(1) == BOTH
     assert len({stored.run.id for stored in bench.results(0)}) == 1
 
 
 @pytest.mark.slow
-def test_a_faulty_card_costs_no_other_and_only_its_failure_is_repeated(bench):
+def test_a_faulty_card_stops_no_other_and_only_its_failure_is_repeated(bench):
     fault = f"if gpu.device.card_id == 'card0' and not Path({str(bench.gate)!r}).exists(): os._exit(3)\n"
     bench.lab.add("second", fault + STEADY)
     done = bench.run()
@@ -88,7 +88,7 @@ def test_a_faulty_card_costs_no_other_and_only_its_failure_is_repeated(bench):
     before = snapshot(good)
     bench.open_gate()
     assert bench.run().returncode == 0
-    assert bench.tries(0) == [("demo.first", "ok"), ("demo.second", "failed"), ("demo.second", "ok")]
+    assert bench.attempts(0) == [("demo.first", "ok"), ("demo.second", "failed"), ("demo.second", "ok")]
     assert snapshot(good) == before
 
 
@@ -106,36 +106,36 @@ def test_a_card_that_vanishes_stays_expected_until_the_node_is_measured_again(be
 
 
 @pytest.mark.parametrize(
-    ("node", "environment", "found", "promised", "reason"),
+    ("node", "environment", "found", "expected", "reason"),
     [
         ([CARD, CARD], {}, ["GPU-0", "GPU-1"], 2, ""),
         ([CARD, CARD], {"SLURM_JOB_ID": "7"}, [], 0, "Slurm gave this job no GPU"),
-        ([CARD, CARD], {cards.VISIBLE: "NoDevFiles"}, [], 0, "names no GPU"),
-        ([CARD, CARD], {cards.VISIBLE: "1,-1,0"}, ["GPU-1"], 1, ""),
-        (["", CARD], {cards.VISIBLE: f"GPU-{uuid_of(0)},GPU-{uuid_of(1)}"}, ["GPU-1"], 2, "No GPU is visible"),
-        ([f"{CARD} MIG 1g.10gb"] * 2, {cards.VISIBLE: f"MIG-{uuid_of(1)},0"}, ["MIG-1", "MIG-0"], 2, ""),
+        ([CARD, CARD], {cards.VISIBLE_DEVICES: "NoDevFiles"}, [], 0, "names no GPU"),
+        ([CARD, CARD], {cards.VISIBLE_DEVICES: "1,-1,0"}, ["GPU-1"], 1, ""),
+        (["", CARD], {cards.VISIBLE_DEVICES: f"GPU-{uuid_of(0)},GPU-{uuid_of(1)}"}, ["GPU-1"], 2, "No GPU is visible"),
+        ([f"{CARD} MIG 1g.10gb"] * 2, {cards.VISIBLE_DEVICES: f"MIG-{uuid_of(1)},0"}, ["MIG-1", "MIG-0"], 2, ""),
     ],
 )
-def test_what_counts_as_allocated(monkeypatch, node, environment, found, promised, reason):
+def test_what_counts_as_allocated(monkeypatch, node, environment, found, expected, reason):
     monkeypatch.setattr(worker, "GPU_CLASS", "tests.fleet.doubles:NodeOfGpus")
-    for name in (cards.VISIBLE, "SLURM_JOB_ID"):
+    for name in (cards.VISIBLE_DEVICES, "SLURM_JOB_ID"):
         monkeypatch.delenv(name, raising=False)
     for name, value in {"TEST_NODE": ";".join(node), **environment}.items():
         monkeypatch.setenv(name, value)
     given = cards.allocation()
     assert [card.uuid for card in given.cards] == [f"{name[:4]}{uuid_of(int(name[4:]))}" for name in found]
-    assert given.promised == promised
+    assert given.expected == expected
     assert reason in given.reason
 
 
 def test_a_folder_keeps_one_set_of_probes(bench, monkeypatch):
-    monkeypatch.setenv(cards.VISIBLE, "")
-    running.run_here(bench.folder, running.wanted_plan(bench.folder, None, ["demo"], bench.lab.probes))
-    assert running.wanted_plan(bench.folder, None, ()).probes == ["demo.first"]
+    monkeypatch.setenv(cards.VISIBLE_DEVICES, "")
+    running.run_here(bench.folder, running.requested_plan(bench.folder, None, ["demo"], bench.lab.probes))
+    assert running.requested_plan(bench.folder, None, ()).probes == ["demo.first"]
     with pytest.raises(MicrobenchError, match="other settings"):
-        running.run_here(bench.folder, running.wanted_plan(bench.folder, "full", ()))
+        running.run_here(bench.folder, running.requested_plan(bench.folder, "full", ()))
     with pytest.raises(MicrobenchError, match=r"Did you mean 'demo\.first'"):
-        running.wanted_plan(bench.folder, None, ["demo.frist"])
+        running.requested_plan(bench.folder, None, ["demo.frist"])
 
 
 def test_slurms_notation():
@@ -151,6 +151,6 @@ def test_slurms_card_numbers_follow_the_pci_bus(monkeypatch, environment, found)
     monkeypatch.setattr(worker, "GPU_CLASS", "tests.fleet.doubles:NodeOfGpus")
     for name in ("SLURM_JOB_ID", "CUDA_DEVICE_ORDER"):
         monkeypatch.delenv(name, raising=False)
-    for name, value in {"TEST_NODE": f"{CARD};{CARD} Fast", cards.VISIBLE: "1", **environment}.items():
+    for name, value in {"TEST_NODE": f"{CARD};{CARD} Fast", cards.VISIBLE_DEVICES: "1", **environment}.items():
         monkeypatch.setenv(name, value)
     assert [card.uuid for card in cards.allocation().cards] == [f"GPU-{uuid_of(found)}"]

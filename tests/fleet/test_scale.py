@@ -1,6 +1,6 @@
 """`fleet check` on 200 nodes of 8 cards. `make benchmark` times the same fleet.
 
-Each card's folder holds a recorded quick run of the H100, as hard links, and a sealed summary of its findings with
+Each card's folder holds a recorded quick run of the H100, as hard links, and a cached summary of its findings with
 planted noise.
 """
 
@@ -24,10 +24,10 @@ def large_fleet(tmp_path, catalog, repeats):
     run = recorded[-1].run
     probes = list(run.probes)
     fleet = Planted(tmp_path / "fleet", catalog, run.profile, probes)
-    copier([own for own in recorded if own.run.id == run.id])(tmp_path / "real")
+    copier([stored for stored in recorded if stored.run.id == run.id])(tmp_path / "real")
     real = summary.renewed(tmp_path / "real", catalog, fleet.code)
     fill = copier(Store(tmp_path / "real").results("h100"), link=True)
-    measured = [name for name, own in real.figures.items() if own.headline and own.low != own.high]
+    measured = [name for name, finding in real.findings.items() if finding.headline and finding.low != finding.high]
     rng = np.random.default_rng(0)
     for node in (f"gpu{number:03}" for number in range(1, NODES + 1)):
         noise = [dict(zip(measured, rng.normal(1, 0.004, len(measured)).tolist(), strict=True)) for _ in range(CARDS)]
@@ -48,4 +48,6 @@ def test_among_1600_cards_only_the_planted_faults_fail(tmp_path, catalog, repeat
     assert done.returncode == 3, done.stderr
     assert "Nodes: 197 of 201 pass (1 missing). Cards: 1597 pass, 3 fail." in done.stdout, done.stdout[:3000]
     failed = pd.read_csv(fleet.folder.pages / "verdicts.csv", low_memory=False).query("verdict == 'fail'")
-    assert dict(zip(failed["node"], failed["check"], strict=True)) == {node: min(own) for node, own in PLANTED.items()}
+    assert dict(zip(failed["node"], failed["check"], strict=True)) == {
+        node: min(factors) for node, factors in PLANTED.items()
+    }

@@ -38,7 +38,7 @@ def job_of(bench):
 
 
 def requeued(job):
-    """Waits for that, then lifts the two minutes for which Slurm delays a job that it has requeued."""
+    """Wait until the job is requeued, then cancel the two-minute delay that Slurm gives a requeued job."""
     until(lambda: slurm.queue()[job].state == "PENDING")
     ask("scontrol", "update", f"jobid={job}", "starttime=now")
 
@@ -57,7 +57,7 @@ def test_without_a_card_a_job_comes_back_as_no_gpu(bench):
 def test_a_job_measures_the_cards_that_slurm_gave_it_and_a_repeat_submits_nothing(bench):
     done = bench.run("--nodes", "node[1]", cards=[CARD] * 3, CUDA_VISIBLE_DEVICES="2", SBATCH_JOB_NAME="x")
     assert done.returncode == 0, done.out + done.err
-    assert [bench.tries(place, NODE) for place in range(3)] == [BOTH[:1], BOTH[:1], []]
+    assert [bench.attempts(place, NODE) for place in range(3)] == [BOTH[:1], BOTH[:1], []]
     job, again = job_of(bench), bench.run()
     assert (again.returncode, job_of(bench)) == (0, job)
     assert "Nodes: 1 already measured." in again.err
@@ -73,7 +73,7 @@ def test_a_preempted_job_and_one_warned_of_its_time_limit_are_requeued_and_resum
 
     ask("sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true")
     requeued(job)
-    assert bench.tries(0, NODE) == BOTH[:1]
+    assert bench.attempts(0, NODE) == BOTH[:1]
 
     bench.gate.with_suffix(".reached").unlink()
     bench.reach_gate()
@@ -83,12 +83,12 @@ def test_a_preempted_job_and_one_warned_of_its_time_limit_are_requeued_and_resum
     bench.open_gate()
     assert ended(process).returncode == 0, process.out + process.err
     assert "Restarts=2" in ask("scontrol", "show", "job", job)
-    assert bench.tries(0, NODE) == bench.tries(1, NODE) == BOTH
+    assert bench.attempts(0, NODE) == bench.attempts(1, NODE) == BOTH
     assert len({stored.run.id for stored in bench.results(0, NODE)}) == 1
 
 
 @pytest.mark.slow
-def test_a_node_that_cannot_answer_is_missing_with_the_reason_until_it_is_rerun(bench):
+def test_a_node_that_cannot_report_is_missing_with_the_reason_until_it_is_rerun(bench):
     ask("scontrol", "update", f"nodename={NODE}", "state=drain", "reason=loose cable")
     done = bench.run("--partition", "accept")
     assert done.returncode == 1
@@ -99,11 +99,11 @@ def test_a_node_that_cannot_answer_is_missing_with_the_reason_until_it_is_rerun(
     done = bench.run("--sbatch", "hold")
     assert done.returncode == 1
     assert "cannot start: JobHeld" in done.err
-    assert "It never answered" in done.out
+    assert "It never reported" in done.out
 
     ask("scontrol", "release", job_of(bench))
     assert bench.run().returncode == 0
-    assert bench.tries(1, NODE) == BOTH[:1]
+    assert bench.attempts(1, NODE) == BOTH[:1]
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ COMMANDS = {
     "sbatch": 'cp "$1" "$MOCK/script"; env > "$MOCK/environment"; cat "$MOCK/answer"; cp "$MOCK/pending" "$MOCK/queue"',
     "srun": "exit 1",
 }
-PATIENCE = 20  # polls, after which the job leaves the queue
+MAX_POLLS = 20  # after this many, the job leaves the queue
 
 
 class Cluster:
@@ -40,7 +40,7 @@ class Cluster:
 
     def poll(self, _seconds):
         self.polls += 1
-        if self.polls == PATIENCE:
+        if self.polls == MAX_POLLS:
             self.has(queue="")
 
     @property
@@ -121,7 +121,7 @@ def test_the_command_waits_only_for_a_job_that_can_start(cluster, reason, runnin
     cluster.has(pending=f"CLUSTER: one\n7|PENDING|{reason}", owners=f"7|PENDING|ada|ops|normal\n3|RUNNING|{running}")
     done = cluster.run()
     assert done.returncode == 1
-    assert (cluster.polls == PATIENCE, f"cannot start: {reason}" in done.stderr) == (waits, not waits)
+    assert (cluster.polls == MAX_POLLS, f"cannot start: {reason}" in done.stderr) == (waits, not waits)
 
 
 @pytest.mark.parametrize("state", ["maint", "reserved", "allocated$"])
@@ -131,7 +131,7 @@ def test_a_reserved_node_gets_a_job_only_with_a_reservation(cluster, state):
     assert (done.returncode, cluster.folder.plan().nodes["n1"].job) == (1, None)
     assert "--sbatch reservation=" in done.stdout
     cluster.run("--sbatch", "reservation=burn-in")
-    assert (cluster.folder.plan().nodes["n1"].job, cluster.polls) == ("7", PATIENCE)
+    assert (cluster.folder.plan().nodes["n1"].job, cluster.polls) == ("7", MAX_POLLS)
 
 
 @pytest.mark.parametrize(

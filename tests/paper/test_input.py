@@ -26,7 +26,7 @@ FIGURE = f'[figures]\na = "{DRAM}"\n'
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    """The H200 lacks the chase."""
+    """A store in which only the H100 has latency.chase."""
     root = tmp_path_factory.mktemp("reports")
     small_store(root, ["latency.chase"], ["h100"])
     return small_store(root, [DRAM])
@@ -88,6 +88,8 @@ def test_another_encoding_is_named_as_the_cause(store, pins, path, encoding):
         (f'[figures]\na = {{ probe = "{DRAM}", gpu = "h100" }}', "Did you mean 'gpus'"),
         (f'[figures]\na = {{ probe = "{DRAM}", gpus = ["a100"] }}', "Choose from: h100, h200"),
         ("[figures]\na = 3", "figures.a is not valid"),
+        ("[figures]\na = { gpus = 'h100' }", "figures.a is not valid: it has no `probe`"),
+        (chase("order = { a = 1 }"), "figures.a.where.order is not valid"),
         (chase('orders = "random"'), "Did you mean 'order'"),
         (chase('order = "randm"'), "Did you mean 'random'"),
         (chase('footprint_bytes = "3KiB"'), "footprint_bytes = 3072.*nearest.* 4096"),
@@ -101,7 +103,7 @@ def test_another_encoding_is_named_as_the_cause(store, pins, path, encoding):
         (f'[numbers]\nL2 = {{ gpu = "h100", finding = "{READ}" }}', "letters alone"),
         ('[numbers]\nA = { gpu = "h200", finding = "latency.l1_cycles" }', "h200 do not give latency.l1_cycles"),
         (number('form = "range"'), "Choose from: interval, share, value"),
-        (number('over = "latency.l1_cycles"'), "GB/s over cycles is no ratio"),
+        (number('over = "latency.l1_cycles"'), "GB/s over cycles is not a ratio"),
         (number('over = "h200", form = "share"'), "has no ceiling"),
     ],
 )
@@ -220,12 +222,12 @@ def test_a_failed_command_leaves_the_earlier_output(store, pins, path):
 
 def test_a_full_disk_changes_nothing(tmp_path, monkeypatch):
     write_files(tmp_path, {"single/a": b"old", "double/a": b"old", "single/gone": b"old"})
-    before, room = snapshot(tmp_path), [1]
+    before, writes_left = snapshot(tmp_path), [1]
 
     def until_full(handle):
-        if not room:
+        if not writes_left:
             raise OSError(errno.ENOSPC, "No space left on device")
-        room.pop()
+        writes_left.pop()
 
     monkeypatch.setattr("os.fsync", until_full)
     with pytest.raises(MicrobenchError, match="No space left"):
@@ -233,7 +235,7 @@ def test_a_full_disk_changes_nothing(tmp_path, monkeypatch):
     assert snapshot(tmp_path) == before
 
 
-def test_only_our_own_unedited_files_are_replaced_or_removed(tmp_path):
+def test_only_unedited_generated_files_are_replaced_or_removed(tmp_path):
     write_files(tmp_path, dict.fromkeys(["ours.tex", "edited.tex", "dropped.tex", "edited-dropped.tex"], b"old"))
     for name in ("edited.tex", "edited-dropped.tex", "edited.kept1.tex", "same-name.tex", "main.tex"):
         (tmp_path / name).write_text(f"my {name}")

@@ -1,4 +1,4 @@
-"""Doubtful results are marked wherever they appear, and odd labels stay text."""
+"""Unreliable results are marked wherever they appear, and odd labels stay text."""
 
 import dataclasses
 import re
@@ -20,7 +20,7 @@ ODD = "<b>&_%"
 
 
 def write(folder, gpu, run, probe, finding, **places):
-    """One figure, table and number. Returns what each says."""
+    """Write a paper with one figure, table and number, and return the text of each output."""
     manifest, out = folder / "paper.toml", folder / "out"
     manifest.write_text(
         f'[runs]\n{gpu} = "{run}"\n[figures]\nf = "{probe}"\n[tables]\nt = ["{finding}"]\n'
@@ -29,7 +29,7 @@ def write(folder, gpu, run, probe, finding, **places):
     microbench.open_paper(manifest, **places).write(out)
     texts = {width: ElementTree.parse(out / width / "f.svg").iterfind(".//{*}text") for width in layout.WIDTHS}
     return {
-        **{width: " ".join(text.text for text in own) for width, own in texts.items()},
+        **{width: " ".join(text.text for text in labels) for width, labels in texts.items()},
         "data": pd.read_csv(out / "data" / "f.csv", keep_default_na=False),
         "csv": pd.read_csv(out / "tables" / "t.csv").iloc[0],
         "table": (out / "tables" / "double" / "t.tex").read_text(),
@@ -40,7 +40,7 @@ def write(folder, gpu, run, probe, finding, **places):
 
 @pytest.fixture
 def after(tmp_path):
-    """The paper of a real recording, after a planted change."""
+    """A function that writes the paper of a real recording, after a planted change."""
 
     def paper(edit, **options):
         store = small_store(tmp_path / "reports", [DRAM], ["h100"])
@@ -60,7 +60,7 @@ def of_demo(lab):
     return paper
 
 
-def test_a_sound_result_has_no_mark(after):
+def test_a_valid_result_has_no_mark(after):
     paper = after(unchanged)
     assert "H100:" not in paper["single"]
     assert set(paper["data"]["caveats"]) == {""}
@@ -109,12 +109,12 @@ def test_a_quick_run_is_marked(after, capsys):
 
 
 @pytest.mark.slow
-def test_a_result_beside_another_load_is_marked_everywhere(after, capsys):
+def test_a_contended_result_is_marked_everywhere(after, capsys):
     paper = after(lambda result: dataclasses.replace(result, contention=Contention([0.1, 2404.0])))
-    assert all("H100: another load on the card." in paper[width] for width in layout.WIDTHS)
-    assert set(paper["data"]["caveats"]) == {"another load on the card"}
-    assert "Another load was on the card" in paper["table"]
-    assert f"beside another load on the card, or built on such a result: {DRAM} on the H100" in paper["methods"]
+    assert all("H100: contention from another process." in paper[width] for width in layout.WIDTHS)
+    assert set(paper["data"]["caveats"]) == {"contention from another process"}
+    assert "for up to 2404" in paper["table"]
+    assert f"under contention, or based on such a result: {DRAM} on the H100" in paper["methods"]
     assert r"\N has a condition" in capsys.readouterr().out
 
 
@@ -125,7 +125,7 @@ def test_the_methods_tell_two_pinned_runs_apart(tmp_path):
     manifest = tmp_path / "paper.toml"
     manifest.write_text(f'[runs]\nh100 = ["{first}", "{LATER}"]\n[tables]\nt = ["latency.l1_cycles", "{READ}"]')
     methods = microbench.open_paper(manifest, store=store.root).methods().text
-    assert re.search(f"in run {first}.*We ran {DRAM} apart, on .*driver 999.1.* in run {LATER}", methods)
+    assert re.search(f"in run {first}.*We ran {DRAM} separately, on .*driver 999.1.* in run {LATER}", methods)
 
 
 @pytest.mark.slow
@@ -191,16 +191,16 @@ def test_labels_that_collide_are_found():
     assert layout.Layout(figure, {}, "").fit("single") == ["'one' overlaps 'two'"]
 
 
-def test_each_series_of_a_lone_card_looks_like_its_key_and_no_other(tmp_path):
+def test_each_series_of_a_single_card_looks_like_its_legend_handle_and_no_other(tmp_path):
     store = small_store(tmp_path, ["launch.empty"], ["h100"])
     samples = microbench.load("h100", store=store.root).samples
     figure = Figure()
     plots.curve(figure.add_subplot(), samples, "batch", "time_us", style="path")
-    keys = print_style.restyle(figure, {"h100": print_style.INKS[0]})
+    handles = print_style.restyle(figure, {"h100": print_style.CARD_STYLES[0]})
 
-    def look(line):
+    def appearance(line):
         return line.get_marker(), line.get_markerfacecolor(), line.get_color()
 
-    curves = [look(line) for line in figure.axes[0].lines if len(line.get_xdata())]
-    assert curves == [look(keys[path]) for path in samples["path"].unique()]
+    curves = [appearance(line) for line in figure.axes[0].lines if len(line.get_xdata())]
+    assert curves == [appearance(handles[path]) for path in samples["path"].unique()]
     assert len({marker for marker, _, _ in curves}) == len(curves) > 2

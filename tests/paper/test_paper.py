@@ -18,7 +18,7 @@ from fontTools.ttLib import TTFont
 from matplotlib.colors import to_rgb
 
 import microbench
-from microbench.paper.print_style import INKS
+from microbench.paper.print_style import CARD_STYLES
 from microbench.plots.theme import colours
 from tests import command
 from tests.conftest import ROOT, snapshot
@@ -110,9 +110,9 @@ def test_a_figures_data_are_the_pinned_samples(out, pinned):
     assert {path.stem for path in (out / "data").iterdir()} == set(MANIFEST["figures"])
     data = pd.read_csv(out / "data" / "memory-latency.csv")
     for gpu, results in pinned.items():
-        own, stored = data[data["gpu"] == gpu], results.recording.analyzed["latency.chase"].samples
-        assert set(own["run"]) == {MANIFEST["runs"][gpu]}
-        assert list(own["latency_cycles"]) == pytest.approx(list(stored.query("order == 'random'")["latency_cycles"]))
+        rows, stored = data[data["gpu"] == gpu], results.recording.analyzed["latency.chase"].samples
+        assert set(rows["run"]) == {MANIFEST["runs"][gpu]}
+        assert list(rows["latency_cycles"]) == pytest.approx(list(stored.query("order == 'random'")["latency_cycles"]))
 
 
 def test_tables_hold_the_findings_of_the_report(out, pinned):
@@ -166,16 +166,16 @@ def test_cards_differ_in_lightness_so_that_no_reader_needs_hue():
         luminance = np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92) @ [0.2126, 0.7152, 0.0722]
         return max(0, 116 * np.cbrt(luminance) - 16)
 
-    for first, second in itertools.combinations(INKS, 2):
+    for first, second in itertools.combinations(CARD_STYLES, 2):
         assert abs(lightness(first.line) - lightness(second.line)) > 14
         assert abs(lightness(first.face) - lightness(second.face)) > 20
         assert first.dots != second.dots
 
 
-def test_curves_and_bars_are_in_the_inks_for_print(out):
+def test_curves_and_bars_have_the_print_colours(out):
     for name in ("memory-latency", "fences"):
         svg = (out / "single" / f"{name}.svg").read_text()
-        assert all(ink.face in svg for ink in INKS[:2])
+        assert all(style.face in svg for style in CARD_STYLES[:2])
         assert not any(colour in svg for colour in colours(list(MANIFEST["runs"])).values())
 
 

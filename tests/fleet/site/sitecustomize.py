@@ -1,4 +1,4 @@
-"""On PYTHONPATH, this gives every process the double of a node, a Slurm job's too."""
+"""When this folder is on PYTHONPATH, every process, a Slurm job included, uses the test double of a node."""
 
 from microbench.runner import worker
 

@@ -1,4 +1,4 @@
-"""The commands that print what is stored: `findings`, `table` and `list`."""
+"""The `findings` and `table` commands, which print stored results."""
 
 import json
 from typing import Annotated
@@ -8,17 +8,9 @@ import typer
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.parallel_analysis import analyze_ahead
 from microbench.catalog.recording import Recording
-from microbench.catalog.sample import existing, for_reading
+from microbench.catalog.sample import for_reading
 from microbench.cli import terminal
-from microbench.cli.options import (
-    ROOT,
-    Format,
-    FormatOption,
-    GpuArgument,
-    ProbeFoldersOption,
-    RunOption,
-    StoreOption,
-)
+from microbench.cli.options import ROOT, Format, FormatOption, GpuArgument, ProbeFoldersOption, RunOption, StoreOption
 from microbench.core.errors import MicrobenchError
 from microbench.display import tables
 
@@ -30,7 +22,7 @@ def findings(
     store: StoreOption = ROOT,
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
-    """Print a GPU's findings, worked out from its samples."""
+    """Print a GPU's findings, computed from its samples."""
     recording = analyze_ahead(Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id))
     if form is Format.table:
         terminal.show_findings(recording)
@@ -39,7 +31,7 @@ def findings(
         print(json.dumps(list(map(tables.as_record, recording.findings)), indent=2, allow_nan=False))
     else:
         print(tables.as_csv(recording.findings), end="")
-    terminal.show_notes(recording)
+    terminal.show_notes(recording.notes)
 
 
 def table(
@@ -51,31 +43,12 @@ def table(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Print the table that the report shows under a probe's figure."""
-    from microbench.report.results import Results  # slow to import, and `findings` does without it
+    from microbench.report.results import Results  # slow to import, and `findings` does not need it
 
     recording = Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id)
     probe = probe.strip().lower()
     frame = Results(recording).table(probe)
-    terminal.show_notes(recording, without=[other for other in recording.analyzed if other != probe])
+    terminal.show_notes(recording.notes_without([other for other in recording.analyzed if other != probe]))
     if frame.empty:
         raise MicrobenchError(f"{probe} has no rows to show for {recording.gpu}. Measure it again.")
-    if form is Format.table:
-        terminal.show_frame(frame)
-    elif form is Format.json:
-        print(frame.to_json(orient="records", indent=2))
-    else:
-        print(tables.frame_csv(frame), end="")
-
-
-def list_probes(
-    probes: Annotated[list[str] | None, typer.Argument(help="Name some to see their method and axes.")] = None,
-    store: StoreOption = ROOT,
-    probe_folders: ProbeFoldersOption = None,
-) -> None:
-    """List the probes, and the state of each one's recordings."""
-    catalog, folder = Catalog(probe_folders or ()), existing(store)
-    folder = folder if folder.gpus() else for_reading(store)
-    recordings = [Recording.stored(folder, gpu, catalog) for gpu in folder.gpus()]
-    terminal.show_probes(catalog.select(probes or ()), recordings, detailed=bool(probes))
-    terminal.show_remarks(folder, folder.gpus())
-    terminal.show_strays(folder)
+    terminal.show_frame(frame, form)

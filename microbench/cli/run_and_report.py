@@ -1,4 +1,4 @@
-"""The commands that use a card: `run` and `report`."""
+"""The `run` and `report` commands, which measure a card."""
 
 import sys
 from collections.abc import Sequence
@@ -19,21 +19,21 @@ from microbench.runner import session
 from microbench.runner.request import Request, Resume
 from microbench.store.folder import Store
 
-_Profile = Annotated[str, typer.Option(help="full, or quick for the headline figures from fewer points.")]
+_Profile = Annotated[str, typer.Option(help="full, or quick for the headline findings from fewer points.")]
 _Resume = Annotated[
     bool | None,
     typer.Option(
         "--resume/--fresh",
         show_default=False,
-        help="Repeat only what the last such run lacks or failed, or start anew. "
-        "With neither, a run interrupted in the last day goes on.",
+        help="Repeat only the missing and failed probes of the last matching run, or start a new run. "
+        "Default: resume a run that was interrupted in the last day.",
     ),
 ]
 _Oversubscribe = Annotated[
     bool,
     typer.Option(
         "--allow-oversubscription",
-        help="Sweep managed memory up to 125 % of the card's. This can hang a GPU: only for a card that you own.",
+        help="Sweep managed memory up to 125 % of GPU memory. This can hang a GPU: use it only if you own it.",
     ),
 ]
 _RESUME: dict[bool | None, Resume] = {None: "auto", True: "yes", False: "no"}
@@ -48,7 +48,7 @@ class Measure(StrEnum):
 def run(
     probes: ProbesArgument = None,
     gpu: Annotated[str | None, typer.Option(help="The model to measure. Default: the first visible card.")] = None,
-    axis: Annotated[list[str] | None, typer.Option(help="Replace an axis: footprint_bytes=4KiB,1MiB.")] = None,
+    axis: Annotated[list[str] | None, typer.Option(help="Override an axis: footprint_bytes=4KiB,1MiB.")] = None,
     profile: _Profile = "full",
     seed: int = 0,
     resume: _Resume = None,
@@ -78,24 +78,25 @@ def report(
     gpu: Annotated[
         str | None,
         typer.Argument(
-            help="h100, or stored results such as h100@latest. Default: the first visible card, or the sample."
+            help="A GPU (h100) or stored results (h100@latest). Default: the first visible card, or the shipped sample."
         ),
     ] = None,
-    measure: Annotated[Measure, typer.Option(case_sensitive=False, help="auto: if the card is here.")] = Measure.auto,
-    probes: Annotated[list[str] | None, typer.Option(help="Measure only these: ids, families or wildcards.")] = None,
+    measure: Annotated[Measure, typer.Option(case_sensitive=False, help="auto: if the GPU is present.")] = Measure.auto,
+    probes: Annotated[list[str] | None, typer.Option(help="Run only these probes: ids, families or wildcards.")] = None,
     profile: _Profile = "full",
     resume: _Resume = None,
     store: StoreOption = ROOT,
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
-    """Measure the GPU if it is here, then render its report."""
+    """Measure the GPU if this machine has it, then render its report."""
     catalog, folder = Catalog(probe_folders or ()), Store(store)
     model, at, run = (gpu or "").partition("@")
     if at and measure is Measure.yes:
         raise MicrobenchError(f"{gpu} names stored results, so nothing can be measured. Leave out @{run}.")
     named = None if gpu is None else model
     request = Request.checked(catalog, probes or (), gpu=named, profile=profile, resume=_RESUME[resume])
-    measured, why_not = None, "A stored run was named." if at else "Measuring was turned off."
+    measured = None
+    why_not = "A stored run was named." if at else "Measuring was turned off."
     try:
         if measure is not Measure.no and not at:
             measured = _measure(request, folder, catalog)
@@ -105,9 +106,11 @@ def report(
             raise
         why_not = error.cause
     if measured is None:
-        recorded, folder = folder.gpus(), for_reading(store)
-        named = named or (None if recorded else next(iter(folder.gpus()), None))
-    label = named and folder.label(named)
+        has_results = bool(folder.gpus())
+        folder = for_reading(store)
+        if not named and not has_results:
+            named = next(iter(folder.gpus()), None)  # the first shipped sample
+    label = folder.label(named) if named else None
     if label is None or (label not in folder.gpus() and not at):
         raise MicrobenchError(f"{why_not} {folder.not_recorded(label)}")
     selection = folder.select(f"{label}{at}{run}")
@@ -118,7 +121,7 @@ def report(
     from microbench.report.site import render_report  # slow to import, and needed by few commands
 
     print(f"Wrote {render_report(selection.name, recording, folder, catalog)}")
-    terminal.show_notes(recording)
+    terminal.show_notes(recording.notes)
     if measured:
         _require_success(measured)
 
@@ -144,6 +147,6 @@ def _measure(request: Request, store: Store, catalog: Catalog) -> Results:
 def _require_success(results: Results) -> None:
     if not results.ok:
         raise MicrobenchError(
-            "A probe failed or met another load, a figure was withheld, or nothing could be measured; the reasons are "
-            "above. --resume repeats only the probes that failed or were disturbed."
+            "A probe failed or ran under contention, a finding was withheld, or nothing could be measured; the reasons "
+            "are above. --resume repeats only the probes that failed or were contended."
         )

@@ -10,7 +10,7 @@ from microbench.core.paths import user_path
 from microbench.store import archive
 from microbench.store.folder import Store
 
-# Text, since a Path drops the slash that marks a new folder.
+# It is a str, since a Path would drop the trailing slash that marks a new folder.
 _Target = Annotated[str, typer.Argument(help="The zip file, or a folder for GPU.zip.")]
 
 
@@ -23,6 +23,6 @@ def export(gpu: GpuArgument, file: _Target, run_id: RunOption = None, store: Sto
 
 
 def import_(file: Path, store: StoreOption = ROOT) -> None:
-    """Add the results of an exported zip file."""
+    """Add the results in an exported zip file to the results folder."""
     new, total = archive.import_(Store(store), user_path(file))
     print(f"Imported {new} results into {store}; {total - new} were already there")

@@ -1,0 +1,112 @@
+"""The `compare` command: a comparison as a page, in the terminal, or as CSV or JSON."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+from pandas import DataFrame
+
+from microbench import api
+from microbench.catalog.discovery import Catalog
+from microbench.catalog.sample import for_reading
+from microbench.catalog.table_files import unread_notes
+from microbench.cli import terminal
+from microbench.cli.options import ROOT, Format, ProbeFoldersOption, StoreOption
+from microbench.comparison import changes, conditions
+from microbench.comparison.result import Comparison, ComparisonData, data_of
+from microbench.core.errors import MicrobenchError
+from microbench.display import tables
+from microbench.store.folder import Store
+
+_EXIT_REGRESSION = 3  # 1 is any error, and 2 is a usage error
+
+
+def compare(
+    gpus: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Recorded GPUs; cards or architectures with published values (a100, ampere); or two runs "
+            "(h100@previous h100@latest, or h100@RUN). Ratios are relative to the first measured GPU. "
+            "Default: all recorded GPUs."
+        ),
+    ] = None,
+    form: Annotated[
+        Format | None, typer.Option("--format", case_sensitive=False, help="Print it instead of writing a page.")
+    ] = None,
+    fail_on_sass: Annotated[
+        bool, typer.Option("--fail-on-sass", help="For two runs: also exit with 3 if any timed SASS differs.")
+    ] = False,
+    store: StoreOption = ROOT,
+    probe_folders: ProbeFoldersOption = None,
+) -> None:
+    """Compare GPUs, or two runs of one. For two runs, exit with 3 if a finding is worse, changed or lost."""
+    folder, recorded = for_reading(store), Store(store).gpus()
+    default_gpus = recorded if len(recorded) > 1 else folder.gpus()
+    comparison = api.compare_in(folder, gpus or default_gpus, Catalog(probe_folders or ()))
+    data = data_of(comparison)
+    if data.stand_in:
+        terminal.show_notes([f"these have only published values, so they are set beside {data.names[0]}."])
+    terminal.show_notes([*folder.strays(), *unread_notes(data.catalog)])
+    sass_fails = fail_on_sass and bool(data.edits.edits)
+    if data.two_runs and not data.judged:
+        reasons = "; ".join(dict.fromkeys(change.reason for change in data.verdicts)) or "they have none"
+        raise MicrobenchError(
+            f"The two runs have no finding to compare ({reasons}). Name two runs of the same probes and profile."
+        )
+    if form is None:
+        from microbench.comparison.site import render_comparison  # slow to import, and only a page needs it
+
+        print(f"Wrote {render_comparison(data.names, folder, data.catalog, data.from_the_end())}")
+    if form or data.two_runs:
+        _show(comparison, form or Format.table)
+    else:
+        terminal.show_remarks(folder, (recording.gpu for recording in data.recordings))
+    if sass_fails or (data.two_runs and any(change.verdict in changes.FAILING for change in data.verdicts)):
+        raise typer.Exit(_EXIT_REGRESSION)
+
+
+def _show(comparison: Comparison, form: Format) -> None:
+    data = data_of(comparison)
+    if form is Format.table and data.two_runs:
+        _show_runs(data)
+    elif form is Format.table:
+        terminal.show_frame(comparison.findings.drop(columns=["low", "high", "conditions", "method"]))
+    else:
+        frame = comparison.table("changes") if data.two_runs else comparison.findings
+        if form is Format.csv:
+            terminal.show_frame(frame, form)
+        else:
+            table_names = ("conditions", "sass") if data.two_runs else ("conditions",)
+            document = {"findings": _records(frame), **{name: _records(comparison.table(name)) for name in table_names}}
+            print(json.dumps(document, indent=2, allow_nan=False))
+    for label, recording in data.measured.items():
+        terminal.show_notes(f"{label}: {note}" for note in recording.notes)
+
+
+def _records(frame: DataFrame) -> Any:
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def _show_runs(data: ComparisonData) -> None:
+    print(f"Before: {data.names[0]}\nAfter:  {data.names[1]}\n")
+    rows = [
+        (
+            change.about.name,
+            *(tables.value_text(side) if side else "" for side in (change.before, change.after)),
+            "" if change.percent is None else f"{change.percent:+.1f} %",
+            change.verdict,
+            change.reason,
+        )
+        for change in data.verdicts
+        if change.verdict in (*changes.FAILING, "better")
+    ]
+    kernels = data.edits.frame.groupby(["probe", "cause"], sort=False).size().reset_index(name="kernels")
+    for frame in (
+        DataFrame(rows, columns=["Finding", "Before", "After", "Change", "Verdict", "Reason"]),
+        conditions.differences(data.short).rename(columns=str.capitalize),
+        kernels.set_axis(["SASS differs in", "Cause", "Kernels"], axis="columns"),
+    ):
+        if len(frame):
+            terminal.show_frame(frame)
+            print()
+    print(f"Findings: {changes.summary(data.verdicts)}. {data.edits.summary}")
