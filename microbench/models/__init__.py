@@ -1,13 +1,13 @@
-"""Predictors that are built from a GPU's findings, and run on the CPU."""
+"""Models that predict a GPU's timing, power and arithmetic from its findings. They run on the CPU and need no GPU."""
 
 from microbench.core.extrapolation import ExtrapolationWarning as ExtrapolationWarning
 from microbench.families.sm_core.timing import SmCore as SmCore
 from microbench.families.sm_core.timing import Timing as Timing
 from microbench.families.sm_core.timing import sm_core as sm_core
-from microbench.families.tensor.gemm_cost import Gemm as Gemm
-from microbench.families.tensor.gemm_cost import gemm as gemm
-from microbench.families.tensor.tensor_cores import TensorCore as TensorCore
-from microbench.families.tensor.tensor_cores import tensor_core as tensor_core
-from microbench.families.unified.placement_cost import Placement as Placement
-from microbench.families.unified.placement_cost import placement as placement
+from microbench.families.tensor.arithmetic_api import TensorCore as TensorCore
+from microbench.families.tensor.arithmetic_api import tensor_core as tensor_core
+from microbench.families.tensor.gemm_api import Gemm as Gemm
+from microbench.families.tensor.gemm_api import gemm as gemm
+from microbench.families.unified.placement_api import Placement as Placement
+from microbench.families.unified.placement_api import placement as placement
 from microbench.families.unified.workload import Workload as Workload

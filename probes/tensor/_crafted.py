@@ -1,6 +1,7 @@
-"""Inputs that each make one feature of a tensor core's arithmetic show in the result."""
+"""Crafted inputs, each of which makes one feature of a tensor core's arithmetic visible in the result."""
 
 import functools
+import itertools
 import math
 import zlib
 from collections.abc import Iterable, Mapping
@@ -13,17 +14,16 @@ from microbench.families.tensor.formats import FORMATS
 
 from ._dots import Cases
 
-TOP = 16  # E4M3 has no larger product that is a power of two
-BIG = 2.0**TOP
-SHIFTS = range(1, 29)  # and no smaller one of normal values than 2^-28 of it
-_BESIDE = (2, 4)  # one of these shares a block with terms 0 and 1, however blocks take turns
+BIG = 2.0**16  # the largest E4M3 product that is a power of two
+SHIFTS = range(1, 29)  # the smallest product of normal E4M3 values is BIG / 2^28
+_NEARBY = (2, 4)  # one of these positions shares a block with terms 0 and 1, however the blocks are interleaved
 _FRACTIONS = (1.25, 1.5, 1.75, -1.25, -1.5, -1.75)
 
 Term = float | tuple[float, float]  # a product, or its two factors
-Case = tuple[Mapping[int, Term], float]  # the terms that are not zero, by position; and c
+Case = tuple[Mapping[int, Term], float]  # the non-zero terms by position, and c
 
 
-def cases_of(described: Iterable[Case], terms: int) -> Cases:
+def to_cases(described: Iterable[Case], terms: int) -> Cases:
     listed = list(described)
     factors = np.zeros((2, len(listed), terms), np.float32)
     for row, (products, _) in enumerate(listed):
@@ -37,7 +37,7 @@ def _factors(product: float) -> tuple[float, float]:
     return product / power, power
 
 
-def special_cases(dtype: str) -> dict[str, Case]:
+def special_cases(dtype: str) -> list[Case]:
     inf, nan = math.inf, math.nan
     cases: dict[str, Case] = {
         "NaN * 1": ({0: (nan, 1)}, 1),
@@ -45,7 +45,7 @@ def special_cases(dtype: str) -> dict[str, Case]:
         "1 + NaN in c": ({0: 1}, nan),
         "1 - inf in c": ({0: 1}, -inf),
     }
-    if dtype != "e4m3":  # which has no infinity
+    if dtype != "e4m3":  # E4M3 has no infinity
         cases |= {
             "inf * -1": ({0: (inf, -1)}, 1),
             "inf * 0": ({0: (inf, 0)}, 1),
@@ -53,59 +53,67 @@ def special_cases(dtype: str) -> dict[str, Case]:
             "inf - inf in c": ({0: (inf, 1)}, -inf),
             "inf + inf in c": ({0: (inf, 1)}, inf),
         }
-    return cases
+    return list(cases.values())
 
 
 @functools.cache
 def experiments(dtype: str, depth: int) -> dict[str, Cases]:
-    """Chains of two instructions. Each experiment is blind to what those after it find."""
-    number, terms, last = FORMATS[dtype], 2 * depth, depth - 1
+    """Return each experiment's cases, as chains of two instructions.
+
+    The order matters: no experiment's results depend on a parameter that a later experiment determines.
+    """
+    fmt = FORMATS[dtype]
+    terms = 2 * depth
     cancelling = {0: BIG, 1: -BIG}
     small = [BIG * 2.0**-shift for shift in SHIFTS]
-    between = [(place, fraction * each) for place in _BESIDE for fraction in _FRACTIONS for each in small]
-    subnormal, greatest = 2.0 ** (number.least_exponent - number.fraction_bits), 2.0**number.greatest_exponent
-    lopsided = {0: (subnormal, greatest), 1: (greatest, -subnormal)}
-    under_lopsided = [subnormal * greatest * 2.0**-shift for shift in SHIFTS]
+    # These terms have fraction bits, so some of them straddle the last bit that alignment keeps.
+    straddling = [(at, fraction * term) for at, fraction, term in itertools.product(_NEARBY, _FRACTIONS, small)]
+    subnormal = 2.0 ** (fmt.min_exponent - fmt.fraction_bits)
+    huge = 2.0**fmt.max_exponent
+    lopsided = {0: (subnormal, huge), 1: (huge, -subnormal)}
+    below_lopsided = [subnormal * huge * 2.0**-shift for shift in SHIFTS]
+    representable = [term for term in below_lopsided if term >= subnormal**2]
     described: dict[str, list[Any]] = {
-        # A small term beside two that cancel is lost if it shares their block and lies too far below them.
-        "survival": [({**cancelling, place: each}, 0) for place in range(2, terms) for each in small],
-        "accumulator": [(cancelling, small[-1]), ({last - 1: BIG, last: -BIG}, small[-1])],
-        "alignment_rounding": [({**cancelling, place: each}, 0) for place, each in between],
-        # Two large terms carry, so the sum has more bits than any of its terms.
-        # They come last, or a later block would cut the result again.
+        # A small term next to two that cancel is lost if it shares their block and is too far below them.
+        "survival": [({**cancelling, at: term}, 0) for at in range(2, terms) for term in small],
+        "accumulator": [(cancelling, small[-1]), ({depth - 2: BIG, depth - 1: -BIG}, small[-1])],
+        "alignment_rounding": [({**cancelling, at: term}, 0) for at, term in straddling],
+        # Adding two large terms causes a carry, so the sum has more bits than any of its terms.
+        # They come last, because a later block would round the result again.
         "result": [
-            ({terms - 1: big, terms - 2: big, terms - 1 - place: each}, 0)
+            ({terms - 1: big, terms - 2: big, terms - 1 - at: term}, 0)
             for big in (BIG, -BIG)
-            for place, each in between
+            for at, term in straddling
         ],
         "subnormal_operands": [
             ({0: lopsided[0]}, 0),
-            *((lopsided, each) for each in under_lopsided),
-            *(({**lopsided, place: each}, 0) for place in _BESIDE for each in under_lopsided if each >= subnormal**2),
+            *((lopsided, c) for c in below_lopsided),
+            *(({**lopsided, at: term}, 0) for at in _NEARBY for term in representable),
         ],
         "subnormal_sums": [({}, 2.0**-130), ({}, -(2.0**-127))],
         "spare_bits": [({0: (1 + 2.0**-11 + 2.0**-12, 1)}, 0), ({0: (1, -1 - 2.0**-11 - 2.0**-23)}, 0)],
         "overflow": [({0: 2.0**127, 1: 2.0**127}, 0), ({0: -(2.0**200)}, 0)],
-        # The least FP32 value, or half of it, is tipped over by a term that is smaller still.
+        # An even smaller term changes how the smallest FP32 value, or half of it, is rounded.
         "lowest_exponent": [
-            ({0: least, 1: sign * least * 2.0**-shift}, 0)
-            for least, sign in ((2.0**-149, -1), (2.0**-150, 1))
+            ({0: tiny, 1: sign * tiny * 2.0**-shift}, 0)
+            for tiny, sign in ((2.0**-149, -1), (2.0**-150, 1))
             for shift in SHIFTS
         ],
-        "special": list(special_cases(dtype).values()),
-        # What the model takes for granted: products that are not normalised, zeros that are not aligned to, and so on.
+        "special": special_cases(dtype),
+        # These test the model's assumptions, such as that products are not normalised and zeros are not aligned to.
         "assumed": [
-            *(({0: (1.5 * 2**7, 1.5 * 2**7), 1: (-1.5 * 2**7, 1.5 * 2**7), place: each}, 0) for place, each in between),
-            *(({0: (0, greatest), 1: (greatest, 0)}, (2 - 2.0**-23) * each) for each in under_lopsided),
-            *(({0: each}, BIG) for _, each in between),
+            *(({0: (1.5 * 2**7, 1.5 * 2**7), 1: (-1.5 * 2**7, 1.5 * 2**7), at: term}, 0) for at, term in straddling),
+            *(({0: (0, huge), 1: (huge, 0)}, (2 - 2.0**-23) * c) for c in below_lopsided),
+            *(({0: term}, BIG) for _, term in straddling),
             (dict.fromkeys(range(terms), (-0.0, 1)), -0.0),
             (dict.fromkeys(range(terms), (1.75, 1.75)), 1),
         ],
     }
-    if "overflow" in (asked := arithmetic.parameters(dtype)):
+    parameters = arithmetic.parameters(dtype)
+    if "overflow" in parameters:
         described["assumed"] += [({0: 2.0**200, 1: -(2.0**200)}, 1), ({terms - 1: -(2.0**-152)}, 0)]
-    unasked = {"spare_bits", "overflow", "lowest_exponent"} - set(asked)
-    return {name: cases_of(cases, terms) for name, cases in described.items() if name not in unasked}
+    irrelevant = {"spare_bits", "overflow", "lowest_exponent"} - set(parameters)
+    return {name: to_cases(cases, terms) for name, cases in described.items() if name not in irrelevant}
 
 
 @functools.cache
@@ -114,5 +122,5 @@ def crafted(dtype: str, depth: int) -> Cases:
 
 
 def crafted_digest(dtype: str, depth: int) -> int:
-    """Stored with the results, which mean nothing for other inputs."""
+    """Return a checksum of the inputs. It is stored with the results, which are meaningless for other inputs."""
     return zlib.crc32(b"".join(array.tobytes() for array in crafted(dtype, depth)))

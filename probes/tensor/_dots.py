@@ -1,5 +1,7 @@
-"""Dot products of any inputs on the tensor cores, through one instruction. See _dots.cu."""
+"""Computes dot products of any inputs on the tensor cores, through one chosen instruction. The kernel is _dots.cu."""
 
+import itertools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +10,8 @@ from numpy.typing import NDArray
 from microbench import Cuda, Device, Gpu, Module, Point, Sampling, check, tensor_forms
 from microbench.families.tensor import arithmetic
 
-ONCE = Sampling(min_samples=1, max_samples=1, warmup_limit_s=0)  # arithmetic has no noise
-_CONTROLS = 64  # also the most rows in a tile
+ONE_SAMPLE = Sampling(min_samples=1, max_samples=1, warmup_limit_s=0)  # arithmetic has no noise
+_CONTROLS = 64  # the number of control cases, which is also the largest tile's row count
 _CANDIDATES = [
     *(tensor_forms.wgmma(dtype, 64) for dtype in arithmetic.DTYPES),
     *(
@@ -32,23 +34,18 @@ class Cases(NamedTuple):
 
 
 def dot_forms(device: Device) -> list[tensor_forms.Form]:
-    """The deepest form of each instruction and format that this card has."""
-    known = tensor_forms.supported(device.arch)
+    """Return the form with the largest K for each format and instruction that the GPU has, newest first."""
+    supported = tensor_forms.supported(device.arch)
     deepest = {
         (form.kind, form.family): form
         for form in sorted(_CANDIDATES, key=lambda form: form.k)
-        if (tensor_forms.wgmma(form.kind, 256) if form.family == "wgmma" else form).name in known
+        if (tensor_forms.wgmma(form.kind, 256) if form.is_wgmma else form).name in supported
     }
-    return [
-        deepest[key]
-        for dtype in arithmetic.DTYPES
-        for family in arithmetic.PATHS
-        if (key := (dtype, family)) in deepest
-    ]
+    return [deepest[key] for key in itertools.product(arithmetic.DTYPES, arithmetic.PATHS) if key in deepest]
 
 
 def newest_forms(device: Device) -> dict[str, tensor_forms.Form]:
-    """For each format, the instruction that this card's own libraries would use."""
+    """Return for each format the instruction that NVIDIA's libraries would use on this GPU."""
     return {form.kind: form for form in reversed(dot_forms(device))}
 
 
@@ -62,31 +59,38 @@ def path_title(form: tensor_forms.Form) -> str:
 
 def build(point: Point) -> Cuda:
     form = dot_form(point.form)
-    code = Cuda("_dots.cu", FORM=form.name, WARPGROUP=form.threads == 128)
+    code = Cuda("_dots.cu", FORM=form.name, WARPGROUP=form.is_wgmma)
     contract = tensor_forms.operations(form, 1, others=400, timed=False)
     return code.with_header("form.cuh", tensor_forms.definition(form)).expect(dots=contract)
 
 
 def on_card(gpu: Gpu, code: Module, form: tensor_forms.Form, cases: Cases) -> NDArray[np.float32]:
-    """Controls of small integers run with the cases. Any tensor core must get those exactly right."""
+    """Return the GPU's result for each case.
+
+    Control cases of small integers run in the same launch, and any tensor core must get those exactly right.
+    """
     count, terms = cases.a.shape
-    steps, rows = -(-terms // form.k), count + -count % _CONTROLS + 2 * _CONTROLS
-    controls = slice(rows - 2 * _CONTROLS, rows - _CONTROLS)  # a tile may read on into the rows after them
-    given = [np.zeros((rows, steps * form.k), np.float32), np.zeros((rows, steps * form.k), np.float32)]
+    steps = math.ceil(terms / form.k)
+    # The cases are padded to whole tiles. The controls follow, and then spare rows into which the last tile may read.
+    rows = count + -count % _CONTROLS + 2 * _CONTROLS
+    controls = slice(rows - 2 * _CONTROLS, rows - _CONTROLS)
+    a, b = np.zeros((2, rows, steps * form.k), np.float32)
     c = np.zeros(rows, np.float32)
-    for padded, values in zip(given, cases[:2], strict=True):
+    for padded, values in ((a, cases.a), (b, cases.b)):
         padded[:count, :terms] = values
         padded[controls] = gpu.rng.integers(-3, 4, padded[controls].shape)
-    c[:count], c[controls] = cases.c, gpu.rng.integers(-99, 100, _CONTROLS)
+    c[:count] = cases.c
+    c[controls] = gpu.rng.integers(-99, 100, _CONTROLS)
 
-    def by_step(values: NDArray[np.float32]) -> Any:
+    def upload_by_step(values: NDArray[np.float32]) -> Any:
         return gpu.upload(form.operands.packed(values).view(np.uint32).reshape(rows, steps, -1).swapaxes(0, 1))
 
     d = gpu.empty(rows, np.uint32)
     gpu.poison(d)
     blocks = (rows - _CONTROLS) // min(form.m, form.n)
-    code.launch("dots", blocks, form.threads, *map(by_step, given), gpu.upload(c.view(np.uint32)), d, rows, steps)
+    inputs = upload_by_step(a), upload_by_step(b), gpu.upload(c.view(np.uint32))
+    code.launch("dots", blocks, form.threads, *inputs, d, rows, steps)
     results: NDArray[np.float32] = d.get().view(np.float32)
-    exact = (given[0][controls] * given[1][controls]).sum(1) + c[controls]
+    exact = (a[controls] * b[controls]).sum(1) + c[controls]
     check(np.array_equal(results[controls], exact), "a dot product of small integers is wrong")
     return results[:count]

@@ -1,4 +1,4 @@
-"""From the results of the crafted cases to a tensor core's parameters, by eliminating simulated candidates."""
+"""Infers a tensor core's parameters from its results on the crafted cases, by eliminating simulated candidates."""
 
 import itertools
 from dataclasses import dataclass, field, replace
@@ -13,77 +13,82 @@ from microbench.families.tensor import arithmetic
 from ._crafted import BIG, SHIFTS, experiments
 
 _OPTIONS: dict[str, Any] = {**arithmetic.CHOICES, "result_bits": range(8, 24), "lowest_exponent": range(-149, -125)}
-_DECIDED_BY = {"result": ("result_bits", "result_rounding")}  # any other experiment is named after its parameter
+_DECIDED_BY = {"result": ("result_bits", "result_rounding")}  # every other experiment is named after its parameter
 
 
 @dataclass
 class Inference:
-    values: dict[str, Any] = field(default_factory=dict)  # of the parameters that are settled
-    doubts: dict[str, str] = field(default_factory=dict)  # why each of the others is not
-    match_percent: float | None = None  # of all crafted cases, by the model with those values
-    special_percent: float | None = None  # of the special cases that end as IEEE 754 says
+    values: dict[str, Any] = field(default_factory=dict)  # the parameters that were determined
+    reasons: dict[str, str] = field(default_factory=dict)  # why each of the others was not
+    match_percent: float | None = None  # the crafted cases that the model with those values matches
+    special_percent: float | None = None  # the special-value cases whose result follows IEEE 754
 
 
 def by_experiment(dtype: str, depth: int, bits: NDArray[np.uint32]) -> dict[str, NDArray[np.uint32]]:
-    known = experiments(dtype, depth)
-    return dict(zip(known, np.split(bits, np.cumsum([len(cases.c) for cases in known.values()])[:-1]), strict=True))
+    inputs = experiments(dtype, depth)
+    ends = np.cumsum([len(cases.c) for cases in inputs.values()])
+    return dict(zip(inputs, np.split(bits, ends[:-1]), strict=True))
 
 
 def bits_kept(survival: NDArray[np.uint32]) -> NDArray[np.int64]:
-    """For each position from 2 on, how far under the cancelling terms a term there still comes through."""
+    """Return, for each position from 2 on, how many bits below the cancelling terms a term there still survives."""
     intact = survival.view(np.float32).reshape(-1, len(SHIFTS)) == BIG * 2.0 ** -np.array(SHIFTS)
     kept: NDArray[np.int64] = np.cumprod(intact, axis=1).sum(1)
     return kept
 
 
 def infer(dtype: str, depth: int, bits: NDArray[np.uint32]) -> Inference:
-    """`bits` are the results of `crafted(dtype, depth)`."""
-    results, known, found = by_experiment(dtype, depth, bits), experiments(dtype, depth), Inference()
+    """Infer the parameters from `bits`, which are the GPU's results for `crafted(dtype, depth)`."""
+    inputs = experiments(dtype, depth)
+    results = by_experiment(dtype, depth, bits)
 
-    def agreeing(model: arithmetic.Arithmetic, experiment: str) -> NDArray[np.bool_]:
-        same: NDArray[np.bool_] = model.dot(*known[experiment]).view(np.uint32) == results[experiment]
+    def matches(model: arithmetic.Arithmetic, experiment: str) -> NDArray[np.bool_]:
+        same: NDArray[np.bool_] = model.dot(*inputs[experiment]).view(np.uint32) == results[experiment]
         return same
 
-    model = _blocks(dtype, depth, results["survival"])
-    if model is None or not agreeing(model, "survival").all():
-        found.doubts = dict.fromkeys(arithmetic.parameters(dtype), "small terms are not lost as they are in blocks")
-        return found
-    found.values = {"depth": depth, "block": model.block, "run": model.run or model.block}
-    found.values["alignment_bits"] = model.alignment_bits
-    for experiment in known:
+    model = _block_structure(dtype, depth, results["survival"])
+    if model is None or not matches(model, "survival").all():
+        reason = "the small terms that were lost fit no block structure"
+        return Inference(reasons=dict.fromkeys(arithmetic.parameters(dtype), reason))
+    inference = Inference(
+        {"depth": depth, "block": model.block, "run": model.run or model.block, "alignment_bits": model.alignment_bits}
+    )
+    for experiment in inputs:
         names = _DECIDED_BY.get(experiment, (experiment,))
         if names[0] not in _OPTIONS:
             continue
-        candidates = [
-            dict(zip(names, row, strict=True)) for row in itertools.product(*(_OPTIONS[name] for name in names))
-        ]
-        left = [each for each in candidates if agreeing(replace(model, **each), experiment).all()]
+        combinations = itertools.product(*(_OPTIONS[name] for name in names))
+        candidates = [dict(zip(names, values, strict=True)) for values in combinations]
+        survivors = [changes for changes in candidates if matches(replace(model, **changes), experiment).all()]
         for name in names:
-            options = _distinct(name, list(dict.fromkeys(each[name] for each in left)), model)
+            options = _distinguishable(name, list(dict.fromkeys(changes[name] for changes in survivors)), model)
             if len(options) == 1:
-                found.values[name], model = options[0], replace(model, **{name: options[0]})
+                inference.values[name] = options[0]
+                model = replace(model, **{name: options[0]})
             else:
-                found.doubts[name] = f"{len(options)} of {len(_OPTIONS[name])} candidates give the card's results"
-    found.match_percent = 100 * float(np.concatenate([agreeing(model, name) for name in known]).mean())
+                inference.reasons[name] = f"{len(options)} of {len(_OPTIONS[name])} candidates give the card's results"
+    inference.match_percent = 100 * float(np.concatenate([matches(model, name) for name in inputs]).mean())
     with np.errstate(invalid="ignore"):
-        a, b, c = known["special"]
-        ieee = np.isclose(results["special"].view(np.float32), (a * b).sum(1) + c, equal_nan=True)
-    found.special_percent = 100 * float(ieee.mean())
-    return found
+        a, b, c = inputs["special"]
+        follows_ieee = np.isclose(results["special"].view(np.float32), (a * b).sum(1) + c, equal_nan=True)
+    inference.special_percent = 100 * float(follows_ieee.mean())
+    return inference
 
 
-def _blocks(dtype: str, depth: int, survival: NDArray[np.uint32]) -> arithmetic.Arithmetic | None:
+def _block_structure(dtype: str, depth: int, survival: NDArray[np.uint32]) -> arithmetic.Arithmetic | None:
+    """Return a model with the block, run and alignment bits that the lost terms imply, or None if there is none."""
     kept = bits_kept(survival)
-    sharing = np.append([True, True], kept < len(SHIFTS))
-    block, run = int(sharing.sum()), int(np.argmin(sharing))
+    in_first_block = np.append([True, True], kept < len(SHIFTS))
+    block = int(in_first_block.sum())
+    run = int(np.argmin(in_first_block))
     try:
         return arithmetic.Arithmetic(dtype, depth, block, int(kept.min()), run % block) if block > 2 else None
     except MicrobenchError:
         return None
 
 
-def _distinct(name: str, options: list[Any], model: arithmetic.Arithmetic) -> list[Any]:
-    """Drops an option that only says more than its rival, where the format leaves no way to tell them apart."""
+def _distinguishable(name: str, options: list[Any], model: arithmetic.Arithmetic) -> list[Any]:
+    """Where the format cannot tell two options apart, drop the one that claims more."""
     if name == "accumulator" and model.block == model.depth:
         return [option for option in options if option != "in the last block"]
     return ["kept"] if options == ["kept", "kept and normalised"] else options

@@ -1,18 +1,19 @@
-"""How does a tensor core add up a dot product, bit for bit?
+"""How does a tensor core accumulate a dot product, bit for bit?
 
-Crafted dot products run through each instruction and format, with FP32 sums. In the first, two large terms cancel
-beside a small one. The small one comes through whole unless it is summed in the same *block* and lies more than the
-*alignment bits* under them; the figure shows this for each position. Further cases each show one more parameter. Every
-candidate value is simulated on the host, and a parameter is given only if exactly one candidate gives the card's
-results.
+Crafted dot products run through each instruction and format, with an FP32 accumulator. In the first experiment, two
+large terms cancel next to a small one. The small term survives intact unless it is summed in the same *block* of terms
+and is more than the *alignment bits* below them. The figure shows this for each position. Each further experiment
+reveals one more parameter. Every candidate value is simulated on the host, and a parameter is reported only if exactly
+one candidate reproduces the card's results.
 
-The model is then held against all crafted cases, among them some that test what it takes for granted. *Special values*
-are NaN and infinities in the operands and the accumulator, against IEEE 754. Small integers run beside the cases as a
-control and must be exact, and each case must give the same bits twice.
+The model is then compared with all crafted cases, including some that test its assumptions. The *special values* are
+NaNs and infinities in the operands and the accumulator, and their results are compared with IEEE 754. Small integers
+run with the cases as a control and must be exact, and each case must give the same bits twice.
 
-An emulated form's parameters describe its emulation. FP16 sums and sparse forms are not examined.
+For an emulated form, the parameters describe the emulation. FP16 accumulators and sparse forms are not examined.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -39,14 +40,14 @@ from microbench import (
 from microbench.families.tensor import arithmetic
 
 from ._crafted import SHIFTS, crafted, crafted_digest
-from ._dots import ONCE, build, dot_form, dot_forms, on_card, path_title
+from ._dots import ONE_SAMPLE, build, dot_form, dot_forms, on_card, path_title
 from ._inference import Inference, bits_kept, by_experiment, infer
 
 SPECIAL = "special_values_percent"
 TITLES = {
-    "depth": "terms an instruction",
-    "block": "terms a block",
-    "run": "neighbours that share a block",
+    "depth": "terms per instruction",
+    "block": "terms per block",
+    "run": "adjacent terms in the same block",
     "alignment_bits": "alignment bits",
     "alignment_rounding": "rounding of aligned terms",
     "result_bits": "fraction bits of the result",
@@ -54,13 +55,13 @@ TITLES = {
     "accumulator": "where the accumulator enters",
     "subnormal_operands": "subnormal operands",
     "subnormal_sums": "subnormal sums",
-    "lowest_exponent": "lowest exponent aligned to",
+    "lowest_exponent": "lowest alignment exponent",
     "overflow": "overflow",
     "spare_bits": "the 13 unused bits",
     SPECIAL: "special values as in IEEE 754",
     arithmetic.CRAFTED_MATCH: "crafted cases that the model matches",
 }
-DRAWN = {("fp16", "mma"), ("tf32", "mma"), ("e4m3", "wgmma"), ("e4m3", "mma")}
+PLOTTED = {("fp16", "mma"), ("tf32", "mma"), ("e4m3", "wgmma"), ("e4m3", "mma")}
 
 
 def axes(device: Device) -> Axes:
@@ -74,12 +75,12 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     yield {
         "result_word": first,
         "inputs_crc": crafted_digest(form.kind, form.k),
-        "native": tensor_forms.is_native(code.listings[0]),
+        "native": tensor_forms.is_native(code.listings[0], form),
     }
 
 
-def results_of(rows: DataFrame, form: tensor_forms.Form) -> NDArray[np.uint32] | None:
-    """None unless they answer today's cases."""
+def stored_results(rows: DataFrame, form: tensor_forms.Form) -> NDArray[np.uint32] | None:
+    """Return the stored results, or None if they were recorded for different crafted cases."""
     if rows.empty or (rows["inputs_crc"] != crafted_digest(form.kind, form.k)).any():
         return None
     words: NDArray[np.uint32] = rows["result_word"].to_numpy().astype(np.uint32)
@@ -90,19 +91,21 @@ def emulation_mark(rows: DataFrame) -> str:
     return "" if rows.empty or rows["native"].all() else " (emulated)"
 
 
-def form_findings(rows: DataFrame, form: tensor_forms.Form) -> list[Finding]:
-    results = results_of(rows, form)
-    found = Inference() if results is None else infer(form.kind, form.k, results)
-    values = {**found.values, arithmetic.CRAFTED_MATCH: found.match_percent, SPECIAL: found.special_percent}
-    unsettled = "these crafted cases are not recorded; measure again" if results is None else "no block was found"
+def form_findings(samples: DataFrame, form: tensor_forms.Form) -> list[Finding]:
+    rows = select(samples, {"form": form.name})
+    results = stored_results(rows, form)
+    inference = Inference() if results is None else infer(form.kind, form.k, results)
+    values = {**inference.values, arithmetic.CRAFTED_MATCH: inference.match_percent, SPECIAL: inference.special_percent}
+    default_reason = "these crafted cases are not recorded; measure again" if results is None else "no block was found"
     title = path_title(form) + emulation_mark(rows)
 
     def finding(parameter: str) -> Finding:
-        value, options = values.get(parameter), arithmetic.CHOICES.get(parameter, ())
+        value = values.get(parameter)
+        options = arithmetic.CHOICES.get(parameter, ())
         return inferred(
             arithmetic.finding_name(form.family, form.kind, parameter),
             options.index(value) if value in options else value,
-            found.doubts.get(parameter, unsettled),
+            inference.reasons.get(parameter, default_reason),
             where={"form": form.name},
             meaning=value if value in options else "",
             title=f"{title}: {TITLES[parameter]}",
@@ -113,39 +116,49 @@ def form_findings(rows: DataFrame, form: tensor_forms.Form) -> list[Finding]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return [found for form in dot_forms(device) for found in form_findings(select(samples, {"form": form.name}), form)]
+    return [finding for form in dot_forms(device) for finding in form_findings(samples, form)]
+
+
+def cell_text(finding: Finding | None) -> str:
+    if finding is None:
+        return ""
+    if finding.value is None:
+        return finding.status
+    return finding.meaning or f"{finding.value:g}"
 
 
 def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
-    """Forms that agree in everything share a column."""
+    """Return one row per parameter. Forms that agree in every parameter share a column."""
     columns: dict[tuple[str, ...], list[str]] = {}
     for name, rows in samples.groupby("form", sort=False):
         form = dot_form(name)
-        own = (findings.get(arithmetic.finding_name(form.family, form.kind, parameter)) for parameter in TITLES)
-        cells = tuple(
-            "" if not each else each.status if each.value is None else each.meaning or f"{each.value:g}" for each in own
-        )
+        names = (arithmetic.finding_name(form.family, form.kind, parameter) for parameter in TITLES)
+        cells = tuple(cell_text(findings.get(name)) for name in names)
         columns.setdefault(cells, []).append(path_title(form) + emulation_mark(rows))
-    names = [title[0].upper() + title[1:] + ", %" * name.endswith("_percent") for name, title in TITLES.items()]
-    return DataFrame({"Parameter": names, **{", ".join(forms): cells for cells, forms in columns.items()}})
+    units = {SPECIAL: ", %", arithmetic.CRAFTED_MATCH: ", %"}
+    headings = [title[0].upper() + title[1:] + units.get(parameter, "") for parameter, title in TITLES.items()]
+    return DataFrame({"Parameter": headings, **{", ".join(forms): cells for cells, forms in columns.items()}})
+
+
+def survival_rows(samples: DataFrame, form: tensor_forms.Form) -> Iterator[dict[str, object]]:
+    for gpu, rows in samples.groupby("gpu", sort=False):
+        results = stored_results(rows, form)
+        if results is not None:
+            kept = bits_kept(by_experiment(form.kind, form.k, results)["survival"])
+            yield from ({"gpu": gpu, "position": position, "kept_bits": bits} for position, bits in enumerate(kept, 2))
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    recorded = {name: dot_form(name) for name in samples["form"].unique()}
-    shown = [form for form in recorded.values() if (form.kind, form.family) in DRAWN] or [*recorded.values()][:1]
+    recorded = list(map(dot_form, samples["form"].unique()))
+    shown = [form for form in recorded if (form.kind, form.family) in PLOTTED] or recorded[:1]
     columns = min(len(shown), 2)
-    with plots.panels(ax, columns, -(-len(shown) // columns), share_y=True, row_inches=2.1) as made:
-        for panel, form in zip(made, shown, strict=False):
-            kept = [
-                {"gpu": gpu, "position": position, "kept_bits": bits}
-                for gpu, rows in select(samples, {"form": form.name}).groupby("gpu", sort=False)
-                if (results := results_of(rows, form)) is not None
-                for position, bits in enumerate(bits_kept(by_experiment(form.kind, form.k, results)["survival"]), 2)
-            ]
-            plots.curve(panel, DataFrame(kept), "position", "kept_bits", linear_x=True)
-            panel.set(xlabel="Position of the small term", ylabel="Bits under the large terms")
+    with plots.panels(ax, columns, math.ceil(len(shown) / columns), share_y=True, row_inches=2.1) as panels:
+        for panel, form in zip(panels, shown, strict=False):
+            rows = select(samples, {"form": form.name})
+            plots.curve(panel, DataFrame(survival_rows(rows, form)), "position", "kept_bits", linear_x=True)
+            panel.set(xlabel="Position of the small term", ylabel="Bits below the large terms")
             panel.set_yticks([0, 8, 16, 24, len(SHIFTS)], ["0", "8", "16", "24", "all"])
-            panel.set_title(form.title + emulation_mark(select(samples, {"form": form.name})), fontsize=9.5)
+            panel.set_title(form.title + emulation_mark(rows), fontsize=9.5)
 
 
 PROBE = Probe(
@@ -157,6 +170,6 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     tabulate=tabulate,
-    sampling=ONCE,
+    sampling=ONE_SAMPLE,
     timed_on_device=True,
 )

@@ -1,12 +1,12 @@
-"""How fast do the tensor cores run in a burst, before the power limit can act?
+"""How fast do the tensor cores run in a burst, before the power limit takes effect?
 
-Every SM runs the card's fastest instruction for 5 to 10 ms, after 50 ms idle. On an H200, rests from 20 to 300 ms give
-the same rate within 0.1 %. Operands are zeros, or N(0,1) data that cycles through four tiles, and the sums start afresh
-every 512 instructions, as a GEMM's would. The cases take turns. The product is checked against FP64, and every burst
-must repeat it.
+Every SM runs the card's fastest instruction for 5 to 10 ms, after 50 ms idle. On an H200, idle times from 20 to 300 ms
+give the same rate within 0.1 %. The operands are zeros, or N(0,1) data that cycles through four tiles. The accumulators
+restart every 512 instructions, as a GEMM's would. The points are interleaved. The product is checked against FP64, and
+every burst must reproduce it.
 
-The clock is read in the kernel, since NVML does not show it fall in so short a time. A burst
-is far shorter than the energy counter's period, so it has no figure for power.
+The clock is measured in the kernel, because NVML does not show it falling in so short a time. A burst is far shorter
+than the energy counter's period, so no power is reported.
 """
 
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ from microbench import (
 )
 
 from ._bursts import bursts
-from ._loads import OPERANDS, build, instruction_loads, load_ceiling, load_of, name_of, title_of
+from ._loads import OPERANDS, build, instruction_loads, load_ceiling, load_name, load_title, make_load
 
 REST_S = 0.05
 
@@ -41,7 +41,7 @@ def axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    load = load_of(gpu, code, point)
+    load = make_load(gpu, code, point)
     for seconds in bursts(gpu, load, REST_S):
         yield {"rate_tflops": load.operations / seconds / 1e12, "time_ms": 1000 * seconds}
 
@@ -49,14 +49,14 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     def burst(load: str, operands: str) -> Finding:
         where = {"load": load, "operands": operands}
-        took = "".join(f" of {ms:.1f} ms" for ms in medians(samples, "time_ms", "load", **where))
+        duration = "".join(f" of {ms:.1f} ms" for ms in medians(samples, "time_ms", "load", **where))
         return typical(
-            f"tensor.{name_of(load, operands)}_burst_tflops",
+            f"tensor.{load_name(load, operands)}_burst_tflops",
             samples,
             "rate_tflops",
             where=where,
-            title=f"{title_of(load, operands)}, burst",
-            method=f"native; {OPERANDS[operands]}; single launches{took}, after {1000 * REST_S:g} ms idle or more",
+            title=f"{load_title(load, operands)}, burst",
+            method=f"native; {OPERANDS[operands]}; single launches{duration}, after {1000 * REST_S:g} ms idle or more",
             headline=operands == "normal",
         )
 
@@ -64,7 +64,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    plots.bars(ax, samples, samples["load"].combine(samples["operands"], title_of), "rate_tflops")
+    plots.bars(ax, samples, samples["load"].combine(samples["operands"], load_title), "rate_tflops")
 
 
 PROBE = Probe(

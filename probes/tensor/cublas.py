@@ -1,11 +1,11 @@
-"""How much of the tensor cores' rate does a real cuBLAS GEMM reach?
+"""How much of the tensor cores' peak rate does a real cuBLAS GEMM reach?
 
-cuBLASLt multiplies square BF16 matrices of N(0,1) data with FP32 accumulation, by the algorithm that it ranks first.
-Rests are those of the instruction probes. Some 400 elements from all over the first result are checked against FP64,
-and every burst must repeat the whole of it.
+cuBLASLt multiplies square BF16 matrices of N(0,1) data with FP32 accumulation, using the algorithm that its heuristic
+ranks first. The idle time between launches is the same as in the instruction probes. About 400 elements from all over
+the first result are checked against FP64, and every burst must reproduce the whole result.
 
 A GEMM also moves its operands through DRAM and L2 and leaves SMs idle in its last wave, so it cannot reach the
-instruction's rate. These are bursts of one GEMM, and a sustained load runs slower.
+instruction's rate. Each burst is one GEMM, and a sustained load runs slower.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ from microbench import (
     typical,
 )
 
-from ._bursts import BURST, SAMPLING, bursts
+from ._bursts import BURST_METHOD, SAMPLING, bursts
 from ._gemm import gemm_load, library
 
 HEADLINE_SIZE = 8192
@@ -39,7 +39,7 @@ def axes(device: Device) -> Axes:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    load = gemm_load(gpu, "bf16", *[point.size] * 3)
+    load = gemm_load(gpu, "bf16", point.size, point.size, point.size)
     for seconds in bursts(gpu, load):
         yield {"rate_tflops": load.operations / seconds / 1e12}
 
@@ -52,7 +52,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             "rate_tflops",
             where={"size": HEADLINE_SIZE},
             title="BF16 cuBLAS GEMM",
-            method=f"{HEADLINE_SIZE} cubed; N(0,1) operands; {BURST}",
+            method=f"{HEADLINE_SIZE} cubed; N(0,1) operands; {BURST_METHOD}",
             headline=True,
         )
     ]

@@ -1,13 +1,14 @@
-"""How large is each format's error, against FP64?
+"""How large is each format's error, compared with FP64?
 
-This is the study of Sun et al. (arXiv 2206.02874), through the card's newest instruction with FP32 sums. On N(0,1)
-data, a *multiplication* is one product, an *addition* the sum of two, and an *accumulation* one product plus an FP32
-value. A *chain* multiplies a 16 by 8 matrix by one 8 by 8 matrix after another, and rounds each result to the format,
-until that overflows.
+This repeats the study of Sun et al. (arXiv 2206.02874), using the card's newest instruction with an FP32 accumulator
+on N(0,1) data. A *multiplication* is one product, an *addition* is the sum of two products, and an *accumulation* is
+one product plus an FP32 value. A *chain* multiplies a 16 by 8 matrix by one 8 by 8 matrix after another, and rounds
+each result to the format, until a result overflows.
 
-Inputs are either the format's *own* values, so that only the arithmetic errs, or FP32 values that are first rounded to
-it; TF32 is cut off, as the tensor cores do. The error is the L2 norm of the differences from FP64 over that of the
-exact results, for 2,048 cases or eight chains a sample. Nothing is scaled, so the narrow formats overflow early.
+The inputs are either *exact* in the format, so that only the arithmetic causes error, or FP32 values that are first
+rounded to it. TF32 is truncated instead, as the tensor cores truncate it. The error is the L2 norm of the differences
+from FP64, divided by the norm of the exact results. A sample has 2,048 cases or eight chains. Nothing is scaled, so the
+narrow formats overflow early.
 """
 
 import itertools
@@ -42,20 +43,26 @@ from microbench.families.tensor.formats import FORMATS
 from ._dots import Cases, build, dot_form, newest_forms, on_card
 
 SAMPLES, CASES = 6, 2048
-CHAINS, LINKS = 8, 20  # in each sample; a chain multiplies a 16 by 8 matrix by one 8 by 8 matrix after another
-QUOTED_LINKS = 3  # which even E4M3 reaches
-INPUTS = {"own": "its own values", "fp32": "FP32 values"}
-OPERATIONS = {"multiplication": (1, False), "addition": (2, False), "accumulation": (1, True)}  # products, and c
+CHAINS, MAX_LENGTH = 8, 20  # chains per sample, and products per chain
+QUOTED_LENGTH = 3  # even an E4M3 chain gets this far without overflow
+INPUTS = {"own": "exact values", "fp32": "FP32 values"}
+OPERATIONS = {
+    "multiplication": (1, False),
+    "addition": (2, False),
+    "accumulation": (1, True),
+}  # the number of products, and whether c is added
+OPERATION_TITLES = {name: name for name in OPERATIONS} | {"chain": f"chain of {QUOTED_LENGTH}"}
 
 
 def axes(device: Device) -> Grid:
     forms = [newest_forms(device)[dtype].name for dtype in arithmetic.DTYPES if dtype in newest_forms(device)]
-    return {"form": forms, "inputs": list(INPUTS), "operation": [*OPERATIONS, "chain"]}
+    return {"form": forms, "inputs": list(INPUTS), "operation": list(OPERATION_TITLES)}
 
 
-def error_ppm(found: NDArray[Any], exact: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The relative error of each sample, in the L2 norm."""
-    differences, sizes = (np.linalg.norm(each.reshape(SAMPLES, -1), axis=1) for each in (found - exact, exact))
+def error_ppm(actual: NDArray[Any], exact: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the relative error of each sample, in the L2 norm."""
+    differences = np.linalg.norm((actual - exact).reshape(SAMPLES, -1), axis=1)
+    sizes = np.linalg.norm(exact.reshape(SAMPLES, -1), axis=1)
     errors: NDArray[np.float64] = 1e6 * differences / sizes
     return errors
 
@@ -72,50 +79,54 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         products, with_c = OPERATIONS[point.operation]
         a, b = normal(SAMPLES * CASES, products), normal(SAMPLES * CASES, products)
         c = with_c * gpu.rng.standard_normal(SAMPLES * CASES, np.float32)
-        found = on_card(gpu, code, form, Cases(rounded(a), rounded(b), c))
-        yield from ({"error_ppm": error} for error in error_ppm(found, (a.astype(np.float64) * b).sum(1) + c))
+        actual = on_card(gpu, code, form, Cases(rounded(a), rounded(b), c))
+        yield from ({"error_ppm": error} for error in error_ppm(actual, (a.astype(np.float64) * b).sum(1) + c))
         return
 
-    found = normal(SAMPLES * CHAINS, 16, 8)
-    exact = found.astype(np.float64)
+    actual = normal(SAMPLES * CHAINS, 16, 8)
+    exact = actual.astype(np.float64)
     errors: list[NDArray[np.float64]] = []
-    while len(errors) < LINKS and np.isfinite(held := rounded(found)).all():
+    for _ in range(MAX_LENGTH):
+        operand = rounded(actual)
+        if not np.isfinite(operand).all():
+            break
         factor = normal(SAMPLES * CHAINS, 8, 8)
-        a, b = (each.reshape(-1, 8) for each in np.broadcast_arrays(held[:, :, None], rounded(factor)[:, None]))
-        found = on_card(gpu, code, form, Cases(a, b, np.zeros(len(a), np.float32))).reshape(exact.shape)
+        a, b = (terms.reshape(-1, 8) for terms in np.broadcast_arrays(operand[:, :, None], rounded(factor)[:, None]))
+        actual = on_card(gpu, code, form, Cases(a, b, np.zeros(len(a), np.float32))).reshape(exact.shape)
         exact = exact @ factor.swapaxes(1, 2)
-        errors.append(error_ppm(found, exact))
+        errors.append(error_ppm(actual, exact))
     for by_length in np.transpose(errors):
         yield {"error_ppm": by_length, "length": 1 + np.arange(len(errors))}
 
 
 def error_findings(samples: DataFrame, form: tensor_forms.Form) -> Iterator[Finding]:
-    own = select(samples, {"form": form.name})
-    for inputs, operation in itertools.product(INPUTS, [*OPERATIONS, "chain"]):
-        chained = operation == "chain"
+    rows = select(samples, {"form": form.name})
+    quoted_chains = rows[rows["length"] == QUOTED_LENGTH] if "length" in rows else rows
+    for inputs, operation in itertools.product(INPUTS, OPERATION_TITLES):
         yield typical(
             error_name(form.kind, inputs, operation),
-            own[own["length"] == QUOTED_LINKS] if chained and "length" in own else own,
+            quoted_chains if operation == "chain" else rows,
             "error_ppm",
             where={"form": form.name, "inputs": inputs, "operation": operation},
-            title=f"{form.kind_title} {operation}{f' of {QUOTED_LINKS}' * chained}, {INPUTS[inputs]}, error",
+            title=f"{form.kind_title} {OPERATION_TITLES[operation]}, {INPUTS[inputs]}, error",
             method=f"{form.instruction}; relative to FP64, in the L2 norm",
         )
-    if form.operands.greatest_exponent < FORMATS["fp32"].greatest_exponent:
+    if form.operands.max_exponent < FORMATS["fp32"].max_exponent:
         where = {"form": form.name, "inputs": "own", "operation": "chain"}
-        links = max(select(own, where).get("length", []), default=LINKS)
+        length = max(select(rows, where).get("length", []), default=MAX_LENGTH)
         yield inferred(
             f"tensor.{form.kind}_chain_overflow_count",
-            links if links < LINKS else None,
-            f"no chain was seen to overflow within {LINKS} products",
+            length if length < MAX_LENGTH else None,
+            f"no chain overflowed within {MAX_LENGTH} products",
             where=where,
             title=f"{form.kind_title} chain, the product that overflows",
-            method=f"the first in any of {SAMPLES * CHAINS} chains",
+            method=f"the first overflow in any of {SAMPLES * CHAINS} chains",
         )
 
 
 def error_name(dtype: str, inputs: str, operation: str) -> str:
-    return f"tensor.{dtype}_{operation}{'_from_fp32' * (inputs == 'fp32')}_error_ppm"
+    source = "_from_fp32" if inputs == "fp32" else ""
+    return f"tensor.{dtype}_{operation}{source}_error_ppm"
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -123,8 +134,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 
 def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
-    values = {name: found.value for name, found in findings.items()}
-    titles = {operation: operation.capitalize() for operation in OPERATIONS} | {"chain": f"Chain of {QUOTED_LINKS}"}
+    values = {name: finding.value for name, finding in findings.items()}
+    titles = {operation: title.capitalize() for operation, title in OPERATION_TITLES.items()}
     table = DataFrame(
         {"Format": form.kind_title, "Inputs": INPUTS[inputs]}
         | {title: values.get(error_name(form.kind, inputs, operation)) for operation, title in titles.items()}
@@ -137,13 +148,13 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
 def draw(samples: DataFrame, ax: Plot) -> None:
     chains = select(samples, {"operation": "chain"})
     chains = chains.assign(title=chains["form"].map(lambda name: dot_form(name).kind_title))
-    with plots.panels(ax, 2, share_y=True, row_inches=3.1) as made:
-        for panel, (inputs, title) in zip(made, INPUTS.items(), strict=True):
+    with plots.panels(ax, 2, share_y=True, row_inches=3.1) as panels:
+        for panel, (inputs, title) in zip(panels, INPUTS.items(), strict=True):
             rows = select(chains, {"inputs": inputs})
-            # A first product of the format's own values is all but exact, and would squeeze the rest of the scale.
+            # The first product of exact inputs has almost no error, and would compress the rest of the scale.
             rows = rows[rows["length"] > 1] if inputs == "own" and len(rows) else rows
             plots.curve(panel, rows, "length", "error_ppm", style="title", log=True, linear_x=True)
-            panel.set(xlabel="Products in the chain", xlim=(0, LINKS + 1), xticks=range(0, LINKS + 1, 4))
+            panel.set(xlabel="Products in the chain", xlim=(0, MAX_LENGTH + 1), xticks=range(0, MAX_LENGTH + 1, 4))
             panel.set_title(f"From {title}", fontsize=9.5)
 
 

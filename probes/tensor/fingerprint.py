@@ -1,12 +1,12 @@
 """Which architecture's arithmetic does this card have?
 
 Four dot products of 32 terms tell the published architectures apart. In each, 2^16 and its negative cancel, and the
-result is the sum of those small terms that came through. One input a format shows the alignment bits, and one the
-block. They run through the card's newest instruction, and the results are compared, bit for bit, with those of the
-published models.
+result is the sum of the small terms that survived. For each format, one input reveals the alignment bits and the other
+reveals the block size. They run through the card's newest instruction, and the results are compared bit for bit with
+those of the published models.
 
 The published parameters are Khattak and Mikaitis's (arXiv 2512.07004). A card without FP8 is compared with the
-architectures that lack it. A match says that these four results agree, and does not identify the chip.
+architectures that lack it. A match means only that these four results agree, and does not identify the chip.
 """
 
 import functools
@@ -20,13 +20,12 @@ from pandas import DataFrame
 from microbench import Device, Finding, Gpu, Grid, Module, Plot, Point, Probe, Sample, arch_at_least, inferred, plots
 from microbench.families.tensor import published_arithmetic
 
-from ._crafted import BIG, Case, cases_of
-from ._dots import ONCE, Cases, build, dot_form, newest_forms, on_card
+from ._crafted import BIG, Case, to_cases
+from ._dots import ONE_SAMPLE, Cases, build, dot_form, newest_forms, on_card
 
 ARCHITECTURES = list(published_arithmetic.PUBLISHED)
 TERMS = 32
 _CANCELLING = {0: BIG, 1: -BIG}
-# Each result is a sum of those small terms that came through.
 INPUTS: dict[str, dict[str, Case]] = {
     "fp16": {
         "FP16 bits": ({**_CANCELLING, 2: 1.75 * BIG * 2.0**-23}, 0),
@@ -40,11 +39,12 @@ INPUTS: dict[str, dict[str, Case]] = {
 
 
 def inputs(dtype: str) -> Cases:
-    return cases_of(INPUTS[dtype].values(), TERMS)
+    return to_cases(INPUTS[dtype].values(), TERMS)
 
 
 def axes(device: Device) -> Grid:
-    return {"form": [form.name for dtype in INPUTS if (form := newest_forms(device).get(dtype))]}
+    forms = newest_forms(device)
+    return {"form": [forms[dtype].name for dtype in INPUTS if dtype in forms]}
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -55,14 +55,13 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 @functools.cache
 def signature(architecture: str) -> dict[str, float]:
-    """Each input's result, by its published model."""
-    models = {dtype: list(published_arithmetic.published_paths(architecture, dtype).values()) for dtype in INPUTS}
-    return {
-        name: float(result)
-        for dtype, paths in models.items()
-        if paths
-        for name, result in zip(INPUTS[dtype], paths[0].dot(*inputs(dtype)), strict=True)
-    }
+    """Return each input's result according to the published model of the architecture's native instruction."""
+    results: dict[str, float] = {}
+    for dtype, cases in INPUTS.items():
+        models = list(published_arithmetic.published_paths(architecture, dtype).values())
+        if models:
+            results.update(zip(cases, models[0].dot(*inputs(dtype)).tolist(), strict=True))
+    return results
 
 
 def card_signature(samples: DataFrame) -> dict[str, float]:
@@ -73,14 +72,14 @@ def card_signature(samples: DataFrame) -> dict[str, float]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    whole = set(samples["form"]) == set(axes(device)["form"])
-    same = [name for name in ARCHITECTURES if whole and signature(name) == card_signature(samples)]
+    complete = set(samples["form"]) == set(axes(device)["form"])
+    matching = [name for name in ARCHITECTURES if complete and signature(name) == card_signature(samples)]
     return [
         inferred(
             "tensor.fingerprint_choice",
-            ARCHITECTURES.index(same[0]) if same else None,
-            "the results are those of no published architecture" if whole else "not every format was measured",
-            meaning="".join(same),
+            ARCHITECTURES.index(matching[0]) if matching else None,
+            "the results match no published architecture" if complete else "not every format was measured",
+            meaning="".join(matching),
             title="Architecture whose arithmetic this card matches",
             method=f"four inputs, against the published models of {', '.join(ARCHITECTURES)}",
         )
@@ -93,7 +92,10 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
         **{f"{name}, published": signature(name) for name in ARCHITECTURES},
     }
     return DataFrame(
-        {"Input": name, "Terms, by position": ", ".join(f"{place}: {as_power(term)}" for place, term in terms.items())}
+        {
+            "Input": name,
+            "Terms, by position": ", ".join(f"{position}: {as_power(term)}" for position, term in terms.items()),
+        }
         | {title: as_power(results[name]) if name in results else None for title, results in columns.items()}
         for cases in INPUTS.values()
         for name, (terms, _) in cases.items()
@@ -101,18 +103,27 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
 
 
 def as_power(value: Any) -> str:
+    """Format a value as `2^-7` or `1.75*2^-7`."""
+    if not value:
+        return "0"
     fraction, exponent = math.frexp(value)
-    return f"{f'{2 * fraction:g}*'.replace('1*', '')}2^{exponent - 1}" if value else "0"
+    factor = {1.0: "", -1.0: "-"}.get(2 * fraction, f"{2 * fraction:g}*")
+    return f"{factor}2^{exponent - 1}"
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    rows = DataFrame(
-        {"gpu": gpu, "Input": name, "Published model": other, "same": signature(other).get(name) == result}
-        for gpu, own in samples.groupby("gpu", sort=False)
-        for name, result in card_signature(own).items()
-        for other in ARCHITECTURES
+    table = DataFrame(
+        {
+            "gpu": gpu,
+            "Input": name,
+            "Published model": architecture,
+            "same": signature(architecture).get(name) == result,
+        }
+        for gpu, rows in samples.groupby("gpu", sort=False)
+        for name, result in card_signature(rows).items()
+        for architecture in ARCHITECTURES
     )
-    plots.shares(ax, rows, rows["Input"], rows["Published model"], rows["same"], "100 where the result is the same")
+    plots.shares(ax, table, table["Input"], table["Published model"], table["same"], "100 where the result is the same")
 
 
 PROBE = Probe(
@@ -124,6 +135,6 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     tabulate=tabulate,
-    sampling=ONCE,
+    sampling=ONE_SAMPLE,
     timed_on_device=True,
 )

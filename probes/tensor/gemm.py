@@ -1,12 +1,12 @@
 """How does cuBLAS's time depend on a GEMM's type, size and shape?
 
-Each GEMM is one launch from a cold L2, by the algorithm that cuBLASLt ranks first, on random operands with K innermost.
-FP8 gives BF16, TF32 gives FP32 and INT8 gives INT32; the other types give their own. Some 400 elements of each product
-are checked against FP64, and every launch must repeat the whole of it.
+Each GEMM is one launch from a cold L2, using the algorithm that cuBLASLt ranks first, on random K-major operands. The
+output is BF16 for FP8 inputs, FP32 for TF32, INT32 for INT8, and otherwise the input type. About 400 elements of each
+product are checked against FP64, and every launch must reproduce the whole product.
 
-Cubes show what each type reaches, and the floor that a small GEMM cannot get under, the event timer's own included. A
-sweep of M shows steps, where one more row of tiles starts another wave or cuBLAS takes another tile. For INT8, TFLOP/s
-counts integer operations.
+Square GEMMs show the rate that each type reaches, and the minimum time of a small GEMM, which includes the event
+timer's overhead. A sweep of M shows steps where one more row of tiles starts another wave, or where cuBLAS picks
+another tile size. For INT8, TFLOP/s counts integer operations.
 """
 
 from collections.abc import Iterator
@@ -30,16 +30,16 @@ from microbench import (
 )
 from microbench.families.tensor.formats import FORMATS
 
-from ._gemm import SINGLE, SINGLE_GEMMS, gemm_load, gemm_samples, gemm_types, library, type_ceiling
+from ._gemm import SINGLE_GEMM_SAMPLING, SINGLE_METHOD, gemm_load, gemm_samples, gemm_types, library, type_ceiling
 
 SIZES = (256, 512, 1024, 2048, 4096, 8192)
-WIDE = 4096
+SWEEP_N_AND_K = 4096
 
 
 def axes(device: Device) -> Axes:
     rows = [16, 64, 128, *range(256, 2305, 128)]
     cubes: list[Grid] = [{"type": gemm_types(device), "m": [size], "n": [size], "k": [size]} for size in SIZES]
-    return [*cubes, {"type": gemm_types(device, "bf16", "e4m3"), "m": rows, "n": [WIDE], "k": [WIDE]}]
+    return [*cubes, {"type": gemm_types(device, "bf16", "e4m3"), "m": rows, "n": [SWEEP_N_AND_K], "k": [SWEEP_N_AND_K]}]
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -54,7 +54,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             metric,
             where={"type": dtype, **dict.fromkeys("mnk", size)},
             title=f"{FORMATS[dtype].title} cuBLAS GEMM, {size} cubed",
-            method=SINGLE,
+            method=SINGLE_METHOD,
         )
         for dtype in gemm_types(device)
         for name, metric, size in (("tflops", "rate_tflops", SIZES[-1]), ("smallest_us", "time_us", SIZES[0]))
@@ -81,6 +81,6 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     ceilings={"rate_tflops": type_ceiling},
-    sampling=SINGLE_GEMMS,
+    sampling=SINGLE_GEMM_SAMPLING,
     timed_on_device=True,
 )

@@ -1,12 +1,13 @@
 """How much power does a repeated BF16 GEMM draw, and can that be predicted?
 
-A dozen shapes, from too small to fill the card to limited by DRAM or by power, each repeat from a CUDA graph for 1.3 s.
-Rate and power are read from the last second, as for the sustained loads.
+Twelve shapes range from too small to fill the card to limited by DRAM or by power. Each repeats from a CUDA graph for
+1.3 s. The rate and the power are taken from the last second, as for the sustained loads.
 
-The model adds to an idle power an energy for each operation, for each byte of the matrices, and for each byte again if
-they do not fit in L2. It spreads that over the time that the time model predicts, and stops at the power limit. Each
-shape is predicted by a fit to the other eleven, so nothing measured on a shape enters its own prediction. A shape at
-the limit is easy to predict, so the error of those under it is given too.
+The model starts from an idle power. It adds an energy per operation, an energy per byte of the matrices, and a further
+energy per byte if they do not fit in L2. It spreads that energy over the time that the time model predicts, and caps
+the result at the power limit. Each shape is predicted by a fit to the other eleven (leave-one-out), so nothing measured
+on a shape affects its own prediction. A shape at the limit is easy to predict, so the error of the shapes below the
+limit is also reported.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pandas import DataFrame
 
 from microbench import (
@@ -38,11 +38,11 @@ from microbench import (
 )
 from microbench.families.tensor import gemm_model
 
-from ._fitted import MEASURED_RATES, as_columns, cost_finding, doubt_of, shape_error
+from ._fitting import MEASURED_RATES, as_columns, cost_finding, failure_reason, fit, shape_error
 from ._gemm import gemm_load, library
-from ._power import IN_WINDOW, NO_ENERGY, TO_THE_END, WINDOW, sustained_samples, window_mean, window_watts
+from ._power import IN_WINDOW, NO_ENERGY, WHOLE_WINDOW, WINDOW_METHOD, sustained_samples, window_mean, window_watts
 
-# The hungriest come last, so that the others inherit no throttling.
+# The shapes that draw the most power come last, so that the others do not start on a throttled GPU.
 SHAPES = [
     *((size, size, size) for size in (256, 512, 640, 768)),
     (16, 2048, 2048),
@@ -53,13 +53,13 @@ SHAPES = [
     (16, 8192, 8192),
     *((size, size, size) for size in (1024, 4096)),
 ]
-AT_LIMIT = 0.95
+AT_LIMIT = 0.95  # from this fraction of the power limit, a shape counts as power-limited
 COST_TITLES = {
     gemm_model.GAP: "gap between launches",
     "idle_watts": "power with no work",
-    "operation_pj": "energy an operation",
-    "byte_pj": "energy a byte of the matrices",
-    "dram_byte_pj": "further energy a byte from DRAM",
+    "operation_pj": "energy per operation",
+    "byte_pj": "energy per byte of the matrices",
+    "dram_byte_pj": "extra energy per byte from DRAM",
 }
 
 
@@ -71,80 +71,84 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     return sustained_samples(gpu, gemm_load(gpu, "bf16", point.m, point.n, point.k), rest_s=0, window_s=1)
 
 
-def shapes_of(samples: DataFrame) -> DataFrame:
-    """One row for each point that has a rate and a power."""
-    figures = ((rows.iloc[0], window_mean(rows), window_watts(rows)) for _, rows in samples.groupby(["gpu", "point"]))
-    return DataFrame(
-        {**first, "rate_tflops": rate.value, "power_watts": watts.value}
-        for first, rate, watts in figures
-        if rate and watts
-    )
+def mean_by_shape(samples: DataFrame) -> DataFrame:
+    """Return one row for each point that has both a rate and a power."""
+    shapes = []
+    for _, rows in samples.groupby(["gpu", "point"]):
+        rate, watts = window_mean(rows), window_watts(rows)
+        if rate and watts:
+            shapes.append({**rows.iloc[0], "rate_tflops": rate.value, "power_watts": watts.value})
+    return DataFrame(shapes)
 
 
-def fitted(unfitted: gemm_model.GemmPower, work: NDArray[np.float64], shapes: DataFrame) -> dict[str, Interval]:
-    between = (work[0] / shapes["rate_tflops"] / 1e6 - work[3]).clip(lower=0)
-    gap_us = median_interval(between[work[3] <= np.median(work[3])])  # it shows best beside short GEMMs
+def fit_costs(model: gemm_model.GemmPower, shapes: DataFrame) -> dict[str, Interval]:
+    work = model.work(shapes["m"], shapes["n"], shapes["k"])
+    gaps_us = (work.operations / shapes["rate_tflops"] / 1e6 - work.busy_us).clip(lower=0)
+    gap_us = median_interval(gaps_us[work.busy_us <= np.median(work.busy_us)])  # short GEMMs show the gap best
 
-    def predict(values: NDArray[np.float64]) -> NDArray[np.float64]:
-        costs: Any = dict(zip(gemm_model.POWER_COSTS, values, strict=True))
-        return replace(unfitted, gap_us=gap_us.value, **costs).watts_of(work)
+    def predict(costs: Mapping[str, Any]) -> gemm_model.Numbers:
+        return replace(model, gap_us=gap_us.value, **costs).watts(work)
 
-    found = gemm_model.fit(list(gemm_model.POWER_COSTS.values()), predict, shapes["power_watts"].to_numpy())
-    return {gemm_model.GAP: gap_us, **dict(zip(gemm_model.POWER_COSTS, found, strict=True))}
+    return {gemm_model.GAP: gap_us, **fit(gemm_model.POWER_COSTS, predict, shapes["power_watts"].to_numpy())}
 
 
 def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
-    shapes, predicted = shapes_of(samples), {}
+    shapes = mean_by_shape(samples)
     if len(shapes) < 6:
-        return samples.assign(doubt=f"too few shapes have a power. {NO_ENERGY}, or the sweep is short")
+        return samples.assign(doubt=f"too few shapes have a power measurement. {NO_ENERGY}, or the sweep is short")
+    predicted = {}
     try:
-        unfitted = gemm_model.GemmPower.unfitted(used, device)
-        work = unfitted.work(shapes["m"], shapes["n"], shapes["k"])
-        for place, point in enumerate(shapes["point"]):
-            others = (shapes["point"] != point).to_numpy()
-            costs: Any = {name: cost.value for name, cost in fitted(unfitted, work[:, others], shapes[others]).items()}
-            predicted[point] = replace(unfitted, **costs).watts_of(work[:, place])
+        model = gemm_model.GemmPower.unfitted(used, device)
+        for shape in shapes.itertuples():
+            others = shapes[shapes["point"] != shape.point]
+            costs: Any = {name: cost.value for name, cost in fit_costs(model, others).items()}
+            predicted[shape.point] = replace(model, **costs).watts(model.work(shape.m, shape.n, shape.k))
     except MicrobenchError as error:
         return samples.assign(doubt=str(error))
-    named = {gemm_model.finding_name(name): cost for name, cost in fitted(unfitted, work, shapes).items()}
+    named = {gemm_model.finding_name(name): cost for name, cost in fit_costs(model, shapes).items()}
     return samples.assign(predicted_watts=samples["point"].map(predicted), **as_columns(named))
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    shapes = shapes_of(samples)
-    under = shapes[shapes["power_watts"] < AT_LIMIT * (device.power_limit_w or np.inf)] if len(shapes) else shapes
-    errors = [
-        inferred(
+    def error(name: str, title: str, shapes: DataFrame) -> Finding:
+        return inferred(
             f"tensor.gemm_power_{name}_percent",
-            shape_error(own, "predicted_watts", "power_watts"),
-            doubt_of(samples),
+            shape_error(shapes, "predicted_watts", "power_watts"),
+            failure_reason(samples),
             only=IN_WINDOW,
-            title=f"Error of the predicted GEMM power{title}",
-            method=f"mean absolute error over {len(own)} shapes, each left out of its own fit",
+            title=title,
+            method=f"mean absolute error over {len(shapes)} shapes, each left out of its own fit",
         )
-        for name, title, own in (("mape", "", shapes), ("under_limit_mape", ", under the limit", under))
-    ]
-    powers = [
-        inferred(
-            "tensor.gemm_bf16_m{m}n{n}k{k}_watts".format(**where),
+
+    def power(m: int, n: int, k: int) -> Finding:
+        where = {"m": m, "n": n, "k": k}
+        return inferred(
+            f"tensor.gemm_bf16_m{m}n{n}k{k}_watts",
             window_watts(select(samples, where)),
             NO_ENERGY,
             where=where,
             only=IN_WINDOW,
             title=f"BF16 GEMM of {label(where)}, board power",
-            method=f"N(0,1) operands; {WINDOW}, for 1 s",
+            method=f"N(0,1) operands; {WINDOW_METHOD}, for 1 s",
         )
-        for where in (dict(zip("mnk", shape, strict=True)) for shape in SHAPES)
-    ]
+
+    shapes = mean_by_shape(samples)
+    threshold_watts = AT_LIMIT * (device.power_limit_w or np.inf)
+    below_limit = shapes[shapes["power_watts"] < threshold_watts] if len(shapes) else shapes
     costs = (
         cost_finding(samples, gemm_model.finding_name(cost), title=f"Power model: {title}", only=IN_WINDOW)
         for cost, title in COST_TITLES.items()
     )
-    return [*errors, *powers, *costs]
+    return [
+        error("mape", "Error of the predicted GEMM power", shapes),
+        error("under_limit_mape", "Error of the predicted GEMM power, below the limit", below_limit),
+        *(power(*shape) for shape in SHAPES),
+        *costs,
+    ]
 
 
 def label(shape: Mapping[str, Any]) -> str:
-    return " x ".join(str(shape[side]) for side in "mnk")
+    return " x ".join(str(shape[name]) for name in "mnk")
 
 
 def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
@@ -154,14 +158,14 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
             "TFLOP/s": shape["rate_tflops"],
             "Board, W": shape["power_watts"],
             "Predicted, W": shape.get("predicted_watts"),
-            "pJ an operation": shape["power_watts"] / shape["rate_tflops"],
+            "pJ per operation": shape["power_watts"] / shape["rate_tflops"],
         }
-        for _, shape in shapes_of(samples).iterrows()
+        for _, shape in mean_by_shape(samples).iterrows()
     )
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    shapes = shapes_of(samples)
+    shapes = mean_by_shape(samples)
     if "predicted_watts" in shapes:
         plots.errors(ax, shapes, "power_watts", "predicted_watts", linear_x=True)
         ax.set_xlabel("Measured power of each shape, which was left out of its own fit (W)")
@@ -173,7 +177,7 @@ PROBE = Probe(
     version=1,
     needs=[arch_at_least(80, "BF16")],
     axes=axes,
-    quick_axes=lambda device: {side: [4096] for side in "mnk"},
+    quick_axes=lambda device: {name: [4096] for name in "mnk"},
     build=library,
     measure=measure,
     uses={**MEASURED_RATES, "tensor.gemm_model": ["tensor.fitted_*"]},
@@ -182,5 +186,5 @@ PROBE = Probe(
     draw=draw,
     tabulate=tabulate,
     ceilings={"rate_tflops": ceilings.tensor_16bit_tflops},
-    sampling=TO_THE_END,
+    sampling=WHOLE_WINDOW,
 )

@@ -1,11 +1,12 @@
 """How fast does `mma.sync` multiply BF16 matrices?
 
-Every SM runs one block whose warps issue m16n8k16 with FP32 accumulation, from registers. The sweep is over the warps
-an SM and the independent accumulators, or chains, in each warp. Operands cycle through four tiles of N(0,1) data. The
-product is checked against FP64 and every burst must repeat it; the same launch must first be exact on small integers.
+Every SM runs one block, whose warps issue m16n8k16 from registers with FP32 accumulation. The sweep varies the warps
+per SM and the independent accumulators, or chains, per warp. The operands cycle through four tiles of N(0,1) data. The
+same launch must first be exact on small integers. The product is then checked against FP64, and every burst must
+reproduce it.
 
-The rate an SM comes from in-kernel cycle counts, so it does not depend on the clock. TFLOP/s does: it is for short
-bursts at the clock shown beside it, and a sustained load runs slower.
+The rate per SM comes from in-kernel cycle counts, so it does not depend on the clock. TFLOP/s does: it applies to short
+bursts at the clock shown next to it, and a sustained load runs slower.
 """
 
 from collections.abc import Iterator
@@ -28,8 +29,8 @@ from microbench import (
     tensor_forms,
 )
 
-from ._bursts import CEILINGS, SAMPLING, peak_findings, repeated_products
-from ._repeated import Loop, mma_code
+from ._bursts import CEILINGS, SAMPLING, burst_samples, peak_findings
+from ._loop import Loop, mma_code
 
 
 def axes(device: Device) -> Axes:
@@ -45,7 +46,7 @@ def build(point: Point) -> Cuda:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    return repeated_products(gpu, code, loop(point))
+    return burst_samples(gpu, code, loop(point))
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -54,7 +55,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     plots.curve(ax, samples, "warps", "rate_fma_per_cycle_per_sm", style="chains")
-    ax.set_xlabel("Warps an SM")
+    ax.set_xlabel("Warps per SM")
 
 
 PROBE = Probe(

@@ -1,13 +1,14 @@
-"""Does the model built from those findings match the card on inputs that it has never seen?
+"""Does the inferred arithmetic model match the card on inputs that it has never seen?
 
-Each instruction and format gets 100,000 dot products from the run's seed. A tenth each have narrow, wide or the widest
-exponents, products that cancel, an accumulator that cancels, subnormals, tiny or huge values, mostly zeros, or one
-sign. A fifth are chains of two or three instructions. The recording holds the seed, a digest of the card's results for
-each 1,000 cases, and the first 2,000 cases raw (100 if quick), with each format's operands stored once.
+Each instruction and format gets 100,000 dot products from the run's seed. They are of ten equally common kinds: narrow,
+wide or the widest exponent ranges, products that cancel, an accumulator that cancels, subnormals, tiny values, huge
+values, mostly zeros, and all of one sign. A fifth are chains of two or three instructions. The recording holds the
+seed, a digest of the card's results for each 1,000 cases, and the first 2,000 cases in full (100 in the quick profile).
+Each format's operands are stored once.
 
-The cases are made again on the host, and must equal the raw ones. A batch whose digest differs from the model's counts
-as wholly wrong, so a figure under 100 % is a lower bound. Two rivals show that the cases can tell models apart: the
-same model with one alignment bit fewer, and the sum in FP64, rounded once.
+The host regenerates the cases, and they must equal the stored ones. A batch whose digest differs from the model's
+counts as entirely wrong, so a value below 100 % is a lower bound. Two rival models show that the cases can tell models
+apart: the same model with one alignment bit fewer, and an FP64 sum that is rounded once.
 """
 
 import functools
@@ -34,6 +35,7 @@ from microbench import (
     inferred,
     plots,
     select,
+    tensor_forms,
 )
 from microbench.families.tensor import arithmetic
 from microbench.families.tensor.formats import FORMATS
@@ -42,7 +44,7 @@ from ._dots import Cases, build, dot_form, dot_forms, on_card, path_title
 from ._fresh import BATCH, digests, fresh_cases
 
 RAW_BATCHES = 2
-# First batch, batches, and instructions in each chain. The first part is also stored raw.
+# Each part is (first batch, batch count, instructions per chain). The first part is also stored in full.
 PARTS = ((0, RAW_BATCHES, 1), *((first, 13, 1) for first in range(2, 80, 13)), (80, 10, 2), (90, 10, 3))
 CASES = BATCH * sum(batches for _, batches, _ in PARTS)
 RIVALS = {"a_bit_fewer_matches": "One bit\nfewer", "fp64_matches": "FP64 sum,\nrounded"}
@@ -53,7 +55,7 @@ def axes(device: Device, raw_cases: int = RAW_BATCHES * BATCH) -> Axes:
 
 
 def operand_words(dtype: str, cases: Cases) -> dict[str, NDArray[np.uint32]]:
-    """The inputs as they lie in memory: eight words of a, eight of b, and one of c."""
+    """Return the inputs as columns of raw words: eight for a, eight for b, and one for c."""
     words = {
         f"{name}_word{index}": column
         for name, values in (("a", cases.a), ("b", cases.b))
@@ -74,31 +76,30 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     yield {name: words[: point.raw_cases] for name, words in raw.items()}
 
 
-def checked(
+def compare(
     rows: DataFrame, model: arithmetic.Arithmetic, parts: list[Cases], expected: NDArray[np.float32]
 ) -> DataFrame:
-    """Whether each digest, and each raw result, is what the model and its rivals give."""
+    """Return whether each stored digest and raw result equals what the model and its rivals give."""
     raw, digested = rows.dropna(subset="result_word"), rows.dropna(subset="digest")
     a, b, c = parts[0]
     with np.errstate(over="ignore"):
-        exact = ((FORMATS[model.dtype].rounded(a).astype(float) * FORMATS[model.dtype].rounded(b)).sum(1) + c).astype(
-            np.float32
-        )
+        rounded = FORMATS[model.dtype].rounded
+        exact = ((rounded(a).astype(float) * rounded(b)).sum(1) + c).astype(np.float32)
     results = {
         "matches": expected[: len(c)],
         "a_bit_fewer_matches": replace(model, alignment_bits=model.alignment_bits - 1).dot(a, b, c),
         "fp64_matches": exact,
     }
-    words = {name: each[: len(raw)].view(np.uint32) for name, each in results.items()}
-    by_case = DataFrame({name: raw["result_word"] == each for name, each in words.items()})
+    words = {name: values[: len(raw)].view(np.uint32) for name, values in results.items()}
+    by_case = DataFrame({name: raw["result_word"] == bits for name, bits in words.items()})
     return concat([DataFrame({"matches": digested["digest"] == digests(expected)}), by_case]).astype(float)
 
 
-def cases_behind(rows: DataFrame, dtype: str) -> list[Cases]:
+def regenerate_cases(rows: DataFrame, dtype: str) -> list[Cases]:
     parts = [fresh_cases(dtype, int(rows["case_seed"].max()), *part) for part in PARTS]
     words = DataFrame(operand_words(dtype, parts[0]))
     stored = rows.reindex(columns=["point", *words]).dropna().groupby("point")
-    if not all(np.array_equal(own[words.columns], words.head(len(own))) for _, own in stored):
+    if not all(np.array_equal(group[words.columns], words.head(len(group))) for _, group in stored):
         raise MicrobenchError("the seed no longer gives the stored cases; measure again")
     return parts
 
@@ -106,7 +107,7 @@ def cases_behind(rows: DataFrame, dtype: str) -> list[Cases]:
 def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
     @functools.cache
     def cases(dtype: str) -> list[Cases]:
-        return cases_behind(samples[samples["form"].str.contains(f"_{dtype}_")], dtype)
+        return regenerate_cases(samples[samples["form"].map(lambda name: dot_form(name).kind) == dtype], dtype)
 
     @functools.cache  # most instructions share their model with another
     def expected(model: arithmetic.Arithmetic) -> NDArray[np.float32]:
@@ -117,32 +118,37 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
         form = dot_form(name)
         try:
             model = arithmetic.Arithmetic.from_findings(used, form.family, form.kind)
-            outcomes.append(checked(rows, model, cases(form.kind), expected(model)))
+            outcomes.append(compare(rows, model, cases(form.kind), expected(model)))
         except MicrobenchError as error:
             outcomes.append(DataFrame({"doubt": str(error)}, index=rows.index))
     return samples.join(concat(outcomes).reindex(columns=["doubt", "matches", *RIVALS]))
 
 
+def match_finding(samples: DataFrame, form: tensor_forms.Form) -> Finding:
+    rows = select(samples, {"form": form.name})
+    percent, reason = None, "it was not measured"
+    if len(rows) and rows["matches"].notna().all():
+        # The digests and the raw results each give a match rate, and the lower one counts.
+        percent = 100 * rows["matches"].groupby(rows["digest"].isna()).mean().min()
+    elif len(rows):
+        reason = rows["doubt"].iloc[0]
+    return inferred(
+        arithmetic.finding_name(form.family, form.kind, arithmetic.FRESH_MATCH),
+        percent,
+        reason,
+        where={"form": form.name},
+        title=f"{path_title(form)}: fresh cases that the model matches",
+        method=f"{CASES:,} cases, bit for bit",
+    )
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    findings = []
-    for form in dot_forms(device):
-        rows = select(samples, {"form": form.name})
-        judged = len(rows) and rows["matches"].notna().all()
-        findings.append(
-            inferred(
-                arithmetic.finding_name(form.family, form.kind, arithmetic.FRESH_MATCH),
-                100 * rows["matches"].groupby(rows["digest"].isna()).mean().min() if judged else None,
-                rows["doubt"].iloc[0] if len(rows) and not judged else "it was not measured",
-                where={"form": form.name},
-                title=f"{path_title(form)}: fresh cases that the model matches",
-                method=f"{CASES:,} cases, bit for bit",
-            )
-        )
-    unsettled = [finding for finding in findings if finding.value is None]
+    findings = [match_finding(samples, form) for form in dot_forms(device)]
+    inconclusive = [finding for finding in findings if finding.value is None]
     worst = inferred(
         "tensor.numerics_match_percent",
-        None if unsettled else min(finding.value or 0 for finding in findings),
-        f"{unsettled[0].name} is inconclusive: {unsettled[0].reason}" if unsettled else "",
+        None if inconclusive else min(finding.value or 0 for finding in findings),
+        f"{inconclusive[0].name} is inconclusive: {inconclusive[0].reason}" if inconclusive else "",
         title="Fresh dot products that the CPU model matches",
         method=f"the worst of {len(findings)} instructions and formats, each on {CASES:,} cases, bit for bit",
         headline=True,
@@ -160,7 +166,12 @@ def draw(samples: DataFrame, ax: Plot) -> None:
     shown = concat([view[["gpu", "title", "view", "same"]] for view in views], ignore_index=True).dropna()
     if len(shown):
         plots.shares(
-            ax, shown, shown["title"].rename(""), shown["view"].rename(""), shown["same"], "% equal to the card"
+            ax,
+            shown,
+            shown["title"].rename(""),
+            shown["view"].rename(""),
+            shown["same"],
+            "% of results equal to the card's",
         )
 
 

@@ -1,13 +1,13 @@
 """How fast does Hopper's `wgmma` multiply BF16 matrices?
 
-Every SM runs one block of one or two warpgroups, which issue m64nNk16 with FP32 accumulation and both operands in
-swizzled shared memory, and wait only at the end. Operands cycle through four tiles of N(0,1) data, and the sums start
-afresh after 8192 terms, as a GEMM's would. The product is checked against FP64 and every burst must repeat it; the same
-launch must first be exact on small integers.
+Every SM runs one block of one or two warpgroups. They issue m64nNk16 with FP32 accumulation and both operands in
+swizzled shared memory, and wait only at the end. The operands cycle through four tiles of N(0,1) data, and the
+accumulators restart after 8192 terms, as a GEMM's would. The same launch must first be exact on small integers. The
+product is then checked against FP64, and every burst must reproduce it.
 
-The operands never leave shared memory, so this is the tensor cores' own limit and not a whole GEMM. TFLOP/s is for
-bursts of about 2 ms at the clock shown beside it; a sustained load runs slower. One more case runs on zeros, which draw
-less power, to show how much the data matters.
+The operands never leave shared memory, so this is the limit of the tensor cores and not of a whole GEMM. TFLOP/s
+applies to bursts of about 2 ms at the clock shown next to it, and a sustained load runs slower. One more point runs on
+zeros, which draw less power, to show how much the data matters.
 """
 
 from collections.abc import Iterator
@@ -31,8 +31,8 @@ from microbench import (
     typical,
 )
 
-from ._bursts import BURST, CEILINGS, SAMPLING, peak_findings, repeated_products
-from ._repeated import Loop, wgmma_code
+from ._bursts import BURST_METHOD, CEILINGS, SAMPLING, burst_samples, peak_findings
+from ._loop import Loop, wgmma_code
 
 
 def axes(device: Device) -> Axes:
@@ -51,7 +51,7 @@ def build(point: Point) -> Cuda:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    return repeated_products(gpu, code, loop(point), point.operands)
+    return burst_samples(gpu, code, loop(point), point.operands)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -61,7 +61,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         "rate_tflops",
         where={"operands": "zeros"},
         title="BF16 wgmma on zeros, whole card",
-        method=f"all operands zero, which no real workload has; {BURST}",
+        method=f"all operands zero, which no real workload has; {BURST_METHOD}",
     )
     return [*peak_findings(samples, "wgmma", "wgmma", "HGMMA", operands="normal"), on_zeros]
 

@@ -1,4 +1,4 @@
-"""Checked transfers between a host array and a device array, for the probes of the host link."""
+"""Checked transfers between a host array and a device array, for the probes that measure the host link."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,47 +7,52 @@ from pandas import DataFrame
 
 from microbench import Ceiling, Device, Gpu, Library, Plot, Point, ceilings, check, plots, select
 
-from ._states import placed
-from ._words import fetched, pinned, room_for, source, touched_pages
+from ._states import make_array
+from ._words import buffer_size, faulted_in_array, fill_from_source, pinned, source_words
 
 MEMORIES = {"pinned": "Pinned", "registered": "Registered", "pageable": "Pageable"}
-DIRECTIONS = {"h2d": "host to device", "d2h": "device to host", "both": "both ways at once"}
+DIRECTIONS = {"h2d": "host to device", "d2h": "device to host", "both": "bidirectional"}
 
 
 class Transfer:
-    """Both arrays hold the source's words, before and after. Both ways at once, half of the bytes go each way."""
+    """A host array and a device array that both hold the source words, before and after the transfer.
+
+    In a bidirectional transfer, half of the bytes go each way.
+    """
 
     def __init__(self, gpu: Gpu, memory: str, direction: str, size: int) -> None:
-        room = room_for(size)
-        self._gpu, self._direction = gpu, direction
-        self.host, mapped = gpu.keep(("host side", memory, room), lambda: _host_side(gpu, memory, room))
-        self._words = source(gpu, size)
-        self._here = (self.host if mapped is None else mapped)[: size // 4]
-        self._there = gpu.keep(("device side", room), lambda: placed(gpu, "device", room))[: size // 4]
-        middle = {"h2d": size // 4, "d2h": 0, "both": size // 8}[direction]
-        up, down = (self._there[:middle], self._here[:middle]), (self._here[middle:], self._there[middle:])
-        self.moves: list[tuple[Any, Any]] = [move for move in (up, down) if move[0].size]  # targets and sources
+        self._gpu = gpu
+        buffer_bytes = buffer_size(size)
+        self.host, mapped = gpu.keep(
+            ("host side", memory, buffer_bytes), lambda: _host_array(gpu, memory, buffer_bytes)
+        )
+        self._words = source_words(gpu, size)
+        host = (self.host if mapped is None else mapped)[: size // 4]
+        device = gpu.keep(("device side", buffer_bytes), lambda: make_array(gpu, "device", buffer_bytes))[: size // 4]
+        self._destinations = {"h2d": [device], "d2h": [host], "both": [device, host]}[direction]
+        h2d_words = {"h2d": size // 4, "d2h": 0, "both": size // 8}[direction]
+        pairs = (device[:h2d_words], host[:h2d_words]), (host[h2d_words:], device[h2d_words:])
+        self.moves: list[tuple[Any, Any]] = [(target, source) for target, source in pairs if target.size]
 
-    def checked(self, timed: Callable[[], float]) -> float:
-        """Runs what makes the moves, on overwritten targets."""
-        gpu = self._gpu
+    def checked(self, run: Callable[[], float]) -> float:
+        """Poison the targets, call `run` to make the moves, check what arrived, and return the result of `run`."""
         for target, _ in self.moves:
-            gpu.poison(target)
-        outcome = timed()
-        gpu.synchronize()
-        for side in {"h2d": [self._there], "d2h": [self._here], "both": [self._there, self._here]}[self._direction]:
-            check(gpu.checksum(side) == self._words.checksum, "the words that arrived differ from those sent")
-        return outcome
+            self._gpu.poison(target)
+        result = run()
+        self._gpu.synchronize()
+        for array in self._destinations:
+            check(self._gpu.checksum(array) == self._words.checksum, "the words that arrived differ from those sent")
+        return result
 
 
-def _host_side(gpu: Gpu, memory: str, size: int) -> tuple[Any, Any]:
-    """As the CPU sees it, and as a kernel does."""
+def _host_array(gpu: Gpu, memory: str, size: int) -> tuple[Any, Any]:
+    """Return a filled host array, and its mapping for kernels, which is None for pageable memory."""
     if memory == "pinned":
         host, mapped = pinned(gpu, size).host, pinned(gpu, size).device
     else:
-        host = touched_pages(gpu, size)
+        host = faulted_in_array(gpu, size)
         mapped = gpu.registered(host).device if memory == "registered" else None
-    return fetched(gpu, host), mapped
+    return fill_from_source(gpu, host), mapped
 
 
 def link_ceiling(samples: DataFrame, device: Device) -> Ceiling:
@@ -56,13 +61,13 @@ def link_ceiling(samples: DataFrame, device: Device) -> Ceiling:
 
 
 def driver_copy(point: Point) -> Library:
-    return Library("the driver's copy has no machine code of ours")
+    return Library("the driver makes the copy, so there is no machine code to check")
 
 
-def by_direction(ax: Plot, samples: DataFrame, x: str, y: str, **look: Any) -> None:
-    """A panel of curves for each direction."""
+def draw_by_direction(ax: Plot, samples: DataFrame, x: str, y: str, **options: Any) -> None:
+    """Draw one panel of curves for each direction."""
     directions = samples["direction"].unique()
     with plots.panels(ax, len(directions), share_y=True, row_inches=3.1) as panels:
         for panel, direction in zip(panels, directions, strict=True):
-            plots.curve(panel, select(samples, {"direction": direction}), x, y, **look)
+            plots.curve(panel, select(samples, {"direction": direction}), x, y, **options)
             panel.set_title(DIRECTIONS[direction].capitalize(), fontsize=9.5)

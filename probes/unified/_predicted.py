@@ -1,4 +1,4 @@
-"""What the two probes that test the cost model share."""
+"""Adds the placement model's predictions to the samples of the two probes that test the model."""
 
 from collections.abc import Callable, Mapping
 
@@ -6,6 +6,7 @@ from pandas import DataFrame, Series
 
 from microbench import Device, Finding, MicrobenchError
 from microbench.families.unified import placement_model as model
+from microbench.families.unified.workload import Workload
 
 CALIBRATION = {
     "unified.handoff": ["unified.turn_*"],
@@ -15,15 +16,17 @@ CALIBRATION = {
 
 
 def with_predictions(
-    samples: DataFrame, device: Device, used: Mapping[str, Finding], workload: Callable[[Series], model.Workload]
+    samples: DataFrame, device: Device, used: Mapping[str, Finding], workload: Callable[[Series], Workload]
 ) -> DataFrame:
-    costs, points = model.CostModel(used, device), samples.drop_duplicates("point")
+    """Add the column "predicted_us", or the column "doubt" with the reason if the model cannot predict."""
+    cost_model = model.CostModel(used, device)
+    rows = [row for _, row in samples.drop_duplicates("point").iterrows()]
     try:
-        predicted = {row["point"]: costs.costs(workload(row), row["strategy"]).time_us for _, row in points.iterrows()}
+        predicted = {row["point"]: cost_model.costs(workload(row), row["strategy"]).time_us for row in rows}
     except MicrobenchError as error:
         return samples.assign(doubt=str(error))
     return samples.assign(predicted_us=samples["point"].map(predicted))
 
 
-def doubt_of(samples: DataFrame) -> str:
+def failure_reason(samples: DataFrame) -> str:
     return str(samples["doubt"].iloc[0]) if "doubt" in samples else "too few scenarios were measured"

@@ -1,4 +1,4 @@
-"""Rows of a table, packed together by a kernel. See _rows.cu."""
+"""Gathers rows of a table into a contiguous array. The kernel is _rows.cu."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +23,7 @@ def count_rows(row_bytes: int) -> int:
 
 
 def packed_checksum(gpu: Gpu, table_bytes: int, starts: NDArray[np.int64]) -> int:
-    """Worked out on the host. `starts` count words."""
+    """Return the checksum of the packed rows, from a CPU reference. `starts` are offsets in words."""
     rows = sliding_window_view(host_words(gpu, table_bytes), PACKED_BYTES // 4 // len(starts))
     return gpu.checksum(rows[starts].ravel())
 

@@ -1,4 +1,4 @@
-"""The streaming kernel: one pass that multiplies an array in place."""
+"""Launches and checks the streaming kernel in _scale.cu, which multiplies an array in place."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from ._words import WORD_RANGE
 
 FACTOR = 0x9E3779B1  # odd, so the words stay random however often they are multiplied
 THREADS = 256
-COUNTED = "bytes read plus bytes written, by the SMs"
+BYTES_COUNTED = "bytes read plus bytes written, by the SMs"
 
 
 def build(point: Point) -> Cuda:
@@ -17,20 +17,22 @@ def build(point: Point) -> Cuda:
 
 
 def prepare(gpu: Gpu, code: Module, axis: str, size: int, *, times_l2: int) -> None:
-    """Checks the size, and runs what a pass needs once, on other memory."""
+    """Validate the size, and warm up the kernel and the L2 eviction on other memory."""
     if size % MiB or size < times_l2 * gpu.device.l2_bytes:
-        least = format_bytes(times_l2 * gpu.device.l2_bytes)
-        raise MicrobenchError(f"{axis} must be whole MiB, and at least {least} so that L2 cannot hold it.")
+        minimum = format_bytes(times_l2 * gpu.device.l2_bytes)
+        raise MicrobenchError(
+            f"{axis} must be a whole number of MiB, and at least {minimum} so that L2 cannot hold it."
+        )
     gpu.evict_l2()
-    gpu.timer(bound(code, gpu.zeros(4 * THREADS, "uint32")))
+    gpu.timer(bind(code, gpu.zeros(4 * THREADS, "uint32")))
 
 
-def bound(code: Module, array: Any) -> Callable[[], None]:
+def bind(code: Module, array: Any) -> Callable[[], None]:
     return code.bind("scale", array.nbytes // (16 * THREADS), THREADS, array, FACTOR)
 
 
 def timed_pass(gpu: Gpu, code: Module, array: Any, checksum_before: int) -> Sample:
     gpu.evict_l2()
-    seconds = gpu.timer(bound(code, array), warm=False)()
-    check(gpu.checksum(array) == checksum_before * FACTOR % WORD_RANGE, "the kernel left wrong words")
+    seconds = gpu.timer(bind(code, array), warm=False)()
+    check(gpu.checksum(array) == checksum_before * FACTOR % WORD_RANGE, "the kernel wrote the wrong words")
     return {"bandwidth_gbps": 2 * array.nbytes / seconds / 1e9, "time_us": seconds * 1e6}

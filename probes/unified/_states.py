@@ -1,38 +1,62 @@
-"""Placements with their histories, and how each is set up."""
+"""The memory states that the probes compare. A state is a type of allocation together with its history."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from pandas import DataFrame
 
 from microbench import Ceiling, Device, Gpu, SkipError, ceilings, migration_on_demand
 
-from ._words import host_words, new_managed, on_device, pinned, source
+from ._words import host_words, new_managed, on_device, pinned, source_words
+
+
+@dataclass(frozen=True)
+class State:
+    """The fields after `memory` are the steps of the history, in order. Only memory that can migrate has one."""
+
+    title: str
+    memory: Literal["device", "pinned", "managed", "system"]
+    first_touch: Literal["cpu", "gpu", "none"] = "cpu"
+    advice: str = ""  # for cudaMemAdvise
+    advice_names_host: bool = False
+    prefetched: bool = False
+    read_by_gpu: bool = False
+    rewritten_by_cpu: bool = False
+
+    @property
+    def can_migrate(self) -> bool:
+        return self.memory in ("managed", "system")
+
+    @property
+    def starts_on_host(self) -> bool:
+        """Whether a kernel's first pass has to cross the host link."""
+        if not self.can_migrate:
+            return self.memory == "pinned"
+        return self.rewritten_by_cpu or (self.first_touch == "cpu" and not self.prefetched and not self.read_by_gpu)
+
 
 STATES = {
-    "device": "Device memory",
-    "host_mapped": "Host-mapped memory",
-    "managed_untouched": "Managed, untouched",
-    "managed_cold": "Managed, first touched by the CPU",
-    "managed_gpu_first": "Managed, first touched by the GPU",
-    "managed_prefetched": "Managed, prefetched",
-    "managed_reuse": "Managed, reused",
-    "managed_taken_back": "Managed, prefetched, then rewritten by the CPU",
-    "managed_prefer_gpu": "Managed, GPU preferred",
-    "managed_prefer_host": "Managed, host preferred",
-    "managed_accessed_by": "Managed, accessed by the GPU",
-    "managed_read_mostly": "Managed, read mostly",
-    "system_cold": "System, first touched by the CPU",
-    "system_gpu_first": "System, first touched by the GPU",
+    "device": State("Device memory", "device"),
+    "host_mapped": State("Zero-copy (mapped) memory", "pinned"),
+    "managed_untouched": State("Managed, untouched", "managed", first_touch="none"),
+    "managed_cold": State("Managed, first touched by the CPU", "managed"),
+    "managed_gpu_first": State("Managed, first touched by the GPU", "managed", first_touch="gpu"),
+    "managed_prefetched": State("Managed, prefetched", "managed", prefetched=True),
+    "managed_reuse": State("Managed, reused", "managed", read_by_gpu=True),
+    "managed_taken_back": State(
+        "Managed, prefetched, then rewritten by the CPU", "managed", prefetched=True, rewritten_by_cpu=True
+    ),
+    "managed_prefer_gpu": State("Managed, GPU preferred", "managed", advice="preferred_location"),
+    "managed_prefer_host": State(
+        "Managed, host preferred", "managed", advice="preferred_location", advice_names_host=True
+    ),
+    "managed_accessed_by": State("Managed, accessed by the GPU", "managed", advice="accessed_by"),
+    "managed_read_mostly": State("Managed, read mostly", "managed", advice="read_mostly"),
+    "system_cold": State("System, first touched by the CPU", "system"),
+    "system_gpu_first": State("System, first touched by the GPU", "system", first_touch="gpu"),
 }
-_ADVICE: Mapping[str, tuple[str, bool]] = {  # and whether it names the host
-    "prefer_gpu": ("preferred_location", False),
-    "prefer_host": ("preferred_location", True),
-    "accessed_by": ("accessed_by", False),
-    "read_mostly": ("read_mostly", False),
-}
-_NOT_OVER_THE_LINK = ("device", "untouched", "gpu_first", "prefetched", "reuse")
+STATE_TITLES = {name: state.title for name, state in STATES.items()}
 
 
 def require_migration(gpu: Gpu) -> None:
@@ -40,39 +64,40 @@ def require_migration(gpu: Gpu) -> None:
         raise SkipError(reason)
 
 
-def placed(gpu: Gpu, state: str, size: int) -> Any:
-    """The source's words in that state, as a kernel sees them. Untouched memory reads as zeros.
+def make_array(gpu: Gpu, state_name: str, size: int) -> Any:
+    """Return a kernel's view of an array in that state. It holds the source words, or zeros if it is untouched.
 
-    Device and host-mapped pages never move, so they are only filled again. All others are a new allocation.
+    Device and pinned pages never migrate, so their arrays are reused and refilled. Any other is a new allocation.
     """
-    kind, _, history = state.partition("_")
-    words = source(gpu, size)
-    if kind == "managed":
+    state = STATES[state_name]
+    words = source_words(gpu, size)
+    if state.memory == "managed":
         require_migration(gpu)
         array, host = new_managed(gpu, size)
-    elif kind == "system":
-        shared = gpu.system(size // 4, np.uint32)
-        array, host = shared.device, shared.host
+    elif state.memory == "system":
+        views = gpu.system(size // 4, np.uint32)
+        array, host = views.device, views.host
     else:
-        gpu.copy(array := on_device(gpu, size) if kind == "device" else pinned(gpu, size).device, words.array)
+        array = on_device(gpu, size) if state.memory == "device" else pinned(gpu, size).device
+        gpu.copy(array, words.array)
         return array
-    if history == "gpu_first":
+    if state.first_touch == "gpu":
         gpu.fill_random(array, words.seed)
-    elif history != "untouched":
+    elif state.first_touch == "cpu":
         gpu.fill_on_host(host, host_words(gpu, size))
-    if history in _ADVICE:
-        gpu.advise(array, _ADVICE[history][0], for_host=_ADVICE[history][1])
-    if history in ("prefetched", "taken_back"):
+    if state.advice:
+        gpu.advise(array, state.advice, for_host=state.advice_names_host)
+    if state.prefetched:
         gpu.prefetch(array)
-    if history == "reuse":
+    if state.read_by_gpu:
         gpu.checksum(array)
     gpu.synchronize()
-    if history == "taken_back":
+    if state.rewritten_by_cpu:
         gpu.fill_on_host(host, host_words(gpu, size))
     return array
 
 
-def first_pass_ceiling(state: str, samples: DataFrame, device: Device, *, both_ways: bool = True) -> Ceiling:
-    if state.endswith(_NOT_OVER_THE_LINK):
+def first_pass_ceiling(state: State, samples: DataFrame, device: Device, *, both_ways: bool = True) -> Ceiling:
+    if not state.starts_on_host:
         return ceilings.dram_pin_rate(samples, device)
     return (ceilings.host_link_rate if both_ways else ceilings.host_link_one_way)(samples, device)

@@ -1,10 +1,11 @@
-"""What does it cost to allocate memory, to pin it, and to give it back?
+"""What does it cost to allocate memory, to pin it, and to free it?
 
-Each call to the driver is timed by the host's clock, and the memory is released at once. Managed pages are only
-reserved: their cost comes with the first touch. Registering pins ordinary pages that have been written already, so it
-leaves out the clearing that a new pinned allocation includes. Small allocations may come from a pool of the driver's.
+Each driver call is timed on the host, and the memory is freed immediately. Managed pages are only reserved, so their
+cost comes at the first touch. Registering (`cudaHostRegister`) pins ordinary pages that have already been written, so
+it excludes the zeroing that a new pinned allocation includes. Small allocations may come from a pool in the driver.
 """
 
+import itertools
 from collections.abc import Iterator
 
 from pandas import DataFrame
@@ -28,10 +29,10 @@ from microbench import (
     typical,
 )
 
-from ._words import AFRESH
+from ._words import SLOW_SAMPLING
 
 MEMORIES = {"device": "Device", "managed": "Managed", "pinned": "Pinned", "registered": "Registered"}
-CALLS = {"allocate": "to get", "release": "to give back"}
+CALLS = {"allocate": "allocating", "release": "freeing"}
 QUOTED = {"64kib": 64 * KiB, "64mib": 64 * MiB}
 
 
@@ -40,39 +41,37 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Library:
-    return Library("the driver's allocator has no machine code of ours")
+    return Library("the driver allocates the memory, so there is no machine code to check")
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     no_output("an allocation has no result but its status, which is checked")
     while True:
-        seconds = gpu.allocation_seconds(point.memory, point.size_bytes)
-        yield {f"{call}_us": 1e6 * each for call, each in zip(CALLS, seconds, strict=True)}
+        times = gpu.allocation_seconds(point.memory, point.size_bytes)
+        yield {f"{call}_us": 1e6 * seconds for call, seconds in zip(CALLS, times, strict=True)}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     return [
         typical(
-            f"unified.{call}_{memory}_{word}_us",
+            f"unified.{call}_{memory}_{size_label}_us",
             samples,
             f"{call}_us",
-            where={"memory": memory, "size_bytes": size},
-            title=f"{title} memory: {purpose} {format_bytes(size)}",
-            method="one call to the driver, by the host's clock",
+            where={"memory": memory, "size_bytes": QUOTED[size_label]},
+            title=f"{MEMORIES[memory]} memory: {CALLS[call]} {format_bytes(QUOTED[size_label])}",
+            method="one driver call, timed on the host",
         )
-        for memory, title in MEMORIES.items()
-        for word, size in QUOTED.items()
-        for call, purpose in CALLS.items()
+        for memory, size_label, call in itertools.product(MEMORIES, QUOTED, CALLS)
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     shown = samples.assign(memory=samples["memory"].map(MEMORIES))
     with plots.panels(ax, len(CALLS), share_y=True, row_inches=3) as panels:
-        for panel, (call, purpose) in zip(panels, CALLS.items(), strict=True):
+        for panel, (call, action) in zip(panels, CALLS.items(), strict=True):
             plots.curve(panel, shown, "size_bytes", f"{call}_us", style="memory", log=True)
-            panel.set_title(purpose.capitalize(), fontsize=9.5)
+            panel.set_title(action.capitalize(), fontsize=9.5)
         panels[0].set_ylabel("Time in the call (µs)")
 
 
-PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=AFRESH)
+PROBE = Probe(version=1, axes=axes, build=build, measure=measure, analyze=analyze, draw=draw, sampling=SLOW_SAMPLING)

@@ -1,7 +1,8 @@
-"""Does an asynchronous copy really return at once?
+"""Does an asynchronous copy really return immediately?
 
-A kernel holds the stream for 3 ms, and the copy is queued behind it. A call that takes over three quarters of that has
-waited for the stream; any other only queued its work, or staged its data. The copy is checked once it is done.
+A kernel keeps the stream busy for 3 ms, and the copy is queued behind it. A call that takes more than three quarters of
+that time has waited for the stream. A faster call has only queued its work, or copied its data to a staging buffer. The
+copy is checked once it has finished.
 """
 
 import time
@@ -27,17 +28,17 @@ from microbench import (
     switch,
 )
 
-from ._link import DIRECTIONS, MEMORIES, Transfer, by_direction, driver_copy
-from ._words import AFRESH, require_multiple
+from ._link import DIRECTIONS, MEMORIES, Transfer, draw_by_direction, driver_copy
+from ._words import SLOW_SAMPLING, require_multiple
 
 HOLD_US = 3000
-WAYS = ["h2d", "d2h"]
-ANSWERS = ("never", "from {}", "always")
+SWEPT_DIRECTIONS = ["h2d", "d2h"]
+NEVER, FROM_A_SIZE, ALWAYS = range(3)  # the values of the findings
 
 
 def axes(device: Device) -> Axes:
     sizes = [4 * KiB, 64 * KiB, 256 * KiB, MiB, 2 * MiB, 4 * MiB]
-    return {"memory": list(MEMORIES), "direction": WAYS, "size_bytes": sizes}
+    return {"memory": list(MEMORIES), "direction": SWEPT_DIRECTIONS, "size_bytes": sizes}
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -57,18 +58,24 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return [verdict(samples, memory, direction) for memory in MEMORIES for direction in WAYS]
+    return [verdict(samples, memory, direction) for memory in MEMORIES for direction in SWEPT_DIRECTIONS]
 
 
 def verdict(samples: DataFrame, memory: str, direction: str) -> Finding:
     blocks = medians(samples, "call_us", "size_bytes", memory=memory, direction=direction) > 0.75 * HOLD_US
-    start = switch(blocks.index, blocks)
-    answer = None if blocks.empty else 1 if start else {0: 0, len(blocks): 2}.get(blocks.sum())
+    threshold = switch(blocks.index, blocks)
+    answer, meaning = None, ""
+    if threshold:
+        answer, meaning = FROM_A_SIZE, f"from {format_bytes(threshold.value)}"
+    elif len(blocks) and not blocks.any():
+        answer, meaning = NEVER, "never"
+    elif len(blocks) and blocks.all():
+        answer, meaning = ALWAYS, "always"
     return inferred(
         f"unified.{memory}_{direction}_blocks_choice",
         answer,
-        "it blocks at some sizes and not at larger ones",
-        meaning="" if answer is None else ANSWERS[answer].format(format_bytes(start.value if start else 0)),
+        "the call blocks at some sizes but not at larger ones",
+        meaning=meaning,
         where={"memory": memory, "direction": direction},
         title=f"{MEMORIES[memory]}, {DIRECTIONS[direction]}: the call blocks",
         method="on a busy stream" + (f", up to {format_bytes(blocks.index[-1])}" if len(blocks) else ""),
@@ -77,7 +84,9 @@ def verdict(samples: DataFrame, memory: str, direction: str) -> Finding:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     shown = samples.assign(memory=samples["memory"].map(MEMORIES))
-    by_direction(ax, shown, "size_bytes", "call_us", style="memory", log=True)
+    draw_by_direction(ax, shown, "size_bytes", "call_us", style="memory", log=True)
 
 
-PROBE = Probe(version=1, axes=axes, build=driver_copy, measure=measure, analyze=analyze, draw=draw, sampling=AFRESH)
+PROBE = Probe(
+    version=1, axes=axes, build=driver_copy, measure=measure, analyze=analyze, draw=draw, sampling=SLOW_SAMPLING
+)

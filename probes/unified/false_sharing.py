@@ -1,11 +1,12 @@
-"""How far apart must the CPU's data and the GPU's lie, not to disturb each other?
+"""How far apart must the CPU's data and the GPU's data be to avoid false sharing?
 
-The GPU counts in one word of an array and the CPU in another, in turn, 32 times. Neither reads the other's word. In
-managed memory, words that share a page drag it back and forth. Host-mapped memory, which never moves, is the control. A
-sample is the mean round by the host's clock, after eight that are not timed, in which the driver stops moving a page's
-neighbours with it.
+The GPU increments one word of an array and the CPU increments another, alternately, for 32 rounds. Neither reads the
+other's word. In managed memory, two words in the same page make that page migrate back and forth (thrashing). Zero-copy
+(mapped) memory never migrates, and is the control. A sample is the mean time of a round, timed on the host. Eight
+untimed rounds come first, during which the driver stops migrating a page's neighbours along with it.
 
-Sharing has ended from the distance at which rounds stay under three times those at the greatest distance.
+False sharing has ended at the distance from which every round takes less than three times as long as at the greatest
+distance.
 """
 
 from collections.abc import Iterator
@@ -38,10 +39,10 @@ from microbench import (
     whole,
 )
 
-from ._words import AFRESH, new_managed, pinned, require_multiple
+from ._words import SLOW_SAMPLING, new_managed, pinned, require_multiple
 
-MEMORIES = {"managed": "Managed memory", "host_mapped": "Host-mapped memory"}
-UNTIMED, ROUNDS = 8, 32
+MEMORIES = {"managed": "Managed memory", "host_mapped": "Zero-copy (mapped) memory"}
+WARMUP_ROUNDS, ROUNDS = 8, 32
 NEAR, FAR = 128, 4 * MiB
 
 
@@ -56,23 +57,25 @@ def build(point: Point) -> Cuda:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     require_multiple("distance_bytes", point.distance_bytes, 4)
-    size, own = 2 * max(FAR, point.distance_bytes), point.distance_bytes // 4
+    size = 2 * max(FAR, point.distance_bytes)
+    cpu_index = point.distance_bytes // 4
 
     def sample() -> Sample:
         managed = point.memory == "managed"
         array, host = new_managed(gpu, size) if managed else (pinned(gpu, size).device, pinned(gpu, size).host)
-        host[[0, own]] = starts = gpu.rng.integers(2**31, size=2)
+        starts = gpu.rng.integers(2**31, size=2)
+        host[[0, cpu_index]] = starts
         bump = code.bind("bump", 1, 1, array)
 
         def rounds(count: int) -> None:
             for _ in range(count):
                 bump()
                 gpu.synchronize()
-                host[own] += np.uint32(1)
+                host[cpu_index] += np.uint32(1)
 
-        rounds(UNTIMED)
+        rounds(WARMUP_ROUNDS)
         seconds = gpu.wall_seconds(lambda: rounds(ROUNDS))
-        check((host[[0, own]] == starts + UNTIMED + ROUNDS).all(), "a count was lost")
+        check((host[[0, cpu_index]] == starts + WARMUP_ROUNDS + ROUNDS).all(), "an increment was lost")
         return {"round_us": seconds / ROUNDS * 1e6}
 
     while True:
@@ -82,27 +85,33 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     near, far = (
         typical(
-            f"unified.{word}_round_us",
+            f"unified.{name}_round_us",
             samples,
             "round_us",
             where={"memory": "managed", "distance_bytes": distance},
             title=f"A round of two managed counters, {format_bytes(distance)} apart",
             method="a launch, a wait and one write by the CPU",
         )
-        for word, distance in (("same_page", NEAR), ("far_apart", FAR))
+        for name, distance in (("same_page", NEAR), ("far_apart", FAR))
     )
     rounds = medians(samples, "round_us", "distance_bytes", memory="managed")
     return [
         near,
         far,
-        ratio("unified.false_sharing_ratio", near, far, title="Cost of sharing a page", method="near over far apart"),
+        ratio(
+            "unified.false_sharing_ratio",
+            near,
+            far,
+            title="Cost of sharing a page",
+            method="the same page divided by far apart",
+        ),
         inferred(
             "unified.false_sharing_reach_bytes",
             switch(rounds.index, rounds < 3 * rounds.iloc[-1]) if len(rounds) else None,
-            "the rounds do not turn fast once, and stay so",
+            "there is no single distance from which the rounds stay fast",
             where={"memory": "managed"},
             title="Distance at which false sharing ends",
-            method="from the start of a block",
+            method="measured from the start of a 2 MiB block",
         ),
     ]
 
@@ -120,5 +129,5 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=AFRESH,
+    sampling=SLOW_SAMPLING,
 )

@@ -1,11 +1,11 @@
-"""How many faults can the driver serve at once?
+"""How many page faults can the driver service at once?
 
-Warps share out 256 loads over a managed array that the CPU has just filled. The loads lie 256 KiB apart, too far for
-one's fault to bring in another's page, and each warp waits for one before it makes the next. The driver takes faults in
-batches, so more warps mean fewer, fuller batches.
+The warps share 256 loads from a managed array that the CPU has just filled. The loads are 256 KiB apart, which is too
+far for one load's page fault to migrate another's page. Each warp waits for one load before it issues the next. The
+driver services faults in batches, so more warps give fewer and fuller batches.
 
-The rate is loads over the kernel's time. It counts as a rate of faults only if, with one warp, nine loads in ten took
-ten times as long as when they were repeated.
+The rate is the number of loads divided by the kernel's time. It is reported as a fault rate only if, with one warp,
+nine loads in ten took ten times as long as they did when repeated.
 """
 
 from collections.abc import Iterator
@@ -32,34 +32,36 @@ from microbench import (
     typical,
 )
 
-from ._states import placed
-from ._touch import FAULT_OVER_LOAD, Touches, build
-from ._words import AFRESH, host_words
+from ._states import make_array
+from ._touch import MIN_FAULT_RATIO, TimedLoads, build
+from ._words import SLOW_SAMPLING, host_words
 
-LOADS, APART_BYTES = 256, 256 * KiB
-MANY = LOADS
+LOADS = 256
+STRIDE_BYTES = 256 * KiB
+MAX_WARPS = LOADS
 
 
 def axes(device: Device) -> Axes:
-    return {"warps": [1, 2, 8, 32, MANY]}
+    return {"warps": [1, 2, 8, 32, MAX_WARPS]}
 
 
 def quick_axes(device: Device) -> Axes:
-    return {"warps": [1, MANY]}
+    return {"warps": [1, MAX_WARPS]}
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     if point.warps > LOADS:
         raise MicrobenchError(f"warps must be at most {LOADS}, one for each load.")
-    size = LOADS * APART_BYTES
-    touches = Touches(gpu, code, gpu.rng.permutation(LOADS) * APART_BYTES // 4, point.warps)
-    expected = host_words(gpu, size)[touches.indices]
+    size = LOADS * STRIDE_BYTES
+    loads = TimedLoads(gpu, code, gpu.rng.permutation(LOADS) * STRIDE_BYTES // 4, point.warps)
+    expected = host_words(gpu, size)[loads.indices]
 
     def sample() -> Sample:
-        array = placed(gpu, "managed_cold", size)
-        seconds = gpu.timer(touches.bound(array), warm=False)()
-        first, repeated = touches.checked_cycles(expected), touches.cycles(array, expected)
-        faulted = np.mean(first > FAULT_OVER_LOAD * np.median(repeated))
+        array = make_array(gpu, "managed_cold", size)
+        seconds = gpu.timer(loads.bind(array), warm=False)()
+        first = loads.checked_cycles(expected)
+        repeated = loads.cycles(array, expected)
+        faulted = np.mean(first > MIN_FAULT_RATIO * np.median(repeated))
         load_us = seconds * 1e6 * point.warps / LOADS
         return {"faults_per_ms": LOADS / seconds / 1000, "load_us": load_us, "faulted_percent": 100 * faulted}
 
@@ -70,25 +72,32 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     faulted = medians(samples, "faulted_percent", "warps").get(1, 0) >= 90
 
-    def figure(name: str, metric: str, warps: int, title: str) -> Finding:
-        about = {"title": title, "method": f"from the time of {LOADS} scattered loads", "headline": metric == "load_us"}
-        found = typical(f"unified.{name}", samples, metric, where={"warps": warps}, **about)
-        return (
-            found
-            if faulted
-            else found.withheld("inconclusive", "a run with one warp has not shown that the loads fault")
+    def finding(name: str, metric: str, warps: int, title: str) -> Finding:
+        measured = typical(
+            f"unified.{name}",
+            samples,
+            metric,
+            where={"warps": warps},
+            title=title,
+            method=f"from the time of {LOADS} scattered loads",
+            headline=metric == "load_us",
         )
+        if not faulted:
+            return measured.withheld("inconclusive", "no run with one warp has shown that the loads take page faults")
+        return measured
 
-    single = figure("fault_us", "load_us", 1, "One page fault of the GPU, in a long series")
-    one = figure("serial_faults_per_ms", "faults_per_ms", 1, "Faults served for one warp")
-    many = figure("batched_faults_per_ms", "faults_per_ms", MANY, f"Faults served for {MANY} warps")
-    about = {"title": "Gain from faulting together", "method": f"{MANY} warps over one"}
-    return [single, one, many, ratio("unified.fault_batching_ratio", many, one, **about)]
+    latency = finding("fault_us", "load_us", 1, "One GPU page fault, in a long series")
+    serial = finding("serial_faults_per_ms", "faults_per_ms", 1, "Page faults serviced for one warp")
+    batched = finding(
+        "batched_faults_per_ms", "faults_per_ms", MAX_WARPS, f"Page faults serviced for {MAX_WARPS} warps"
+    )
+    details = {"title": "Gain from batching page faults", "method": f"{MAX_WARPS} warps divided by one"}
+    return [latency, serial, batched, ratio("unified.fault_batching_ratio", batched, serial, **details)]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     plots.curve(ax, samples, "warps", "faults_per_ms")
-    ax.set_ylabel("Faults a millisecond")
+    ax.set_ylabel("Page faults per millisecond")
 
 
 PROBE = Probe(
@@ -100,6 +109,6 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
-    sampling=AFRESH,
+    sampling=SLOW_SAMPLING,
     headline=True,
 )

@@ -1,8 +1,9 @@
-"""How fast can a kernel gather rows straight from host memory, and how much does alignment matter?
+"""How fast can a kernel gather rows directly from host memory, and how much does alignment matter?
 
-A kernel packs 4 MiB of random rows from a 64 MiB table in host-mapped memory into device memory, a word a thread. No
-two rows share a line. Rows start on a 128-byte line, or 32 or 4 bytes past one, which splits each warp's request. The
-last variant rotates the threads within a row to put the requests back on lines. Only the rows' own bytes are counted.
+A kernel packs 4 MiB of random rows from a 64 MiB table in zero-copy (mapped) memory into device memory, one word per
+thread. No two rows share a cache line. Rows start on a 128-byte line, or 32 or 4 bytes past one, which splits each
+warp's request in two. The last variant rotates the threads within a row, so that the requests are aligned again. Only
+the bytes of the rows are counted.
 """
 
 from collections.abc import Iterator
@@ -32,16 +33,17 @@ from microbench import (
 
 from ._chase import LINE_BYTES
 from ._rows import CODE, PACKED_BYTES, count_rows, packed_checksum, packer
-from ._states import placed
-from ._words import AFRESH, on_device
+from ._states import make_array
+from ._words import SLOW_SAMPLING, on_device
 
 TABLE_BYTES = 64 * MiB
 ALIGNMENTS = {
-    "aligned": ("on a line", 0),
-    "off_32": ("32 bytes off", 32),
-    "off_4": ("4 bytes off", 4),
-    "rotated": ("4 bytes off, rotated", 4),
+    "aligned": "aligned",
+    "off_32": "offset by 32 bytes",
+    "off_4": "offset by 4 bytes",
+    "rotated": "offset by 4 bytes, rotated",
 }
+OFFSET_BYTES = {"aligned": 0, "off_32": 32, "off_4": 4, "rotated": 4}
 QUOTED = {"short": LINE_BYTES, "long": 1024}
 
 
@@ -54,12 +56,14 @@ def build(point: Point) -> Cuda:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    rows, offset = count_rows(point.row_bytes), ALIGNMENTS[point.alignment][1]
+    rows = count_rows(point.row_bytes)
+    offset = OFFSET_BYTES[point.alignment]
     pitch = (point.row_bytes // LINE_BYTES + 1) * LINE_BYTES
     if rows * pitch > TABLE_BYTES:
-        raise MicrobenchError("row_bytes must be at least 8, or the table has too few lines.")
+        raise MicrobenchError("row_bytes must be at least 8, because the table has too few cache lines for more rows.")
     starts = (gpu.rng.choice(TABLE_BYTES // pitch, rows, replace=False) * pitch + offset) // 4
-    table, packed = gpu.keep("table", lambda: placed(gpu, "host_mapped", TABLE_BYTES)), on_device(gpu, PACKED_BYTES)
+    table = gpu.keep("table", lambda: make_array(gpu, "host_mapped", TABLE_BYTES))
+    packed = on_device(gpu, PACKED_BYTES)
     timer = gpu.timer(packer(gpu, code, packed, table, starts, point.alignment == "rotated"))
     expected = packed_checksum(gpu, TABLE_BYTES, starts)
     while True:
@@ -77,23 +81,26 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             samples,
             "bandwidth_gbps",
             where={"alignment": alignment, "row_bytes": size},
-            title=f"Gathering rows of {format_bytes(size)} from the host, {ALIGNMENTS[alignment][0]}",
-            method="random rows; their own bytes, counted once",
+            title=f"Gathering rows of {format_bytes(size)} from the host, {ALIGNMENTS[alignment]}",
+            method="random rows; only their bytes, counted once",
         )
 
     findings = [rate("sector", "aligned", 32)]
-    for word, size in QUOTED.items():
-        rates = {alignment: rate(f"{word}_{alignment}", alignment, size) for alignment in ALIGNMENTS}
-        about = {
-            "title": f"What rows of {format_bytes(size)} keep of their rate",
-            "method": "4 bytes off, over aligned",
+    for length, size in QUOTED.items():
+        rates = {alignment: rate(f"{length}_{alignment}", alignment, size) for alignment in ALIGNMENTS}
+        details = {
+            "title": f"Relative rate of misaligned rows of {format_bytes(size)}",
+            "method": "offset by 4 bytes, divided by aligned",
         }
-        findings += [*rates.values(), ratio(f"unified.gather_{word}_ratio", rates["off_4"], rates["aligned"], **about)]
+        findings += [
+            *rates.values(),
+            ratio(f"unified.gather_{length}_ratio", rates["off_4"], rates["aligned"], **details),
+        ]
     return findings
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    shown = samples.assign(alignment=samples["alignment"].map(lambda name: ALIGNMENTS[name][0]))
+    shown = samples.assign(alignment=samples["alignment"].map(ALIGNMENTS))
     plots.curve(ax, shown, "row_bytes", "bandwidth_gbps", style="alignment")
 
 
@@ -105,5 +112,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     ceilings={"bandwidth_gbps": ceilings.host_link_one_way},
-    sampling=AFRESH,
+    sampling=SLOW_SAMPLING,
 )

@@ -1,9 +1,9 @@
 """How long does a kernel wait for one word of host memory?
 
-One thread makes 256 dependent loads, each from a line of its own, scattered over pinned host memory that is mapped into
-the GPU. L2 is flushed first, so every load crosses the link. The same chase over device memory is the control. A hop
-includes a few instructions that work out the next address. Walks are repeated, so the GPU's TLBs are warm as far as
-they reach. The figure depends on the host.
+One thread makes 256 dependent loads, each from a different cache line, scattered over zero-copy memory (pinned host
+memory that is mapped into the GPU). L2 is flushed first, so every load crosses the host link. The same pointer chase
+over device memory is the control. Each load's time includes a few instructions that compute the next address. The chase
+is repeated, so the GPU's TLBs are warm as far as they reach. The result depends on the host.
 """
 
 from collections.abc import Iterator
@@ -30,43 +30,43 @@ from microbench import (
 )
 
 from ._chase import CHASE_LOADS, LINE_BYTES, Chase
-from ._kernels import code_of
-from ._states import STATES, placed
+from ._kernels import kernel_code
+from ._states import STATE_TITLES, make_array
 from ._words import host_words, require_multiple
 
-USUAL_BYTES, LARGE_BYTES = 2 * MiB, 128 * MiB  # nvbandwidth chases over the first
+DEFAULT_BYTES, LARGE_BYTES = 2 * MiB, 128 * MiB  # nvbandwidth also uses 2 MiB
 
 
 def axes(device: Device) -> Axes:
-    sizes = [128 * KiB, 512 * KiB, USUAL_BYTES, 8 * MiB, 32 * MiB, LARGE_BYTES]
+    sizes = [128 * KiB, 512 * KiB, DEFAULT_BYTES, 8 * MiB, 32 * MiB, LARGE_BYTES]
     return {"memory": ["host_mapped", "device"], "footprint_bytes": sizes}
 
 
 def quick_axes(device: Device) -> Axes:
-    return {"memory": ["host_mapped", "device"], "footprint_bytes": [USUAL_BYTES]}
+    return {"memory": ["host_mapped", "device"], "footprint_bytes": [DEFAULT_BYTES]}
 
 
 def build(point: Point) -> Cuda:
-    return code_of("chase")
+    return kernel_code("chase")
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     size = point.footprint_bytes
     require_multiple("footprint_bytes", size, CHASE_LOADS * LINE_BYTES)
-    array = placed(gpu, point.memory, size)
+    array = make_array(gpu, point.memory, size)
     while True:
         chase = Chase(gpu, size, host_words(gpu, size))
-        launch = chase.bound(code, array)
+        launch = chase.bind(code, array)
         gpu.flush_l2()
         launch()
         yield {"latency_ns": chase.checked_ns()}
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    figures = (
-        ("host_latency", "host_mapped", USUAL_BYTES, "A load from host memory"),
+    cases = (
+        ("host_latency", "host_mapped", DEFAULT_BYTES, "A load from host memory"),
         ("host_latency_128mib", "host_mapped", LARGE_BYTES, "A load from host memory, over 128 MiB"),
-        ("device_latency", "device", USUAL_BYTES, "A load from device memory, by the same chase"),
+        ("device_latency", "device", DEFAULT_BYTES, "A load from device memory, by the same chase"),
     )
     return [
         typical(
@@ -78,14 +78,13 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             method=f"dependent loads scattered over {format_bytes(size)}, from a flushed L2",
             headline=name == "host_latency",
         )
-        for name, memory, size, title in figures
+        for name, memory, size, title in cases
     ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    plots.curve(
-        ax, samples.assign(memory=samples["memory"].map(STATES)), "footprint_bytes", "latency_ns", style="memory"
-    )
+    shown = samples.assign(memory=samples["memory"].map(STATE_TITLES))
+    plots.curve(ax, shown, "footprint_bytes", "latency_ns", style="memory")
 
 
 PROBE = Probe(

@@ -1,13 +1,14 @@
-"""Can the measured costs predict a workload that they have not seen?
+"""Can the measured costs predict a workload that the model has not seen?
 
-The model adds up compute, access, migration, synchronisation and handoffs, each read off the curves of the handoff,
-pattern and pass probes. Nothing is fitted, and it sees none of these samples. Its eviction term needs an
-oversubscribed sweep, and no scenario here tests it.
+The model adds up compute, access, migration, synchronisation and handoffs, each read from the curves of the handoff,
+pattern and pass probes. Nothing is fitted, and the model sees none of these samples. Its eviction term needs an
+oversubscribed sweep, and no scenario here tests that term.
 
 Thirteen workloads are drawn from the run's seed, and each runs under all five strategies. Twelve have 4 to 48 MiB, 1 to
-32 passes and up to three handoffs, or in two cases eight. Half of them only read, eight touch as few as one in 64 of
-the pages, and about a third compute. The last has 192 MiB, beyond the sizes of the curves, and touches all of it. The
-error is the mean over scenarios. The five of one workload are not independent, so its interval is on the narrow side.
+32 passes and up to three handoffs, or eight handoffs in two cases. Half of them only read, eight touch as few as one
+page in 64, and about a third do arithmetic. The last workload touches all of 192 MiB, which is beyond the measured
+curves. The error is the mean over all scenarios. The five scenarios of a workload are not independent, so the error's
+interval is somewhat too narrow.
 """
 
 from collections.abc import Iterator, Mapping
@@ -34,65 +35,66 @@ from microbench import (
     plots,
     select,
 )
-from microbench.families.unified import placement_model as model
+from microbench.families.unified.workload import PATTERNS, STRATEGIES, STRATEGY_TITLES, Workload
 
-from ._predicted import CALIBRATION, doubt_of, with_predictions
-from ._turns import FLOPS_A_LAP, Turns, build
-from ._words import AFRESH, probe_seed
+from ._phases import FLOPS_PER_ITERATION, PhaseRunner, build
+from ._predicted import CALIBRATION, failure_reason, with_predictions
+from ._words import SLOW_SAMPLING, probe_seed
 
 WORKLOADS = 13
 
 
 def axes(device: Device) -> Axes:
-    return {"workload": list(range(1, WORKLOADS + 1)), "strategy": list(model.STRATEGIES)}
+    return {"workload": list(range(1, WORKLOADS + 1)), "strategy": list(STRATEGIES)}
 
 
 def quick_axes(device: Device) -> Axes:
-    return {"workload": [1, 2, 3, 4], "strategy": list(model.STRATEGIES)}
+    return {"workload": [1, 2, 3, 4], "strategy": list(STRATEGIES)}
 
 
-def drawn(rng: np.random.Generator, number: int) -> model.Workload:
-    """With any seed, each pattern is both read and written. The amounts are random, on a log scale."""
-    size, passes, one_in, laps = np.exp(rng.uniform(np.log([4, 1, 1, 2]), np.log([48, 32, 64, 64])))
+def random_workload(rng: np.random.Generator, number: int) -> Workload:
+    """Draw a workload with log-uniform sizes and counts. With any seed, each pattern is both read and written."""
+    size, passes, one_in, iterations = np.exp(rng.uniform(np.log([4, 1, 1, 2]), np.log([48, 32, 64, 64])))
     if number == WORKLOADS:
-        return model.Workload(192 * MiB, passes=int(rng.integers(1, 4)))
-    scattered, bouncing = number % 2 == 0, number % 6 == 5
-    return model.Workload(
-        size_bytes=round(4 + size / 4 if bouncing else size) * MiB,
+        return Workload(192 * MiB, passes=int(rng.integers(1, 4)))
+    scattered = number % 2 == 0
+    thrashing = number % 6 == 5
+    return Workload(
+        size_bytes=round(4 + size / 4 if thrashing else size) * MiB,
         passes=round(passes),
-        handoffs=8 if bouncing else int(rng.integers(4)),
+        handoffs=8 if thrashing else int(rng.integers(4)),
         writes=number % 4 < 2,
-        pattern=model.PATTERNS[1 + number // 2 % 3] if scattered else "sequential",
+        pattern=PATTERNS[1 + number // 2 % 3] if scattered else "sequential",
         share=float(1 / one_in) if scattered or number % 6 == 1 else 1.0,
-        flops_per_byte=FLOPS_A_LAP * round(laps) * int(rng.random() < 1 / 3),
+        flops_per_byte=FLOPS_PER_ITERATION * round(iterations) * int(rng.random() < 1 / 3),
     )
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    work = drawn(np.random.default_rng([probe_seed(gpu), point.workload]), point.workload)
-    turns = Turns(gpu, code, work, point.strategy)
+    work = random_workload(np.random.default_rng([probe_seed(gpu), point.workload]), point.workload)
+    runner = PhaseRunner(gpu, code, work, point.strategy)
     while True:
-        yield {"time_us": turns.run().total, **asdict(work), "pattern": model.PATTERNS.index(work.pattern)}
+        yield {"time_us": runner.run().total, **asdict(work), "pattern": PATTERNS.index(work.pattern)}
 
 
-def workload_of(row: Series) -> model.Workload:
-    stored: dict[str, Any] = {field.name: row[field.name] for field in fields(model.Workload)}
-    stored["pattern"] = model.PATTERNS[int(row["pattern"])]
-    return model.Workload(**stored)
+def workload_of(row: Series) -> Workload:
+    stored: dict[str, Any] = {field.name: row[field.name] for field in fields(Workload)}
+    stored["pattern"] = PATTERNS[int(row["pattern"])]
+    return Workload(**stored)
 
 
 def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
     return with_predictions(samples, device, used, workload_of)
 
 
-def scenarios_of(samples: DataFrame) -> DataFrame:
-    """Those that have a prediction."""
+def predicted_scenarios(samples: DataFrame) -> DataFrame:
+    """Return the median measured and predicted time of each scenario that has a prediction."""
     times = samples.reindex(columns=["gpu", "workload", "strategy", "time_us", "predicted_us"])
     return times.groupby(["gpu", "workload", "strategy"], as_index=False, sort=False).median().dropna()
 
 
-def choices_of(scenarios: DataFrame) -> DataFrame:
-    """For each workload, the strategy that the model ranks first beside the one that was fastest."""
+def first_choices(scenarios: DataFrame) -> DataFrame:
+    """Return for each workload the strategy that the model ranks first, and the one that was fastest."""
     chosen, fastest = (
         scenarios.sort_values(time).drop_duplicates("workload").set_index("workload").sort_index()
         for time in ("predicted_us", "time_us")
@@ -101,27 +103,27 @@ def choices_of(scenarios: DataFrame) -> DataFrame:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    scenarios = scenarios_of(samples)
+    scenarios = predicted_scenarios(samples)
 
-    def error(word: str, title: str, rows: DataFrame) -> Finding:
+    def error(prefix: str, title: str, rows: DataFrame) -> Finding:
         outcome = mean_error(rows["predicted_us"], rows["time_us"])
         method = f"mean absolute error over {len(rows)} scenarios, none of them fitted"
-        about = {"title": title, "method": method, "headline": not word}
-        return inferred(f"unified.model_{word}mape_percent", outcome, doubt_of(samples), **about)
+        details = {"title": title, "method": method, "headline": not prefix}
+        return inferred(f"unified.model_{prefix}mape_percent", outcome, failure_reason(samples), **details)
 
-    choices = choices_of(scenarios)
+    choices = first_choices(scenarios)
     return [
         error("", "Error of the predicted time of a placement", scenarios),
         inferred(
             "unified.model_regret_percent",
             mean_error(choices["time_us"], choices["fastest_us"]),
-            doubt_of(samples),
+            failure_reason(samples),
             title="Time lost by taking the model's first choice",
-            method=f"its measured time over the fastest strategy's, less one; mean over {len(choices)} workloads",
+            method=f"how much longer it took than the fastest strategy; mean over {len(choices)} workloads",
         ),
         *(
             error(f"{strategy}_", f"{title}: error of the predicted time", select(scenarios, {"strategy": strategy}))
-            for strategy, title in model.STRATEGIES.items()
+            for strategy, title in STRATEGY_TITLES.items()
         ),
     ]
 
@@ -129,32 +131,31 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
     described = samples.drop_duplicates("workload").set_index("workload")
     rows = []
-    for number, choice in choices_of(scenarios_of(samples)).iterrows():
+    for number, choice in first_choices(predicted_scenarios(samples)).iterrows():
         work = workload_of(described.loc[number])
+        chose_fastest = choice["fastest"] == choice["strategy"]
         rows.append(
             {
                 "Size": format_bytes(work.size_bytes),
                 "Access": f"{'update' if work.writes else 'read'}, {work.pattern}, {work.share:.0%}",
                 "Passes": int(work.passes),
                 "Handoffs": int(work.handoffs),
-                "FLOPs a byte": int(work.flops_per_byte),
-                "First choice": model.STRATEGIES[choice["strategy"]],
+                "FLOPs per byte": int(work.flops_per_byte),
+                "First choice": STRATEGY_TITLES[choice["strategy"]],
                 "Predicted (µs)": choice["predicted_us"],
                 "Measured (µs)": choice["time_us"],
-                "Fastest": "the same"
-                if choice["fastest"] == choice["strategy"]
-                else model.STRATEGIES[choice["fastest"]],
+                "Fastest": "the same" if chose_fastest else STRATEGY_TITLES[choice["fastest"]],
             }
         )
     return DataFrame(rows)
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    scenarios = scenarios_of(samples)
+    scenarios = predicted_scenarios(samples)
     if scenarios.empty:
-        plots.candidates(ax, samples, samples["strategy"].map(model.STRATEGIES), "time_us")
+        plots.candidates(ax, samples, samples["strategy"].map(STRATEGY_TITLES), "time_us")
         return
-    scenarios = scenarios.assign(strategy=scenarios["strategy"].map(model.STRATEGIES))
+    scenarios = scenarios.assign(strategy=scenarios["strategy"].map(STRATEGY_TITLES))
     with plots.panels(ax, 2, row_inches=3.6) as (times, errors):
         plots.parity(times, scenarios, "time_us", "predicted_us", style="strategy")
         plots.errors(errors, scenarios, "time_us", "predicted_us", style="strategy")
@@ -173,6 +174,6 @@ PROBE = Probe(
     analyze=analyze,
     tabulate=tabulate,
     draw=draw,
-    sampling=AFRESH,
+    sampling=SLOW_SAMPLING,
     headline=True,
 )

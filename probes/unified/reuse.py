@@ -1,9 +1,10 @@
-"""After how many passes does moving the data beat reading it over the link?
+"""After how many passes is it faster to move the data than to read it over the host link?
 
-The GPU reads an array that starts on the host, once or many times. Host-mapped memory pays for the link on every
-pass; the other strategies pay once, and more. The break-even is the first count of passes that was tried from which a
-strategy stays faster than host-mapped memory, by the medians. Its interval allows for those of the times, and for the
-counts in between. The cost model's answer stands beside it, and was not fitted to these samples.
+The GPU reads an array that starts on the host, once or many times. Zero-copy (mapped) memory crosses the link on every
+pass. The other strategies cross it once, but with more overhead. The break-even point is the first measured pass count
+from which a strategy's median time stays below that of zero-copy memory. Its interval allows for the uncertainty of the
+times, and for the pass counts that were not measured. The cost model's prediction is shown next to it, and was not
+fitted to these samples.
 """
 
 from collections.abc import Iterator, Mapping
@@ -28,32 +29,33 @@ from microbench import (
     plots,
     switch,
 )
-from microbench.families.unified import placement_model as model
+from microbench.families.unified.workload import STRATEGY_TITLES, Workload
 
-from ._predicted import CALIBRATION, doubt_of, with_predictions
-from ._turns import Turns, build
-from ._words import AFRESH
+from ._phases import PhaseRunner, build
+from ._predicted import CALIBRATION, failure_reason, with_predictions
+from ._words import SLOW_SAMPLING
 
 SIZE_BYTES = 16 * MiB
-REMOTE, MOVING = "host_mapped", ["pinned_copy", "managed_prefetch", "managed"]
+ZERO_COPY = "host_mapped"
+MOVING = ["pinned_copy", "managed_prefetch", "managed"]
 
 
 def axes(device: Device) -> Axes:
-    return {"passes": [1, 2, 3, 4, 6, 8, 10, 16], "strategy": [REMOTE, *MOVING]}
+    return {"passes": [1, 2, 3, 4, 6, 8, 10, 16], "strategy": [ZERO_COPY, *MOVING]}
 
 
 def quick_axes(device: Device) -> Axes:
-    return {"passes": [1, 4, 16], "strategy": [REMOTE, *MOVING]}
+    return {"passes": [1, 4, 16], "strategy": [ZERO_COPY, *MOVING]}
 
 
-def workload(passes: int) -> model.Workload:
-    return model.Workload(SIZE_BYTES, passes=passes, writes=False)
+def workload(passes: int) -> Workload:
+    return Workload(SIZE_BYTES, passes=passes, writes=False)
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    turns = Turns(gpu, code, workload(point.passes), point.strategy)
+    runner = PhaseRunner(gpu, code, workload(point.passes), point.strategy)
     while True:
-        yield {"time_us": turns.run().total}
+        yield {"time_us": runner.run().total}
 
 
 def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
@@ -63,33 +65,48 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
 def break_even(samples: DataFrame, metric: str, strategy: str) -> Interval | None:
     if metric not in samples:
         return None
-    times = {key: median_interval(own) for key, own in samples.groupby(["strategy", "passes"])[metric]}
-    counts = [passes for each, passes in times if each == strategy and (REMOTE, passes) in times]
-    pairs = [(times[strategy, passes], times[REMOTE, passes]) for passes in counts]
-    found = switch([0, *counts], [False, *(moving.value < remote.value for moving, remote in pairs)])
-    slower = [0, *(n for n, (moving, remote) in zip(counts, pairs, strict=True) if moving.low >= remote.high)]
-    faster = [n for n, (moving, remote) in zip(counts, pairs, strict=True) if moving.high < remote.low]
-    return Interval(found.value, max(slower) + 1, min(faster)) if found and faster else None
+    times = {key: median_interval(values) for key, values in samples.groupby(["strategy", "passes"])[metric]}
+    counts = [passes for name, passes in times if name == strategy and (ZERO_COPY, passes) in times]
+    moving = {passes: times[strategy, passes] for passes in counts}
+    zero_copy = {passes: times[ZERO_COPY, passes] for passes in counts}
+    crossing = switch([0, *counts], [False, *(moving[passes].value < zero_copy[passes].value for passes in counts)])
+    clearly_slower = [passes for passes in counts if moving[passes].low >= zero_copy[passes].high]
+    clearly_faster = [passes for passes in counts if moving[passes].high < zero_copy[passes].low]
+    if not crossing or not clearly_faster:
+        return None
+    return Interval(crossing.value, max(clearly_slower, default=0) + 1, min(clearly_faster))
+
+
+def strategy_findings(samples: DataFrame, strategy: str) -> list[Finding]:
+    reason = "it does not become and stay faster than zero-copy memory within the measured pass counts"
+    where = {"strategy": [ZERO_COPY, strategy]}
+    title = f"{STRATEGY_TITLES[strategy]}: passes to beat zero-copy memory"
+    method = f"reads of {format_bytes(SIZE_BYTES)}"
+    measured = inferred(
+        f"unified.{strategy}_break_even_count",
+        break_even(samples, "time_us", strategy),
+        reason,
+        where=where,
+        title=title,
+        method=method,
+    )
+    predicted = inferred(
+        f"unified.{strategy}_predicted_break_even_count",
+        break_even(samples, "predicted_us", strategy),
+        failure_reason(samples) if "doubt" in samples else reason,
+        where=where,
+        title=f"{title}, predicted",
+        method=f"{method}, according to the cost model",
+    )
+    return [measured, predicted]
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    never = "it does not become faster than host-mapped memory, and stay so, within the passes tried"
-    return [
-        inferred(
-            f"unified.{strategy}_{'predicted_' * predicted}break_even_count",
-            break_even(samples, "predicted_us" if predicted else "time_us", strategy),
-            doubt_of(samples) if predicted and "doubt" in samples else never,
-            where={"strategy": [REMOTE, strategy]},
-            title=f"{model.STRATEGIES[strategy]}: passes to beat host-mapped memory{', predicted' * predicted}",
-            method=f"reads of {format_bytes(SIZE_BYTES)}{', by the cost model' * predicted}",
-        )
-        for strategy in MOVING
-        for predicted in (False, True)
-    ]
+    return [finding for strategy in MOVING for finding in strategy_findings(samples, strategy)]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    shown = samples.assign(strategy=samples["strategy"].map(model.STRATEGIES))
+    shown = samples.assign(strategy=samples["strategy"].map(STRATEGY_TITLES))
     times = {"time_us": "Measured", "predicted_us": "Predicted"}
     with plots.panels(ax, 2, share_y=True, row_inches=3.2) as panels:
         for panel, (metric, title) in zip(panels, times.items(), strict=True):
@@ -108,5 +125,5 @@ PROBE = Probe(
     derive=derive,
     analyze=analyze,
     draw=draw,
-    sampling=AFRESH,
+    sampling=SLOW_SAMPLING,
 )

@@ -1,8 +1,8 @@
-"""Do copies on different streams run at the same time?
+"""Do copies on different streams overlap?
 
-Thirty-two copies from or to pinned memory are dealt out over the streams, and all are queued before the timer starts,
-so the host's time does not count. They go from host to device, or half of them each way; with an even number of
-streams, none then carries both ways.
+Thirty-two copies from or to pinned memory are distributed round-robin over the streams. All are queued before the timer
+starts, so host time is not counted. Either all go from host to device, or half go each way. With an even number of
+streams, no stream then carries both directions.
 """
 
 from collections.abc import Iterator
@@ -28,17 +28,17 @@ from microbench import (
 )
 
 from ._kernels import split
-from ._link import DIRECTIONS, Transfer, by_direction, driver_copy, link_ceiling
-from ._words import AFRESH, in_order, require_multiple
+from ._link import DIRECTIONS, Transfer, draw_by_direction, driver_copy, link_ceiling
+from ._words import SLOW_SAMPLING, in_order, require_multiple
 
 COPIES = 32
-WAYS = ["h2d", "both"]
+SWEPT_DIRECTIONS = ["h2d", "both"]
 SIZES = {"small": 4 * KiB, "middling": 128 * KiB, "large": 2 * MiB}
-MOST = 8
+MAX_STREAMS = 8
 
 
 def axes(device: Device) -> Axes:
-    return {"direction": WAYS, "copy_bytes": list(SIZES.values()), "streams": [1, 2, 4, MOST]}
+    return {"direction": SWEPT_DIRECTIONS, "copy_bytes": list(SIZES.values()), "streams": [1, 2, 4, MAX_STREAMS]}
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
@@ -46,10 +46,10 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     if point.streams > COPIES:
         raise MicrobenchError(f"streams must be at most {COPIES}, one for each copy.")
     transfer = Transfer(gpu, "pinned", point.direction, COPIES * point.copy_bytes)
-    each_way = [
-        zip(*(split(side, COPIES // len(transfer.moves)) for side in move), strict=True) for move in transfer.moves
-    ]
-    copies = [gpu.copier(*piece) for pieces in zip(*each_way, strict=True) for piece in pieces]
+    per_direction = COPIES // len(transfer.moves)
+    pieces = [(split(target, per_direction), split(source, per_direction)) for target, source in transfer.moves]
+    # The directions alternate.
+    copies = [gpu.copier(targets[i], sources[i]) for i in range(per_direction) for targets, sources in pieces]
     queue = gpu.at_once(*(in_order(copies[stream :: point.streams]) for stream in range(point.streams)))
     transfer.checked(lambda: gpu.wall_seconds(queue))
     while True:
@@ -59,27 +59,29 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     findings = []
-    for direction in WAYS:
-        for word, size in SIZES.items():
-            name, title = f"unified.{word}_{direction}", f"Copies of {format_bytes(size)}, {DIRECTIONS[direction]}"
-            one, many = (
+    for direction in SWEPT_DIRECTIONS:
+        for size_label, size in SIZES.items():
+            name = f"unified.{size_label}_{direction}"
+            title = f"Copies of {format_bytes(size)}, {DIRECTIONS[direction]}"
+            one_stream, many_streams = (
                 typical(
                     f"{name}_on_{streams}_gbps",
                     samples,
                     "bandwidth_gbps",
                     where={"direction": direction, "copy_bytes": size, "streams": streams},
-                    title=f"{title}, on {streams} stream{'s' * (streams > 1)}",
-                    method=f"{COPIES} copies queued ahead, each byte counted once",
+                    title=f"{title}, on {streams} {'stream' if streams == 1 else 'streams'}",
+                    method=f"{COPIES} copies queued in advance, each byte counted once",
                 )
-                for streams in (1, MOST)
+                for streams in (1, MAX_STREAMS)
             )
-            gain = ratio(f"{name}_streams_ratio", many, one, title=f"{title}: gain", method=f"{MOST} streams over one")
-            findings += [one, many, gain]
+            details = {"title": f"{title}: gain from streams", "method": f"{MAX_STREAMS} streams divided by one"}
+            gain = ratio(f"{name}_streams_ratio", many_streams, one_stream, **details)
+            findings += [one_stream, many_streams, gain]
     return findings
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    by_direction(ax, samples, "streams", "bandwidth_gbps", style="copy_bytes", log=True)
+    draw_by_direction(ax, samples, "streams", "bandwidth_gbps", style="copy_bytes", log=True)
 
 
 PROBE = Probe(
@@ -90,5 +92,5 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     ceilings={"bandwidth_gbps": link_ceiling},
-    sampling=AFRESH,
+    sampling=SLOW_SAMPLING,
 )

@@ -1,4 +1,7 @@
-"""Tensor cores: number formats, instruction forms, the arithmetic model and the GEMM model."""
+"""Tensor cores: number formats, instruction forms, the arithmetic model and the GEMM model.
+
+`arithmetic` and `gemm_model` hold the models' equations. The `*_api` modules build them from a recording for users.
+"""
 
 import lazy_loader
 

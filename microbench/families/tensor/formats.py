@@ -1,4 +1,4 @@
-"""The number formats of tensor cores: how values are rounded to them, and how they lie in memory."""
+"""The number formats of tensor cores: how values are rounded to them and how they are stored in memory."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,61 +16,57 @@ class Format:
     name: str
     title: str
     ptx: str
-    bits: int  # that a value takes in memory
-    holder_name: str  # of the type that stores it, in NumPy or ml_dtypes
-    fraction_bits: int = 0  # none for integers
+    bits: int  # the size of a value in memory
+    storage_name: str  # the NumPy or ml_dtypes type that stores a value
+    fraction_bits: int = 0  # 0 for integer formats
 
     @property
-    def holder(self) -> Any:
-        return getattr(np, self.holder_name, None) or getattr(_ml_dtypes(), self.holder_name)
-
-    @property
-    def _limits(self) -> Any:
-        return _ml_dtypes().finfo(self.holder)
+    def storage(self) -> Any:
+        return getattr(np, self.storage_name, None) or getattr(_ml_dtypes(), self.storage_name)
 
     @property
     def is_float(self) -> bool:
         return self.fraction_bits > 0
 
     @property
-    def least_exponent(self) -> int:
-        """Of a normal value."""
-        return int(self._limits.minexp)
+    def min_exponent(self) -> int:
+        """The exponent of the smallest normal value."""
+        return int(_ml_dtypes().finfo(self.storage).minexp)
 
     @property
-    def greatest_exponent(self) -> int:
-        return int(self._limits.maxexp) - 1
+    def max_exponent(self) -> int:
+        return int(_ml_dtypes().finfo(self.storage).maxexp) - 1
 
     @property
-    def largest(self) -> float:
-        return float(self.rounded(self._limits.max))
+    def max_value(self) -> float:
+        return float(self.rounded(_ml_dtypes().finfo(self.storage).max))
 
     def rounded(self, values: ArrayLike) -> NDArray[Any]:
-        """The nearest values of this format, as float32 or wider. TF32 is cut off instead, as tensor cores read it."""
+        """Round to this format and return float32 or wider. TF32 is truncated instead, as tensor cores truncate it."""
         with np.errstate(over="ignore", invalid="ignore"):
-            held = np.asarray(values).astype(self.holder)
+            stored = np.asarray(values).astype(self.storage)
         if self.name == "tf32":
-            return np.asarray(held.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
-        return held.astype(np.float64 if self.bits == 64 or not self.is_float else np.float32)
+            return np.asarray(stored.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
+        return stored.astype(np.float64 if self.bits == 64 or not self.is_float else np.float32)
 
     def packed(self, values: ArrayLike) -> NDArray[np.uint8]:
-        """The bytes of each row, first value lowest. TF32 keeps all the bits that it is given."""
+        """Return each row's bytes, with the first value in the lowest bits. TF32 keeps all 32 bits of its input."""
         with np.errstate(over="ignore", invalid="ignore"):
-            held = np.ascontiguousarray(np.asarray(values).astype(self.holder)).view(np.uint8)
+            raw = np.ascontiguousarray(np.asarray(values).astype(self.storage)).view(np.uint8)
         if self.bits == 1:
-            return np.packbits(held, axis=-1, bitorder="little")
-        return (held[..., ::2] & 15 | held[..., 1::2] << 4).astype(np.uint8) if self.bits == 4 else held
+            return np.packbits(raw, axis=-1, bitorder="little")
+        return (raw[..., ::2] & 15 | raw[..., 1::2] << 4).astype(np.uint8) if self.bits == 4 else raw
 
 
 def _ml_dtypes() -> Any:
-    import ml_dtypes  # it takes over a second to import
+    import ml_dtypes  # imported late, because it takes over a second
 
     return ml_dtypes
 
 
 FORMATS = {
-    known.name: known
-    for known in (
+    fmt.name: fmt
+    for fmt in (
         Format("fp16", "FP16", "f16", 16, "float16", 10),
         Format("bf16", "BF16", "bf16", 16, "bfloat16", 7),
         Format("tf32", "TF32", "tf32", 32, "float32", 10),
@@ -85,8 +81,7 @@ FORMATS = {
     )
 }
 
-
-# What else a number format is called, and the names that it may have in a list of choices.
+# Other names for a number format, each with the choices that the user may have meant.
 _FORMAT_SYNONYMS = {
     **dict.fromkeys(("fp8", "float8"), ("e4m3", "e5m2", "fp8")),
     **dict.fromkeys(("e4m3", "float8_e4m3fn"), ("e4m3", "fp8")),
@@ -101,7 +96,7 @@ _FORMAT_SYNONYMS = {
 
 
 def format_choice(kind: str, given: object, choices: Collection[str]) -> str:
-    """The same for number formats, where a near spelling is no hint: fp8 is not a misspelt fp16."""
+    """Return the chosen number format, like `choice`, but suggest by meaning: fp8 is not a misspelling of fp16."""
     word = folded(given).removeprefix("torch.")
     if word in choices or (word not in FORMATS and word not in _FORMAT_SYNONYMS):
         return choice(kind, given, choices)

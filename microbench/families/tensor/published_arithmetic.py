@@ -1,4 +1,4 @@
-"""Other people's parameters for the arithmetic of tensor cores that were not measured here."""
+"""Published arithmetic parameters, for architectures that microbench has not measured."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,20 +9,21 @@ SOURCE = "Khattak and Mikaitis, arXiv 2512.07004, and their models in north-nume
 _FP8 = ("e4m3", "e5m2")
 
 
-def _sixteen_and_tf32(block: int, bits: int, lowest: int) -> list[Arithmetic]:
+def _fp16_bf16_tf32(block: int, alignment_bits: int, lowest_exponent: int) -> list[Arithmetic]:
     return [
-        Arithmetic("fp16", 16, block, bits),
-        Arithmetic("bf16", 16, block, bits, lowest_exponent=lowest),
-        Arithmetic("tf32", 8, block // 2, bits, lowest_exponent=lowest),
+        Arithmetic("fp16", 16, block, alignment_bits),
+        Arithmetic("bf16", 16, block, alignment_bits, lowest_exponent=lowest_exponent),
+        Arithmetic("tf32", 8, block // 2, alignment_bits, lowest_exponent=lowest_exponent),
     ]
 
 
-_AMPERE, _HOPPER = _sixteen_and_tf32(8, 24, -132), _sixteen_and_tf32(16, 25, -133)
+_AMPERE = _fp16_bf16_tf32(block=8, alignment_bits=24, lowest_exponent=-132)
+_HOPPER = _fp16_bf16_tf32(block=16, alignment_bits=25, lowest_exponent=-133)
 _BLACKWELL_FP8 = [Arithmetic(dtype, 32, 32, 25) for dtype in _FP8]
 # FP8 mma.sync compiles to two FP16 instructions and an addition, as on Hopper, where this order was measured.
 _AS_TWO_FP16: dict[str, Any] = {"block": 16, "run": 2, "accumulator": "after the products, to nearest"}
 
-# For each architecture, its instructions from the native one on.
+# Each architecture lists its native instruction first.
 PUBLISHED = {
     "v100": {"mma.sync": [Arithmetic("fp16", 4, 4, 23)]},
     "a100": {"mma.sync": _AMPERE},
@@ -33,11 +34,12 @@ PUBLISHED = {
     },
     "b200": {
         "tcgen05": [*_HOPPER, *_BLACKWELL_FP8],
-        "mma.sync": [*_HOPPER, *(replace(each, **_AS_TWO_FP16) for each in _BLACKWELL_FP8)],
+        "mma.sync": [*_HOPPER, *(replace(model, **_AS_TWO_FP16) for model in _BLACKWELL_FP8)],
     },
 }
 
 
 def published_paths(architecture: str, dtype: str) -> dict[str, Arithmetic]:
-    """By instruction, the native one first. Empty if the architecture lacks the format."""
-    return {path: each for path, known in PUBLISHED[architecture].items() for each in known if each.dtype == dtype}
+    """Return the model of each instruction that takes the format, the native instruction first."""
+    by_path = PUBLISHED[architecture]
+    return {path: model for path in by_path for model in by_path[path] if model.dtype == dtype}

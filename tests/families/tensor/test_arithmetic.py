@@ -25,7 +25,9 @@ from tests.tiers import first_then_slow
 VECTORS = ROOT.parent / "shared" / "tensor-vectors"
 WIDE, FP8 = ("fp16", "bf16", "tf32"), ("e4m3", "e5m2")
 SETS = {"v100": ("fp16",), "a100": WIDE, "ada": WIDE + FP8, "h100": WIDE + FP8, "b200": WIDE + FP8}
-PUBLISHED = {model for paths in published_arithmetic.PUBLISHED.values() for known in paths.values() for model in known}
+PUBLISHED = {
+    model for paths in published_arithmetic.PUBLISHED.values() for listed in paths.values() for model in listed
+}
 
 
 @pytest.fixture(scope="module")
@@ -41,19 +43,19 @@ def bits(values):
 def test_public_vectors_are_matched_bit_for_bit(store, gpu, dtype):
     if not VECTORS.is_dir():
         pytest.skip("Khattak and Mikaitis's vectors are not beside the checkout")
-    given = np.load(VECTORS / f"{gpu}_{dtype}.npz")
-    # Their Hopper FP8 sets were recorded with c as zero, and their Blackwell ones through mma.sync.
-    c = given["c"] * (gpu != "h100" or dtype not in FP8)
+    vectors = np.load(VECTORS / f"{gpu}_{dtype}.npz")
+    # The authors' Hopper FP8 sets were recorded with c as zero, and their Blackwell ones through mma.sync.
+    c = vectors["c"] * (gpu != "h100" or dtype not in FP8)
     model = models.tensor_core(gpu, dtype, "mma.sync" if gpu == "b200" else None, store=store)
-    assert np.array_equal(bits(model.dot(given["a"], given["b"], c)), bits(given["d"]))
+    assert np.array_equal(bits(model.dot(vectors["a"], vectors["b"], c)), bits(vectors["d"]))
     if gpu == "b200" and dtype in FP8:
-        products = models.tensor_core(gpu, dtype).dot(given["a"], given["b"], 0 * c)
-        assert np.array_equal(bits(products + c), bits(given["d"]))
+        products = models.tensor_core(gpu, dtype).dot(vectors["a"], vectors["b"], 0 * c)
+        assert np.array_equal(bits(products + c), bits(vectors["d"]))
     assert (model.published, model.source.startswith("published")) == (gpu != "h100",) * 2
 
 
 def one_block(a, b, c, model):
-    """The same arithmetic in fractions, for normal values."""
+    """Return one block's sum in exact fractions. This reference handles normal values only."""
 
     def cut(value, exponent):
         return math.trunc(value / Fraction(2) ** exponent) * Fraction(2) ** exponent
@@ -63,7 +65,7 @@ def one_block(a, b, c, model):
 
     terms = [(Fraction(x) * Fraction(y), exponent(x) + exponent(y)) for x, y in zip(a, b, strict=True)]
     terms.append((Fraction(c), exponent(c)))
-    top = max(own for _, own in terms)
+    top = max(term_exponent for _, term_exponent in terms)
     total = sum(cut(term, top - model.alignment_bits) for term, _ in terms)
     return float(cut(total, exponent(total) - model.result_bits)) if total else 0.0
 
@@ -81,15 +83,14 @@ def recovered(model):
 
 
 def parameters_of(model):
-    return {name: getattr(model, name) for name in arithmetic.parameters(model.dtype)} | {
-        "run": model.run or model.block
-    }
+    values = {name: getattr(model, name) for name in arithmetic.parameters(model.dtype)}
+    return values | {"run": model.run or model.block}
 
 
 @pytest.mark.parametrize("model", sorted(PUBLISHED, key=repr), ids=lambda model: f"{model.dtype}-{model.block}")
 def test_the_inference_recovers_every_published_parameter_set(model):
-    found = recovered(model)
-    assert (found.values, found.doubts, found.match_percent) == (parameters_of(model), {}, 100)
+    inference = recovered(model)
+    assert (inference.values, inference.reasons, inference.match_percent) == (parameters_of(model), {}, 100)
 
 
 @pytest.mark.parametrize(
@@ -101,48 +102,49 @@ def test_the_inference_recovers_every_published_parameter_set(model):
 def test_the_inference_recovers_parameters_that_no_known_card_has(changes):
     dtype = "tf32" if "spare_bits" in changes else "bf16"
     model = dataclasses.replace(arithmetic.Arithmetic(dtype, 16, 8, 24, lowest_exponent=-132), **changes)
-    found = recovered(model)
-    assert changes.items() <= found.values.items() <= parameters_of(model).items()
-    assert found.match_percent == 100
+    inference = recovered(model)
+    assert changes.items() <= inference.values.items() <= parameters_of(model).items()
+    assert inference.match_percent == 100
 
 
 def test_noise_and_plain_fp32_sums_give_no_parameter():
     a, b, c = crafted("fp16", 16)
     with np.errstate(all="ignore"):
-        stores_by_priority = np.cumsum(np.column_stack([c, a * b]), axis=1, dtype=np.float32)[:, -1]
-    for results in (np.random.default_rng(0).integers(2**32, size=len(c), dtype=np.uint32), bits(stores_by_priority)):
-        found = infer("fp16", 16, results)
-        assert (found.values, found.match_percent) == ({}, None)
-        assert set(found.doubts) == set(arithmetic.parameters("fp16"))
+        sequential_sums = np.cumsum(np.column_stack([c, a * b]), axis=1, dtype=np.float32)[:, -1]
+    for results in (np.random.default_rng(0).integers(2**32, size=len(c), dtype=np.uint32), bits(sequential_sums)):
+        inference = infer("fp16", 16, results)
+        assert (inference.values, inference.match_percent) == ({}, None)
+        assert set(inference.reasons) == set(arithmetic.parameters("fp16"))
 
 
 def test_results_of_other_crafted_cases_are_not_read():
     sample = {"result_word": bits(crafted("fp16", 16).c), "inputs_crc": 1, "native": 1}
-    found = planted.findings(arithmetic_probe, planted.table([({"form": "mma_fp16_m16n8k16"}, [sample])]))
-    assert all(finding.value is None for finding in found.values())
+    findings = planted.findings(arithmetic_probe, planted.table([({"form": "mma_fp16_m16n8k16"}, [sample])]))
+    assert all(finding.value is None for finding in findings.values())
 
 
 @pytest.mark.parametrize(("name", "arch"), [("v100", 75), ("a100", 80), ("ada", 89), ("hopper", 90), ("b200", 100)])
-def test_the_fingerprint_names_each_planted_architecture_and_no_stranger(name, arch):
-    def named(change):
-        taken = []
+def test_the_fingerprint_names_each_planted_architecture_and_no_unknown_one(name, arch):
+    def fingerprint_of(change):
+        sweep = []
         for point in fingerprint.PROBE.points(planning_device(arch)):
             dtype = fingerprint.dot_form(point.form).kind
             model = change(next(iter(published_arithmetic.published_paths(name, dtype).values())))
-            taken.append((point, [{"result_word": bits(model.dot(*fingerprint.inputs(dtype))), "case": [0, 1]}]))
-        return planted.findings(fingerprint, planted.table(taken), planning_device(arch))["fingerprint_choice"]
+            sweep.append((point, [{"result_word": bits(model.dot(*fingerprint.inputs(dtype))), "case": [0, 1]}]))
+        return planted.findings(fingerprint, planted.table(sweep), planning_device(arch))["fingerprint_choice"]
 
-    assert named(lambda model: model).meaning == name
-    assert named(lambda model: dataclasses.replace(model, alignment_bits=20)).status == "inconclusive"
+    assert fingerprint_of(lambda model: model).meaning == name
+    assert fingerprint_of(lambda model: dataclasses.replace(model, alignment_bits=20)).status == "inconclusive"
 
 
 @pytest.mark.parametrize("dtype", arithmetic.DTYPES)
 def test_fresh_cases_follow_the_seed_and_hold_subnormals_cancellation_and_wide_exponents(dtype):
-    (a, b, c), number = fresh_cases(dtype, 5, 0, 2, 1), FORMATS[dtype]
+    a, b, c = fresh_cases(dtype, 5, 0, 2, 1)
+    fmt = FORMATS[dtype]
     assert digests(c) == digests(fresh_cases(dtype, 5, 0, 2, 1).c) != digests(fresh_cases(dtype, 6, 0, 2, 1).c)
     kind = {name: slice(index, None, len(KINDS)) for index, name in enumerate(KINDS)}
     sizes = np.abs(a).astype(float)
-    assert ((sizes > 0) & (sizes < 2.0**number.least_exponent))[kind["subnormal"]].any(1).mean() > 0.8
+    assert ((sizes > 0) & (sizes < 2.0**fmt.min_exponent))[kind["subnormal"]].any(1).mean() > 0.8
     assert np.median((sizes.max(1) / sizes.clip(1e-30).min(1))[kind["widest"]]) > 2**12
     products = (a.astype(float) * b)[kind["c cancels"]]
     assert np.median(np.abs(products.sum(1) + c[kind["c cancels"]]) / np.abs(products).max(1)) < 2**-20
@@ -184,13 +186,13 @@ def test_a_long_batch_of_dot_products_equals_its_parts(store, dtype):
         (("k80", "fp16"), "a100, ada, b200, h100, h200, hopper, v100"),
     ],
 )
-def test_what_has_no_model_is_refused_with_what_has(store, arguments, valid):
+def test_a_missing_model_is_refused_and_the_valid_choices_are_listed(store, arguments, valid):
     with pytest.raises(MicrobenchError, match=valid):
         models.tensor_core(*arguments, store=store)
 
 
 @pytest.mark.parametrize("shapes", [((4,), (4,), ()), ((2, 4), (2, 5), (2,)), ((2, 4), (2, 4), (2, 1))])
-def test_a_wrong_shape_is_refused_with_the_right_one(shapes):
+def test_a_wrong_shape_is_refused_and_the_right_one_is_named(shapes):
     with pytest.raises(MicrobenchError, match=r"\(n, k\).*\(n,\)"):
         models.tensor_core("a100", "fp16").dot(*(np.ones(shape, np.float32) for shape in shapes))
 
@@ -198,15 +200,16 @@ def test_a_wrong_shape_is_refused_with_the_right_one(shapes):
 @pytest.mark.parametrize("kind", "ui")
 @pytest.mark.parametrize("dtype", arithmetic.DTYPES)
 def test_raw_bits_are_refused_and_the_named_view_gives_their_value(dtype, kind):
-    model, number = models.tensor_core("hopper", dtype), FORMATS[dtype]
-    one = np.ones((1, 1), number.holder)
-    raw = one.view(f"{kind}{number.bits // 8}")
+    model = models.tensor_core("hopper", dtype)
+    fmt = FORMATS[dtype]
+    one = np.ones((1, 1), fmt.storage)
+    raw = one.view(f"{kind}{fmt.bits // 8}")
     for a, b in ((raw, one), (one, raw)):
-        with pytest.raises(MicrobenchError, match=rf"\.view\(\w+\.{number.holder_name}\)"):
+        with pytest.raises(MicrobenchError, match=rf"\.view\(\w+\.{fmt.storage_name}\)"):
             model.dot(a, b, [0.0])
     with pytest.raises(MicrobenchError, match=r"c\.view\(np\.float32\)"):
         model.dot(one, one, np.ones(1, np.float32).view(f"{kind}4"))
-    assert model.dot(raw.view(number.holder), one, [0.0]) == 1
+    assert model.dot(raw.view(fmt.storage), one, [0.0]) == 1
 
 
 def test_integers_that_cannot_be_bits_are_numbers():
@@ -219,7 +222,7 @@ def test_integers_that_cannot_be_bits_are_numbers():
     ("typed", "published"),
     [("A100", "a100"), ("NVIDIA A100-SXM4-80GB", "a100"), ("Tesla V100-PCIE-16GB", "v100"), (" Hopper ", "hopper")],
 )
-def test_a_published_model_answers_to_a_cards_own_name_and_any_letter_case(typed, published):
+def test_a_published_model_is_found_by_a_cards_full_name_in_any_letter_case(typed, published):
     model = models.tensor_core(typed, "FP16", "MMA.sync")
     assert (model.published, model.dtype, model.path) == (True, "fp16", "mma.sync")
     assert model.parameters == published_arithmetic.published_paths(published, "fp16")["mma.sync"]

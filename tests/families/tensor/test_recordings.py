@@ -10,8 +10,10 @@ import pytest
 import microbench
 from microbench import MicrobenchError, models, tensor_forms
 from microbench.catalog.analyzed import AnalyzedResult
+from microbench.core.finding import Proof
 from microbench.families.tensor import published_arithmetic
 from microbench.store.folder import Store
+from probes.tensor._dots import dot_form
 from tests.conftest import RECORDED, copy_shipped
 from tests.tiers import first_then_slow
 
@@ -26,8 +28,8 @@ def results(store, request):
     return microbench.load(request.param, store=store)
 
 
-def changed(results, probe, column, change):
-    """The result with the first value of one column changed, as a card that behaved otherwise would have left it."""
+def with_changed_sample(results, probe, column, change):
+    """Return the result with the first value of one column changed, as if the card had behaved differently."""
     result = results.recording.analyzed[probe].result
     samples = result.samples.copy()
     first = samples[column].first_valid_index()
@@ -35,13 +37,29 @@ def changed(results, probe, column, change):
     return dataclasses.replace(result, samples=samples)
 
 
-def test_every_tensor_finding_has_a_figure_and_each_emulated_form_only_an_emulated_one(results):
+def test_every_tensor_finding_has_a_value_and_an_emulated_form_has_only_emulated_findings(results):
     findings = results.recording.findings_of("tensor")
     assert [name for name, finding in findings.items() if finding.status != "ok" and "_emulated_sat" not in name] == []
     for form, support in tensor_forms.supported(results.device.arch).items():
-        own = [name for name in findings if name.startswith(f"tensor.{form}_")]
-        assert own
-        assert all(("emulated" in name) == (support == "emulated") for name in own)
+        names = [name for name in findings if name.startswith(f"tensor.{form}_")]
+        assert names
+        assert all(("emulated" in name) == (support == "emulated") for name in names)
+
+
+@pytest.mark.parametrize("probe", ["tensor.mma_forms", "tensor.arithmetic"])
+def test_the_stored_sass_gives_the_recorded_native_flag_whatever_the_proofs_reason_says(results, probe):
+    result = results.recording.analyzed[probe].result
+    recorded = result.samples.groupby("form")["native"].all()
+    checked = set()
+    for point in result.points:
+        name = point.axes["form"]
+        form = tensor_forms.FORMS.get(name) or dot_form(name)
+        for listing in point.listings:
+            reworded = dataclasses.replace(listing, proof=Proof(listing.proof.outcome, "native or emulated"))
+            assert tensor_forms.is_native(reworded, form) == recorded[name], name
+            checked.add(name)
+    assert checked == set(recorded.index)
+    assert set(recorded) == {True, False}
 
 
 def test_the_inferred_arithmetic_is_the_published_one_and_matches_every_fresh_case(results, store):
@@ -58,15 +76,15 @@ def test_the_inferred_arithmetic_is_the_published_one_and_matches_every_fresh_ca
 @pytest.mark.parametrize(
     ("column", "percent"), first_then_slow([("digest", 99), ("result_word", 99.95), ("a_word3", None)])
 )
-def test_one_wrong_bit_lowers_the_match_and_other_inputs_void_it(results, catalog, column, percent):
-    result = changed(results, "tensor.validation", column, lambda word: float(int(word) ^ 1))
+def test_one_wrong_bit_lowers_the_match_and_other_inputs_invalidate_it(results, catalog, column, percent):
+    result = with_changed_sample(results, "tensor.validation", column, lambda word: float(int(word) ^ 1))
     worst, *_ = AnalyzedResult(catalog.probe_files[result.probe], result, results.recording.analyzed).findings
     assert worst.value == pytest.approx(percent)
 
 
 @pytest.mark.slow
 def test_no_model_is_given_for_a_card_that_it_does_not_match(results, tmp_path):
-    Store(tmp_path).save(changed(results, "tensor.validation", "digest", lambda digest: digest + 1))
+    Store(tmp_path).save(with_changed_sample(results, "tensor.validation", "digest", lambda digest: digest + 1))
     with pytest.raises(MicrobenchError, match="not recorded"):
         models.tensor_core(results.gpu, "fp16", store=tmp_path)
     Store(tmp_path).save(results.recording.analyzed["tensor.arithmetic"].result)
@@ -80,9 +98,8 @@ def test_independent_tensor_measurements_agree(results):
         return results[f"tensor.{name}"].value
 
     for few_sms, whole_card in (("wgmma_bf16_m64n256k16", "wgmma_bf16"), ("mma_bf16_m16n8k16", "mma_bf16")):
-        assert value(f"{few_sms}_fma_per_cycle_per_sm") == pytest.approx(
-            value(f"{whole_card}_fma_per_cycle_per_sm"), 0.01
-        )
+        expected = value(f"{whole_card}_fma_per_cycle_per_sm")
+        assert value(f"{few_sms}_fma_per_cycle_per_sm") == pytest.approx(expected, 0.01)
     assert value("ld_shared_b32_latency_cycles") == pytest.approx(results["latency.shared_cycles"].value, abs=0.5)
     assert value("gemm_bf16_tflops") == pytest.approx(value("cublas_bf16_tflops"), rel=0.05)
     assert value("wgmma_bf16_sustained_watts") == pytest.approx(results.device.power_limit_w, rel=0.03)
@@ -92,13 +109,15 @@ def test_independent_tensor_measurements_agree(results):
         assert results.recording.analyzed[f"tensor.{probe}"].samples.groupby("point")["time_ms"].max().min() >= 1280
 
 
-def test_the_public_gemm_model_is_the_one_that_was_judged_and_predicts_another_probes_shapes(results, store):
+def test_the_public_gemm_model_is_the_one_that_was_validated_and_predicts_another_probes_shapes(results, store):
     model = models.gemm(results.gpu, "bf16", store=store)
-    judged, other = (
+    validated, other = (
         results.recording.analyzed[f"tensor.{probe}"].samples.query("type == 'bf16'")
         for probe in ("gemm_model", "gemm")
     )
-    assert model.time_us(judged["m"], judged["n"], judged["k"]) == pytest.approx(judged["predicted_us"].to_numpy())
+    assert model.time_us(validated["m"], validated["n"], validated["k"]) == pytest.approx(
+        validated["predicted_us"].to_numpy()
+    )
     with pytest.warns(models.ExtrapolationWarning):
         assert np.abs(model.time_us(other["m"], other["n"], other["k"]) / other["time_us"] - 1).mean() < 0.12
     assert model.watts(512, 512, 512) == pytest.approx(results["tensor.gemm_bf16_m512n512k512_watts"].value, rel=0.2)
@@ -111,10 +130,10 @@ def gemm(results, store):
 
 
 @pytest.mark.parametrize("method", ["time_us", "plan", "watts"])
-def test_every_way_into_the_gemm_model_marks_or_refuses_what_it_does_not_know(gemm, method):
-    ask = getattr(gemm, method)
+def test_every_gemm_method_warns_about_or_refuses_an_unknown_shape(gemm, method):
+    predict = getattr(gemm, method)
     with warnings.catch_warnings(action="error"):
-        ask([128, 4096], 4096, 4096)
+        predict([128, 4096], 4096, 4096)
     for shape, limit in (
         ((1, 4096, 4096), "m from"),
         ((256, 256, 2**22), "k from"),
@@ -122,10 +141,10 @@ def test_every_way_into_the_gemm_model_marks_or_refuses_what_it_does_not_know(ge
         ((4096, 4096, 4097), "multiples of 16"),
     ):
         with pytest.warns(models.ExtrapolationWarning, match=limit) as caught:
-            ask(*shape)
+            predict(*shape)
         assert caught[0].filename == __file__
     with pytest.raises(MicrobenchError, match=r"200000 x 200000 x 200000.*224 GiB.*memory"):
-        ask(*[[4096, 200_000]] * 3)
+        predict(*[[4096, 200_000]] * 3)
 
 
 def test_extrapolated_shapes_are_told_apart_in_an_array(gemm):
@@ -134,9 +153,9 @@ def test_extrapolated_shapes_are_told_apart_in_an_array(gemm):
 
 
 def test_a_long_gemm_slows_from_the_measured_burst_rate_to_the_sustained_one(results, gemm, store):
-    sides = np.array([8192, 32768, 100_000])
+    sizes = np.array([8192, 32768, 100_000])
     with pytest.warns(models.ExtrapolationWarning):
-        short, medium, long = 2 * sides**3 / gemm.time_us(sides, sides, sides) / 1e6
+        short, medium, long = 2 * sizes**3 / gemm.time_us(sizes, sizes, sizes) / 1e6
     assert short == pytest.approx(results["tensor.gemm_bf16_tflops"].value, rel=0.02)
     assert long == pytest.approx(results["tensor.cublas_bf16_sustained_tflops"].value, rel=0.01)
     assert long < medium < 0.96 * short

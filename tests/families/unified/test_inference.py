@@ -14,7 +14,7 @@ RNG = np.random.default_rng(7)
 
 
 def measured(probe, sample, count=6):
-    """The probe's own points, with `sample(point)` in the card's place."""
+    """Return samples for the probe's own points, with `sample(point)` substituted for the measurement."""
     samples = table((point, [sample(point) for _ in range(count)]) for point in probe.PROBE.points(DEVICE))
     samples = samples.assign(clock_mhz=1000.0)
     return probe.PROBE.derive(samples, DEVICE, {}) if probe.PROBE.derive else samples
@@ -30,13 +30,13 @@ def timed_sizes(time_us):
 
 
 @given(st.floats(1, 100), st.floats(2, 400))
-def test_a_planted_toll_and_slope_are_found_despite_a_stalled_sample(toll_us, gbps):
+def test_a_planted_overhead_and_slope_are_found_despite_a_stalled_sample(overhead_us, gbps):
     samples = timed_sizes(
-        lambda sizes: (toll_us + sizes / gbps / 1000) * np.resize([0.98, 1, 1.02, 1.01, 0.99], len(sizes))
+        lambda sizes: (overhead_us + sizes / gbps / 1000) * np.resize([0.98, 1, 1.02, 1.01, 0.99], len(sizes))
     )
     samples.loc[3, "time_us"] *= 50
     line = toll_and_slope(samples, "size_bytes", "time_us")
-    assert (line.overhead_us.value, line.rate_gbps.value) == pytest.approx((toll_us, gbps), rel=0.03)
+    assert (line.overhead_us.value, line.rate_gbps.value) == pytest.approx((overhead_us, gbps), rel=0.03)
     assert line.worst_misfit < 0.04
 
 
@@ -48,9 +48,9 @@ def test_a_planted_toll_and_slope_are_found_despite_a_stalled_sample(toll_us, gb
         lambda sizes: jitter(sizes / 5e4),
         lambda sizes: jitter(np.sqrt(sizes)),
     ],
-    ids=["noise", "only a toll", "only a slope", "a root"],
+    ids=["noise", "only an overhead", "only a slope", "a root"],
 )
-def test_times_that_are_no_toll_and_slope_give_no_line(time_us):
+def test_times_that_fit_no_overhead_and_slope_give_no_line(time_us):
     assert not any(toll_and_slope(timed_sizes(time_us), "size_bytes", "time_us") for _ in range(30))
 
 
@@ -81,7 +81,7 @@ def test_a_planted_granule_prefetch_and_block_are_found_among_interrupts(steps, 
 
 
 @pytest.mark.parametrize("slow", [lambda: 0, lambda: RNG.random(len(OFFSETS)) < 0.05], ids=["none", "by chance"])
-def test_walks_without_recurring_faults_give_no_figure(slow):
+def test_walks_without_recurring_faults_give_no_value(slow):
     samples = measured(
         faults,
         lambda _: {"load_cycles": jitter(np.full(len(OFFSETS), 300), 0.5) + 30_000 * slow(), "offset_bytes": OFFSETS},
@@ -89,37 +89,34 @@ def test_walks_without_recurring_faults_give_no_figure(slow):
     assert {finding.status for finding in findings(faults, samples).values()} == {"inconclusive"}
 
 
-def look(places, *, host=2400):
-    later = np.array([{"gpu": 700, "host": host, "fault": 300}[place] for place in places])
-    first = later + 800 + 60_000 * (np.array(places) == "fault")
-    controls = {"device_cycles": np.full(len(places), 700), "host_mapped_cycles": np.full(len(places), host)}
+def residency_sample(locations, *, host=2400):
+    later = np.array([{"gpu": 700, "host": host, "fault": 300}[location] for location in locations])
+    first = later + 800 + 60_000 * (np.array(locations) == "fault")
+    controls = {"device_cycles": np.full(len(locations), 700), "host_mapped_cycles": np.full(len(locations), host)}
     timings = {"later_cycles": later, "first_cycles": first, **controls}
-    return {name: jitter(values, 0.1) for name, values in timings.items()} | {"block": np.arange(len(places))}
+    return {name: jitter(values, 0.1) for name, values in timings.items()} | {"block": np.arange(len(locations))}
 
 
-def test_planted_pages_are_placed_by_latency_and_a_faulted_one_does_not_count_as_resident():
-    places = np.resize(["gpu", "host", "fault", "host"], residency.BLOCKS)
-    samples = measured(residency, lambda _: look(places), 3)
-    assert (samples["place"] == places[samples["block"].astype(int)]).all()
+def test_planted_pages_are_located_by_latency_and_a_faulted_one_does_not_count_as_resident():
+    locations = np.resize(["gpu", "host", "fault", "host"], residency.BLOCKS)
+    samples = measured(residency, lambda _: residency_sample(locations), 3)
+    assert (samples["place"] == locations[samples["block"].astype(int)]).all()
     assert {finding.value for finding in findings(residency, samples).values()} == {25}
 
 
-def test_pages_are_not_placed_where_both_memories_are_as_fast():
-    samples = measured(residency, lambda _: look(["gpu"] * residency.BLOCKS, host=750), 3)
+def test_pages_are_not_located_if_both_memories_are_equally_fast():
+    samples = measured(residency, lambda _: residency_sample(["gpu"] * residency.BLOCKS, host=750), 3)
     assert {finding.status for finding in findings(residency, samples).values()} == {"inconclusive"}
 
 
 def test_loads_that_did_not_fault_give_no_fault_rate():
     def rates(percent):
-        return findings(
-            fault_rate,
-            measured(
-                fault_rate,
-                lambda point: {"faults_per_ms": jitter(10.0 * point.warps), "load_us": 9, "faulted_percent": percent},
-            ),
-        )
+        def sample(point):
+            return {"faults_per_ms": jitter(10.0 * point.warps), "load_us": 9, "faulted_percent": percent}
 
-    assert rates(100)["fault_batching_ratio"].value == pytest.approx(fault_rate.MANY, rel=0.05)
+        return findings(fault_rate, measured(fault_rate, sample))
+
+    assert rates(100)["fault_batching_ratio"].value == pytest.approx(fault_rate.MAX_WARPS, rel=0.05)
     assert {finding.status for finding in rates(40).values()} == {"inconclusive"}
 
 
@@ -138,21 +135,17 @@ def test_a_copy_blocks_never_always_or_from_a_size_and_otherwise_there_is_no_ver
         return {"call_us": jitter(blocking.HOLD_US if point.direction == "d2h" or waits[point.memory] else 200)}
 
     found = findings(blocking, measured(blocking, call_us))
-    ways = ("pinned_h2d", "pageable_h2d", "pinned_d2h", "registered_h2d")
-    assert [found[f"{way}_blocks_choice"].meaning for way in ways] == ["never", "from 1 MiB", "always", ""]
+    cases = ("pinned_h2d", "pageable_h2d", "pinned_d2h", "registered_h2d")
+    assert [found[f"{case}_blocks_choice"].meaning for case in cases] == ["never", "from 1 MiB", "always", ""]
 
 
-def test_a_planted_break_even_lies_in_its_interval_and_equal_strategies_have_none():
+def test_a_planted_break_even_is_in_its_interval_and_equal_strategies_have_none():
     def break_even(moving_us):
-        samples = measured(
-            reuse,
-            lambda point: {
-                "time_us": jitter(
-                    100 * point.passes if point.strategy == "host_mapped" else moving_us(point.passes), 0.01
-                )
-            },
-        )
-        return findings(reuse, samples)["managed_break_even_count"]
+        def sample(point):
+            time_us = 100 * point.passes if point.strategy == "host_mapped" else moving_us(point.passes)
+            return {"time_us": jitter(time_us, 0.01)}
+
+        return findings(reuse, measured(reuse, sample))["managed_break_even_count"]
 
     found = break_even(lambda passes: 660 + 5 * passes)
     assert (found.low, found.value, found.high) == (7, 8, 8)

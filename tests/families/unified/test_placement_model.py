@@ -1,4 +1,4 @@
-"""The cost model of placements, on a planted machine whose every cost is known."""
+"""The placement model, on a planted machine whose every cost is known."""
 
 import dataclasses
 import itertools
@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from microbench import Finding, GiB, MiB, MicrobenchError
 from microbench.families.unified import placement_model as model
-from microbench.models import Workload
+from microbench.families.unified.workload import STRATEGIES
+from microbench.models import Placement, Workload
 from tests.doubles import device
 
 CARD = device(memory_bytes=80 * GiB)
@@ -24,12 +25,12 @@ def us(size, gbps):
     return size / gbps / 1000
 
 
-def turn_us(strategy, turn, size):
-    if turn == "round":
-        return sum(turn_us(strategy, part, size) for part in ("gpu", "fetch", "cpu"))
-    if turn == "fetch":
-        return us(size, MOVE_GBPS[strategy]) if strategy in model.FETCHING else 0
-    if turn == "cpu":
+def phase_us(strategy, phase, size):
+    if phase == "round":
+        return sum(phase_us(strategy, part, size) for part in ("gpu", "fetch", "cpu"))
+    if phase == "fetch":
+        return us(size, MOVE_GBPS[strategy]) if STRATEGIES[strategy].is_explicit else 0
+    if phase == "cpu":
         return us(size, 4 if strategy == "managed" else CPU_GBPS)
     if strategy == "host_mapped":
         return WAIT_US + us(size, PASS_GBPS[strategy])
@@ -37,16 +38,19 @@ def turn_us(strategy, turn, size):
 
 
 def planted(**more):
-    """On demand, a scattered page costs as much as 16 in order. In place, a sparse one costs a tenth of a whole one."""
+    """Return a model in which a scattered page migrates as slowly as 16 sequential ones.
+
+    A sparse access to a resident page costs a tenth as much as reading the whole page.
+    """
     values = {model.WAIT: WAIT_US, model.LAUNCH: LAUNCH_US, model.COMPUTE_RATE: TFLOPS}
-    for strategy in model.STRATEGIES:
-        for turn in ("first", "gpu", "fetch", "cpu", "round"):
+    for strategy in STRATEGIES:
+        for phase in ("first", "gpu", "fetch", "cpu", "round"):
             values |= {
-                model.turn_name(strategy, turn, size): turn_us(strategy, turn, size) for size in model.TURN_SIZES
+                model.phase_name(strategy, phase, size): phase_us(strategy, phase, size) for size in model.PHASE_SIZES
             }
-            for one_in, whole in itertools.product(model.ONE_PAGE_IN, model.PATTERN_SIZES):
-                name = model.pattern_name(strategy, turn, "random", one_in, whole)
-                values[name] = turn_us(strategy, turn, whole * min(1, 16 / one_in))
+            for one_in, array_bytes in itertools.product(model.ONE_PAGE_IN, model.PATTERN_SIZES):
+                name = model.pattern_name(strategy, phase, "random", one_in, array_bytes)
+                values[name] = phase_us(strategy, phase, array_bytes * min(1, 16 / one_in))
     for memory, writes in itertools.product(model.PASS_SIZES, (False, True)):
         values |= {model.pass_name(memory, writes, n): us(n, PASS_GBPS[memory]) for n in model.PASS_SIZES[memory]}
         sparse = model.pass_name(memory, writes, model.SPARSE_BYTES, sparse=True)
@@ -55,7 +59,12 @@ def planted(**more):
     return model.CostModel({name: Finding(name, value, value, value) for name, value in values.items()}, CARD)
 
 
+def public(cost_model):
+    return Placement("planted", "planted costs", 0, cost_model)
+
+
 MODEL = planted()
+PLACEMENT = public(MODEL)
 
 
 @pytest.mark.parametrize("size", [40 * MiB, 3 * GiB])
@@ -68,7 +77,7 @@ def test_each_term_comes_back_as_planted_inside_the_curves_and_beyond(strategy, 
             "access_us": 14 * us(size, 2000),
             "migration_us": 2 * us(size, MOVE_GBPS[strategy]),
             "synchronisation_us": 2 * WAIT_US,
-            "handoff_us": 2 * (turn_us(strategy, "fetch", size) + turn_us(strategy, "cpu", size)),
+            "handoff_us": 2 * (phase_us(strategy, "fetch", size) + phase_us(strategy, "cpu", size)),
             "eviction_us": 0,
         },
         rel=0.01,
@@ -87,10 +96,10 @@ def test_a_copy_moves_everything_a_fault_moves_a_granule_and_read_only_data_is_n
     assert copied.migration_us == pytest.approx(us(256 * MiB, 50), rel=0.01)
     assert copied.handoff_us == pytest.approx(us(4 * MiB, CPU_GBPS))
     assert faulted.migration_us == pytest.approx(us(64 * MiB, 10), rel=0.01)
-    assert MODEL.ranking(work)["strategy"][0] == "host_mapped"
+    assert PLACEMENT.rank(work)["strategy"][0] == "host_mapped"
 
 
-def test_a_sparse_pass_costs_so_much_a_page_however_few_are_touched():
+def test_a_sparse_pass_costs_the_same_per_page_however_few_are_touched():
     for share in (1, 1 / 256):
         costs = MODEL.costs(Workload(GiB, pattern="sparse", share=share), "host_mapped")
         assert costs.access_us == pytest.approx(us(share * GiB / 10, 40))
@@ -98,7 +107,7 @@ def test_a_sparse_pass_costs_so_much_a_page_however_few_are_touched():
 
 def test_scattered_faults_follow_their_own_curve_over_size():
     name = model.pattern_name("managed", "first", "random", 16, 4 * MiB)
-    cheaper = planted(**{name: turn_us("managed", "first", 2 * MiB)})
+    cheaper = planted(**{name: phase_us("managed", "first", 2 * MiB)})
     works = (Workload(4 * MiB, pattern="random", share=share) for share in (1 / 16, 1))
     assert [cheaper.costs(work, "managed").migration_us for work in works] == pytest.approx(
         [us(2 * MiB, 10), us(4 * MiB, 10)], rel=0.01
@@ -108,33 +117,30 @@ def test_scattered_faults_follow_their_own_curve_over_size():
 def test_a_platform_without_migration_still_ranks_the_other_strategies():
     known = {name: finding for name, finding in MODEL.findings.items() if "managed" not in name}
     limited = model.CostModel(known, dataclasses.replace(CARD, concurrent_managed_access=False))
-    assert set(limited.ranking(Workload(MiB, handoffs=9))["strategy"]) == {
-        "pinned_copy",
-        "pageable_copy",
-        "host_mapped",
-    }
+    ranking = public(limited).rank(Workload(MiB, handoffs=9))
+    assert set(ranking["strategy"]) == {"pinned_copy", "pageable_copy", "host_mapped"}
 
 
-def test_stalls_are_charged_only_once_pages_have_bounced_for_a_while():
-    name = model.turn_name("managed", "round", MiB)
-    stalling = planted(**{name: MODEL.findings[name].value + 500})
+def test_thrashing_is_charged_only_after_the_first_rounds():
+    name = model.phase_name("managed", "round", MiB)
+    thrashing = planted(**{name: MODEL.findings[name].value + 500})
     works = (Workload(MiB, handoffs=2 * rounds) for rounds in (2, 5))
-    extra = [stalling.costs(work, "managed").time_us - MODEL.costs(work, "managed").time_us for work in works]
+    extra = [thrashing.costs(work, "managed").time_us - MODEL.costs(work, "managed").time_us for work in works]
     assert extra == pytest.approx([0, 1500])
 
 
 @pytest.mark.parametrize("strategy", MOVE_GBPS)
 def test_the_break_even_is_where_the_saved_passes_pay_for_the_move(strategy):
     expected = math.floor((1 / MOVE_GBPS[strategy]) / (1 / 40 - 1 / 2000)) + 1
-    assert MODEL.break_even_passes(Workload(48 * MiB), strategy) == expected
-    assert MODEL.break_even_passes(Workload(48 * MiB), "host_mapped") is None
+    assert PLACEMENT.break_even_passes(Workload(48 * MiB), strategy) == expected
+    assert PLACEMENT.break_even_passes(Workload(48 * MiB), "host_mapped") is None
 
 
 @given(st.integers(1, 60 * GiB), st.integers(1, 999), st.integers(0, 30), st.floats(1e-4, 1), st.booleans())
 def test_a_ranking_is_sorted_adds_up_and_never_falls_with_more_work(size, passes, handoffs, share, scattered):
     pattern = "random" if scattered else "sequential"
     less, more = (Workload(size, passes + n, handoffs + n, pattern=pattern, share=share) for n in (0, 1))
-    ranking = MODEL.ranking(less).set_index("strategy")
+    ranking = PLACEMENT.rank(less).set_index("strategy").drop(columns=["extrapolated", "note"])
     assert ranking["time_us"].is_monotonic_increasing
     assert (ranking >= 0).all().all()
     assert np.allclose(ranking.drop(columns="time_us").sum(axis=1), ranking["time_us"])
@@ -144,26 +150,29 @@ def test_a_ranking_is_sorted_adds_up_and_never_falls_with_more_work(size, passes
 @pytest.mark.parametrize("described", [{}, {"pattern": "random", "share": 0.001}])
 def test_oversubscription_is_refused_while_eviction_is_uncalibrated(described):
     work = Workload(100 * GiB, **described)
-    assert MODEL.terms().set_index("term")["state"].to_dict()["eviction"] == "uncalibrated"
-    for ask in (
-        lambda each: MODEL.ranking(each, ["managed"]),
-        lambda each: MODEL.costs(each, "managed"),
-        lambda each: MODEL.break_even_passes(each, "managed"),
+    assert PLACEMENT.terms.set_index("term")["state"].to_dict()["eviction"] == "uncalibrated"
+    for predict in (
+        lambda workload: PLACEMENT.rank(workload, ["managed"]),
+        lambda workload: MODEL.costs(workload, "managed"),
+        lambda workload: PLACEMENT.break_even_passes(workload, "managed"),
     ):
         with pytest.raises(MicrobenchError, match=r"125 %.*uncalibrated.*--allow-oversubscription"):
-            ask(work)
+            predict(work)
     with pytest.raises(MicrobenchError, match="cannot be copied whole"):
         MODEL.costs(work, "pinned_copy")
-    assert MODEL.ranking(work)[["strategy", "eviction_us"]].to_numpy().tolist() == [["host_mapped", 0]]
+    with pytest.warns(UserWarning, match="leaves out"):
+        assert PLACEMENT.rank(work)[["strategy", "eviction_us"]].to_numpy().tolist() == [["host_mapped", 0]]
 
 
 def test_a_calibrated_eviction_term_is_used_as_far_as_it_was_measured():
-    rates = dict(zip(map(model.crowded_name, model.CROWDED_PERCENTS), (4000, 400, 40, 20), strict=True))
+    rates = dict(zip(map(model.capacity_name, model.OVERSUBSCRIPTION_PERCENTS), (4000, 400, 40, 20), strict=True))
     calibrated = planted(**rates)
-    assert set(calibrated.terms()["state"]) == {"calibrated"}
+    assert set(public(calibrated).terms["state"]) == {"calibrated"}
     costs = calibrated.costs(Workload(100 * GiB, passes=3), "managed")
     assert costs.access_us + costs.eviction_us == pytest.approx(3 * us(2 * 100 * GiB, 20))
-    assert set(calibrated.ranking(Workload(90 * GiB))["strategy"]) == {"host_mapped", "managed", "managed_prefetch"}
+    with pytest.warns(UserWarning, match="leaves out pinned_copy, pageable_copy"):
+        ranking = public(calibrated).rank(Workload(90 * GiB))
+    assert set(ranking["strategy"]) == {"host_mapped", "managed", "managed_prefetch"}
     with pytest.raises(MicrobenchError, match="calibrated up to 125 %"):
         calibrated.costs(Workload(101 * GiB), "managed")
 
@@ -181,9 +190,16 @@ def test_a_calibrated_eviction_term_is_used_as_far_as_it_was_measured():
         ({"pattern": "randon"}, "Did you mean 'random'"),
     ],
 )
-def test_a_bad_description_names_its_fault(described, message):
+def test_a_bad_description_is_refused_with_the_cause(described, message):
     with pytest.raises(MicrobenchError, match=message):
         Workload(**{"size_bytes": MiB, **described})
+
+
+def test_a_ranking_takes_one_name_or_several_and_lists_the_choices_for_anything_else():
+    assert PLACEMENT.rank(Workload(MiB), ["Managed", "managed"])["strategy"].tolist() == ["managed"]
+    for strategies in ([], 3, "manged"):
+        with pytest.raises(MicrobenchError, match="host_mapped"):
+            PLACEMENT.rank(Workload(MiB), strategies)
 
 
 def test_a_missing_cost_or_an_unknown_strategy_is_named():
@@ -206,5 +222,5 @@ def test_a_missing_cost_or_an_unknown_strategy_is_named():
 )
 def test_an_extrapolation_names_the_edge_of_the_curve_that_it_starts_from(work, strategy, sources):
     assert MODEL.costs(work, strategy) == MODEL.costs(work, strategy.lower())
-    found = model.extrapolations(work, strategy)
-    assert all(source in text for source, text in zip(sources, found, strict=True))
+    phrases = model.extrapolations(work, strategy)
+    assert all(source in text for source, text in zip(sources, phrases, strict=True))

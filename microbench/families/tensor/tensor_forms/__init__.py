@@ -1,4 +1,4 @@
-"""The tensor-core instructions of PTX: a table of forms, their CUDA source, and what each becomes on a chip."""
+"""PTX's tensor-core instructions: a table of their forms, CUDA source for each, and the SASS that each compiles to."""
 
 from microbench.families.tensor.tensor_forms.forms import FORMS as FORMS
 from microbench.families.tensor.tensor_forms.forms import Form as Form
@@ -9,7 +9,6 @@ from microbench.families.tensor.tensor_forms.lowering import operations as opera
 from microbench.families.tensor.tensor_forms.source import definition as definition
 from microbench.families.tensor.tensor_forms.support import architectures as architectures
 from microbench.families.tensor.tensor_forms.support import compile_table as compile_table
-from microbench.families.tensor.tensor_forms.support import emulated_on as emulated_on
 from microbench.families.tensor.tensor_forms.support import overview as overview
 from microbench.families.tensor.tensor_forms.support import supported as supported
 from microbench.families.tensor.tensor_forms.support import table as table
