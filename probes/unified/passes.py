@@ -116,7 +116,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 
 def draw(samples: DataFrame, ax: Plot) -> None:
     rows = samples[samples["flops_per_byte"] == samples["flops_per_byte"].min()]
-    rows = rows.assign(label=rows["memory"].map(STATE_TITLES) + ", " + rows["access"].str.replace("_", " "))
+    memory = rows["memory"].map({"device": "Device", "host_mapped": "Zero-copy"})
+    rows = rows.assign(label=memory + ", " + rows["access"].str.replace("_", " "))
     rows = rows[rows["access"].isin(DENSE)] if rows["access"].isin(DENSE).any() else rows
     plots.curve(ax, rows, "size_bytes", "pass_us", style="label", log=True)
     ax.set_ylabel("One more pass (µs)")

@@ -73,11 +73,11 @@ def test_a_planted_granule_prefetch_and_block_are_found_among_interrupts(steps, 
         cycles = np.where(faulting, 30_000, 300) + 90_000 * (OFFSETS == 0) + 50_000 * (RNG.random(len(OFFSETS)) < 0.01)
         return {"load_cycles": jitter(cycles), "offset_bytes": OFFSETS}
 
-    found = findings(faults, measured(faults, walk))
-    sizes = [found[f"gpu_{name}_bytes"].value for name in ("granule", "prefetch", "block")]
+    results = findings(faults, measured(faults, walk))
+    sizes = [results[f"gpu_{name}_bytes"].value for name in ("granule", "prefetch", "block")]
     assert sizes == [min(steps) * KiB, max(steps) * KiB, block]
-    assert found["gpu_prefetch_growth_ratio"].value == growth
-    assert (found["gpu_fault_us"].value, found["gpu_first_fault_us"].value) == pytest.approx((30, 120), rel=0.05)
+    assert results["gpu_prefetch_growth_ratio"].value == growth
+    assert (results["gpu_fault_us"].value, results["gpu_first_fault_us"].value) == pytest.approx((30, 120), rel=0.05)
 
 
 @pytest.mark.parametrize("slow", [lambda: 0, lambda: RNG.random(len(OFFSETS)) < 0.05], ids=["none", "by chance"])
@@ -134,9 +134,9 @@ def test_a_copy_blocks_never_always_or_from_a_size_and_otherwise_there_is_no_ver
         waits = {"pinned": False, "pageable": point.size_bytes >= MiB, "registered": point.size_bytes < MiB}
         return {"call_us": jitter(blocking.HOLD_US if point.direction == "d2h" or waits[point.memory] else 200)}
 
-    found = findings(blocking, measured(blocking, call_us))
+    results = findings(blocking, measured(blocking, call_us))
     cases = ("pinned_h2d", "pageable_h2d", "pinned_d2h", "registered_h2d")
-    assert [found[f"{case}_blocks_choice"].meaning for case in cases] == ["never", "from 1 MiB", "always", ""]
+    assert [results[f"{case}_blocks_choice"].meaning for case in cases] == ["never", "from 1 MiB", "always", ""]
 
 
 def test_a_planted_break_even_is_in_its_interval_and_equal_strategies_have_none():
@@ -147,6 +147,6 @@ def test_a_planted_break_even_is_in_its_interval_and_equal_strategies_have_none(
 
         return findings(reuse, measured(reuse, sample))["managed_break_even_count"]
 
-    found = break_even(lambda passes: 660 + 5 * passes)
-    assert (found.low, found.value, found.high) == (7, 8, 8)
+    finding = break_even(lambda passes: 660 + 5 * passes)
+    assert (finding.low, finding.value, finding.high) == (7, 8, 8)
     assert [break_even(lambda passes: 100 * passes).value for _ in range(10)] == [None] * 10
