@@ -1,4 +1,4 @@
-"""Templates for HTML and Markdown. Whatever is put into one stays text."""
+"""Renders the Jinja templates for HTML and Markdown. Every value is escaped unless it is marked as `Markup`."""
 
 import functools
 import re
@@ -38,7 +38,7 @@ _FILTERS = (
 
 @dataclass(frozen=True)
 class Html:
-    """A fragment that shows itself in a notebook."""
+    """An HTML fragment that displays itself in a notebook, and as plain text in a terminal."""
 
     text: str
 
@@ -46,7 +46,7 @@ class Html:
         return f'<div class="mb">{self.text}</div>'
 
     def __repr__(self) -> str:
-        return Markup(self.text).striptags()
+        return Markup(re.sub(r"<style>.*?</style>", "", self.text, flags=re.DOTALL)).striptags()
 
 
 def prose(markdown: str) -> Markup:
@@ -57,8 +57,10 @@ def inline_prose(markdown: str) -> Markup:
     return Markup(_MARKDOWN.renderInline(markdown))
 
 
-def markdown_text(text: object) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(str(text).split()))
+def _escape_markdown(value: object) -> str:
+    if isinstance(value, Markup):
+        return value
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(str(value).split()))
 
 
 @functools.cache
@@ -66,7 +68,7 @@ def _environment(for_html: bool) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATE_FOLDERS),
         autoescape=for_html,
-        finalize=None if for_html else lambda value: value if isinstance(value, Markup) else markdown_text(value),
+        finalize=None if for_html else _escape_markdown,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -78,24 +80,34 @@ def _environment(for_html: bool) -> jinja2.Environment:
 
 
 def fragment(macro: str, *arguments: Any) -> Html:
-    """Calls a macro of fragments.html."""
+    """Render a macro of fragments.html, which holds the macros that several products share."""
     return macro_of("fragments.html", macro, *arguments)
 
 
 def comparison_fragment(macro: str, *arguments: Any) -> Html:
-    """Calls a macro of comparison.html."""
+    """Render a macro of comparison.html."""
     return macro_of("comparison.html", macro, *arguments)
 
 
 def macro_of(template: str, macro: str, *arguments: Any) -> Html:
+    """Render a macro of the named template."""
     return Html(str(getattr(_environment(True).get_template(template).module, macro)(*arguments)))
 
 
+def standalone(template: str, macro: str, *arguments: Any) -> Html:
+    """Render a macro together with the style sheet, for output that is not part of a report page."""
+    # These classes keep Jupyter from typesetting text that holds dollar signs, such as kernel names.
+    body = f'<div class="tex2jax_ignore mathjax_ignore">{macro_of(template, macro, *arguments).text}</div>'
+    return Html(fragment("style").text + body)
+
+
 def render(template: str, **values: Any) -> str:
+    """Render a whole template. Its file extension decides whether values are escaped for HTML or for Markdown."""
     return _environment(template.endswith(".html")).get_template(template).render(**values)
 
 
 def show(*blocks: object) -> None:
+    """Display each block in the notebook, skipping any that is None."""
     from IPython.display import display
 
     display(*(block for block in blocks if block is not None))  # type: ignore[no-untyped-call]

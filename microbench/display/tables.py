@@ -1,4 +1,4 @@
-"""Findings as plain records and as text, for every table that shows them."""
+"""Converts findings and device properties to records, CSV and the text of table cells."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from microbench.core.units import format_bytes, format_number, format_value
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_NUMBERS = ("value", "low", "high", "ceiling", "share_of_ceiling", "clock_mhz", "reported")
-_WORDS = ("unit", "status", "reason", "probe", "stale", "title", "method", "headline", "meaning")
+_NUMERIC_FIELDS = ("value", "low", "high", "ceiling", "share_of_ceiling", "clock_mhz", "reported")
+_TEXT_FIELDS = ("unit", "status", "reason", "probe", "stale", "title", "method", "headline", "meaning")
 
 
 def as_record(finding: Finding) -> dict[str, Any]:
-    """One object of `microbench findings --format json`. A missing figure is null."""
-    figures = {name: getattr(finding, name) for name in _NUMBERS}
+    """Return a finding as one object of `microbench findings --format json`. A missing number is None."""
+    numbers = {name: getattr(finding, name) for name in _NUMERIC_FIELDS}
     return {
         "name": finding.name,
-        **{name: None if figure is None else float(figure) for name, figure in figures.items()},
-        **{name: getattr(finding, name) for name in _WORDS},
+        **{name: None if number is None else float(number) for name, number in numbers.items()},
+        **{name: getattr(finding, name) for name in _TEXT_FIELDS},
         "conditions": list(finding.conditions),
         "proofs": {name: finding.proofs[name].outcome for name in PROOF_NAMES},
         "proof_reasons": {name: finding.proofs[name].reason for name in PROOF_NAMES},
@@ -32,12 +32,12 @@ def as_record(finding: Finding) -> dict[str, Any]:
 
 
 def as_frame(findings: Iterable[Finding]) -> DataFrame:
-    """One row a finding, and one column a proof. A missing figure is <NA>."""
+    """Return a table with one row per finding and one column per proof. A missing number is <NA>."""
     from pandas import DataFrame
 
     records = [{**record, **record["proofs"]} for record in map(as_record, findings)]
-    frame = DataFrame(records, columns=["name", *_NUMBERS, *_WORDS, *PROOF_NAMES, "conditions"])
-    return frame.astype(dict.fromkeys(_NUMBERS, "Float64")).assign(conditions=frame["conditions"].map("; ".join))
+    frame = DataFrame(records, columns=["name", *_NUMERIC_FIELDS, *_TEXT_FIELDS, *PROOF_NAMES, "conditions"])
+    return frame.astype(dict.fromkeys(_NUMERIC_FIELDS, "Float64")).assign(conditions=frame["conditions"].map("; ".join))
 
 
 def as_csv(findings: Iterable[Finding]) -> str:
@@ -45,19 +45,22 @@ def as_csv(findings: Iterable[Finding]) -> str:
 
 
 def frame_csv(frame: DataFrame) -> str:
-    def defused(cell: Any) -> Any:
+    """Return a table as CSV text that is safe to open in a spreadsheet."""
+
+    def escape_formula(cell: Any) -> Any:
         # A spreadsheet would run text that starts like a formula.
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
-    return str(frame.astype(object).map(defused).rename(columns=defused).to_csv(index=False, lineterminator="\n"))
+    escaped = frame.astype(object).map(escape_formula).rename(columns=escape_formula)
+    return str(escaped.to_csv(index=False, lineterminator="\n"))
 
 
-def csv_path(probe: str) -> str:
-    """Of a probe's table, from its report's folder."""
-    return f"tables/{probe}.csv"
+def csv_data_url(frame: DataFrame) -> str:
+    return f"data:text/csv;charset=utf-8,{quote(frame_csv(frame))}"
 
 
 def numeric_columns(frame: DataFrame) -> list[bool]:
+    """Return, for each column, whether it holds numbers."""
     from pandas.api.types import infer_dtype
 
     columns = (column for _, column in frame.infer_objects().items())
@@ -65,13 +68,16 @@ def numeric_columns(frame: DataFrame) -> list[bool]:
 
 
 def cell_text(cell: Any) -> str:
-    """Of a probe's own table, in which a missing figure is blank."""
+    """Format one cell of a table. A missing value is blank."""
     from pandas import isna
 
-    return "" if isna(cell) else format_number(cell) if isinstance(cell, float) else str(cell)
+    if isna(cell):
+        return ""
+    return format_number(cell) if isinstance(cell, float) else str(cell)
 
 
 def value_text(finding: Finding) -> str:
+    """Return a finding's value with its unit, or its meaning if it is a choice, or its status if it has no value."""
     return finding.status if finding.value is None else finding.meaning or format_value(finding.value, finding.unit)
 
 
@@ -79,7 +85,7 @@ def interval_text(finding: Finding) -> str:
     if finding.low is None or finding.high is None or finding.meaning:
         return ""
     low, high = (format_value(end, finding.unit, with_unit=False) for end in (finding.low, finding.high))
-    return f"{low.removesuffix(' ' + high.rpartition(' ')[2])} to {high}"  # a shared prefix of bytes stands once
+    return f"{low.removesuffix(' ' + high.rpartition(' ')[2])} to {high}"  # a shared "KiB" is written once
 
 
 def reported_text(finding: Finding) -> str:
@@ -93,26 +99,29 @@ def share_text(finding: Finding) -> str:
 
 
 def proofs_text(finding: Finding) -> str:
-    """The proofs that passed, and any that failed."""
+    """List the proofs that passed and those that failed, leaving out those that do not apply."""
     outcomes = {name.replace("_", " "): finding.proofs[name].outcome for name in PROOF_NAMES}
-    marks = {"passed": "{}", "failed": "{} FAILED"}
-    return ", ".join(marks[outcome].format(name) for name, outcome in outcomes.items() if outcome in marks)
+    formats = {"passed": "{}", "failed": "{} FAILED"}
+    return ", ".join(formats[outcome].format(name) for name, outcome in outcomes.items() if outcome in formats)
 
 
 def tally(words: Iterable[str]) -> str:
+    """Count equal words, most common first, as in "ok (3), skipped (1)"."""
     return ", ".join(f"{word} ({count})" for word, count in Counter(words).most_common())
 
 
-def _ways_in(device: Device) -> str:
-    ways = {"a MIG slice": device.mig, "MPS": device.mps, "WSL": device.wsl}
-    return ", ".join(way for way, used in ways.items() if used) or "the driver alone"
+def _access_mode(device: Device) -> str:
+    modes = {"MIG instance": device.mig, "MPS": device.mps, "WSL": device.wsl}
+    return ", ".join(mode for mode, used in modes.items() if used) or "direct"
 
 
 def device_facts(device: Device) -> dict[str, str]:
-    def known(template: str, *values: object) -> str:
+    """Return the device's properties as text, by their row headings."""
+
+    def if_known(template: str, *values: object) -> str:
         return "unavailable" if None in values else template.format(*values)
 
-    highest_clock = known("{:g} MHz", device.highest_clock_mhz)
+    highest_clock = if_known("{:g} MHz", device.highest_clock_mhz)
     if device.rated_clock_mhz not in (None, device.highest_clock_mhz):
         highest_clock += f" (typical: {device.rated_clock_mhz:g} MHz)"
     # An integrated GPU reports its SM clock, a data rate or nothing as the memory clock, and may misreport the width.
@@ -122,19 +131,15 @@ def device_facts(device: Device) -> dict[str, str]:
         "Highest SM clock": highest_clock,
         "L2": format_bytes(device.l2_bytes),
         "Memory": format_bytes(device.memory_bytes),
-        "Memory bus": known("{} bits at {:g} MHz", *bus),
-        "Host link": known("{}", device.host_link),
-        "Copy engines": known("{}", device.copy_engines),
-        "Unified memory mode": known("{}", device.unified_mode),
+        "Memory bus": if_known("{} bits at {:g} MHz", *bus),
+        "Host link": if_known("{}", device.host_link),
+        "Copy engines": if_known("{}", device.copy_engines),
+        "Unified memory mode": if_known("{}", device.unified_mode),
         "Confidential computing": {True: "on", False: "off", None: "unavailable"}[device.confidential_computing],
-        "Reached through": "unavailable" if device.mig is None else _ways_in(device),
-        "Host CPU": known("{}", device.host_cpu),
-        "Host NUMA nodes": known("{}", device.host_numa_nodes),
-        "The card's node": known("{}, with {} CPUs measuring", device.numa_node, device.cpu_binding),
-        "Power limit": known("{:g} W", device.power_limit_w),
-        "Driver": known("{}", device.driver),
+        "Access mode": "unavailable" if device.mig is None else _access_mode(device),
+        "Host CPU": if_known("{}", device.host_cpu),
+        "Host NUMA nodes": if_known("{}", device.host_numa_nodes),
+        "GPU NUMA node": if_known("{} (measuring CPUs: {})", device.numa_node, device.cpu_binding),
+        "Power limit": if_known("{:g} W", device.power_limit_w),
+        "Driver": if_known("{}", device.driver),
     }
-
-
-def csv_data_url(frame: DataFrame) -> str:
-    return f"data:text/csv;charset=utf-8,{quote(frame_csv(frame))}"

@@ -1,4 +1,8 @@
-"""The few kinds of plot that a probe's `draw` needs. Each takes samples of any number of GPUs."""
+"""The plots that a probe's `draw(samples, ax)` calls.
+
+Each one takes the samples of any number of GPUs, told apart by the `gpu` column, and gives each GPU its own colour.
+Axis labels are made from column names. Where a metric has a `METRIC_ceiling` column, its ceiling is a dotted line.
+"""
 
 from microbench.plots.curves import curve as curve
 from microbench.plots.curves import errors as errors

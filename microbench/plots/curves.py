@@ -1,4 +1,4 @@
-"""A metric along an axis."""
+"""Plots of one quantity against another: sweeps, and a model's predictions."""
 
 from typing import Any
 
@@ -10,11 +10,12 @@ from microbench.plots.frame import (
     CEILING_LINE,
     Plot,
     add_legend,
+    add_marker_keys,
     axis_label,
+    column_words,
     gpu_colours,
+    line_styles,
     log_scale,
-    looks,
-    name_markers,
     size_axis,
 )
 from microbench.plots.theme import INK, colours
@@ -33,37 +34,51 @@ def curve(
     ceiling: bool = True,
     unjoined: str | None = None,
 ) -> None:
-    """Medians with their intervals, by default over a log axis: a colour a GPU, and a marker a value of `style`.
+    """Plot a metric's median and 95 % interval against a swept axis.
 
-    `unjoined` names a value of `style` whose points get no line.
+    Args:
+        ax: The plot to draw on.
+        samples: The samples.
+        x: The column of the swept axis.
+        y: The column of the metric.
+        style: A column whose values each get a line with its own marker and dashes.
+        log: Whether the y axis is logarithmic.
+        linear_x: Whether the x axis is linear. By default it is logarithmic.
+        ceiling: Whether to draw the metric's ceiling.
+        unjoined: A value of `style` whose points are not joined by a line.
+
+    Example:
+        plots.curve(ax, samples, "footprint_bytes", "latency_cycles", style="order")
     """
     if samples.empty:
         return
+    ceiling_column = f"{y}_ceiling"
     if not ceiling:
-        samples = samples.drop(columns=f"{y}_ceiling", errors="ignore")
+        samples = samples.drop(columns=ceiling_column, errors="ignore")
     palette = gpu_colours(samples)
-    styles = looks(ax, samples, style)
+    styles = line_styles(ax, samples, style)
     if style and unjoined in styles:
         styles[unjoined] = {**styles[unjoined], "linestyle": ""}
     for layer, (gpu, colour) in enumerate(palette.items(), 1):
-        own = samples.loc[samples["gpu"] == gpu, samples.columns.intersection([x, y, style, f"{y}_ceiling"])]
-        # Cards of one architecture often lie on one curve, so each is drawn thinner than the one under it.
+        gpu_rows = samples.loc[samples["gpu"] == gpu, samples.columns.intersection([x, y, style, ceiling_column])]
+        # Cards of one architecture often have the same curve, so each is drawn thinner than the one under it.
         weight = 1 + 0.9 * (len(palette) - layer) / max(1, len(palette) - 1)
-        pen: dict[str, Any] = {"linewidth": 1.4 * weight, "markersize": 4.5 * np.sqrt(weight), "markeredgewidth": 0}
-        for value, look in styles.items():
-            rows = own[own[style] == value] if style else own
-            if places := rows.groupby(x).indices:
-                sizes, values = sorted(places), rows[y].to_numpy(float)
-                middle, low, high = np.transpose([median_interval(values[places[size]]) for size in sizes])
-                ax.plot(sizes, middle, color=colour, **look, **pen)
+        widths: dict[str, Any] = {"linewidth": 1.4 * weight, "markersize": 4.5 * np.sqrt(weight), "markeredgewidth": 0}
+        for value, line_style in styles.items():
+            rows = gpu_rows[gpu_rows[style] == value] if style else gpu_rows
+            if indices := rows.groupby(x).indices:
+                sizes = sorted(indices)
+                values = rows[y].to_numpy(float)
+                median, low, high = np.transpose([median_interval(values[indices[size]]) for size in sizes])
+                ax.plot(sizes, median, color=colour, **line_style, **widths)
                 ax.fill_between(sizes, low, high, color=colour, alpha=0.2, linewidth=0)
-        ax.plot([], [], color=colour, linewidth=pen["linewidth"], label=gpu.upper())
-        if f"{y}_ceiling" in own and len(limit := own.groupby(x)[f"{y}_ceiling"].max().dropna()):
+        ax.plot([], [], color=colour, linewidth=widths["linewidth"], label=gpu.upper())
+        if ceiling_column in gpu_rows and len(limit := gpu_rows.groupby(x)[ceiling_column].max().dropna()):
             ax.plot(limit.index, limit, color=colour, marker="_" if len(limit) == 1 else "", **CEILING_LINE)
-    for value, look in styles.items() if style else ():
-        label = format_bytes(value) if str(style).endswith("_bytes") else value
-        label = label if isinstance(value, str) else f"{axis_label(str(style)).lower()}: {label}"
-        ax.plot([], [], color=INK, markersize=5.5, markeredgewidth=0, linewidth=1.1, label=f"{label}", **look)
+    if style:
+        for value, line_style in styles.items():
+            label = _style_label(style, value)
+            ax.plot([], [], color=INK, markersize=5.5, markeredgewidth=0, linewidth=1.1, label=label, **line_style)
     size_axis(ax, x, sorted(samples[x].unique()), linear=linear_x)
     if log:
         log_scale(ax, "y", (1, 2, 5))
@@ -76,52 +91,93 @@ def curve(
     add_legend(ax, samples, y)
 
 
+def _style_label(column: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{column_words(column)}: {format_bytes(value) if column.endswith('_bytes') else value}"
+
+
 def errors(
     ax: Plot, cases: DataFrame, measured: str, predicted: str, *, style: str | None = None, linear_x: bool = False
 ) -> None:
-    """A prediction's error in each row, against what was measured."""
+    """Plot each case's prediction error, in percent, against its measured value.
+
+    Args:
+        ax: The plot to draw on.
+        cases: One row per case.
+        measured: The column of measured values.
+        predicted: The column of the model's predictions.
+        style: A column whose values each get their own marker.
+        linear_x: Whether the x axis is linear. By default it is logarithmic.
+
+    Example:
+        plots.errors(ax, cases, "measured_us", "predicted_us")
+    """
     _scatter(ax, cases, cases[measured], 100 * (cases[predicted] / cases[measured] - 1), style)
     ax.axhline(0, color=INK, linewidth=0.8)
     if not linear_x:
         log_scale(ax, "x", (1, 3))
-    reach = max(map(abs, ax.get_ylim()))
-    ax.set(xlabel=axis_label(measured), ylabel="Error of the prediction (%)", ylim=(-reach, reach))
+    largest = max(map(abs, ax.get_ylim()))
+    ax.set(xlabel=axis_label(measured), ylabel="Error of the prediction (%)", ylim=(-largest, largest))
     add_legend(ax, cases, measured)
 
 
 def parity(ax: Plot, cases: DataFrame, measured: str, predicted: str, *, style: str | None = None) -> None:
-    """Each row's prediction against what was measured. A perfect one lies on the diagonal."""
+    """Plot each case's prediction against its measured value, on log axes. A perfect prediction is on the diagonal.
+
+    Args:
+        ax: The plot to draw on.
+        cases: One row per case.
+        measured: The column of measured values.
+        predicted: The column of the model's predictions.
+        style: A column whose values each get their own marker.
+
+    Example:
+        plots.parity(ax, cases, "measured_us", "predicted_us")
+    """
     _scatter(ax, cases, cases[measured], cases[predicted], style)
-    reach = 0.7 * cases[[measured, predicted]].min(axis=None), 1.4 * cases[[measured, predicted]].max(axis=None)
-    ax.plot(reach, reach, color=INK, linewidth=0.8)
+    limits = 0.7 * cases[[measured, predicted]].min(axis=None), 1.4 * cases[[measured, predicted]].max(axis=None)
+    ax.plot(limits, limits, color=INK, linewidth=0.8)
     for which in "xy":
         log_scale(ax, which, (1, 3))
-    ax.set(xlabel=axis_label(measured), ylabel=axis_label(predicted), xlim=reach, ylim=reach)
+    ax.set(xlabel=axis_label(measured), ylabel=axis_label(predicted), xlim=limits, ylim=limits)
     add_legend(ax, cases, measured)
 
 
 def _scatter(ax: Plot, cases: DataFrame, x: Series, y: Series, style: str | None) -> None:
-    styles = looks(ax, cases, style)
+    styles = line_styles(ax, cases, style)
     for gpu, colour in gpu_colours(cases).items():
         ax.plot([], [], "s", color=colour, label=gpu.upper())
-        for value, look in styles.items():
-            own = (cases["gpu"] == gpu) & (cases[style] == value if style else True)
-            ax.plot(x[own], y[own], look["marker"], color=colour, alpha=0.7, markeredgewidth=0)
+        for value, line_style in styles.items():
+            selected = (cases["gpu"] == gpu) & (cases[style] == value if style else True)
+            ax.plot(x[selected], y[selected], line_style["marker"], color=colour, alpha=0.7, markeredgewidth=0)
     if style:
-        name_markers(ax, styles)
+        add_marker_keys(ax, styles)
 
 
 def level(ax: Plot, first: float, last: float, value: float, *, gpu: str, row: int = 0) -> None:
-    """Marks a plateau on a curve. `row` stacks the labels of several GPUs."""
+    """Highlight a plateau of a `curve`, and label it with its value.
+
+    Args:
+        ax: The plot that holds the curve.
+        first: The x value at which the plateau starts.
+        last: The x value at which it ends.
+        value: Its height.
+        gpu: The GPU whose colour to use.
+        row: The label's position in the stack, when several GPUs have the same plateau.
+
+    Example:
+        plots.level(ax, plateau.first, plateau.last, plateau.level.value, gpu="h100")
+    """
     from matplotlib.text import Annotation
 
     colour = next((line.get_color() for line in ax.lines if line.get_label() == gpu.upper()), colours([gpu])[gpu])
     ax.plot([first, last], [value, value], color=colour, alpha=0.18, linewidth=8, solid_capstyle="round", zorder=1)
-    # A short plateau's label would run into the rise after it, so it stands before the plateau's start.
-    short = last < 2.5 * first
-    # The labels of one level stack from the same height, or a lower plateau's would fall onto the one under it.
+    # The labels of one level stack from the same height. Otherwise a lower plateau's would cover the one before it.
     earlier = [text.xy for text in ax.texts if isinstance(text, Annotation)] if row else []
-    y = max([value, *(own for x, own in earlier if first / 2 <= x <= last and own < 1.2 * value)])
-    place, offset = ((first, y), (-7, 2 + 12 * row)) if short else ((np.sqrt(first * last), y), (0, 7 + 12 * row))
-    align = "right" if short else "center"
-    ax.annotate(format_number(value), place, offset, textcoords="offset points", ha=align, color=colour)
+    y = max([value, *(height for x, height in earlier if first / 2 <= x <= last and height < 1.2 * value)])
+    if last < 2.5 * first:  # a short plateau's label would run into the rise after it, so it goes before the start
+        x, offset, align = first, (-7, 2 + 12 * row), "right"
+    else:
+        x, offset, align = np.sqrt(first * last), (0, 7 + 12 * row), "center"
+    ax.annotate(format_number(value), (x, y), offset, textcoords="offset points", ha=align, color=colour)

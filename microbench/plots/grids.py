@@ -1,4 +1,4 @@
-"""A value for each pair of labels."""
+"""Heat maps of percentages."""
 
 from typing import Any
 
@@ -10,34 +10,48 @@ from microbench.plots.theme import INK
 
 
 def shares(ax: Plot, samples: DataFrame, rows: Series, columns: Series, flags: Series, label: str) -> None:
-    """A table for each GPU, with the percentage of true `flags` in each cell."""
-    import seaborn
+    """Draw a heat map for each GPU, with the percentage of true flags in each cell.
 
+    Args:
+        ax: The plot, which is replaced by one panel per GPU.
+        samples: The samples.
+        rows: Each sample's row label.
+        columns: Each sample's column label.
+        flags: Each sample's true or false outcome.
+        label: The title, which says what the percentage is of.
+
+    Example:
+        plots.shares(ax, samples, samples["path"], samples["distance"], samples["hit"], "% of loads that hit")
+    """
     palette = gpu_colours(samples)
     across, down = (len(palette), 1) if len(palette) * columns.nunique() <= 14 else (1, len(palette))
-    with panels(ax, across, down, share_y=True) as made:
-        for panel, (gpu, colour) in zip(made, palette.items(), strict=True):
-            own = samples["gpu"] == gpu
-            table = 100 * flags[own].groupby([rows[own], columns[own]]).mean().unstack()
-            table = table.reindex(index=rows.unique(), columns=columns.unique())
-            shades = seaborn.light_palette(colour, as_cmap=True)
-            seaborn.heatmap(
-                table, vmin=0, vmax=100, cmap=shades, annot=True, fmt=".0f", linewidths=1, cbar=False, ax=panel
-            )
-            panel.tick_params(labelrotation=0, labelsize=9.5 if across == 1 else 7.5)
+    with panels(ax, across, down, share_y=True) as subplots:
+        for panel, (gpu, colour) in zip(subplots, palette.items(), strict=True):
+            of_gpu = samples["gpu"] == gpu
+            table = 100 * flags[of_gpu].groupby([rows[of_gpu], columns[of_gpu]]).mean().unstack()
+            percent_grid(panel, table.reindex(index=rows.unique(), columns=columns.unique()), colour)
+            panel.set(xlabel=columns.name, ylabel=rows.name)
             panel.set_title(f"{gpu.upper()}: {label}", fontsize=9.5)
-            panel.tick_params(length=0)
-            panel.grid(False)
-        made[0].figure.set_figheight(down * (1.2 + 0.29 * rows.nunique()))  # type: ignore[union-attr]
+            panel.tick_params(labelsize=9.5 if across == 1 else 7.5, labeltop=False, labelbottom=True)
+        subplots[0].figure.set_figheight(down * (1.2 + 0.29 * rows.nunique()))  # type: ignore[union-attr]
 
 
 def percent_grid(ax: Plot, table: DataFrame, colour: str) -> None:
-    """Each cell's number, on a shade from 0 to 100. A missing one is blank."""
+    """Draw a table of percentages as a heat map, with each cell's number on it.
+
+    Args:
+        ax: The plot to draw on.
+        table: Values from 0 to 100, labelled by their index and columns. A missing value leaves its cell blank.
+        colour: The colour of 100 %.
+
+    Example:
+        plots.percent_grid(ax, cases.pivot(index="form", columns="model", values="match_percent"), "#0072b2")
+    """
     from matplotlib.colors import LinearSegmentedColormap
 
     values = table.to_numpy(float)
-    shades = LinearSegmentedColormap.from_list("", ["#f3f5f7", colour])
-    ax.pcolormesh(np.ma.masked_invalid(values), vmin=0, vmax=100, cmap=shades, edgecolors="white", linewidth=0.8)
+    colour_map = LinearSegmentedColormap.from_list("", ["#f3f5f7", colour])
+    ax.pcolormesh(np.ma.masked_invalid(values), vmin=0, vmax=100, cmap=colour_map, edgecolors="white", linewidth=0.8)
     for row, column in np.argwhere(np.isfinite(values)):
         value = values[row, column]
         style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "in_layout": False}

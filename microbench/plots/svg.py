@@ -1,4 +1,4 @@
-"""A figure as a small SVG, quickly: a report has over a hundred."""
+"""Writes a figure as a compact SVG. It has to be fast, since a report has over a hundred figures."""
 
 import functools
 import io
@@ -7,32 +7,37 @@ from typing import Any
 
 from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 
-_PLACES = re.compile(r' (?:d|x|y)="[^"]*"')
-_IDLE = re.compile(r'(?<=<g) id="[^"]*"| transform="rotate\(-0 [^"]*"|(?<=>\n) +')  # names, no turn, indents
-_FINER_THAN_SEEN = re.compile(r"(\.\d\d)\d+")  # a hundredth of a point
+_COORDINATES = re.compile(r' (?:d|x|y)="[^"]*"')
+_REDUNDANT = re.compile(r'(?<=<g) id="[^"]*"| transform="rotate\(-0 [^"]*"|(?<=>\n) +')  # ids, null rotations, indents
+_EXCESS_DIGITS = re.compile(r"(\.\d\d)\d+")  # beyond a hundredth of a point, which nobody can see
 
 
 def svg_of(figure: Any) -> str:
     for ax in figure.axes:
-        ax.spines[:].set_in_layout(False)  # slow to measure, and the labels reach further
-    text, dpi = io.StringIO(), figure.dpi
+        ax.spines[:].set_in_layout(False)  # they are slow to measure, and the labels extend further anyway
+    text = io.StringIO()
+    dpi = figure.dpi
     canvas: Any = _Canvas(figure)
     canvas.print_svg(text, metadata={"Date": None, "Creator": None})  # savefig would draw everything twice
     figure.dpi = dpi
-    FigureCanvasSVG(figure)  # whoever draws it next measures for themselves
-    return re.sub(r"<[^>]*>(?:\n +)?", lambda tag: _IDLE.sub("", _PLACES.sub(_shortened, tag[0])), text.getvalue())
+    FigureCanvasSVG(figure)  # restores a normal canvas, so that a later draw does not use the shared renderer
+    return re.sub(r"<[^>]*>(?:\n +)?", _minify_tag, text.getvalue())
 
 
-def _shortened(places: re.Match[str]) -> str:
-    return " " + " ".join(_FINER_THAN_SEEN.sub(r"\1", places[0]).split())
+def _minify_tag(tag: re.Match[str]) -> str:
+    return _REDUNDANT.sub("", _COORDINATES.sub(_round_coordinates, tag[0]))
+
+
+def _round_coordinates(coordinates: re.Match[str]) -> str:
+    return " " + " ".join(_EXCESS_DIGITS.sub(r"\1", coordinates[0]).split())
 
 
 class _Canvas(FigureCanvasSVG):
     def get_renderer(self) -> RendererSVG:
-        """The layout measures text with it. Matplotlib remembers sizes for each renderer, so all figures share one."""
-        return _measurer()
+        """Return the renderer that measures text. All figures share it, and so share its cache of text sizes."""
+        return _shared_renderer()
 
 
 @functools.cache
-def _measurer() -> RendererSVG:
+def _shared_renderer() -> RendererSVG:
     return RendererSVG(1, 1, io.StringIO())  # type: ignore[no-untyped-call]

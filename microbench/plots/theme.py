@@ -1,4 +1,7 @@
-"""How figures look, and how they become files. Plotting libraries load on first use, so that workers skip them."""
+"""The colours and style of figures, and the objects that hold them.
+
+Matplotlib is imported on first use, so that measuring processes never load it.
+"""
 
 import base64
 import contextlib
@@ -11,10 +14,10 @@ INK = "#1d2733"
 MUTED = "#5d6b7a"
 # Okabe and Ito's palette, which colour-blind readers can tell apart. A GPU keeps its colour in every figure.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_FIXED = {"h100": 0, "h200": 1}
+_RESERVED = {"h100": 0, "h200": 1}
 SIZE_INCHES = (7.6, 3.9)
 STYLE = {
-    # An SVG's text stays text, which halves its size. A reader without the first font gets one about as wide.
+    # An SVG's text stays text, which halves its size. The fallback font is about as wide as the first.
     "svg.fonttype": "none",
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
@@ -39,26 +42,29 @@ STYLE = {
 
 
 def colours(gpus: Sequence[str]) -> dict[str, str]:
-    """A colour for each label. It depends on the label alone, unless two would clash."""
-    taken = {gpu: _FIXED[gpu] for gpu in gpus if gpu in _FIXED}
+    """Return a colour for each GPU label. It depends only on the label, unless two labels would get the same one."""
+    taken = {gpu: _RESERVED[gpu] for gpu in gpus if gpu in _RESERVED}
     for gpu in sorted(set(gpus) - set(taken)):
-        own = len(_FIXED) + zlib.crc32(gpu.encode()) % (len(PALETTE) - len(_FIXED))
-        stores_by_priority = [(own + step) % len(PALETTE) for step in range(len(PALETTE))]
-        taken[gpu] = next((index for index in stores_by_priority if index not in taken.values()), own)
+        preferred = len(_RESERVED) + zlib.crc32(gpu.encode()) % (len(PALETTE) - len(_RESERVED))
+        by_preference = [(preferred + step) % len(PALETTE) for step in range(len(PALETTE))]
+        taken[gpu] = next((index for index in by_preference if index not in taken.values()), preferred)
     return {gpu: PALETTE[taken[gpu]] for gpu in gpus}
 
 
-@contextlib.contextmanager
-def _styled() -> Iterator[None]:
+def _styled() -> contextlib.AbstractContextManager[None]:
     import matplotlib.style
 
-    with matplotlib.style.context(["default", STYLE]):
-        yield
+    return matplotlib.style.context(["default", STYLE])
 
 
 @dataclass(frozen=True)
 class Chart:
-    """A finished figure. It shows itself in a notebook; `figure` is the Matplotlib one."""
+    """A figure that displays itself in a notebook.
+
+    Attributes:
+        figure: The Matplotlib figure.
+        description: What the figure shows. Pages use it as the alt text.
+    """
 
     figure: Any
     description: str
@@ -66,6 +72,7 @@ class Chart:
     @classmethod
     @contextlib.contextmanager
     def drawing(cls, description: str) -> Iterator[tuple["Chart", Any]]:
+        """Yield a new chart and its plot, with the theme applied inside the `with` block."""
         from matplotlib.figure import Figure
 
         with _styled():
@@ -73,7 +80,7 @@ class Chart:
             yield cls(figure, description), figure.add_subplot()
 
     def svg(self) -> str:
-        """The same bytes on every run."""
+        """Return the figure as SVG text, which is identical on every run."""
         from microbench.plots.svg import svg_of
 
         with _styled():
@@ -86,15 +93,12 @@ class Chart:
         return f"<figure: {self.description}>"
 
     def _repr_svg_(self) -> tuple[str, dict[str, str]]:
-        return self.finished()._repr_svg_()
-
-    def finished(self) -> "Picture":
-        return Picture(self.svg(), self.description)
+        return self.svg(), {"alt": self.description}
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A chart as plain text, which one process can hand to another."""
+    """A chart rendered to SVG text, which can be cached or passed between processes."""
 
     svg: str
     description: str

@@ -1,1 +1,1 @@
-"""The report on one GPU: its results in Python, its notebooks and its pages."""
+"""The report on one GPU: its results in Python, its notebooks and its HTML pages."""

@@ -1,4 +1,4 @@
-"""Runs notebooks with papermill, on a private kernel of this interpreter."""
+"""Runs notebooks with papermill, on private Jupyter kernels that use this Python interpreter."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,23 +27,23 @@ from microbench.core.errors import MicrobenchError, unknown
 from microbench.store import files
 
 _CELL_LIMIT_S = 1800
-_LONGEST_SOCKET_FOLDER = 60  # a Unix socket's whole path must fit in about 100 bytes
-# Settings for the user's own interactive work. They would run code in the kernel, stop it, or change or litter a page.
-_PERSONAL = re.compile(
+_MAX_SOCKET_FOLDER_LENGTH = 60  # a Unix socket's whole path must fit in about 100 bytes
+# Kernels do not inherit these variables, which could run code in the kernel, stop it, or change a page's content.
+_INTERACTIVE_SETTINGS = re.compile(
     r"MPLBACKEND|MATPLOTLIBRC|(IPY|JPY_|JUPYTER|PYDEVD_).*"
     r"|PYTHON(STARTUP|INSPECT|BREAKPOINT|WARNINGS|WARNDEFAULTENCODING|DEVMODE|OPTIMIZE|VERBOSE)"
     r"|PYTHON(PROFILEIMPORTTIME|IOENCODING)"
 )
-_QUIET = logging.getLogger("microbench.kernel")
-_QUIET.addHandler(logging.NullHandler())
-_QUIET.propagate = False
-# An interruption kills the kernel too, and a real death is reported by us.
+_SILENT_LOG = logging.getLogger("microbench.kernel")
+_SILENT_LOG.addHandler(logging.NullHandler())
+_SILENT_LOG.propagate = False
+# Ctrl-C also kills the kernel, so this log message would mislead. `Kernel.execute` reports a real crash.
 logging.getLogger("papermill").addFilter(lambda record: not str(record.msg).startswith("Kernel died"))
 T = TypeVar("T")
 
 
 def check_parameters(notebook: Path, parameters: Mapping[str, Any]) -> None:
-    """papermill only warns of a misspelt name, and then runs with the default."""
+    """Refuse a parameter of unknown name or wrong type. papermill would only warn, and then use the default."""
     defaults: dict[str, Any] = {}
     for cell in nbformat.read(notebook, as_version=4).cells:  # type: ignore[no-untyped-call]
         if "parameters" in cell.metadata.get("tags", ()):
@@ -51,28 +51,35 @@ def check_parameters(notebook: Path, parameters: Mapping[str, Any]) -> None:
     for name, value in parameters.items():
         if name not in defaults:
             raise unknown(f"{notebook.name} parameter", name, defaults)
-        kind = str if defaults[name] is None else type(defaults[name])
-        if type(value) is not kind and value != defaults[name]:
-            raise MicrobenchError(f"The parameter {name} of {notebook.name} takes a {kind.__name__}, not {value!r}.")
+        expected_type = str if defaults[name] is None else type(defaults[name])
+        if type(value) is not expected_type and value != defaults[name]:
+            raise MicrobenchError(
+                f"The parameter {name} of {notebook.name} takes a {expected_type.__name__}, not {value!r}."
+            )
 
 
 class _Client(AsyncKernelClient):
     async def wait_for_ready(self, timeout: float | None = None) -> None:
-        """A kernel that died on starting is left for the first request to find, after which nbclient tidies up."""
+        """Ignore a kernel that died while starting. The first request detects it, and then nbclient cleans up."""
         with contextlib.suppress(RuntimeError):
             await super().wait_for_ready(timeout)
 
 
 class Kernel(AsyncKernelManager):
-    """No installed kernel spec is consulted, and the sockets are files in `private`, so no port can clash."""
+    """A Jupyter kernel that starts with its first notebook. Use it from one thread, except for `kill`.
 
-    def __init__(self, private: Path, working_folder: Path, variables: Mapping[str, str]) -> None:
-        sockets = {"transport": "ipc", "ip": os.fspath(private / "socket")}
-        super().__init__(**sockets, connection_file=os.fspath(private / "kernel.json"), log=_QUIET)
+    It ignores installed kernel specs. Its sockets are files in `temp_folder`, so there are no ports to clash.
+    """
+
+    def __init__(self, temp_folder: Path, working_folder: Path, variables: Mapping[str, str]) -> None:
+        sockets = {"transport": "ipc", "ip": os.fspath(temp_folder / "socket")}
+        super().__init__(**sockets, connection_file=os.fspath(temp_folder / "kernel.json"), log=_SILENT_LOG)
         self.client_factory = _Client
-        self._private, self._working_folder, self._variables = private, working_folder, variables
+        self._temp_folder = temp_folder
+        self._working_folder = working_folder
+        self._variables = variables
         self._clients: list[Any] = []
-        self._abandoned = False
+        self._killed = False
 
     @property
     def kernel_spec(self) -> KernelSpec:
@@ -83,18 +90,20 @@ class Kernel(AsyncKernelManager):
         return KernelSpec(argv=argv, language="python", display_name="Python 3")
 
     async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-        inherited = {name: value for name, value in child_environment().items() if not _PERSONAL.fullmatch(name)}
-        # Other kernels keep the remaining cores busy.
+        inherited = {
+            name: value for name, value in child_environment().items() if not _INTERACTIVE_SETTINGS.fullmatch(name)
+        }
+        # One BLAS thread is enough, since other kernels keep the remaining cores busy.
         environment = {"OPENBLAS_NUM_THREADS": "1", **inherited, **self._variables}
-        # It is killed when it is done, so it cannot remove its own temporary files.
-        environment |= dict.fromkeys(("IPYTHONDIR", "TMPDIR"), os.fspath(self._private))
+        # The kernel is killed when it is done, so its temporary files go into a folder that is removed for it.
+        environment |= dict.fromkeys(("IPYTHONDIR", "TMPDIR"), os.fspath(self._temp_folder))
         await super().start_kernel(**{**options, "cwd": os.fspath(self._working_folder), "env": environment})
-        if self._abandoned:
-            self.abandon()
+        if self._killed:
+            self.kill()
 
-    def abandon(self) -> None:
-        """From any thread: kills the kernel and what it started, now or as soon as it runs."""
-        self._abandoned = True
+    def kill(self) -> None:
+        """Kill the kernel and its child processes, now or as soon as it has started. Any thread may call this."""
+        self._killed = True
         if process := getattr(self.provisioner, "process", None):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -104,11 +113,11 @@ class Kernel(AsyncKernelManager):
         return self._clients[-1]
 
     def execute(self, notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
-        """Returns the executed notebook. The kernel stays, so that the next one need not import everything again."""
+        """Run a notebook, save it as `output` and return it. The kernel stays alive, so the next one skips imports."""
         check_parameters(notebook, parameters)
         with files.explained(output.parent):
             files.require_writable(output.parent)
-        draft = self._private / "executed.ipynb"
+        draft = self._temp_folder / "executed.ipynb"
         try:
             executed = papermill.execute_notebook(
                 notebook,
@@ -125,7 +134,7 @@ class Kernel(AsyncKernelManager):
                 shutdown_kernel="immediate",
             )
         except papermill.PapermillExecutionError as error:
-            _keep(draft, notebook, output)
+            _save_executed(draft, notebook, output)
             cause = f"{error.ename}: {error.evalue}".removeprefix("MicrobenchError: ")
             raise MicrobenchError(f"{notebook.name} failed. {cause} (The traceback is in {output}.)") from None
         except (DeadKernelError, CellTimeoutError) as error:
@@ -133,62 +142,56 @@ class Kernel(AsyncKernelManager):
         except OSError as error:
             if error.errno not in files.NO_ROOM:
                 raise
-            with files.explained(self._private.parent, "set TMPDIR to another folder"):
+            with files.explained(self._temp_folder.parent, "set TMPDIR to another folder"):
                 raise
         finally:
-            while self._clients:  # nbclient closes only those of a kernel that it owns
+            while self._clients:  # nbclient closes the clients only of a kernel that it started itself
                 self._clients.pop().stop_channels()
-        _keep(draft, notebook, output)
+        _save_executed(draft, notebook, output)
         return executed
 
 
-def _keep(draft: Path, notebook: Path, output: Path) -> None:
-    """papermill notes the paths that it was given, but the copy is passed around, and only needs the names."""
+def _save_executed(draft: Path, notebook: Path, output: Path) -> None:
+    """Save an executed notebook for sharing, with the full paths that papermill recorded cut to file names."""
     text = draft.read_text(encoding="utf-8")
     for path, name in ((notebook, notebook.name), (draft, output.name)):
         text = text.replace(json.dumps(os.fspath(path), ensure_ascii=False), json.dumps(name))
     files.write_whole(output, text)
 
 
-@contextlib.contextmanager
-def kernel_in(working_folder: Path, variables: Mapping[str, str] | None = None) -> Iterator[Kernel]:
-    """It starts with its first notebook, with `variables` added to its environment. Use it from one thread."""
-    short_enough = len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER
-    with tempfile.TemporaryDirectory(dir=None if short_enough else "/tmp") as private:
-        kernel = Kernel(Path(private), working_folder, variables or {})
-        try:
-            yield kernel
-        finally:
-            if kernel.has_kernel:
-                run_sync(kernel.shutdown_kernel)(now=True)
-
-
 def on_kernels(
     count: int, working_folder: Path, work: Callable[[Kernel], T], variables: Mapping[str, str] | None = None
 ) -> list[T]:
-    """Hands each of so many kernels to `work`, in a thread. The first error, or Ctrl-C, ends them all at once.
+    """Call `work` on `count` kernels, each in its own thread. The first error, or Ctrl-C, kills them all.
 
-    In the main thread nbclient would take over the signals, and report an interruption as a dead kernel.
+    `variables` are added to the kernels' environment. Even one kernel gets a thread: in the main thread, nbclient would
+    take over the signal handlers and report an interruption as a dead kernel.
     """
     kernels: list[Kernel] = []
-    ending = threading.Event()
+    stopping = threading.Event()
+    temp_root = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
 
     def serve() -> T:
-        with kernel_in(working_folder, variables) as kernel:
+        with tempfile.TemporaryDirectory(dir=temp_root) as temp_folder:
+            kernel = Kernel(Path(temp_folder), working_folder, variables or {})
             kernels.append(kernel)
-            if ending.is_set():
-                kernel.abandon()
-            return work(kernel)
+            if stopping.is_set():
+                kernel.kill()
+            try:
+                return work(kernel)
+            finally:
+                if kernel.has_kernel:
+                    run_sync(kernel.shutdown_kernel)(now=True)
 
     with ThreadPoolExecutor(count) as pool:
         try:
             return [job.result() for job in as_completed([pool.submit(serve) for _ in range(count)])]
         finally:
-            ending.set()
+            stopping.set()
             for kernel in kernels:
-                kernel.abandon()
+                kernel.kill()
 
 
 def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
-    """On a kernel of its own, in the folder of `output`."""
+    """Run one notebook on a new kernel, with the folder of `output` as its working directory."""
     return on_kernels(1, output.parent, lambda kernel: kernel.execute(notebook, output, parameters))[0]

@@ -1,4 +1,4 @@
-"""`load`, apart from the other functions so that it imports neither the runner nor the pages."""
+"""Defines `load`. It has its own module so that loading results imports neither the runner nor the pages."""
 
 import warnings
 from collections.abc import Iterable
@@ -12,10 +12,25 @@ from microbench.store.folder import DEFAULT_ROOT, Store
 
 
 def load(gpu: str, *, run: str | None = None, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> Results:
-    """The results that count for a GPU: your own card's first, clean before disturbed, and full before quick.
+    """Load a GPU's stored results. This needs no GPU.
 
-    "h100@RUN", "h100@latest" and "h100@shipped" choose otherwise, as does `run`. Needs no GPU.
-    Where the default folder has no run of that GPU, the sample that ships with microbench stands in, with a warning.
+    If a probe was measured several times, your own card's result is preferred, then one without contention or
+    throttling, then a full profile over a quick one. If the default store has no run of the GPU, the recording that
+    ships with microbench is loaded instead, with a warning.
+
+    Args:
+        gpu: The GPU's label, such as "h100". Write "h100@RUN", "h100@latest" or "h100@shipped" to choose a run.
+        run: A run to load, as an alternative to the "@" form.
+        store: The results folder.
+        probe_folders: Folders that hold your own probes.
+
+    Raises:
+        MicrobenchError: The store has no such GPU or run.
+
+    Example:
+        >>> h100 = microbench.load("h100")
+        >>> h100["latency.l1_cycles"].unit
+        'cycles'
     """
     folder = for_reading(store)
     recording = Recording.stored(folder, gpu, Catalog(probe_folders), run)
@@ -24,6 +39,7 @@ def load(gpu: str, *, run: str | None = None, store: str | Path = DEFAULT_ROOT, 
 
 
 def warn_of_samples(store: Store, recordings: Iterable[Recording]) -> None:
+    """Warn the caller about each recording that came from the shipped sample instead of their own store."""
     for recording in recordings:
         for remark in store.remarks(recording.gpu):
             warnings.warn(remark, SampleWarning, stacklevel=3)

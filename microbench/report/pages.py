@@ -1,5 +1,6 @@
-"""The objects that notebook cells call. Each method gives one block of a page."""
+"""The object whose methods the cells of a report notebook call."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import known_spreads
 from microbench.core.errors import MicrobenchError
 from microbench.display import tables
-from microbench.display.markup import Html, fragment, show
+from microbench.display.markup import Html, fragment, macro_of, show
 from microbench.families.launch.launch_cost import cost_of
 from microbench.families.sm_core import views as sm_core_views
 from microbench.families.unified import views as unified_views
@@ -30,79 +31,125 @@ from microbench.traces.analysis import analyze
 from microbench.traces.result import Trace, trace_path
 
 OVERVIEW = "overview"
+_block = functools.partial(macro_of, "report.html")
 
 
 def families_with_notebooks(families: Iterable[str]) -> list[str]:
     return [family for family in dict.fromkeys(families) if family in FAMILIES]
 
 
-def _csv_link(reading: AnalyzedResult) -> str:
-    """A rendered report has the file beside it. A notebook that is run by hand has not, and carries it in the link."""
+def csv_path(probe: str) -> str:
+    """Return the path of a probe's table, relative to the report's folder."""
+    return f"tables/{probe}.csv"
+
+
+def _csv_link(analyzed: AnalyzedResult) -> str:
+    """Link to a probe's table. An interactive notebook has no CSV file beside it, so its link holds the data."""
     if rendering():
-        return tables.csv_path(reading.probe_file.id)
-    return tables.csv_data_url(reading.table)
+        return csv_path(analyzed.probe_file.id)
+    return tables.csv_data_url(analyzed.table)
 
 
 class ReportPage:
-    """One family's notebook, or the overview, for one GPU."""
+    """One page of a GPU's report, as `open_report` returns it. Each method displays one block of the page.
+
+    Attributes:
+        results: The GPU's results, for cells that compute something of their own.
+
+    Example:
+        >>> page = microbench.open_report("latency", "h100")
+        >>> paragraph = page.say("An L1 hit takes {l1_cycles}.")
+    """
 
     def __init__(self, family: str, recording: Recording, catalog: Catalog) -> None:
         self.results = Results(recording)
-        self._family, self._recording, self._catalog = family, recording, catalog
+        self._family = family
+        self._recording = recording
+        self._catalog = catalog
         self._shown: set[str] = set()
-        with_notebook = families_with_notebooks(entry.family for entry in catalog.probe_files.values())
-        # The overview takes in the probes of any family that has no notebook of its own.
-        self._entries = [
-            entry
-            for entry in catalog.probe_files.values()
-            if (entry.family if entry.family in with_notebook else OVERVIEW) == family
+        with_notebook = families_with_notebooks(probe_file.family for probe_file in catalog.probe_files.values())
+        # The overview also shows the probes of any family that has no notebook of its own.
+        self._probe_files = [
+            probe_file
+            for probe_file in catalog.probe_files.values()
+            if (probe_file.family if probe_file.family in with_notebook else OVERVIEW) == family
         ]
 
     def _repr_html_(self) -> str:
-        elsewhere = tuple(probe for probe in self._catalog.probe_files if not probe.startswith(f"{self._family}."))
-        notes = self._recording.notes_without(() if self._family == OVERVIEW else elsewhere)
-        return fragment("banner", self._recording, notes)._repr_html_()
+        other_families = tuple(probe for probe in self._catalog.probe_files if not probe.startswith(f"{self._family}."))
+        notes = self._recording.notes_without(() if self._family == OVERVIEW else other_families)
+        return _block("banner", self._recording, notes)._repr_html_()
 
     def __repr__(self) -> str:
         return f"{self._family} of {self._recording.device.name}, measured {self._recording.dates}"
 
     def probe(self, probe_id: str) -> None:
-        """The probe's question and method, then its figure and any table."""
-        (entry,) = self._catalog.select([probe_id])
-        self._shown.add(entry.id)
-        reading = self._recording.analyzed.get(entry.id)
-        show(fragment("section", entry, reading), picture(reading) if reading else None)
-        if reading and reading.table is not None and len(reading.table):
-            show(fragment("table", reading.table, f"{self._recording.gpu}-{entry.id}.csv", _csv_link(reading)))
+        """Show a probe's section: its question and method, its figure, and its table if it has one.
+
+        Args:
+            probe_id: The probe's id, such as "latency.chase".
+        """
+        (probe_file,) = self._catalog.select([probe_id])
+        self._shown.add(probe_file.id)
+        analyzed = self._recording.analyzed.get(probe_file.id)
+        show(_block("section", probe_file, analyzed), picture(analyzed) if analyzed else None)
+        if analyzed and analyzed.table is not None and len(analyzed.table):
+            show(fragment("table", analyzed.table, f"{self._recording.gpu}-{probe_file.id}.csv", _csv_link(analyzed)))
 
     def other_probes(self) -> None:
-        """A section for each probe that no cell has shown, so that a new probe needs no edit to the notebook."""
-        for entry in self._entries:
-            if entry.id not in self._shown and entry.id in self._recording.analyzed:
-                self.probe(entry.id)
-                show(fragment("findings", self._recording.analyzed[entry.id].findings, True))
+        """Show each recorded probe that no cell has shown yet, so that a new probe needs no notebook edit."""
+        for probe_file in self._probe_files:
+            if probe_file.id not in self._shown and probe_file.id in self._recording.analyzed:
+                self.probe(probe_file.id)
+                show(fragment("findings", self._recording.analyzed[probe_file.id].findings, True))
 
     def table(self, frame: DataFrame) -> Html:
+        """Show a table. A long one can be searched and sorted.
+
+        Args:
+            frame: The table. Its index is not shown.
+        """
         return fragment("table", frame)
 
     def say(self, *templates: str) -> Html:
-        """A paragraph whose figures come from findings; see `sentences.fill`."""
+        """Show a paragraph whose numbers are filled in from findings.
+
+        `{name}` is a finding's value, and `{a/b}` is the ratio of two. The family's prefix may be left out. A colon
+        selects another form: `{name:interval}`, `share` (of the ceiling), `percent` (for a ratio), `clock`, `point`
+        (its axis values), `method`, or `reported` (the driver's value).
+
+        Args:
+            *templates: The sentences. One that lacks a value is replaced by the reason.
+        """
         filled = dict.fromkeys(sentences.fill(text, self._recording, self._family) for text in templates)
         return Html(Markup('<p class="reading">{}</p>').format(Markup(" ").join(filled)))
 
     def side_by_side(self, *names: str) -> Chart | None:
-        """One figure of findings from different probes. Those that have no value are left out."""
-        valued = {name: item for name, item in self._recording.findings_of(self._family).items() if item.status == "ok"}
-        chosen = [valued[full] for name in names if (full := f"{self._family}.{name}") in valued]
-        chosen = [replace(item, title=f"{item.title} (another card)") if item.other_card else item for item in chosen]
-        if not chosen:
+        """Draw findings from different probes as one bar chart, or nothing if none of them has a value.
+
+        Args:
+            *names: The findings' names, without the family's prefix. They must have the same unit.
+        """
+        recorded = self._recording.findings_of(self._family)
+        findings = []
+        for name in names:
+            finding = recorded.get(f"{self._family}.{name}")
+            if finding and finding.status == "ok":
+                suffix = " (another card)" if finding.other_card else ""
+                findings.append(replace(finding, title=finding.title + suffix))
+        if not findings:
             return None
-        with Chart.drawing(", ".join(item.title for item in chosen)) as (drawn, ax):
-            plots.side_by_side(ax, chosen, self._recording.gpu)
-        return drawn
+        with Chart.drawing(", ".join(finding.title for finding in findings)) as (chart, ax):
+            plots.side_by_side(ax, findings, self._recording.gpu)
+        return chart
 
     def diagram(self, description: str, *tiers: tuple[str, Mapping[str, Sequence[str]]]) -> Chart:
-        """Tiers of boxes: a caption, and each box's title and lines. All are filled from findings, as in `say`."""
+        """Draw a block diagram. Its text may hold placeholders, as in `say`; a missing value becomes "?".
+
+        Args:
+            description: The figure's alt text.
+            *tiers: From top to bottom, each tier's caption, and the lines of each of its boxes by the box's title.
+        """
 
         def fill(label: str) -> str:
             return sentences.fill_label(label, self._recording, self._family)
@@ -112,69 +159,98 @@ class ReportPage:
             for caption, boxes in tiers
         ]
         gpu = self._recording.gpu
-        with Chart.drawing(description) as (drawn, ax):
+        with Chart.drawing(description) as (chart, ax):
             draw_tiers(ax, filled, colours([gpu])[gpu])
             if sentences.OTHER_CARD in repr(filled):
                 ax.set_title(f"{sentences.OTHER_CARD} from another card", loc="right", fontsize="small")
-        return drawn
+        return chart
 
     def placements(self, workloads: Mapping[str, Workload]) -> Html:
-        """What the cost model predicts for each described workload, and the state of its terms."""
+        """Show the times that the unified memory cost model predicts, and the state of the model's terms.
+
+        Args:
+            workloads: The workloads to predict, by their row titles.
+        """
         return unified_views.placements(self._recording, workloads)
 
     def hypotheses(self, claims: Mapping[str, Claim]) -> Html:
-        """Each statement, marked confirmed, different or inconclusive; see `hypotheses.Claim`."""
+        """Show a table of claims, each marked confirmed, different or inconclusive.
+
+        Args:
+            claims: For each statement, a pair of a finding's name and what is expected: a value, a (low, high) range,
+                or the meaning of a choice. A string instead of the pair says why the statement is not tested.
+        """
         findings = self._recording.findings_of(self._family)
-        return fragment("hypotheses", [judge(*claim, findings, self._family) for claim in claims.items()])
+        return fragment("hypotheses", [judge(text, claim, findings, self._family) for text, claim in claims.items()])
 
     def timing(self, sequence: str, warps: int | Sequence[int] = 1) -> Html:
-        """What the core's timing model predicts for a SASS sequence, instruction by instruction."""
+        """Show when the SM core model predicts that each instruction of a SASS sequence issues.
+
+        Args:
+            sequence: The SASS, with one instruction per line.
+            warps: The number of warps in the block, or the indices of those that run the sequence.
+        """
         return sm_core_views.timing(self._recording, sequence, warps)
 
     def trace(self, path: str | Path | None = None) -> Trace | Html:
-        """A PyTorch trace, or the example, with this GPU's launch cost. A bad file leaves the page whole."""
+        """Show the analysis of a PyTorch trace, with this GPU's launch cost. A bad file gives a note, not an error.
+
+        Args:
+            path: The trace file. By default, the example trace is shown.
+        """
         try:
             return Trace(analyze(trace_path(path)), cost_of(self._recording, "the card of this page"))
         except MicrobenchError as error:
             return fragment("notes", [str(error)])
 
     def findings(self) -> Html:
-        families = dict.fromkeys(entry.family for entry in self._entries)
-        own = [item for family in families for item in self._recording.findings_of(family).values()]
-        return fragment("findings", own, True)
+        """Show all findings of the page's families, with their methods and proofs."""
+        families = dict.fromkeys(probe_file.family for probe_file in self._probe_files)
+        findings = [finding for family in families for finding in self._recording.findings_of(family).values()]
+        return fragment("findings", findings, True)
 
     def published(self) -> Html:
-        """Figures for this architecture. Those of others stand in only where it has none; a comparison has them all."""
-        ours, arch = self._recording.findings_of(self._family), self._recording.device.arch
-        figures = [figure for figure in all_published(self._catalog) if figure.finding in ours]
-        covered = {figure.finding for figure in figures if figure.arch == arch}
-        shown = [figure for figure in figures if figure.arch in (arch, None) or figure.finding not in covered]
-        return fragment("published", [(ours[figure.finding], figure) for figure in shown])
+        """Show published values beside the family's findings.
+
+        Values for other architectures appear only where there is none for this one. A comparison shows them all.
+        """
+        findings = self._recording.findings_of(self._family)
+        arch = self._recording.device.arch
+        citations = [citation for citation in all_published(self._catalog) if citation.finding in findings]
+        covered = {citation.finding for citation in citations if citation.arch == arch}
+        shown = [citation for citation in citations if citation.arch in (arch, None) or citation.finding not in covered]
+        return _block("published", [(findings[citation.finding], citation) for citation in shown])
 
     def evidence(self) -> Html:
-        readings = self._recording.analyzed
-        return fragment("evidence", [readings[entry.id] for entry in self._entries if entry.id in readings])
+        """Show each probe's run details and SASS listings, collapsed."""
+        recorded = self._recording.analyzed
+        return _block("evidence", [recorded[file.id] for file in self._probe_files if file.id in recorded])
 
     def datasheet(self) -> Html:
-        headlines = [item for item in self._recording.findings if item.headline]
-        # Only a rendered report has the families' pages beside it.
+        """Show the headline findings of all families."""
+        headlines = [finding for finding in self._recording.findings if finding.headline]
+        # Only a rendered report has family pages to link to.
         pages = {family: f"{family}.html" for family in families_with_notebooks(self._recording.families)}
         links = {probe: f"{pages.get(probe.partition('.')[0], '')}#{probe}" for probe in self._recording.analyzed}
-        return fragment("datasheet", headlines, links if rendering() else {})
+        return _block("datasheet", headlines, links if rendering() else {})
 
     def card(self) -> Html:
+        """Show the card's properties, as the driver reported them."""
         return fragment("card", [self._recording])
 
     def spread(self) -> Html:
+        """Show how much each headline finding varies between runs."""
         gpu = self._recording.gpu
         table = runs.spread_table(self._recording.findings, known_spreads(self._catalog, gpu))
         if table.empty:
-            return fragment("notes", [f"No spread is recorded for {gpu}. `microbench spread` gives one from 3 runs."])
+            return fragment("notes", [f"No spread is recorded for {gpu}. `microbench spread` needs at least 3 runs."])
         return self.table(table)
 
     def time_spent(self) -> Html:
+        """Show how long each family, and the runner itself, took."""
         return self.table(runs.time_table(self._recording))
 
     def provenance(self) -> Html:
+        """Show when, on which card and under which conditions each probe was measured."""
         missing = [probe for probe in self._catalog.probe_files if probe not in self._recording.analyzed]
-        return fragment("provenance", list(self._recording.analyzed.values()), missing)
+        return _block("provenance", list(self._recording.analyzed.values()), missing)

@@ -1,63 +1,45 @@
-"""The reference of probes and findings, as Markdown. It reads no recording, so that a new one does not change it."""
+"""Writes the reference of probes and findings as Markdown. It reads no recording, so a new one never changes it."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 from urllib.parse import quote
-
-from markupsafe import Markup
 
 from microbench.catalog.discovery import Catalog, ProbeFile
 from microbench.catalog.finding_names import axis_names, possible_findings
 from microbench.core.device import COMPILED_ARCHITECTURES, planning_device
-from microbench.core.finding import Finding
 from microbench.display import markup
 
-_MARK = "<!-- Written by `microbench reference`. Do not edit. -->\n"
-
-
-class _Probe(NamedTuple):
-    id: Markup
-    question: Markup  # a docstring, which is Markdown already
-    source: Markup
-    axes: list[str]
-    runs_on: str
-    quick: bool
-    uses: Sequence[str]
-    findings: list[Finding]
+_HEADER = "<!-- Written by `microbench reference`. Do not edit. -->\n"
 
 
 def pages(catalog: Catalog, folder: Path) -> dict[Path, str]:
-    """An index, and then a page for each family."""
-    families: dict[str, list[_Probe]] = {}
-    for entry in catalog.probe_files.values():
-        families.setdefault(entry.family, []).append(_described(entry, folder))
+    """Return the text of the index and of each family's page, by its path in `folder`."""
+    families: dict[str, list[dict[str, Any]]] = {}
+    for probe_file in catalog.probe_files.values():
+        families.setdefault(probe_file.family, []).append(_describe(probe_file, folder))
     texts = {"README": markup.render("reference_index.md", families=families)}
-    texts |= {name: markup.render("reference_family.md", family=name, probes=own) for name, own in families.items()}
-    return {folder / f"{name}.md": _MARK + text for name, text in texts.items()}
+    for family, probes in families.items():
+        texts[family] = markup.render("reference_family.md", family=family, probes=probes)
+    return {folder / f"{name}.md": _HEADER + text for name, text in texts.items()}
 
 
 def is_generated(path: Path) -> bool:
-    return path.read_bytes().startswith(_MARK.strip().encode())
+    return path.read_bytes().startswith(_HEADER.strip().encode())
 
 
-def _described(entry: ProbeFile, folder: Path) -> _Probe:
-    source = quote(os.path.relpath(entry.path.resolve(), folder.resolve()))
-    return _Probe(
-        Markup(entry.id),
-        Markup(entry.question),
-        Markup(source),
-        axis_names(entry),
-        _runs_on(entry),
-        entry.probe.headline,
-        list(entry.probe.uses),
-        possible_findings(entry),
-    )
+def _describe(probe_file: ProbeFile, folder: Path) -> dict[str, Any]:
+    return {
+        "file": probe_file,
+        "link": quote(os.path.relpath(probe_file.path.resolve(), folder.resolve())),
+        "axes": axis_names(probe_file),
+        "runs_on": _runs_on(probe_file),
+        "findings": possible_findings(probe_file),
+    }
 
 
-def _runs_on(entry: ProbeFile) -> str:
-    able = tuple(arch for arch in COMPILED_ARCHITECTURES if not entry.probe.lacks(planning_device(arch)))
-    if able and able == COMPILED_ARCHITECTURES[-len(able) :]:
-        return f"sm_{able[0]} and later"
-    return ", ".join(f"sm_{arch}" for arch in able) or "only some cards"
+def _runs_on(probe_file: ProbeFile) -> str:
+    supported = tuple(arch for arch in COMPILED_ARCHITECTURES if not probe_file.probe.lacks(planning_device(arch)))
+    if supported and supported == COMPILED_ARCHITECTURES[-len(supported) :]:
+        return f"sm_{supported[0]} and later"
+    return ", ".join(f"sm_{arch}" for arch in supported) or "only some cards"

@@ -1,12 +1,12 @@
-"""What a notebook's kernel is told when it renders a page.
+"""Tells a notebook's kernel where the store and the probe folders are, when it renders a page.
 
-Pages show their parameters and are passed around, so the real folders travel in the environment instead.
+Pages show their parameters and get shared, so the real paths are passed in an environment variable instead.
 """
 
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from microbench.catalog.discovery import Catalog
 from microbench.store.folder import Store
@@ -14,25 +14,21 @@ from microbench.store.folder import Store
 _VARIABLE = "MICROBENCH_RENDERING"
 
 
-class Locations(NamedTuple):
-    store: str
-    probe_folders: list[str]
-
-
 def environment(store: Store, catalog: Catalog) -> dict[str, str]:
-    return {_VARIABLE: json.dumps(Locations(str(store.root.resolve()), list(map(str, catalog.own_folders))))}
+    """Return the environment variables for a kernel that renders pages."""
+    return {_VARIABLE: json.dumps([str(store.root.resolve()), list(map(str, catalog.own_folders))])}
 
 
-def rendering() -> Locations | None:
-    """None in a notebook that is run by hand, which has no other pages and tables beside it."""
-    return Locations(*json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
+def rendering() -> tuple[str, list[str]] | None:
+    """Return the store and the probe folders if this kernel is rendering a page, or None in an interactive notebook."""
+    return tuple(json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
 
 
 def shown_locations(catalog: Catalog, page_folder: Path) -> dict[str, Any]:
-    """The parameters that a page shows. Of a folder they hold no name but its last, since one may be a user's."""
+    """Return the folder parameters for a page to show. Parent folders are left out, since one may be a user name."""
 
-    def shown(folder: Path) -> str:
+    def anonymous(folder: Path) -> str:
         relative = Path(os.path.relpath(folder, page_folder.resolve()))
         return str(relative) if set(relative.parts[:-1]) <= {os.pardir} else folder.name
 
-    return {"store": os.pardir, "probe_folders": [shown(folder) for folder in catalog.own_folders]}
+    return {"store": os.pardir, "probe_folders": [anonymous(folder) for folder in catalog.own_folders]}

@@ -1,4 +1,4 @@
-"""Tables about runs themselves: how well they repeat, and where their time went."""
+"""Tables about the runs themselves: how well they repeat, and where their time went."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -19,58 +19,56 @@ _OVERHEADS = {
     "open": "Opening the card in new processes",
     "save": "Checking and saving results",
 }
-_DIGITS = 6
 
 
 def spread_records(spreads: Iterable[Spread]) -> DataFrame:
-    """The columns of spreads.csv."""
+    """Return the rows of spreads.csv, with the values rounded to six significant digits."""
     frame = DataFrame(map(asdict, spreads), columns=list(COLUMNS))
-    return frame.assign(**{end: frame[end].map(lambda value: float(f"{value:.{_DIGITS}g}")) for end in COLUMNS[3:]})
+    for column in COLUMNS[3:]:
+        frame[column] = frame[column].map(lambda value: float(f"{value:.6g}"))
+    return frame
 
 
 def spread_table(findings: Iterable[Finding], spreads: Mapping[str, Spread]) -> DataFrame:
-    """The headline findings' alone."""
+    """Return the run-to-run spread of each headline finding, as a table for readers."""
     rows = [
         {
-            "Figure": about.title or about.name,
+            "Finding": finding.title or finding.name,
             "Runs": spread.runs,
-            "Lowest": "the same" if about.meaning and not spread.width else format_value(spread.lowest, about.unit),
-            "Highest": "the same" if not spread.width else format_value(spread.highest, about.unit),
+            "Lowest": "the same" if finding.meaning and not spread.width else format_value(spread.lowest, finding.unit),
+            "Highest": "the same" if not spread.width else format_value(spread.highest, finding.unit),
             "Spread, %": None if spread.percent is None else _rounded(spread.percent, 2),
         }
-        for about in findings
-        if about.headline and (spread := spreads.get(about.name))
+        for finding in findings
+        if finding.headline and (spread := spreads.get(finding.name))
     ]
     return DataFrame(rows)
 
 
 def time_table(recording: Recording) -> DataFrame:
-    """Seconds of each family's probes, and of what the runner did between them."""
-    results = [reading.result for reading in recording.analyzed.values()]
+    """Return the seconds spent in each family's probes, and in the runner's work between them."""
     families: dict[str, list[Result]] = {}
     overheads: Counter[str] = Counter()
-    for result in results:
-        families.setdefault(result.probe.partition(".")[0], []).append(result)
-        overheads.update(result.overhead_s)
+    for analyzed in recording.analyzed.values():
+        families.setdefault(analyzed.probe_file.family, []).append(analyzed.result)
+        overheads.update(analyzed.result.overhead_s)
     rows = [
-        *(
-            (f"Measuring: {name}", sum(each.duration_s for each in own), _longest(own))
-            for name, own in families.items()
-        ),
-        *((title, overheads[what], "") for what, title in _OVERHEADS.items() if what in overheads),
+        (f"Measuring: {family}", sum(result.duration_s for result in results), _slowest_probes(results))
+        for family, results in families.items()
     ]
+    rows += [(title, overheads[step], "") for step, title in _OVERHEADS.items() if step in overheads]
     total_s = sum(seconds for _, seconds, _ in rows)
-    runs = len({result.run.id for result in results})
+    runs = len({analyzed.result.run.id for analyzed in recording.analyzed.values()})
     rows.append(("In all", total_s, f"parts of {runs} runs" if runs > 1 else ""))
-    shown = [(what, _rounded(spent, 1), round(100 * spent / (total_s or 1)), note) for what, spent, note in rows]
-    return DataFrame(shown, columns=["Spent on", "Seconds", "Share, %", "Of which"])
+    cells = [(title, _rounded(spent, 1), round(100 * spent / (total_s or 1)), note) for title, spent, note in rows]
+    return DataFrame(cells, columns=["Spent on", "Seconds", "Share, %", "Of which"])
 
 
 def _rounded(value: float, places: int) -> Decimal:
-    """A table would pad a float to four digits."""
+    """Round to a Decimal, which a table shows as it is. It would pad a float to four digits."""
     return Decimal(f"{value:.{places}f}")
 
 
-def _longest(results: list[Result]) -> str:
-    longest = sorted(results, key=lambda result: -result.duration_s)[:3]
-    return ", ".join(f"{result.probe.partition('.')[2]} {result.duration_s:.1f} s" for result in longest)
+def _slowest_probes(results: list[Result]) -> str:
+    slowest = sorted(results, key=lambda result: -result.duration_s)[:3]
+    return ", ".join(f"{result.probe.partition('.')[2]} {result.duration_s:.1f} s" for result in slowest)

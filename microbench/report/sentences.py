@@ -1,4 +1,4 @@
-"""Sentences filled from findings, so that a notebook's prose can never disagree with its figures."""
+"""Fills sentences with the values of findings, so that a notebook's prose can never disagree with its data."""
 
 import re
 
@@ -10,64 +10,68 @@ from microbench.core.finding import Finding
 from microbench.core.units import format_value
 from microbench.display import tables
 
-_FIELD = re.compile(r"\{([\w.]+)(?:/([\w.]+))?(?::(\w+))?\}")
-OTHER_CARD = "†"  # after a figure that fills a gap from another card
-_LONGEST_UNBROKEN = 24  # characters that fit a phone's line
+_PLACEHOLDER = re.compile(r"\{(?P<name>[\w.]+)(?:/(?P<divisor>[\w.]+))?(?::(?P<form>\w+))?\}")
+OTHER_CARD = "†"  # marks a value that was measured on another card of the same model
+_MAX_UNWRAPPED_LENGTH = 24  # characters that fit a phone's line
 _FORMS = ("interval", "share", "percent", "clock", "point", "method", "reported")
 
 
 class _UnavailableError(Exception):
-    pass
+    """A placeholder has no value. The message says why."""
+
+
+def full_name(name: str, family: str) -> str:
+    """Return a finding's full name. A notebook may leave out the prefix of its own family."""
+    return name if "." in name else f"{family}.{name}"
 
 
 def fill(sentence: str, recording: Recording, family: str) -> Markup:
-    """`{name}` is a finding's value and `{a/b}` a ratio. The family's prefix may be left off.
+    """Return a sentence as HTML, with its placeholders filled. `ReportPage.say` describes their syntax."""
 
-    After a colon: `interval`, `share` (of the ceiling), `percent` (of a ratio), `clock`, `point` (its axes),
-    `method`, or `reported` (the driver's value). A sentence that lacks one of its figures is replaced by the reason.
-    """
-
-    def field(found: re.Match[str]) -> str:
-        text = _field(found, recording, family)
-        bold = '<b class="wraps">{}</b>' if len(text) > _LONGEST_UNBROKEN else "<b>{}</b>"
-        return Markup("{}" if found[3] == "method" else bold).format(text)
+    def replace(match: re.Match[str]) -> str:
+        text = _placeholder_text(match, recording, family)
+        bold = '<b class="wraps">{}</b>' if len(text) > _MAX_UNWRAPPED_LENGTH else "<b>{}</b>"
+        return Markup("{}" if match["form"] == "method" else bold).format(text)
 
     try:
-        filled = Markup(_FIELD.sub(field, str(escape(sentence))))
+        filled = Markup(_PLACEHOLDER.sub(replace, str(escape(sentence))))
         legend = Markup(' <span class="muted">({} another card)</span>').format(OTHER_CARD)
         return filled + legend if f"{OTHER_CARD}</b>" in filled else filled
-    except _UnavailableError as gap:
-        return Markup('<span class="muted">({})</span>').format(str(gap))
+    except _UnavailableError as missing:
+        return Markup('<span class="muted">({})</span>').format(str(missing))
 
 
 def fill_label(label: str, recording: Recording, family: str) -> str:
-    """The same as plain text, for a figure. A missing value is a question mark."""
+    """Return a diagram's label as plain text, with its placeholders filled. A missing value becomes "?"."""
 
-    def field(found: re.Match[str]) -> str:
+    def replace(match: re.Match[str]) -> str:
         try:
-            return _field(found, recording, family)
+            return _placeholder_text(match, recording, family)
         except _UnavailableError:
             return "?"
 
-    return _FIELD.sub(field, label)
+    return _PLACEHOLDER.sub(replace, label)
 
 
-def _field(match: re.Match[str], recording: Recording, family: str) -> str:
-    finding, value = _lookup(recording, family, match[1])
-    if match[3] and match[3] not in _FORMS:
-        raise unknown("form", match[3], _FORMS)
-    mark = OTHER_CARD if finding.other_card and match[3] != "method" else ""
-    if not match[2]:
-        return _describe(finding, match[3], recording) + mark
-    divisor, divisor_value = _lookup(recording, family, match[2])
-    if len({recording.analyzed[each.probe].record.device.card_id for each in (finding, divisor)}) > 1:
+def _placeholder_text(match: re.Match[str], recording: Recording, family: str) -> str:
+    name, divisor_name, form = match.groups()
+    finding, value = _lookup(recording, family, name)
+    if form and form not in _FORMS:
+        raise unknown("form", form, _FORMS)
+    mark = OTHER_CARD if finding.other_card and form != "method" else ""
+    if not divisor_name:
+        return _format(finding, form, recording) + mark
+    divisor, divisor_value = _lookup(recording, family, divisor_name)
+    if len({recording.analyzed[operand.probe].record.device.card_id for operand in (finding, divisor)}) > 1:
         raise _UnavailableError(f"{finding.name} and {divisor.name} are from two cards.")
     ratio = value / divisor_value
-    return (f"{100 * ratio:.1f} %" if match[3] == "percent" else f"{float(f'{ratio:.3g}'):g} times") + mark
+    if form == "percent":
+        return f"{100 * ratio:.1f} %{mark}"
+    return f"{float(f'{ratio:.3g}'):g} times{mark}"
 
 
 def _lookup(recording: Recording, family: str, name: str) -> tuple[Finding, float]:
-    name = name if "." in name else f"{family}.{name}"
+    name = full_name(name, family)
     finding = recording.finding(name)
     if finding is None:
         raise _UnavailableError(f"{name} is not recorded.")
@@ -76,7 +80,7 @@ def _lookup(recording: Recording, family: str, name: str) -> tuple[Finding, floa
     return finding, finding.value
 
 
-def _describe(finding: Finding, form: str | None, recording: Recording) -> str:
+def _format(finding: Finding, form: str | None, recording: Recording) -> str:
     if form == "interval":
         return tables.interval_text(finding)
     if form == "method":
@@ -94,7 +98,7 @@ def _describe(finding: Finding, form: str | None, recording: Recording) -> str:
             raise _UnavailableError(f"The clock of {finding.name} was not measured.")
         return f"{finding.clock_mhz:.0f} MHz"
     if form == "point":
-        reading = recording.analyzed[finding.probe]
-        axes = [point.axes for point in reading.points_matching(finding.where).values()]
-        return str(reading.distinguishing(axes) or axes[0])
+        analyzed = recording.analyzed[finding.probe]
+        axes = [point.axes for point in analyzed.points_matching(finding.where).values()]
+        return str(analyzed.distinguishing(axes) or axes[0])
     return tables.value_text(finding)

@@ -1,17 +1,16 @@
-"""A report as files: executed notebooks, their pages, and a README with figures."""
+"""Writes a report's files: the executed notebooks, their HTML pages, and a README with figures."""
 
 import base64
 import functools
 import os
 import re
 import threading
-from collections import ChainMap, deque
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
@@ -20,63 +19,54 @@ from microbench.core.paths import bundled
 from microbench.display import markup, tables
 from microbench.report import rendering
 from microbench.report.execute import Kernel, on_kernels
-from microbench.report.pages import OVERVIEW, families_with_notebooks
+from microbench.report.pages import OVERVIEW, csv_path, families_with_notebooks
 from microbench.store.files import write_whole
 from microbench.store.folder import Store
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SVG = "image/svg+xml"
-_EXPORTING = threading.Lock()
+_EXPORT_LOCK = threading.Lock()
 
 
 def render_report(name: str, recording: Recording, store: Store, catalog: Catalog) -> Path:
-    """Of the recording that `name` selects, such as "h100" or "h100@RUN". Returns the index page."""
+    """Write a recording's report, and return its index page. `name` is what selected it, such as "h100@RUN"."""
     folder = store.root / recording.gpu
     families = families_with_notebooks(recording.families)
     pages = {OVERVIEW: "index.html", **{family: f"{family}.html" for family in families}}
     parameters = {"gpu": name, **rendering.shown_locations(catalog, folder)}
-    # The families that took longest to measure start first. The overview comes last, when their findings are known.
-    readings = recording.analyzed.values()
-    took = {
-        family: sum(own.record.duration_s for own in readings if own.probe_file.family == family) for family in families
-    }
-    waiting = deque([*sorted(families, key=lambda family: -took[family]), OVERVIEW])
+    measuring_s: defaultdict[str, float] = defaultdict(float)
+    for analyzed in recording.analyzed.values():
+        measuring_s[analyzed.probe_file.family] += analyzed.record.duration_s
+    # The families that took longest to measure start first. The overview comes last, when their findings are cached.
+    # All threads share this iterator, so each notebook goes to one kernel.
+    waiting = iter([*sorted(families, key=lambda family: -measuring_s[family]), OVERVIEW])
+    figures: dict[str, str] = {}
 
-    def work_off(kernel: Kernel) -> dict[str, str]:
-        """Takes notebooks until none waits, and returns their figures."""
-        figures: dict[str, str] = {}
-        while page := _next_of(waiting):
+    def render_pages(kernel: Kernel) -> None:
+        for page in waiting:
             notebook = kernel.execute(*notebook_paths(page, folder), parameters)
             write_page(notebook, folder / pages[page], recording.device.name, pages)
-            figures |= _figures(notebook)
-        return figures
+            figures.update(_figures(notebook))
 
-    kernels = min(len(pages), usable_cores())
-    drawn = on_kernels(kernels, folder, work_off, rendering.environment(store, catalog))
-    for probe in catalog.probe_files.keys() - recording.analyzed.keys():  # left by a report of the shipped sample
-        (folder / tables.csv_path(probe)).unlink(missing_ok=True)
+    on_kernels(min(len(pages), usable_cores()), folder, render_pages, rendering.environment(store, catalog))
+    # A report of the shipped sample may have left files for probes that this recording lacks.
+    for probe in catalog.probe_files.keys() - recording.analyzed.keys():
+        (folder / csv_path(probe)).unlink(missing_ok=True)
         (folder / "figures" / f"{probe}.svg").unlink(missing_ok=True)
-    _write_readme(recording, folder, ChainMap(*drawn))
+    _write_readme(recording, folder, figures)
     _write_tables(recording, folder)
     return folder / pages[OVERVIEW]
 
 
 def notebook_paths(name: str, folder: Path) -> tuple[Path, Path]:
-    """Of a notebook, and of its executed copy."""
+    """Return the path of a bundled notebook, and the path of its executed copy in `folder`."""
     return bundled("notebooks") / f"{name}.ipynb", folder / f"{name}.ipynb"
-
-
-def _next_of(waiting: deque[str]) -> str | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
 
 
 @functools.cache
 def _exporter() -> Any:
-    """Our template stands alone: it fetches nothing, and needs none of nbconvert's own on the Jupyter path."""
-    from nbconvert import TemplateExporter  # slow to import, and no kernel need wait for it
+    """Return the notebook exporter. Its template fetches nothing, and needs none of nbconvert's own templates."""
+    from nbconvert import TemplateExporter  # slow to import, so the kernels start first
     from nbconvert.filters.highlight import Highlight2HTML
     from nbconvert.filters.markdown_mistune import markdown2html_mistune
 
@@ -85,7 +75,7 @@ def _exporter() -> Any:
         extra_template_basedirs=[os.fspath(_TEMPLATES.parent)],
         extra_loaders=[jinja2.FileSystemLoader(markup.TEMPLATE_FOLDERS)],
         template_file="page.html",
-        default_preprocessors=[],  # none is needed, and the notebook is validated again after each
+        default_preprocessors=[],  # none is needed, and each one would validate the notebook again
     )
     exporter.register_filter("markdown2html", markdown2html_mistune)
     exporter.register_filter("highlight_code", Highlight2HTML(pygments_lexer="python"))  # type: ignore[no-untyped-call]
@@ -95,39 +85,41 @@ def _exporter() -> Any:
 
 
 def _sections(body: str) -> list[tuple[str, str]]:
-    """Each heading's anchor and words, both still escaped."""
+    """Return each section heading's anchor and title, both still HTML-escaped."""
     headings = re.findall(r'<h2 id="([^"]*)">(.*?)</h2>', body, re.DOTALL)
-    return [(anchor, re.sub(r'<a class="anchor-link".*?</a>|<[^>]*>', "", words)) for anchor, words in headings]
+    return [(anchor, re.sub(r'<a class="anchor-link".*?</a>|<[^>]*>', "", title)) for anchor, title in headings]
 
 
 def write_page(notebook: Any, path: Path, subject: str, pages: Mapping[str, str]) -> None:
+    """Write an executed notebook as HTML. `pages` gives the navigation bar's file names by their titles."""
     resources = {"subject": subject, "pages": pages, "page": path.name}
-    with _EXPORTING:
+    with _EXPORT_LOCK:
         page = _exporter().from_notebook_node(notebook, resources)[0]
     write_whole(path, page)
 
 
 def _figures(notebook: Any) -> dict[str, str]:
-    """Each SVG that a notebook drew, by its description."""
-    drawn = (output for cell in notebook.cells for output in cell.get("outputs", ()) if _SVG in output.get("data", ()))
-    return {output.metadata.get(_SVG, {}).get("alt", ""): output.data[_SVG] for output in drawn}
+    """Return each SVG that a notebook drew, by its description."""
+    outputs = (
+        output for cell in notebook.cells for output in cell.get("outputs", ()) if _SVG in output.get("data", ())
+    )
+    return {output.metadata.get(_SVG, {}).get("alt", ""): output.data[_SVG] for output in outputs}
 
 
 def _write_tables(recording: Recording, folder: Path) -> None:
-    for probe, reading in recording.analyzed.items():
-        path = folder / tables.csv_path(probe)
-        if reading.table is not None and len(reading.table):
-            write_whole(path, tables.frame_csv(reading.table))
+    for probe, analyzed in recording.analyzed.items():
+        path = folder / csv_path(probe)
+        if analyzed.table is not None and len(analyzed.table):
+            write_whole(path, tables.frame_csv(analyzed.table))
         else:
-            path.unlink(missing_ok=True)  # an earlier report's figures must not stand in for withheld ones
+            path.unlink(missing_ok=True)  # an earlier report's table must not show values that are now withheld
 
 
 def _write_readme(recording: Recording, folder: Path, figures: Mapping[str, str]) -> None:
-    sections = []
-    for probe, reading in recording.analyzed.items():
-        if any(finding.headline for finding in reading.findings) and reading.probe_file.question in figures:
-            write_whole(folder / "figures" / f"{probe}.svg", figures[reading.probe_file.question])
-            # Both come from the probe's own file: a docstring that is Markdown already, and a checked name.
-            sections.append((Markup(reading.probe_file.question), Markup(f"figures/{probe}.svg"), reading.other_card))
-    text = markup.render("README.md", recording=recording, sections=sections)
-    write_whole(folder / "README.md", text)
+    illustrated = []
+    for probe, analyzed in recording.analyzed.items():
+        question = analyzed.probe_file.question
+        if question in figures and any(finding.headline for finding in analyzed.findings):
+            write_whole(folder / "figures" / f"{probe}.svg", figures[question])
+            illustrated.append(analyzed)
+    write_whole(folder / "README.md", markup.render("README.md", recording=recording, illustrated=illustrated))

@@ -1,4 +1,4 @@
-"""The report and the comparison in Chromium, as a reader uses them."""
+"""Tests the report and the comparison pages in Chromium, the way a reader uses them."""
 
 import csv
 import io
@@ -21,8 +21,8 @@ __all__ = ["browser", "site"]
 PAGES = first_then_slow(["h100/index.html", "compare/index.html", *(f"h100/{name}.html" for name in FAMILIES)], 3)
 LABEL = "=<b>&_% X1"
 SHOWN_ROWS = "tbody tr:not(.heading, .detail):visible"
-# Cells whose content runs into a neighbour, and headings with nothing under them.
-SPILLING = """() => [...document.querySelectorAll("td, th, .mark > *")]
+# These scripts find cells whose content overflows into a neighbour, and headings with nothing under them.
+OVERFLOWING_CELLS = """() => [...document.querySelectorAll("td, th, .mark > *")]
   .filter(cell => cell.clientWidth && cell.scrollWidth > cell.clientWidth + 2).map(cell => cell.textContent)"""
 EMPTY_SECTIONS = """() => [...document.querySelectorAll("main h2")].filter((heading, index, all) => {
   const end = (all[index + 1]?.getBoundingClientRect().top ?? document.querySelector("main").getBoundingClientRect().bottom);
@@ -38,8 +38,8 @@ def sort_by(box, heading):
     box.get_by_role("button", name=heading).first.click()
 
 
-def stands_under_the_header(page, anchor):
-    header, heading = (page.locator(own).bounding_box() for own in ("header", f'h2[id="{anchor}"]'))
+def is_visible_below_header(page, anchor):
+    header, heading = (page.locator(selector).bounding_box() for selector in ("header", f'h2[id="{anchor}"]'))
     return header["y"] + header["height"] <= heading["y"] < page.viewport_size["height"]
 
 
@@ -49,12 +49,14 @@ def test_a_page_loads_offline_without_errors_and_fits_a_desktop_and_a_phone(brow
         page = visit.page
         assert page.evaluate("[...document.images].every(image => image.naturalWidth && image.alt)")
         assert page.evaluate(EMPTY_SECTIONS) == []
-        # The listings stay folded: there are thousands, and each scrolls by itself.
-        page.evaluate("document.querySelectorAll('main details:not(details *)').forEach(own => own.open = true)")
+        # The listings stay collapsed: there are thousands, and each scrolls by itself.
+        page.evaluate(
+            "document.querySelectorAll('main details:not(details *)').forEach(details => details.open = true)"
+        )
         page.locator("header label").click()
         for viewport in (DESKTOP, PHONE):
             page.set_viewport_size(viewport)
-            assert (visit.overflow(), page.evaluate(SPILLING)) == (0, []), viewport
+            assert (visit.overflow(), page.evaluate(OVERFLOWING_CELLS)) == (0, []), viewport
         assert (visit.errors, visit.requests) == ([], [])
 
 
@@ -62,7 +64,7 @@ def test_a_page_loads_offline_without_errors_and_fits_a_desktop_and_a_phone(brow
 def test_every_link_leads_to_a_file_and_an_anchor_that_exist(browser, site, name):
     with visiting(browser, site / name) as visit:
         links = visit.page.evaluate("[...document.links].map(link => link.href).filter(to => !to.startsWith('data:'))")
-        ids = visit.page.evaluate("[...document.querySelectorAll('[id]')].map(own => own.id)")
+        ids = visit.page.evaluate("[...document.querySelectorAll('[id]')].map(element => element.id)")
     assert len(ids) == len(set(ids))
     anchors = {(site / name).resolve(): set(ids)}
     for link in map(urlsplit, links):
@@ -75,24 +77,24 @@ def test_every_link_leads_to_a_file_and_an_anchor_that_exist(browser, site, name
 
 
 @pytest.mark.parametrize("viewport", [DESKTOP, slow(PHONE)], ids=["desktop", "phone"])
-def test_a_reader_goes_from_the_comparison_to_a_figures_section_and_between_pages(browser, site, viewport):
+def test_a_reader_navigates_from_the_comparison_to_a_findings_section_and_between_pages(browser, site, viewport):
     with visiting(browser, site / "compare" / "index.html", viewport) as visit:
         page = visit.page
         page.locator("nav").get_by_text("H100").click()
         page.locator("td[title='bandwidth.l2_read_gbps'] a").click()
         page.wait_for_url("**/h100/bandwidth.html#bandwidth.l2")
-        assert stands_under_the_header(page, "bandwidth.l2")
+        assert is_visible_below_header(page, "bandwidth.l2")
         page.locator("nav").get_by_text("Latency").click()
         page.wait_for_url("**/latency.html")
         assert page.locator("nav [aria-current]").inner_text() == "Latency"
         page.locator("#sections summary").click()
         assert page.locator("#sections a:visible").count() == page.locator("main h2").count()
         page.locator("#sections").get_by_text("All findings").click()
-        assert stands_under_the_header(page, "All-findings")
+        assert is_visible_below_header(page, "All-findings")
         assert not page.locator("#sections a:visible").count()
 
         figure = page.locator("figure").first
-        assert figure.evaluate("own => own.scrollWidth == own.clientWidth")
+        assert figure.evaluate("box => box.scrollWidth == box.clientWidth")
         figure.click()
         assert (figure.locator("img").bounding_box()["width"] > 600, visit.overflow()) == (True, 0)
 
@@ -124,7 +126,7 @@ def test_a_search_of_the_datasheet_keeps_only_the_headings_that_have_a_match(bro
         everything = first_cells(box)
         box.get_by_role("searchbox").fill("dram")
         assert box.locator(".heading:visible").all_inner_texts() == ["Latency", "Bandwidth"]
-        box.get_by_role("searchbox").fill("no such figure")
+        box.get_by_role("searchbox").fill("no such finding")
         assert (first_cells(box), box.locator("output").inner_text()) == ([], f"0 of {len(everything)} rows")
         box.get_by_role("searchbox").fill("")
         assert first_cells(box) == everything
@@ -148,26 +150,26 @@ def test_the_comparison_sorts_its_ratios_and_searches_and_downloads_its_reproduc
         assert (visit.errors, visit.requests) == ([], [])
 
 
-def test_long_tables_search_and_sort_each_by_itself_and_blanks_come_last(browser, tmp_path):
+def test_long_tables_are_searched_and_sorted_independently_and_blanks_come_last(browser, tmp_path):
     hostile = "=</script><b>&"
     rates = [10.0, None, 9.5, -2.0, 100.0, *[50.0] * 25]
     frame = pd.DataFrame({"Form": [*(f"add.{n}" for n in range(4)), hostile, *["MUL"] * 25], "Rate": rates})
     table = fragment("table", frame)._repr_html_()
     (tmp_path / "page.html").write_text(f"<meta charset=utf-8>{fragment('style').text}{table}{table}")
     with visiting(browser, tmp_path / "page.html") as visit:
-        one, other = visit.page.locator(".browse").all()
-        one.get_by_role("searchbox").fill("ADD")
+        searched, untouched = visit.page.locator(".browse").all()
+        searched.get_by_role("searchbox").fill("ADD")
         for order in ((3, 2, 0, 1), (0, 2, 3, 1)):
-            sort_by(one, "Rate")
-            assert first_cells(one) == [f"add.{n}" for n in order]
-        one.get_by_role("searchbox").fill("9.5 add")
-        assert (first_cells(one), one.locator("output").inner_text()) == (["add.2"], "1 of 30 rows")
-        one.get_by_role("searchbox").fill("<b>")
-        assert (first_cells(one), first_cells(other), visit.errors) == ([hostile], list(frame["Form"]), [])
+            sort_by(searched, "Rate")
+            assert first_cells(searched) == [f"add.{n}" for n in order]
+        searched.get_by_role("searchbox").fill("9.5 add")
+        assert (first_cells(searched), searched.locator("output").inner_text()) == (["add.2"], "1 of 30 rows")
+        searched.get_by_role("searchbox").fill("<b>")
+        assert (first_cells(searched), first_cells(untouched), visit.errors) == ([hostile], list(frame["Form"]), [])
 
 
 @pytest.mark.slow
-def test_a_label_stays_text_on_each_page_and_in_each_csv(browser, lab):
+def test_a_label_is_escaped_on_each_page_and_in_each_csv(browser, lab):
     table = f"tabulate=lambda samples, findings: samples.head(1)[['rate_gbps']].assign(**{{{LABEL!r}: {LABEL!r}}})"
     lab.add("mine", title=LABEL, options=table)
     probe = lab.probes / "demo" / "mine.py"
@@ -222,5 +224,9 @@ def test_two_runs_of_one_card_fit_a_phone(browser, tmp_path):
     with visiting(browser, store.root / "compare" / "index.html", PHONE) as visit:
         assert visit.page.get_by_text("worse", exact=True).first.is_visible()
         assert visit.page.get_by_text("999.1", exact=True).first.is_visible()
-        assert (visit.overflow(), visit.page.evaluate(SPILLING), visit.page.evaluate(EMPTY_SECTIONS)) == (0, [], [])
+        assert (visit.overflow(), visit.page.evaluate(OVERFLOWING_CELLS), visit.page.evaluate(EMPTY_SECTIONS)) == (
+            0,
+            [],
+            [],
+        )
         assert (visit.errors, visit.requests) == ([], [])

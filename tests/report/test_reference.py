@@ -1,4 +1,4 @@
-"""docs/reference is what `microbench reference` writes."""
+"""Tests `microbench reference`, and that docs/reference matches its output."""
 
 import re
 
@@ -19,15 +19,15 @@ def test_the_reference_is_current(catalog):
     assert not outdated, "Run `python -m microbench reference`."
 
 
-def test_it_lists_what_a_recording_gives(tmp_path):
+def test_the_reference_lists_every_recorded_finding(tmp_path):
     store = small_store(tmp_path, ["latency.chase", "bandwidth.dram", "tensor.mma_forms", "launch.layers"], ["h100"])
     text = "".join(path.read_text() for path in FOLDER.iterdir()).replace("\\", "").replace("**", "")
-    found = microbench.load("h100", store=store.root).recording.findings
-    assert len(found) > 200
-    assert [each.name for each in found if f"| `{each.name}` | {each.unit} | " not in text] == []
+    findings = microbench.load("h100", store=store.root).recording.findings
+    assert len(findings) > 200
+    assert [finding.name for finding in findings if f"| `{finding.name}` | {finding.unit} | " not in text] == []
 
 
-def test_its_links_lead_somewhere():
+def test_every_link_in_the_reference_has_a_target():
     links = [link for path in FOLDER.iterdir() for link in re.findall(r"\]\(([^)]+)\)", path.read_text())]
     assert len(links) > 200
     for name, _, anchor in (link.partition("#") for link in links):
@@ -35,7 +35,7 @@ def test_its_links_lead_somewhere():
         assert not anchor or anchor in [heading.replace(".", "") for heading in headings]
 
 
-def test_own_probes_are_listed_with_their_text_as_text(lab):
+def test_a_users_probes_are_listed_with_their_text_escaped(lab):
     lab.add("own_rate", title="a | <b>*c*")
     for _ in range(2):
         done = command.microbench("reference", lab.folder / "pages", "--probe-folder", lab.probes)

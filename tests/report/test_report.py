@@ -1,4 +1,4 @@
-"""Whole reports: papermill and the pages."""
+"""Tests whole reports: running the notebooks with papermill, and the pages that result."""
 
 import csv
 import json
@@ -27,7 +27,7 @@ def page(path):
 
 
 @pytest.mark.parametrize("gpu", RENDERED)
-def test_the_datasheet_holds_every_headline_figure_and_each_family_its_figures_and_sass(site, gpu):
+def test_the_datasheet_has_every_headline_finding_and_each_family_page_has_figures_and_sass(site, gpu):
     results = microbench.load(gpu, store=site)
     index, readme = page(site / gpu / "index.html"), (site / gpu / "README.md").read_text()
     for finding in (finding for finding in results.recording.findings if finding.headline):
@@ -36,31 +36,31 @@ def test_the_datasheet_holds_every_headline_figure_and_each_family_its_figures_a
             assert text in row
             assert text in readme
     for family in set(results.recording.families):
-        own = page(site / gpu / f"{family}.html")
-        assert len(own.select("figure img")) >= sum(probe.startswith(family) for probe in results.recording.analyzed)
-        assert own.select(".reading b")
-        assert all("is inconclusive" in gap.text for gap in own.select(".reading .muted"))
-        assert any(re.search("LDG|MMA|EXIT|CS2R", listing.text) for listing in own.select("details pre"))
+        parsed = page(site / gpu / f"{family}.html")
+        assert len(parsed.select("figure img")) >= sum(probe.startswith(family) for probe in results.recording.analyzed)
+        assert parsed.select(".reading b")
+        assert all("is inconclusive" in gap.text for gap in parsed.select(".reading .muted"))
+        assert any(re.search("LDG|MMA|EXIT|CS2R", listing.text) for listing in parsed.select("details pre"))
 
 
 def test_the_unified_page_ranks_strategies_and_says_what_has_not_run(site):
-    own = page(site / "h100" / "unified.html")
-    assert own.find("th", string="Fastest")
-    assert own.find("td", string="eviction").find_next("td").text == "uncalibrated"
-    assert own.find("strong", string=re.compile("not been\\s+run on hardware"))
-    assert own.find("td", string="GB200")
+    parsed = page(site / "h100" / "unified.html")
+    assert parsed.find("th", string="Fastest")
+    assert parsed.find("td", string="eviction").find_next("td").text == "uncalibrated"
+    assert parsed.find("strong", string=re.compile("not been\\s+run on hardware"))
+    assert parsed.find("td", string="GB200")
 
 
 def test_the_core_page_judges_the_papers_claims_and_explains_a_sequence(site):
-    own = page(site / "h100" / "core.html")
+    parsed = page(site / "h100" / "core.html")
     for claim, verdict in (("FADD needs a stall of 4", "confirmed"), ("HADD2 takes 5 cycles", "different")):
-        assert own.find("td", string=claim).parent.select("td")[-1].text.strip() == verdict
-    assert "is not recorded" not in own.text
-    assert "dependence counter" in own.find("th", string="Waited").find_parent("table").text
+        assert parsed.find("td", string=claim).parent.select("td")[-1].text.strip() == verdict
+    assert "is not recorded" not in parsed.text
+    assert "dependence counter" in parsed.find("th", string="Waited").find_parent("table").text
 
 
 @pytest.mark.parametrize("gpu", RENDERED)
-def test_the_committed_readme_is_the_one_that_the_recording_gives(site, gpu):
+def test_the_committed_readme_matches_the_one_rendered_from_the_recording(site, gpu):
     committed = ROOT / "docs" / "reports" / gpu
     assert (site / gpu / "README.md").read_text() == (committed / "README.md").read_text(), "Run `make shipped-pages`."
     assert {path.name for path in committed.glob("figures/*")} == {path.name for path in (site / gpu).glob("figures/*")}
@@ -89,7 +89,7 @@ def test_the_comparison_overlays_every_recorded_probe_and_tabulates_ratios(site)
     assert f"{ratio.iloc[1]:.3f}" in compared.find("td", title="bandwidth.dram_read_gbps").parent.get_text()
 
 
-def test_a_users_probe_is_measured_and_reported_and_its_text_stays_text(lab):
+def test_a_users_probe_is_measured_and_reported_with_its_text_escaped(lab):
     title = "=<b>&_%|"
     lab.add("mine", title=title)
     done = command.microbench("report", "--probes", "demo", *lab.options, double=True)
@@ -127,7 +127,9 @@ def one_cell_notebook(folder, source):
 
 
 @pytest.mark.parametrize("count", [3, slow(64)])
-def test_kernels_start_at_once_on_this_interpreter_despite_a_decoy_and_awkward_folders(tmp_path, monkeypatch, count):
+def test_kernels_start_concurrently_on_this_interpreter_despite_a_decoy_spec_and_awkward_folders(
+    tmp_path, monkeypatch, count
+):
     long_path = tmp_path / ("long" * 40)
     (decoy := long_path / "kernels" / "python3").mkdir(parents=True)
     (decoy / "kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "Decoy", "language": "python"}))
@@ -142,6 +144,6 @@ def test_kernels_start_at_once_on_this_interpreter_despite_a_decoy_and_awkward_f
     assert (set(interpreters), len(set(pids))) == ({sys.executable}, count)
 
 
-def test_a_kernel_that_is_killed_ends_in_an_error_not_a_wait(tmp_path):
+def test_a_killed_kernel_raises_an_error_instead_of_hanging(tmp_path):
     with pytest.raises(microbench.MicrobenchError, match="died"):
         execute(one_cell_notebook(tmp_path, "import os; os.kill(os.getpid(), 9)"), tmp_path / "out.ipynb", {})
