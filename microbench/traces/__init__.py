@@ -1,1 +1,1 @@
-"""PyTorch profiler traces, read with neither PyTorch nor a GPU. Times are whole nanoseconds until they are shown."""
+"""Analyses PyTorch profiler traces, without PyTorch or a GPU. Times are integer nanoseconds until they are shown."""

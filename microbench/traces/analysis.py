@@ -1,4 +1,4 @@
-"""Everything that a trace says by itself, with no card's figures."""
+"""Runs every analysis that needs only the trace itself, and no recorded launch cost."""
 
 import traceback
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from pandas import DataFrame, concat
 from microbench.traces import causes, idle, linking, overlong, source, spans, verdict
 from microbench.traces.chains import Chain, find_chains
 from microbench.traces.communication import is_communication
-from microbench.traces.devices import OUTSTANDING_NS, Device, GapGroup, examine, gap_group
+from microbench.traces.devices import OUTLIER_GAP_NS, DeviceActivity, GapGroup, analyze_device, gap_group
 from microbench.traces.events import Kind, read_events
 from microbench.traces.host import Host
 
-MOST_GAPS = 10
-_NEGLIGIBLE = 0.05
+MAX_GAPS = 10
+_NEGLIGIBLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Analysis:
     cards: dict[int, str]  # the names of the devices that worked, where the trace gives them
     span_ns: int
     extent: verdict.Extent
-    devices: dict[int, Device]
-    longest_gaps: list[GapGroup]  # of one gap each
+    devices: dict[int, DeviceActivity]
+    longest_gaps: list[GapGroup]  # each group holds one gap
     chains: list[Chain]
-    negligible_chains: list[Chain]  # found, and not worth offering
+    negligible_chains: list[Chain]  # these recur, but fusing them would gain too little to suggest it
     launches_without_work: int
     damaged_events: int
 
@@ -38,6 +38,7 @@ class Analysis:
 
     @property
     def busiest_card(self) -> str | None:
+        """The name of the GPU that ran the most kernels, if the trace gives it."""
         return self.cards.get(max(self.devices, key=lambda number: self.devices[number].usage.kernels))
 
 
@@ -45,27 +46,28 @@ def analyze(path: Path) -> Analysis:
     try:
         return _analyze(path)
     except MemoryError as error:
-        traceback.clear_frames(error.__traceback__)  # they hold what was read so far
+        traceback.clear_frames(error.__traceback__)  # frees what was read so far
     raise source.out_of_memory(path)
 
 
 def _analyze(path: Path) -> Analysis:
     events = read_events(path)
-    work, host = linking.link(events), Host(events)
+    work = linking.link(events)
+    host = Host(events)
     work = work.assign(
         queued=idle.queued(work), communication=is_communication(work), covers=overlong.covered_counts(work)
     )
     context = causes.context_of(events, work, host)
-    examined = {number: examine(work[work["device"] == number], context, host) for number in context.busy}
-    gaps = concat([device.gaps for device in examined.values()], ignore_index=True)
-    gaps = gaps.iloc[np.argsort(-gaps["length"].to_numpy(), kind="stable")[:MOST_GAPS]]
+    devices = {number: analyze_device(work[work["device"] == number], context, host) for number in context.busy}
+    gaps = concat([device.gaps for device in devices.values()], ignore_index=True)
+    gaps = gaps.iloc[np.argsort(-gaps["length"].to_numpy(), kind="stable")[:MAX_GAPS]]
     windows = spans.of(work.groupby("device").agg({"start": "min", "end": "max"}))
     chains = find_chains(work)
-    negligible = _negligible(chains, list(examined.values()))
+    negligible = _fusion_is_negligible(chains, list(devices.values()))
     return Analysis(
         file=path.name,
         work=work,
-        cards={number: events.cards[number] for number in examined if number in events.cards},
+        cards={number: events.cards[number] for number in devices if number in events.cards},
         span_ns=events.span_ns,
         extent=verdict.Extent(
             trace_ns=max(events.span_ns, host.last_ns) - host.first_ns,
@@ -74,7 +76,7 @@ def _analyze(path: Path) -> Analysis:
             joint_window_ns=int(work["end"].max() - work["start"].min()),
             any_busy_ns=spans.total(spans.of(work)),
         ),
-        devices=examined,
+        devices=devices,
         longest_gaps=[gap_group(gaps[row : row + 1], host) for row in range(len(gaps))],
         chains=[] if negligible else chains,
         negligible_chains=chains if negligible else [],
@@ -83,9 +85,9 @@ def _analyze(path: Path) -> Analysis:
     )
 
 
-def _negligible(chains: list[Chain], examined: list[Device]) -> bool:
-    """Whether all fusions together would gain little, beside both the long gaps and the run without its stalls."""
-    lengths = np.concatenate([device.gaps["length"] for device in examined])
-    long_gaps_ns = int(lengths[lengths >= OUTSTANDING_NS].sum())
-    steady_ns = sum(device.usage.window_ns - (device.stalls.length_ns if device.stalls else 0) for device in examined)
-    return sum(chain.at_stake_ns for chain in chains) < _NEGLIGIBLE * min(long_gaps_ns, steady_ns)
+def _fusion_is_negligible(chains: list[Chain], devices: list[DeviceActivity]) -> bool:
+    """Return whether fusing all chains would gain little, next to both the long gaps and the stall-free time."""
+    lengths = np.concatenate([device.gaps["length"] for device in devices])
+    long_gaps_ns = int(lengths[lengths >= OUTLIER_GAP_NS].sum())
+    steady_ns = sum(device.usage.window_ns - (device.stalls.length_ns if device.stalls else 0) for device in devices)
+    return sum(chain.max_gain_ns for chain in chains) < _NEGLIGIBLE_SHARE * min(long_gaps_ns, steady_ns)

@@ -1,4 +1,4 @@
-"""Runs of kernels that recur on a stream, and that fusing would turn into one launch each."""
+"""Finds fusion candidates: chains of kernels that recur on a stream, and that could each become one launch."""
 
 import heapq
 import itertools
@@ -10,20 +10,20 @@ from pandas import DataFrame, factorize
 
 from microbench.traces.events import Kind
 
-LONGEST = 8  # with no bound the best chain is always a whole layer, which nobody can fuse
-FEWEST_REPEATS = 3
-MOST_CHAINS = 10
-_CANDIDATES_A_LENGTH = 200
+MAX_LENGTH = 8  # without a limit, the best chain is always a whole layer, which nobody can fuse
+MIN_REPEATS = 3
+MAX_CHAINS = 10
+_CANDIDATES_PER_LENGTH = 200
 
 
 @dataclass(frozen=True)
 class Chain:
     kernels: tuple[str, ...]
-    operators: tuple[str | None, ...]  # of its first occurrence
+    operators: tuple[str | None, ...]  # as in its first occurrence
     repeats: int
-    kernel_ns: int  # this and the next are summed over the repeats
-    gaps_ns: int  # between its kernels
-    at_stake_ns: int  # the most that fusing could gain: for each launch saved, the usual gap or time between launches
+    kernel_ns: int  # summed over the repeats
+    gaps_ns: int  # between its kernels, summed over the repeats
+    max_gain_ns: int  # each launch saved gains at most the median gap, or the median time between launches
 
     @property
     def launches_saved(self) -> int:
@@ -31,17 +31,21 @@ class Chain:
 
 
 def find_chains(work: DataFrame) -> list[Chain]:
-    """Most launches saved first. No kernel is in two chains, or twice in one, so their savings add up."""
+    """Return the chains that save the most launches, best first. No two share a kernel, so their savings add up."""
     work = work.sort_values(["device", "stream"], kind="stable")
-    alone = (work["kind"] == Kind.KERNEL) & work["linked"] & ~work["graph"] & ~work["communication"]
-    place = work[["device", "stream", "stretch"]].to_numpy(np.int64, na_value=0)
-    joined = alone.to_numpy()[:-1] & alone.to_numpy()[1:] & (place[:-1] == place[1:]).all(axis=1)
+    fusable = (work["kind"] == Kind.KERNEL) & work["linked"] & ~work["graph"] & ~work["communication"]
+    group = work[["device", "stream", "segment"]].to_numpy(np.int64, na_value=0)
+    joined = fusable.to_numpy()[:-1] & fusable.to_numpy()[1:] & (group[:-1] == group[1:]).all(axis=1)
     names = work["name"].cat.codes.to_numpy(np.int64)
-    return [_describe(work, starts, length) for starts, length in itertools.islice(_best(names, joined), MOST_CHAINS)]
+    best = itertools.islice(_choose_chains(names, joined), MAX_CHAINS)
+    return [_describe(work, starts, length) for starts, length in best]
 
 
-def _best(names: np.ndarray, joined: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-    """Greedy. A candidate's worth can only fall, so it is counted again only when it comes to the top."""
+def _choose_chains(names: np.ndarray, joined: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """Choose chains greedily, and yield each one's start rows and length.
+
+    A candidate's saving can only fall as others are chosen, so it is recounted only at the top of the heap.
+    """
     heap = [
         (-len(starts) * (length - 1), length, int(starts[0]), starts) for starts, length in _candidates(names, joined)
     ]
@@ -49,40 +53,40 @@ def _best(names: np.ndarray, joined: np.ndarray) -> Iterator[tuple[np.ndarray, i
     taken = np.zeros(len(names), dtype=bool)
     chosen: list[set[tuple[int, int]]] = []
     while heap:
-        claimed, length, first, starts = heapq.heappop(heap)
+        negative_saving, length, first, starts = heapq.heappop(heap)
         chain = names[first : first + length].tolist()
-        links = list(itertools.pairwise(chain))
-        if any(2 * sum(link in other for link in links) >= len(links) for other in chosen):
-            continue
+        pairs = list(itertools.pairwise(chain))
+        if any(2 * sum(pair in other for pair in pairs) >= len(pairs) for other in chosen):
+            continue  # it shares half of its adjacent pairs with a chosen chain
         for offset in range(length):
             starts = starts[~taken[starts + offset]]
-        apart = _without_overlap(starts, length)
-        if len(apart) < FEWEST_REPEATS:
+        disjoint = _without_overlap(starts, length)
+        if len(disjoint) < MIN_REPEATS:
             continue
-        if (saved := len(apart) * (length - 1)) < -claimed:
+        if (saved := len(disjoint) * (length - 1)) < -negative_saving:
             heapq.heappush(heap, (-saved, length, first, starts))
             continue
-        taken[apart[:, None] + np.arange(length)] = True
-        chosen.append({*links, (chain[-1], chain[0])})  # closed into a ring, so that its rotations match it too
-        yield apart, length
+        taken[disjoint[:, None] + np.arange(length)] = True
+        chosen.append({*pairs, (chain[-1], chain[0])})  # closed into a ring, so that its rotations match it too
+        yield disjoint, length
 
 
 def _candidates(names: np.ndarray, joined: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-    """Where the commonest runs of each length start. `joined[i]` says that a chain may pass from row i to the next."""
+    """Yield the start rows of the most common sequences of each length. `joined[i]` allows row i + 1 to follow i."""
     starts, runs = np.arange(len(joined)), names[:-1]
-    for length in range(2, LONGEST + 1):
-        goes_on = np.append(joined, False)[starts + length - 2]
-        starts = starts[goes_on]
-        runs = factorize(runs[goes_on] * (names.max() + 1) + names[starts + length - 1])[0]
-        recurring = np.bincount(runs)[runs] >= FEWEST_REPEATS
+    for length in range(2, MAX_LENGTH + 1):
+        continues = np.append(joined, False)[starts + length - 2]
+        starts = starts[continues]
+        runs = factorize(runs[continues] * (names.max() + 1) + names[starts + length - 1])[0]
+        recurring = np.bincount(runs)[runs] >= MIN_REPEATS
         starts, runs = starts[recurring], runs[recurring]
         counts = np.bincount(runs[~_periodic(names, starts, length)])
-        commonest = np.argsort(-counts, kind="stable")[:_CANDIDATES_A_LENGTH]
-        yield from ((starts[runs == run], length) for run in commonest if counts[run])
+        most_common = np.argsort(-counts, kind="stable")[:_CANDIDATES_PER_LENGTH]
+        yield from ((starts[runs == run], length) for run in most_common if counts[run])
 
 
 def _periodic(names: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
-    """ABABA is only AB again. A pair of one kernel stands for any run of it."""
+    """Flag sequences that repeat a shorter one, as ABABA repeats AB. AA is kept, and represents any run of A."""
     periodic = np.zeros(len(starts), dtype=bool)
     for period in range(1, length // 2 + 1) if length > 2 else ():
         changes = np.append(0, np.cumsum(names[:-period] != names[period:]))
@@ -93,16 +97,17 @@ def _periodic(names: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
 def _without_overlap(starts: np.ndarray, length: int) -> np.ndarray:
     if (np.diff(starts) >= length).all():
         return starts
-    apart = [int(starts[0])]
+    disjoint = [int(starts[0])]
     for start in starts.tolist():
-        if start >= apart[-1] + length:
-            apart.append(start)
-    return np.array(apart)
+        if start >= disjoint[-1] + length:
+            disjoint.append(start)
+    return np.array(disjoint)
 
 
 def _describe(work: DataFrame, starts: np.ndarray, length: int) -> Chain:
     rows = starts[:, None] + np.arange(length)
-    start, end, first = work["start"].to_numpy()[rows], work["end"].to_numpy()[rows], work.iloc[rows[0]]
+    start, end = work["start"].to_numpy()[rows], work["end"].to_numpy()[rows]
+    first = work.iloc[rows[0]]
     gaps = (start[:, 1:] - end[:, :-1]).clip(0)
     between_launches = np.diff(work["call_start"].to_numpy(np.int64, na_value=0)[rows])
     return Chain(
@@ -111,5 +116,5 @@ def _describe(work: DataFrame, starts: np.ndarray, length: int) -> Chain:
         repeats=len(starts),
         kernel_ns=int((end - start).sum()),
         gaps_ns=int(gaps.sum()),
-        at_stake_ns=int(len(starts) * np.median(np.maximum(gaps, between_launches), axis=0).sum()),
+        max_gain_ns=int(len(starts) * np.median(np.maximum(gaps, between_launches), axis=0).sum()),
     )

@@ -1,4 +1,4 @@
-"""The JSON of a trace, decoded down to the fields that are used. The only module that needs msgspec."""
+"""Decodes a trace's JSON, keeping only the fields that the analysis uses."""
 
 import re
 from pathlib import Path
@@ -29,8 +29,8 @@ class Args(Struct, frozen=True, gc=False):
 class Event(Struct, gc=False):
     ph: str | None = None
     cat: str | None = None
-    name: Raw = _NULL  # a view of the file: names are long, and few differ
-    ts: Raw = _NULL  # its digits: a float holds an epoch time only to a quarter of a microsecond
+    name: Raw = _NULL  # left undecoded, since names are long and few of them differ
+    ts: Raw = _NULL  # left as digits, since a float holds an epoch time only to a quarter of a microsecond
     dur: Scalar = None
     pid: Scalar = None
     tid: Scalar = None
@@ -53,17 +53,17 @@ def read_document(path: Path) -> Document:
     if opening is None:
         raise MicrobenchError(f"{path} is empty, or cut off at its start. Copy or export it again.")
     if opening[0] not in b"{[":
-        raise _no_trace(path, "it is not a JSON object or list")
+        raise _not_a_trace(path, "it is not a JSON object or list")
     try:
         decoded = _decode(data)
     except (msgspec.ValidationError, RecursionError) as error:
-        raise _no_trace(path, str(error)) from None
+        raise _not_a_trace(path, str(error)) from None
     except msgspec.DecodeError as error:
-        raise _malformed(path, data, str(error)) from None
+        raise _malformed_error(path, data, str(error)) from None
     if isinstance(decoded, Document):
         return decoded
     if not any(event.ph for event in decoded):
-        raise _no_trace(path, "it is a list, but not of trace events")
+        raise _not_a_trace(path, "it is a list, but not of trace events")
     return Document(decoded)
 
 
@@ -78,20 +78,21 @@ def _decode(data: bytearray) -> Document | list[Event]:
     return decoder.decode(data)
 
 
-def _malformed(path: Path, data: bytearray, fault: str) -> MicrobenchError:
-    place = re.search(r"\(byte (\d+)\)", fault)
-    # A cut in the middle of a number is reported as a bad number, at the very end.
-    if "truncated" in fault or (place and "trailing" not in fault and _LAST_WORD.fullmatch(data, int(place[1]))):
+def _malformed_error(path: Path, data: bytearray, fault: str) -> MicrobenchError:
+    position = re.search(r"\(byte (\d+)\)", fault)
+    # msgspec reports a file that ends in the middle of a number as a bad number, at the very end.
+    ends_mid_number = position and "trailing" not in fault and _LAST_WORD.fullmatch(data, int(position[1]))
+    if "truncated" in fault or ends_mid_number:
         return cut_off(path)
     if b'"traceEvents"' not in data and b'"ph"' not in data:
-        return _no_trace(path, fault)
+        return _not_a_trace(path, fault)
     remedy = "Export it again."
     if "escape" in fault or b'"python_function"' in data:
         remedy += " Leave with_stack off: some PyTorch versions do not escape the names of Python frames."
     return MicrobenchError(f"{path} is damaged: {fault}. {remedy}")
 
 
-def _no_trace(path: Path, cause: str) -> MicrobenchError:
+def _not_a_trace(path: Path, cause: str) -> MicrobenchError:
     return MicrobenchError(
         f"{path} is not a PyTorch profiler trace ({cause}). "
         "Give the .json or .json.gz file that torch.profiler's export_chrome_trace writes."

@@ -1,4 +1,4 @@
-"""A trace's events as tables: annotations, operators, CUDA calls, and the GPU's work."""
+"""Turns a trace's events into tables of annotations, operators, CUDA calls and GPU work."""
 
 import decimal
 import functools
@@ -29,8 +29,8 @@ class Kind(IntEnum):
 
 
 ABSENT = -1  # an id that an event lacks
-DATA_LOADER = "(?i:data_?loader)"  # in the name of the annotation around the wait for a batch
-# In lower case. Other categories, such as gpu_user_annotation and cuda_sync, lie on the GPU's rows but are not work.
+DATA_LOADER = "(?i:data_?loader)"  # matches the annotation around the wait for a batch
+# Event categories, in lower case. Others, such as gpu_user_annotation and cuda_sync, are on GPU rows but are not work.
 _KINDS = {
     "user_annotation": Kind.ANNOTATION,
     **dict.fromkeys(("cpu_op", "operator"), Kind.OPERATOR),
@@ -41,13 +41,13 @@ _KINDS = {
 _COLUMNS = ("kind", "name", "start", "end", "process", "thread", "correlation", "external", "timed")
 _OTHER_PYTORCH_CATEGORIES = ("trace", "python_function")
 _SECOND_NS, _HOUR_NS = 10**9, 3600 * 10**9
-_LATEST_NS, _LONGEST_NS = 4 * 10**18, 10**18  # within these, any two times can be subtracted in 64 bits
+_MAX_START_NS, _MAX_DURATION_NS = 4 * 10**18, 10**18  # within these, any two times can be subtracted in 64 bits
 _EXACT = decimal.Context(prec=30, Emax=30)
 
 
 @dataclass(frozen=True)
 class Events:
-    """Times count from the first event that is no annotation. Each table is sorted, so the file's order is lost."""
+    """A trace's events, in sorted tables. Times count from the first event that is not an annotation."""
 
     annotations: DataFrame
     operators: DataFrame
@@ -67,13 +67,13 @@ def read_events(path: Path) -> Events:
     if rows.empty and not damaged:
         _require_pytorch(path, document.trace_events)
     listed = enumerate(document.device_properties or ())
-    cards = {place if card.id is None else card.id: card.name for place, card in listed if card.name}
-    del document  # it holds the whole file
-    rows["name"] = Categorical([_text(name) for name in names]).take(rows["name"].to_numpy())
+    cards = {index if card.id is None else card.id: card.name for index, card in listed if card.name}
+    del document  # frees the whole file, which it refers to
+    rows["name"] = Categorical([_decode_name(name) for name in names]).take(rows["name"].to_numpy())
     if not (rows["kind"] == Kind.KERNEL).any():
-        raise _no_kernels(path, has_calls=bool((rows["kind"] == Kind.CALL).any()), damaged=damaged)
+        raise _no_kernels_error(path, has_calls=bool((rows["kind"] == Kind.CALL).any()), damaged=damaged)
     # The profiler's steps cover everything, and older traces file them as operators.
-    rows = rows[~named(rows, "^ProfilerStep#")].copy()
+    rows = rows[~name_matches(rows, "^ProfilerStep#")].copy()
     rows[["start", "end"]] -= rows.loc[rows["kind"] != Kind.ANNOTATION, "start"].min()
     order = ["process", "start", "end", "thread", "correlation", "external", "name", "kind"]
     rows = rows.sort_values(order)
@@ -84,24 +84,27 @@ def read_events(path: Path) -> Events:
     return Events(annotations, operators, calls, work.reset_index(drop=True), cards, damaged)
 
 
-def named(table: DataFrame, pattern: str) -> np.ndarray:
-    """Which rows' names hold the pattern. Each distinct name is searched once."""
-    names, search = table["name"].cat, re.compile(pattern).search
+def name_matches(table: DataFrame, pattern: str) -> np.ndarray:
+    """Return a mask of the rows whose name matches the pattern. Each distinct name is searched only once."""
+    names = table["name"].cat
+    search = re.compile(pattern).search
     matching = np.array([bool(search(name)) for name in names.categories.tolist()], dtype=bool)
     return matching.take(np.asarray(names.codes))
 
 
 def _read_document(path: Path) -> "Document":
     try:
-        from microbench.traces.document import read_document  # an offline node may lack msgspec, and still measures
+        from microbench.traces.document import read_document
     except ModuleNotFoundError as error:
         raise MicrobenchError(f"Reading a trace needs {error.name}. Install it: pip install {error.name}") from None
     return read_document(path)
 
 
 def _tabulate(events: list["Event"]) -> tuple[DataFrame, list[bytes], int]:
-    """The rows, the names that they index, and the count of damaged events."""
-    cells, damaged, on_gpu = array("q"), 0, (Kind.KERNEL, Kind.COPY)
+    """Return the table of events, the names that its `name` column indexes, and the number of damaged events."""
+    cells = array("q")
+    damaged = 0
+    on_gpu = (Kind.KERNEL, Kind.COPY)
     names: dict[bytes, int] = {}
     for event in events:
         kind = _KINDS.get(event.cat.lower()) if event.ph == "X" and event.cat else None
@@ -118,7 +121,8 @@ def _tabulate(events: list["Event"]) -> tuple[DataFrame, list[bytes], int]:
                 process = process if args.device is None else args.device
                 thread = thread if args.stream is None else args.stream
         name = names.setdefault(bytes(event.name), len(names))
-        end, timed = start + (duration or 0), duration is not None
+        end = start + (duration or 0)
+        timed = duration is not None
         cells.extend((kind, name, start, end, _id(process), _id(thread), _id(correlation), _id(external), timed))
     rows = DataFrame(np.frombuffer(cells, dtype=np.int64).reshape(-1, len(_COLUMNS)), columns=_COLUMNS)
     lost = _lost_starts(rows)
@@ -127,7 +131,7 @@ def _tabulate(events: list["Event"]) -> tuple[DataFrame, list[bytes], int]:
 
 
 def _lost_starts(rows: DataFrame) -> np.ndarray:
-    """The profiler writes 0 for a start that it lost, whether the others count from 1970 or from a base."""
+    """Flag the events whose start time was lost. The profiler writes 0 for those, whatever its time base."""
     unset = (rows["start"] <= 0).to_numpy()
     others = rows["start"].to_numpy()[~unset]
     if not len(others) or others.min() <= np.ptp(others):
@@ -139,13 +143,14 @@ def _lost_starts(rows: DataFrame) -> np.ndarray:
 def _start_ns(digits: bytes) -> int | None:
     try:
         whole, _, fraction = digits.strip(b'"').partition(b".")
-        if len(fraction) <= 3 and (nanoseconds := whole + fraction.ljust(3, b"0")).isdigit() and whole:
-            start = int(nanoseconds)  # the usual form, several times faster than the general one
+        nanoseconds = whole + fraction.ljust(3, b"0")
+        if whole and len(fraction) <= 3 and nanoseconds.isdigit():
+            start = int(nanoseconds)  # a fast path for the usual form
         else:
             start = round(_EXACT.create_decimal(digits.strip(b'" ').decode()).scaleb(3, _EXACT))
     except (ArithmeticError, ValueError):
         return None
-    return start if abs(start) < _LATEST_NS else None
+    return start if abs(start) < _MAX_START_NS else None
 
 
 def _duration_ns(microseconds: "Scalar") -> int | None:
@@ -153,28 +158,28 @@ def _duration_ns(microseconds: "Scalar") -> int | None:
         duration = round(float("" if microseconds is None else microseconds) * 1000)
     except (ArithmeticError, ValueError):
         return None
-    return duration if 0 <= duration < _LONGEST_NS else None
+    return duration if 0 <= duration < _MAX_DURATION_NS else None
 
 
 def _id(value: "Scalar") -> int:
     if type(value) is int and value.bit_length() < 64:
         return value
-    return ABSENT if value is None or value == "" else _id_in(str(value))
+    return ABSENT if value is None or value == "" else _parse_id(str(value))
 
 
 @functools.lru_cache(maxsize=1024)
-def _id_in(text: str) -> int:
-    """Both "7" and "stream 7" are 7. Any other text gets a number of its own."""
+def _parse_id(text: str) -> int:
+    """Parse an id, so that both "7" and "stream 7" give 7. Any other text is hashed to a negative number."""
     number = re.fullmatch(r"\D*?(-?\d{1,18})(?:\.0)?", text)
     return int(number[1]) if number else ABSENT - 1 - zlib.crc32(text.encode())
 
 
-def _text(name: bytes) -> str:
+def _decode_name(name: bytes) -> str:
     return (json.loads(name) if name.startswith(b'"') else "") or "(unnamed)"
 
 
 def _require_pytorch(path: Path, events: list["Event"]) -> None:
-    """For a file with no operator, call or kernel. Other profilers write the same format, with other categories."""
+    """Refuse a file that another profiler wrote. Those use the same format, with other event categories."""
     timed = [event for event in events if event.ph == "X"]
     if not timed or any((event.cat or "").lower() in _OTHER_PYTORCH_CATEGORIES for event in timed):
         return
@@ -187,7 +192,7 @@ def _require_pytorch(path: Path, events: list["Event"]) -> None:
     )
 
 
-def _no_kernels(path: Path, *, has_calls: bool, damaged: int) -> MicrobenchError:
+def _no_kernels_error(path: Path, *, has_calls: bool, damaged: int) -> MicrobenchError:
     if damaged:
         remedy = f"{damaged:,} of its events have no valid time. Export it again."
     elif has_calls:

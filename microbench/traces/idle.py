@@ -1,4 +1,4 @@
-"""When each device had nothing running, and what it was waiting for."""
+"""Finds when each device was idle, and splits that time at the next launch call."""
 
 from dataclasses import dataclass
 
@@ -12,19 +12,19 @@ _NEVER = np.iinfo(np.int64).max
 
 @dataclass(frozen=True)
 class Usage:
-    """One device, from the start of its first work to the end of its last. The four kinds of idle time add up."""
+    """One device's time, from the start of its first work to the end of its last. The four idle parts add up."""
 
     device: int
     window_ns: int
     before_launch_ns: int  # no call for further work had begun
-    during_launch_ns: int  # one had begun, and none had returned
-    after_launch_ns: int
+    during_launch_ns: int  # a call had begun, but none had returned
+    after_launch_ns: int  # a call had returned
     unexplained_ns: int  # the next work's call is not in the trace
     kernel_ns: int  # summed, so overlapping kernels count twice
     kernels: int
     linked_kernels: int
     queued_kernels: int
-    early_kernels: int
+    early_kernels: int  # these appear to start before their launch call
 
     @property
     def host_ns(self) -> int:
@@ -40,21 +40,21 @@ class Usage:
 
 
 def queued(work: DataFrame) -> np.ndarray:
-    """Which rows were launched while earlier work on their stream had yet to finish."""
+    """Return a mask of the rows that were launched before earlier work on their stream had finished."""
     streams = [work["device"], work["stream"]]
     free_at = work["end"].groupby(streams).cummax().groupby(streams).shift(fill_value=0)
     return np.asarray((work["call_start"] < free_at).fillna(False), dtype=bool)
 
 
 def gaps(work: DataFrame) -> DataFrame:
-    """One device's idle spans, over all of its streams, with the moments at which a launch was begun and was made.
+    """Return the gaps in which no stream of one device was busy, with when the next launch was `called` and `returned`.
 
     `next_call` and the threads belong to the work that ends a gap, and `previous_call` to the work before it.
     """
     start, end = work["end"].cummax().to_numpy()[:-1], work["start"].to_numpy()[1:]
 
-    def first_of_the_rest(column: str) -> np.ndarray:
-        # The host is not behind while anything at all is waiting, on any stream.
+    def earliest_pending(column: str) -> np.ndarray:
+        # The host is not the bottleneck once any later work has been launched, on any stream.
         times = work[column].to_numpy(np.int64, na_value=_NEVER)
         return np.asarray(np.clip(np.minimum.accumulate(times[::-1])[::-1][1:], start, end))
 
@@ -62,8 +62,8 @@ def gaps(work: DataFrame) -> DataFrame:
     columns = {
         "device": work["device"].to_numpy()[1:],
         "start": start,
-        "called": first_of_the_rest("call_start"),
-        "returned": first_of_the_rest("call_end"),
+        "called": earliest_pending("call_start"),
+        "returned": earliest_pending("call_end"),
         "end": end,
         "linked": work["linked"].to_numpy()[1:],
         "previous_call": calls[:-1],
@@ -74,15 +74,15 @@ def gaps(work: DataFrame) -> DataFrame:
 
 
 def usage(work: DataFrame, idle: DataFrame) -> Usage:
-    """Of one device's linked work, which has a `queued` column, and its `gaps`."""
+    """Add up one device's time, from its work (linked, and with a `queued` column) and its `gaps`."""
     kernels = work[work["kind"] == Kind.KERNEL]
-    known = idle[idle["linked"]]
+    linked = idle[idle["linked"]]
     return Usage(
         device=int(work["device"].iloc[0]),
         window_ns=int(work["end"].max() - work["start"].min()),
-        before_launch_ns=int((known["called"] - known["start"]).sum()),
-        during_launch_ns=int((known["returned"] - known["called"]).sum()),
-        after_launch_ns=int((known["end"] - known["returned"]).sum()),
+        before_launch_ns=int((linked["called"] - linked["start"]).sum()),
+        during_launch_ns=int((linked["returned"] - linked["called"]).sum()),
+        after_launch_ns=int((linked["end"] - linked["returned"]).sum()),
         unexplained_ns=int((idle["end"] - idle["start"])[~idle["linked"]].sum()),
         kernel_ns=int((kernels["end"] - kernels["start"]).sum()),
         kernels=len(kernels),

@@ -1,34 +1,36 @@
-"""Joins the GPU's work to the calls that launched it, and those to their operators."""
+"""Links GPU work to the calls that launched it, and those calls to their operators."""
+
+from typing import Any
 
 import numpy as np
 from pandas import DataFrame, concat
 
 from microbench.traces import spans
-from microbench.traces.events import ABSENT, DATA_LOADER, Events, named
+from microbench.traces.events import ABSENT, DATA_LOADER, Events, name_matches
 
 
 def link(events: Events) -> DataFrame:
-    """`events.work` with what is known of each row's launch. The launch's columns are missing where `linked` is not.
-
-    `stretch` numbers the runs of calls that one thread made without waiting for the GPU or for data.
-    """
-    calls = events.calls.assign(stretch=_stretches(events), graph=named(events.calls, "GraphLaunch"))
-    launches, contested = _outermost(calls[calls["correlation"].isin(events.work["correlation"])])
+    """Return `events.work` with the columns of each row's launch call. They are missing where `linked` is false."""
+    calls = events.calls.assign(segment=_segments(events), graph=name_matches(events.calls, "GraphLaunch"))
+    launches, ambiguous = _outermost(calls[calls["correlation"].isin(events.work["correlation"])])
     # Some versions give the operator's id only on the GPU's side.
-    theirs = launches["correlation"].map(events.work.groupby("correlation")["external"].max())
-    launches["external"] = launches["external"].where(launches["external"] != ABSENT, theirs)
-    operators = _operators(launches, events.operators)
+    gpu_side_ids = launches["correlation"].map(events.work.groupby("correlation")["external"].max())
+    launches["external"] = launches["external"].where(launches["external"] != ABSENT, gpu_side_ids)
+    operators = _operator_rows(launches, events.operators)
     launches["operator"] = events.operators["name"].array.take(operators, allow_fill=True)
     # Older traces number a thread in one way for its calls, and in another for its operators.
     launches["operator_thread"] = np.append(events.operators["thread"], ABSENT)[operators]
     launches = launches.rename(columns={"name": "call", "start": "call_start", "end": "call_end"})
-    numbers = ["call_start", "call_end", "process", "thread", "operator_thread", "stretch"]
-    launches = launches.astype(dict.fromkeys(numbers, "Int64"))  # a plain column would turn to floats where missing
-    work = events.work.merge(launches[["correlation", "call", "operator", "graph", *numbers]], "left", "correlation")
+    integer_columns = ["call_start", "call_end", "process", "thread", "operator_thread", "segment"]
+    launches = launches.astype(
+        dict.fromkeys(integer_columns, "Int64")
+    )  # a plain column with missing values would become float
+    launches = launches[["correlation", "call", "operator", "graph", *integer_columns]]
+    work = events.work.merge(launches, "left", "correlation")
     return work.assign(
         linked=work["call_start"].notna(),
         graph=work["graph"].eq(True),
-        contested=work["correlation"].isin(contested),
+        ambiguous=work["correlation"].isin(ambiguous),
         delay=work["start"] - work["call_start"],
     )
 
@@ -38,66 +40,71 @@ def launches_without_work(events: Events) -> int:
 
 
 def lost_launches(events: Events) -> DataFrame:
-    """The launches whose work ran and was not recorded. One that is captured into a graph runs nothing."""
-    launches, calls = _without_work(events), events.calls
-    begins, ends = (np.sort(calls.loc[named(calls, f"Stream{edge}Capture"), "start"]) for edge in ("Begin", "End"))
+    """Return the launches whose work ran but was not recorded. A launch captured into a graph runs nothing."""
+    launches = _without_work(events)
+    calls = events.calls
+    begins, ends = (
+        np.sort(calls.loc[name_matches(calls, f"Stream{edge}Capture"), "start"]) for edge in ("Begin", "End")
+    )
     captures = spans.merged(begins, np.append(ends, events.span_ns)[np.searchsorted(ends, begins)])
     return launches[spans.overlap(captures, launches["start"], launches["start"] + 1) == 0]
 
 
 def _without_work(events: Events) -> DataFrame:
-    launches = events.calls[named(events.calls, "Launch(Cooperative)?Kernel|GraphLaunch")]
+    launches = events.calls[name_matches(events.calls, "Launch(Cooperative)?Kernel|GraphLaunch")]
     return launches[~launches["correlation"].isin(events.work["correlation"])]
 
 
-def _stretches(events: Events) -> np.ndarray:
+def _segments(events: Events) -> np.ndarray:
+    """Number each call by its segment: a run of one thread's calls with no wait for the GPU or for data."""
     # Older traces file annotations as operators.
-    loads = [table[named(table, DATA_LOADER)] for table in (events.annotations, events.operators)]
+    loads = [table[name_matches(table, DATA_LOADER)] for table in (events.annotations, events.operators)]
     by_thread = concat([events.calls, *loads], ignore_index=True).sort_values(["process", "thread", "start"])
-    place = by_thread[["process", "thread"]]
-    breaks = place.ne(place.shift()).any(axis=1) | named(by_thread, f"Synchronize|{DATA_LOADER}")
+    threads = by_thread[["process", "thread"]]
+    breaks = threads.ne(threads.shift()).any(axis=1) | name_matches(by_thread, f"Synchronize|{DATA_LOADER}")
     return np.asarray(breaks.cumsum().sort_index())[: len(events.calls)]
 
 
 def _outermost(calls: DataFrame) -> tuple[DataFrame, np.ndarray]:
-    """One call for each id: a runtime call, not the driver call inside it.
+    """Return one call per correlation id, and the ambiguous ids.
 
-    Also the ids that unrelated calls share, as in traces merged from several processes. Those link to nothing.
+    The call is the runtime call, not the driver call inside it. An id is ambiguous if unrelated calls share it, as in a
+    trace merged from several processes. Such an id links to nothing.
     """
     ordered = calls[calls["correlation"] != ABSENT].sort_values(["start", "end"], ascending=[True, False])
     first = ordered.groupby("correlation")[["process", "end"]].transform("first")
     unrelated = (ordered["process"] != first["process"]) | (ordered["start"] > first["end"])
-    contested = ordered.loc[unrelated, "correlation"].unique()
-    return ordered[~ordered["correlation"].isin(contested)].drop_duplicates("correlation").copy(), contested
+    ambiguous = ordered.loc[unrelated, "correlation"].unique()
+    return ordered[~ordered["correlation"].isin(ambiguous)].drop_duplicates("correlation").copy(), ambiguous
 
 
-def _operators(launches: DataFrame, operators: DataFrame) -> np.ndarray:
-    """Each launch's row in `operators`, or -1."""
+def _operator_rows(launches: DataFrame, operators: DataFrame) -> np.ndarray:
+    """Return each launch's row in `operators`, or -1 if it has no operator."""
     key = ["process", "external"]
-    known = operators[operators["external"] != ABSENT].drop_duplicates(key, keep=False)
+    unique = operators[operators["external"] != ABSENT].drop_duplicates(key, keep=False)
     claimed = launches[[*key, "start"]].merge(
-        known[[*key, "start", "end"]].reset_index(names="row").astype("Int64"), "left", key, suffixes=("", "_own")
+        unique[[*key, "start", "end"]].reset_index(names="row").astype("Int64"), "left", key, suffixes=("", "_operator")
     )
     # An id counts only if that operator was running: a stale or reused one would name the wrong operator.
-    running = (claimed["start_own"] <= claimed["start"]) & (claimed["start"] <= claimed["end"])
+    running = (claimed["start_operator"] <= claimed["start"]) & (claimed["start"] <= claimed["end"])
     rows = claimed["row"].where(running.fillna(False), -1).to_numpy(np.int64, copy=True)
     rows[rows < 0] = _innermost(launches[rows < 0], operators)
     return np.asarray(rows)
 
 
 def _innermost(launches: DataFrame, operators: DataFrame) -> list[int]:
-    """The last operator to start, on the same thread, that is still running. `launches` are in order of start."""
+    """Return the row of the innermost operator around each launch, on its thread. `launches` are sorted by start."""
     columns = ["process", "thread", "start", "end"]
-    outer_first = operators.sort_values(["start", "end"], ascending=[True, False])[columns].itertuples(name=None)
+    outer_first = operators.sort_values(["start", "end"], ascending=[True, False])[columns].itertuples()
     upcoming = next(outer_first, None)
-    stacks: dict[tuple[int, int], list[tuple[int, int]]] = {}
+    stacks: dict[tuple[int, int], list[Any]] = {}  # the running operators of each thread
     rows = []
     for process, thread, start, end in launches[columns].itertuples(index=False, name=None):
-        while upcoming and upcoming[3] <= start:
-            stacks.setdefault(upcoming[1:3], []).append((upcoming[0], upcoming[4]))
+        while upcoming and upcoming.start <= start:
+            stacks.setdefault((upcoming.process, upcoming.thread), []).append(upcoming)
             upcoming = next(outer_first, None)
         stack = stacks.get((process, thread), [])
-        while stack and stack[-1][1] < min(end, start + 1):  # one that ends as the call starts did not make it
+        while stack and stack[-1].end < min(end, start + 1):  # it ended too early to have made this call
             stack.pop()
-        rows.append(stack[-1][0] if stack else -1)
+        rows.append(stack[-1].Index if stack else -1)
     return rows

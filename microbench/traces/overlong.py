@@ -1,4 +1,4 @@
-"""Kernels whose recorded end cannot be right, since later work on their stream ran from start to end before it."""
+"""Finds overlong kernels. Their recorded end must be wrong, since later work on the same stream finished before it."""
 
 import numpy as np
 from pandas import DataFrame
@@ -7,11 +7,11 @@ from microbench.traces import spans
 from microbench.traces.events import ABSENT
 
 # Under programmatic dependent launch, a kernel starts before the one ahead of it ends, and a short one may end first.
-_FEWEST_COVERED = 2
+_MIN_COVERED = 2
 
 
 def covered_counts(work: DataFrame) -> np.ndarray:
-    """For each overlong row, how many later ones on its stream it covers whole. 0 for the other rows."""
+    """Return how many later rows on its stream each overlong row covers entirely, and 0 for all other rows."""
     counts = np.zeros(len(work), dtype=np.int64)
     start, end, launch = (work[column].to_numpy() for column in ("start", "end", "correlation"))
     known = work["stream"].to_numpy() != ABSENT
@@ -21,11 +21,11 @@ def covered_counts(work: DataFrame) -> np.ndarray:
         # The parallel branches of one graph may all be filed under the stream that it was launched on.
         covered = (end[rows] < end[cover]) & (start[rows] > start[cover]) & (launch[rows] != launch[cover])
         np.add.at(counts, cover[covered & known[rows]], 1)
-    return np.where(counts >= _FEWEST_COVERED, counts, 0)
+    return np.where(counts >= _MIN_COVERED, counts, 0)
 
 
 def hidden_ns(work: DataFrame) -> int:
-    """The time in which one device is busy only because an overlong kernel outlasts its successor's start."""
+    """Return the time in which a device looks busy only because an overlong kernel outlasts the next one's start."""
     overlong = work["covers"] > 0
     if not overlong.any():
         return 0

@@ -1,4 +1,4 @@
-"""What `trace` returns."""
+"""The result of `trace`."""
 
 import copy
 import math
@@ -10,7 +10,7 @@ from pandas import DataFrame
 
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import bundled, user_path
-from microbench.display.markup import macro_of
+from microbench.display.markup import standalone
 from microbench.families.launch.launch_cost import LaunchCost, NoCost
 from microbench.plots.theme import Chart
 from microbench.traces import tables, timeline
@@ -21,14 +21,25 @@ EXAMPLE_TRACE = bundled("notebooks") / "traces" / "decode-h100.json.gz"
 
 
 def trace_path(path: str | Path | None) -> Path:
-    """None is the example."""
+    """Return the path of the user's trace, or of the example trace if `path` is None."""
     if not isinstance(path, str | PathLike | None):
-        raise MicrobenchError(f"A {type(path).__name__} is no path. Name the file that export_chrome_trace wrote.")
+        raise MicrobenchError(f"A {type(path).__name__} is not a path. Name the file that export_chrome_trace wrote.")
     return EXAMPLE_TRACE if path is None else user_path(path)
 
 
 class Trace:
-    """An analysed PyTorch trace. Times are in microseconds, and count from its first event."""
+    """An analysed PyTorch profiler trace, as `trace` returns it. It displays itself in a notebook.
+
+    Times are in microseconds, and count from the trace's first event.
+
+    Args:
+        analysis: What was found in the trace.
+        cost: The launch cost from which savings are estimated, or the reason that there is none.
+
+    Example:
+        >>> microbench.trace().verdict
+        'CPU-bound'
+    """
 
     def __init__(self, analysis: Analysis, cost: LaunchCost | NoCost) -> None:
         self._analysis = analysis
@@ -36,42 +47,51 @@ class Trace:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """What `--format json` prints."""
+        """The whole analysis as plain data, which is what `microbench trace --format json` prints."""
         return copy.deepcopy(self._summary)
 
     @property
     def tklqt_us(self) -> float | None:
+        """The total kernel launch and queuing time (TKLQT), or None if no kernel has a launch call.
+
+        It is the sum, over all kernels, of the time from the start of the launch call to the start of the kernel.
+        """
         total: float | None = self._summary["tklqt_us"]
         return total
 
     @property
     def verdict(self) -> str:
+        """What limited the run: "CPU-bound", "GPU-bound", "mixed" or "inconclusive"."""
         return str(self._summary["verdict"])
 
     @property
     def notes(self) -> list[str]:
+        """Warnings about anything that limits the analysis, such as missing launch calls."""
         return list(self._summary["notes"])
 
     @property
     def devices(self) -> DataFrame:
+        """A table with one row per GPU: its busy time, its idle time by cause, and its verdict."""
         return DataFrame(self._summary["devices"])
 
     @property
     def gaps(self) -> DataFrame:
-        """The longest idle gaps, each with what the host was doing."""
+        """A table of the longest idle gaps, with what the host was doing in each."""
         return DataFrame(self._summary["gaps"], columns=list(GapRow.__annotations__))
 
     @property
     def operators(self) -> DataFrame:
+        """A table of the operators that launched kernels, starting with the one that launched the most."""
         return DataFrame(self._summary["operators"], columns=list(OperatorRow.__annotations__))
 
     @property
     def chains(self) -> DataFrame:
+        """A table of the recurring kernel chains that could be fused, with the estimated savings."""
         return DataFrame(self.summary["chains"], columns=list(ChainRow.__annotations__))
 
     @property
     def kernels(self) -> DataFrame:
-        """A row for each, with its launch call and operator. `delay_us` is its term of TKLQT."""
+        """A table with one row per kernel, with its launch call and operator. `delay_us` is its term of TKLQT."""
         kernels = self._analysis.kernels.reset_index(drop=True)
         names = {key: kernels[key].cat.remove_unused_categories() for key in ("name", "operator", "call")}
         return DataFrame(names).assign(
@@ -84,15 +104,27 @@ class Trace:
         )
 
     def timeline(self, start_us: float = 0, end_us: float | None = None) -> Chart:
+        """Draw the launch calls, each stream's work and the idle time, above each kernel's launch delay.
+
+        Args:
+            start_us: The start of the range to show.
+            end_us: The end of the range. The default is the end of the trace.
+
+        Returns:
+            A chart that displays itself in a notebook. Its `figure` attribute is the Matplotlib figure.
+        """
         span_us = max(self._analysis.span_ns, 1) / 1000
         end_us = span_us if end_us is None else end_us
         if not -math.inf < start_us < end_us < math.inf:
-            raise MicrobenchError(f"{start_us} to {end_us} µs is no range. The trace runs from 0 to {span_us} µs.")
+            raise MicrobenchError(
+                f"{start_us} to {end_us} µs is not a valid range. The trace runs from 0 to {span_us} µs."
+            )
         return timeline.timeline(self._analysis, 1000 * start_us, 1000 * end_us)
 
     def __repr__(self) -> str:
         return "\n".join([*(f"{label}: {text}" for label, text in tables.headline(self._summary)), *self.notes])
 
     def _repr_html_(self) -> str:
-        headline, parts = tables.headline(self._summary), tables.tables(self._summary)
-        return macro_of("trace.html", "trace", headline, self.notes, self.timeline(), parts)._repr_html_()
+        headline = tables.headline(self._summary)
+        details = tables.tables(self._summary)
+        return standalone("trace.html", "trace", headline, self.notes, self.timeline(), details)._repr_html_()

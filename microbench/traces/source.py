@@ -1,4 +1,4 @@
-"""A trace file's bytes: unpacked, within the limits, and in UTF-8."""
+"""Reads a trace file's bytes: decompresses them, checks the size limits, and converts them to UTF-8."""
 
 import gzip
 import io
@@ -14,10 +14,10 @@ from microbench.core.errors import MicrobenchError
 from microbench.core.units import GiB, KiB, MiB, format_bytes
 
 LIMIT_BYTES = 1 * GiB
-LIMIT_OBJECTS = 20_000_000  # a real trace meets the other limit first; this one stops a flood of empty events
+LIMIT_OBJECTS = 20_000_000  # a real trace reaches the byte limit first; this one stops a flood of empty events
 _CHUNK = 64 * KiB  # small, since a file is measured again when memory has run out
 _GZIP_MAGIC = b"\x1f\x8b"
-_ARCHIVES = {  # each format's signature, and where it stands
+_ARCHIVES = {  # the offset and the bytes of each format's signature
     "a zip archive": (0, b"PK\x03\x04"),
     "a tar archive": (257, b"ustar"),
     "a 7z archive": (0, b"7z\xbc\xaf"),
@@ -39,7 +39,7 @@ def cut_off(path: Path) -> MicrobenchError:
 
 def out_of_memory(path: Path) -> MicrobenchError:
     with _opened(path) as stream:
-        size = _measure(path, stream)
+        size = _checked_size(path, stream)
     needed = math.ceil((_BASE_BYTES + _BYTES_PER_JSON_BYTE * size) / (10 * MiB)) * 10
     return MicrobenchError(
         f"There is not enough memory to read {path}: its {size / MiB:,.0f} MiB of JSON need about {needed:,} MiB. "
@@ -49,7 +49,7 @@ def out_of_memory(path: Path) -> MicrobenchError:
 
 def read_json(path: Path) -> bytearray:
     with _opened(path) as stream:
-        _measure(path, stream)
+        _checked_size(path, stream)
         return _as_utf8(stream)
 
 
@@ -59,14 +59,14 @@ def _opened(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
         if not stat.S_ISREG(path.stat().st_mode):
             raise MicrobenchError(f"{path} is a folder or a pipe. Name one trace file, .json or .json.gz.")
         with path.open("rb") as file:
-            packed = file.read(2) in (_GZIP_MAGIC, _GZIP_MAGIC[:1])
+            compressed = file.read(2) in (_GZIP_MAGIC, _GZIP_MAGIC[:1])
             file.seek(0)
-            if packed and path.stat().st_size < len(_GZIP_MAGIC):
+            if compressed and path.stat().st_size < len(_GZIP_MAGIC):
                 raise cut_off(path)
-            stream = gzip.GzipFile(fileobj=file) if packed else file
+            stream = gzip.GzipFile(fileobj=file) if compressed else file
             _refuse_archive(path, stream)
-            if not packed:
-                _require_size(path, path.stat().st_size, objects=0)
+            if not compressed:
+                _check_limits(path, path.stat().st_size, objects=0)
             yield stream
     except EOFError:
         raise cut_off(path) from None
@@ -80,24 +80,25 @@ def _refuse_archive(path: Path, stream: gzip.GzipFile | io.BufferedReader) -> No
     head = stream.read(512)
     stream.seek(0)
     for archive, (offset, signature) in _ARCHIVES.items():
-        # A tar header is padded with zeros, which tells it from a name that happens to hold its signature.
+        # A tar header is padded with zeros, unlike JSON that happens to hold its signature.
         if head.startswith(signature, offset) and (not offset or b"\0" in head):
             raise MicrobenchError(
                 f"{path} is {archive}, not a PyTorch trace itself: unpack it, and name the .json or .json.gz inside."
             )
 
 
-def _measure(path: Path, stream: gzip.GzipFile | io.BufferedReader) -> int:
-    """A first pass that keeps nothing, since a gzip file's own record of its size cannot be trusted."""
+def _checked_size(path: Path, stream: gzip.GzipFile | io.BufferedReader) -> int:
+    """Return the decompressed size, from a pass that keeps no data. The size in a gzip trailer cannot be trusted."""
     size = objects = 0
     while chunk := stream.read(_CHUNK):
-        size, objects = size + len(chunk), objects + chunk.count(b"{")
-        _require_size(path, size, objects)
+        size += len(chunk)
+        objects += chunk.count(b"{")
+        _check_limits(path, size, objects)
     stream.seek(0)
     return size
 
 
-def _require_size(path: Path, size: int, objects: int) -> None:
+def _check_limits(path: Path, size: int, objects: int) -> None:
     if size > LIMIT_BYTES or objects > LIMIT_OBJECTS:
         limit = f"{format_bytes(LIMIT_BYTES)} of JSON" if size > LIMIT_BYTES else f"{LIMIT_OBJECTS:,} JSON objects"
         raise MicrobenchError(f"{path} is too large: the limit is {limit}, after decompression. {_FEWER_STEPS}")

@@ -1,4 +1,4 @@
-"""Sets of time intervals. Each is an array with a row of start and end for each interval, sorted and disjoint."""
+"""Set operations on time intervals. A set is an array of (start, end) rows, sorted and disjoint."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,19 +6,19 @@ from pandas import DataFrame
 
 
 def merged(starts: ArrayLike, ends: ArrayLike) -> np.ndarray:
-    """The union of intervals that may overlap and come in any order."""
+    """Return the union of intervals that may overlap and come in any order."""
     spans = np.column_stack([starts, ends])
     spans = spans[spans[:, 1] > spans[:, 0]]
     if not len(spans):
         return spans
     spans = spans[np.argsort(spans[:, 0], kind="stable")]
-    reach = np.maximum.accumulate(spans[:, 1])
-    apart = spans[1:, 0] > reach[:-1]
-    return np.column_stack([spans[np.append(True, apart), 0], reach[np.append(apart, True)]])
+    latest_end = np.maximum.accumulate(spans[:, 1])
+    starts_new = spans[1:, 0] > latest_end[:-1]
+    return np.column_stack([spans[np.append(True, starts_new), 0], latest_end[np.append(starts_new, True)]])
 
 
 def of(table: DataFrame) -> np.ndarray:
-    """The time in which any row of a table of events was running."""
+    """Return the intervals in which any event of a table was running."""
     return merged(table["start"].to_numpy(np.int64), table["end"].to_numpy(np.int64))
 
 
@@ -42,11 +42,12 @@ def total(spans: np.ndarray) -> int:
 
 
 def overlap(spans: np.ndarray, starts: ArrayLike, ends: ArrayLike) -> np.ndarray:
-    """For each start and end, how much of the time between them lies in `spans`."""
+    """Return, for each start and end, how much of the time between them is inside `spans`."""
     return np.asarray(_time_before(spans, np.asarray(ends)) - _time_before(spans, np.asarray(starts)))
 
 
 def _time_before(spans: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """Return, for each moment, the total length of `spans` before it."""
     if not len(spans):
         return np.zeros_like(moments)
     lengths = spans[:, 1] - spans[:, 0]

@@ -1,4 +1,4 @@
-"""An analysis as plain data in microseconds: the JSON output, and the source of every table."""
+"""Converts an analysis to plain data in microseconds. This is the JSON output, and the source of every table."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -7,10 +7,17 @@ from typing import Any, TypedDict
 from pandas import DataFrame, Series
 
 from microbench.families.launch.launch_cost import LaunchCost, NoCost
-from microbench.traces import saving, verdict
+from microbench.traces import verdict
 from microbench.traces.analysis import Analysis
 from microbench.traces.chains import Chain
-from microbench.traces.devices import Device, GapGroup
+from microbench.traces.devices import DeviceActivity, GapGroup
+
+_SAVING_ASSUMPTIONS = (
+    "The savings are estimates. They assume that each chain can become one kernel that runs as long as its parts. "
+    "Each launch removed then saves the host one driver call, and the GPU one gap between queued kernels, up to the "
+    "gaps in the trace. The first shortens a CPU-bound run and the second a GPU-bound one, so they do not add up. "
+    "They leave out PyTorch's own time per operator, and the memory traffic that fusing avoids."
+)
 
 
 class OperatorRow(TypedDict):
@@ -45,11 +52,12 @@ class GapRow(TypedDict):
 def summarize(analysis: Analysis, cost: LaunchCost | NoCost) -> dict[str, Any]:
     kernels, devices = analysis.kernels, analysis.devices
     verdicts = {number: verdict.judge(device, analysis.extent) for number, device in devices.items()}
-    delays, overall = kernels["delay"].dropna(), verdict.overall(verdicts, devices, analysis.extent)
+    overall = verdict.overall(verdicts, devices, analysis.extent)
+    delays = kernels["delay"].dropna()
     return {
         "file": analysis.file,
         "kernels": len(kernels),
-        "tklqt_us": _total_us(delays),
+        "tklqt_us": sum(delays.tolist()) / 1000 if len(delays) else None,  # Python's integers cannot overflow
         "tklqt_reason": None if len(delays) else "No kernel can be linked to its launch call.",
         "median_delay_us": float(delays.median()) / 1000 if len(delays) else None,
         "kernels_without_launch": len(kernels) - len(delays),
@@ -67,21 +75,17 @@ def summarize(analysis: Analysis, cost: LaunchCost | NoCost) -> dict[str, Any]:
         "exposed_communication_us": sum(device.exposed_communication_ns for device in devices.values()) / 1000,
         "verdict": overall.bound,
         "verdict_reason": overall.reason,
-        "devices": [_device(devices[number], analysis.cards.get(number), verdicts[number]) for number in devices],
-        "gaps": [_gap(gap) for gap in analysis.longest_gaps],
-        "operators": _operators(kernels[kernels["linked"]]),
-        "chains": [_chain(chain, cost) for chain in analysis.chains],
+        "devices": [_device_row(devices[number], analysis.cards.get(number), verdicts[number]) for number in devices],
+        "gaps": [_gap_row(gap) for gap in analysis.longest_gaps],
+        "operators": _operator_rows(kernels[kernels["linked"]]),
+        "chains": [_chain_row(chain, cost) for chain in analysis.chains],
         "launch_cost": asdict(cost) if isinstance(cost, LaunchCost) else None,
         "saving_note": _saving_note(analysis, cost),
         "notes": list(_notes(analysis, kernels)),
     }
 
 
-def _total_us(nanoseconds: Series) -> float | None:
-    return sum(nanoseconds.tolist()) / 1000 if len(nanoseconds) else None  # Python's integers cannot overflow
-
-
-def _device(device: Device, name: str | None, judged: verdict.Verdict) -> dict[str, Any]:
+def _device_row(device: DeviceActivity, name: str | None, device_verdict: verdict.Verdict) -> dict[str, Any]:
     usage = device.usage
     return {
         "device": usage.device,
@@ -101,12 +105,12 @@ def _device(device: Device, name: str | None, judged: verdict.Verdict) -> dict[s
         "other_gpu_us": int(device.gaps["other_gpu"].sum()) / 1000,
         "unrecorded_us": int(device.gaps["unrecorded"].sum()) / 1000,
         "one_off_us": device.stalls.length_ns / 1000 if device.stalls else 0.0,
-        "verdict": judged.bound,
-        "verdict_reason": judged.reason,
+        "verdict": device_verdict.bound,
+        "verdict_reason": device_verdict.reason,
     }
 
 
-def _gap(gap: GapGroup) -> GapRow:
+def _gap_row(gap: GapGroup) -> GapRow:
     row = gap.rows.iloc[0]
     return {
         "device": int(row["device"]),
@@ -119,27 +123,24 @@ def _gap(gap: GapGroup) -> GapRow:
     }
 
 
-def _operators(linked: DataFrame) -> list[OperatorRow]:
+def _operator_rows(linked: DataFrame) -> list[OperatorRow]:
     times = linked.assign(duration=linked["end"] - linked["start"]).astype({"duration": float, "delay": float})
     totals = times.groupby("operator", observed=True, dropna=False).agg(
         kernels=("kind", "size"),
-        calls=("correlation", "nunique"),
-        duration=("duration", "sum"),
-        delay=("delay", "sum"),
+        launch_calls=("correlation", "nunique"),
+        kernel_us=("duration", "sum"),
+        tklqt_us=("delay", "sum"),
     )
-    return [
-        {
-            "operator": row.Index if isinstance(row.Index, str) else None,
-            "kernels": row.kernels,
-            "launch_calls": row.calls,
-            "kernel_us": row.duration / 1000,
-            "tklqt_us": row.delay / 1000,
-        }
-        for row in totals.sort_values(["kernels", "duration"], ascending=False).itertuples()
-    ]
+    totals[["kernel_us", "tklqt_us"]] /= 1000
+    totals = totals.sort_values(["kernels", "kernel_us"], ascending=False).reset_index().astype(object)
+    return list(totals.where(totals.notna(), None).to_dict("records"))
 
 
-def _chain(chain: Chain, cost: LaunchCost | NoCost) -> ChainRow:
+def _chain_row(chain: Chain, cost: LaunchCost | NoCost) -> ChainRow:
+    host_saving_us = gpu_saving_us = None
+    if isinstance(cost, LaunchCost):
+        host_saving_us = chain.launches_saved * cost.call_us
+        gpu_saving_us = min(chain.launches_saved * cost.gap_us, chain.gaps_ns / 1000)
     return {
         "kernels": list(chain.kernels),
         "operators": list(chain.operators),
@@ -147,47 +148,47 @@ def _chain(chain: Chain, cost: LaunchCost | NoCost) -> ChainRow:
         "launches_saved": chain.launches_saved,
         "kernel_us": chain.kernel_ns / 1000,
         "gaps_us": chain.gaps_ns / 1000,
-        "estimated_host_saving_us": saving.host_saving_us(cost, chain) if isinstance(cost, LaunchCost) else None,
-        "estimated_gpu_saving_us": saving.gpu_saving_us(cost, chain) if isinstance(cost, LaunchCost) else None,
+        "estimated_host_saving_us": host_saving_us,
+        "estimated_gpu_saving_us": gpu_saving_us,
     }
 
 
 def _saving_note(analysis: Analysis, cost: LaunchCost | NoCost) -> str:
     if analysis.negligible_chains:
-        return "No chain is offered: what fusing could save is negligible beside the idle time. See the longest gaps."
+        return "No chain is suggested: fusing would save a negligible part of the idle time. See the longest gaps."
     if not analysis.chains:
         return "No chain of separately launched compute kernels recurs."
     if isinstance(cost, NoCost):
         return f"No saving is estimated. {cost.reason}"
-    figures = f"A launch costs the host {cost.call_us:.2f} µs and the GPU {cost.gap_us:.2f} µs on {cost.gpu}"
-    return f"{figures} ({cost.source}). {saving.ASSUMPTIONS}"
+    cost_text = f"A launch costs the host {cost.call_us:.2f} µs and the GPU {cost.gap_us:.2f} µs on {cost.gpu}"
+    return f"{cost_text} ({cost.source}). {_SAVING_ASSUMPTIONS}"
 
 
 def _notes(analysis: Analysis, kernels: DataFrame) -> Iterator[str]:
-    def share(rows: Series) -> str:
+    def of_all(rows: Series) -> str:
         return f"{rows.sum():,} of {len(kernels):,} kernels"
 
-    if (missing := ~kernels["linked"] & ~kernels["contested"]).any():
+    if (missing := ~kernels["linked"] & ~kernels["ambiguous"]).any():
         yield (
-            f"The launch call is missing for {share(missing)}, as when recording begins after it. "
+            f"The launch call is missing for {of_all(missing)}, as when recording begins after it. "
             "They count as GPU work, but not in TKLQT, the operators or the chains."
         )
-    if kernels["contested"].any():
+    if kernels["ambiguous"].any():
         yield (
-            f"Several unrelated calls have the correlation id of {share(kernels['contested'])}, which therefore count "
-            "as without a launch. If this trace was merged from several processes, read each one's own."
+            f"Several unrelated calls have the correlation id of {of_all(kernels['ambiguous'])}, so those count "
+            "as having no launch. If this trace was merged from several processes, read each process's own trace."
         )
     if (early := kernels["delay"] < 0).any():
         yield (
-            f"{share(early)} appear to start before their launch, by up to {-kernels['delay'].min() / 1000:,.3f} µs: "
+            f"{of_all(early)} appear to start before their launch, by up to {-kernels['delay'].min() / 1000:,.3f} µs: "
             "the host's and the GPU's clocks disagree. TKLQT includes these negative delays, and the others may be "
-            "as far out."
+            "off by as much."
         )
     if kernels["graph"].any():
         yield (
-            f"Graph launches account for {share(kernels['graph'])}. Each counts in TKLQT from the start of its graph's "
-            "one call, so a graph can raise TKLQT while it saves time. They are in no chain: they have no launch "
-            "of their own to save."
+            f"Graph launches account for {of_all(kernels['graph'])}. Each counts in TKLQT from its graph's "
+            "launch call, so a graph can raise TKLQT while it saves time. They are left out of the chains, since they "
+            "have no launch of their own to save."
         )
     if analysis.launches_without_work:
         yield (
@@ -197,7 +198,7 @@ def _notes(analysis: Analysis, kernels: DataFrame) -> Iterator[str]:
     if (overlong := analysis.work["covers"] > 0).any():
         yield (
             f"Kernels whose recorded time covers later work on their own stream: {overlong.sum():,}. "
-            "The profiler got their end wrong, so the idle time may be too low."
+            "The profiler recorded a wrong end time for them, so the idle time may be too low."
         )
     if analysis.damaged_events:
         yield (

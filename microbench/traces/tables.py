@@ -1,19 +1,19 @@
-"""A trace's summary as text, for the terminal and for HTML alike."""
+"""Formats a trace's summary as text tables, which both the terminal and the HTML page show."""
 
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 Summary: TypeAlias = Mapping[str, Any]
-_MOST_OPERATORS, _MOST_GAPS = 10, 5
-_LONGEST_REASON = 4000
+_MAX_OPERATORS, _MAX_GAPS = 10, 5
+_MAX_REASON_LENGTH = 4000
 # CUTLASS calls every kernel Kernel or Kernel2, and names it in the template's argument.
 _FUNCTION = re.compile(r"void cutlass::Kernel2?<(\w+)>|(?:void )?(?:\w+::)+(\w+)[<(]|void (\w+)[<(]")
 _NO_OPERATOR = "(no operator)"
 
 
 class TextTable(NamedTuple):
-    """The first column is a name, which may have several lines. The others are figures."""
+    """A table whose first column holds names, which may have several lines. The other columns hold values."""
 
     title: str
     headings: list[str]
@@ -21,34 +21,36 @@ class TextTable(NamedTuple):
     remark: str = ""
 
 
-def plain(name: str, most: int = 60) -> str:
-    """A name from a trace, shortened, with escapes in place of the characters that a terminal would obey."""
-    text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name[: most + 1])
-    return text if len(text) <= most else f"{text[: most - 3]}..."
+def printable(name: str, max_length: int = 60) -> str:
+    """Shorten a name from a trace, and escape the control characters that a terminal would act on."""
+    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name[: max_length + 1])
+    return text if len(text) <= max_length else f"{text[: max_length - 3]}..."
 
 
 def short_kernel(name: str) -> str:
-    """A C++ kernel without its namespaces, template arguments and parameters."""
+    """Return a C++ kernel's name without its namespaces, template arguments and parameters."""
     function = _FUNCTION.match(name.replace("(anonymous namespace)::", ""))
-    return plain(function[function.lastindex or 0] if function else name, 44)
+    return printable(function[function.lastindex or 0] if function else name, 44)
 
 
 def headline(summary: Summary) -> list[tuple[str, str]]:
+    """Return the main results, each as a label and its text."""
     tklqt = f"unknown. {summary['tklqt_reason']}"
     if summary["tklqt_us"] is not None:
         linked = summary["kernels"] - summary["kernels_without_launch"]
         tklqt = f"{_time(summary['tklqt_us'])} µs over {linked:,} kernels; median {summary['median_delay_us']:,.1f} µs"
-    cards = dict.fromkeys(plain(device["name"]) for device in summary["devices"] if device["name"])
+    cards = dict.fromkeys(printable(device["name"]) for device in summary["devices"] if device["name"])
     kernels = f"{summary['kernels']:,}, from {summary['launch_calls']:,} launch calls"
     if summary["kernels_without_launch"]:
         kernels += f"; {summary['kernels_without_launch']:,} without a launch"
+    summed = ", summed over the GPUs" if len(summary["devices"]) > 1 else ""
     return [
-        ("Trace", ", ".join([plain(summary["file"], 120), *cards])),
+        ("Trace", ", ".join([printable(summary["file"], 120), *cards])),
         ("Kernels", kernels),
         ("TKLQT", tklqt),
-        ("GPU idle", f"{_time(summary['idle_us'])} µs{', summed over the GPUs' * (len(summary['devices']) > 1)}"),
+        ("GPU idle", f"{_time(summary['idle_us'])} µs{summed}"),
         ("Verdict", summary["verdict"]),
-        ("Evidence", plain(summary["verdict_reason"], _LONGEST_REASON)),
+        ("Evidence", printable(summary["verdict_reason"], _MAX_REASON_LENGTH)),
     ]
 
 
@@ -74,24 +76,24 @@ def _devices(summary: Summary) -> TextTable:
         columns["idle_unexplained_us"] = "Idle, launch missing"
     rows = [[str(device["device"]), *(_time(device[key]) for key in columns)] for device in devices]
     reasons = (f"GPU {device['device']}, {device['verdict']}: {device['verdict_reason']}" for device in devices)
-    remark = "\n".join(plain(reason, _LONGEST_REASON) for reason in reasons) if len(devices) > 1 else ""
+    remark = "\n".join(printable(reason, _MAX_REASON_LENGTH) for reason in reasons) if len(devices) > 1 else ""
     return TextTable("Each GPU, from its first work to its last (µs)", ["GPU", *columns.values()], rows, remark)
 
 
 def _gaps(summary: Summary) -> TextTable:
-    gaps, several = summary["gaps"], len(summary["devices"]) > 1
+    device_column = {"device": "GPU"} if len(summary["devices"]) > 1 else {}
     rows = [
         [
-            plain(gap["host"] or "(nothing recorded)", 70),
+            printable(gap["host"] or "(nothing recorded)", 70),
             "" if gap["host_us"] is None else _time(gap["host_us"]),
             _time(gap["duration_us"]),
             _time(gap["start_us"]),
-            *[str(gap["device"])] * several,
-            gap["waiting_for"] + ", one-off" * gap["one_off"],
+            *(str(gap[key]) for key in device_column),
+            gap["waiting_for"] + (", one-off" if gap["one_off"] else ""),
         ]
-        for gap in gaps[:_MOST_GAPS]
+        for gap in summary["gaps"][:_MAX_GAPS]
     ]
-    headings = ["The host was in", "For", "Gap", "Start", *["GPU"] * several, "Waiting for"]
+    headings = ["Host activity", "Host time", "Gap", "Start", *device_column.values(), "Waiting for"]
     return TextTable("Longest idle gaps (µs)", headings, rows, "" if rows else "The trace shows no idle gap.")
 
 
@@ -99,18 +101,19 @@ def _operators(summary: Summary) -> TextTable:
     operators = summary["operators"]
     rows = [
         [
-            plain(each["operator"] or _NO_OPERATOR),
-            f"{each['kernels']:,}",
-            f"{each['launch_calls']:,}",
-            _time(each["kernel_us"]),
-            _time(each["tklqt_us"]),
+            printable(row["operator"] or _NO_OPERATOR),
+            f"{row['kernels']:,}",
+            f"{row['launch_calls']:,}",
+            _time(row["kernel_us"]),
+            _time(row["tklqt_us"]),
         ]
-        for each in operators[:_MOST_OPERATORS]
+        for row in operators[:_MAX_OPERATORS]
     ]
-    more = len(operators) - len(rows)
-    remark = f"And {more:,} more, in the JSON and in Python." if more else "" if rows else summary["tklqt_reason"]
+    remark = "" if rows else summary["tklqt_reason"]
+    if hidden := len(operators) - len(rows):
+        remark = f"The JSON output and Trace.operators have {hidden:,} more."
     headings = ["Operator", "Kernels", "Calls", "Kernel time (µs)", "TKLQT (µs)"]
-    return TextTable("Operators that launch most", headings, rows, remark)
+    return TextTable("Operators that launch the most kernels", headings, rows, remark)
 
 
 def _chains(summary: Summary) -> TextTable:
@@ -118,7 +121,7 @@ def _chains(summary: Summary) -> TextTable:
     columns = savings if summary["launch_cost"] else {}
     rows = [
         [
-            "\n".join(map(_step, chain["operators"], chain["kernels"])),
+            "\n".join(map(_chain_step, chain["operators"], chain["kernels"])),
             f"{chain['repeats']:,}",
             f"{chain['launches_saved']:,}",
             *(_time(chain[key]) for key in columns),
@@ -129,5 +132,9 @@ def _chains(summary: Summary) -> TextTable:
     return TextTable("Chains worth fusing" if rows else "Fusion", headings, rows, summary["saving_note"])
 
 
-def _step(operator: str | None, kernel: str) -> str:
-    return f"{plain(operator.removeprefix('aten::'), 30)}: {short_kernel(kernel)}" if operator else short_kernel(kernel)
+def _chain_step(operator: str | None, kernel: str) -> str:
+    return (
+        f"{printable(operator.removeprefix('aten::'), 30)}: {short_kernel(kernel)}"
+        if operator
+        else short_kernel(kernel)
+    )

@@ -1,4 +1,4 @@
-"""A trace's timeline: launch calls, each stream's work, idle time, and the terms of TKLQT."""
+"""Draws a trace's timeline: launch calls, each stream's work, idle time, and each kernel's launch delay."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pandas import DataFrame
 
+from microbench.plots.frame import legend_entries
 from microbench.plots.theme import INK, Chart
 from microbench.traces.analysis import Analysis
 from microbench.traces.causes import Cause
@@ -20,29 +21,31 @@ _COLOURS = {
     "idle, waiting for the host": "#e69f00",
     "other idle": "#cc79a7",
 }
-_EMPTY = "#eef1f4"
-_MOST_DEVICES, _MOST_LANES = 8, 3  # lanes for the host's threads, and for each device's streams
-_MOST_BARS = 3000  # past this many, a lane shows how full each slice of time is
+_BACKGROUND = "#eef1f4"
+_MAX_DEVICES, _MAX_LANES = 8, 3  # the lane limit applies to the host's threads, and to each device's streams
+_MAX_BARS = 3000  # past this many, a lane shows how full each slice of time is
 _SLICES = 300
 _HEIGHT = 0.8
 
 
 class _Lane(NamedTuple):
     label: str
-    spans: dict[str, np.ndarray]  # by legend entry: a row of start and end for each
+    spans: dict[str, np.ndarray]  # the (start, end) rows of each legend entry
 
 
 def timeline(analysis: Analysis, start_ns: float, end_ns: float) -> Chart:
     work = analysis.work
-    shown = work["device"].value_counts().index[:_MOST_DEVICES]
+    shown = work["device"].value_counts().index[:_MAX_DEVICES]
     lanes = [
-        _Lane(label, {what: merged(*times.clip(start_ns, end_ns).T) for what, times in spans.items()})
+        _Lane(label, {activity: merged(*times.clip(start_ns, end_ns).T) for activity, times in spans.items()})
         for label, spans in _lanes(work[work["device"].isin(shown)], analysis)
     ]
-    sliced = sum(len(spans) for lane in lanes for spans in lane.spans.values()) > _MOST_BARS
+    sliced = sum(len(spans) for lane in lanes for spans in lane.spans.values()) > _MAX_BARS
     unit, scale = ("ms", 1e6) if end_ns - start_ns > 2e6 else ("µs", 1e3)
     edges = np.linspace(start_ns, end_ns, _SLICES + 1)
-    caption = f"Time ({unit})" + ". Each lane is filled by the share of the time taken" * sliced
+    caption = f"Time ({unit})"
+    if sliced:
+        caption += ". The filled height of a lane is its share of the time"
     if (devices := work["device"].nunique()) > len(shown):
         caption += f"\nThe lanes show the {len(shown)} busiest of {devices} GPUs"
     with Chart.drawing("Launch calls, GPU work and idle time, and each kernel's wait from its launch") as (chart, ax):
@@ -56,7 +59,7 @@ def timeline(analysis: Analysis, start_ns: float, end_ns: float) -> Chart:
         above.set(xlim=(start_ns / scale, end_ns / scale), ylim=(0.4 - len(lanes), 0.6))
         above.grid(False)
         above.tick_params(axis="y", length=0)
-        entries = dict(zip(*reversed(above.get_legend_handles_labels()), strict=True))
+        entries = legend_entries(above)
         labels = [label for label in _COLOURS if label in entries]
         layout = {"ncols": len(labels) if len(labels) < len(_COLOURS) else 3, "handlelength": 1, "columnspacing": 1.2}
         chart.figure.legend([entries[label] for label in labels], labels, loc="outside upper center", **layout)
@@ -67,11 +70,12 @@ def timeline(analysis: Analysis, start_ns: float, end_ns: float) -> Chart:
 
 
 def _lanes(work: DataFrame, analysis: Analysis) -> Iterator[_Lane]:
-    for label, launches in _busiest(work[work["linked"]], "thread"):
+    for label, launches in _lane_groups(work[work["linked"]], "thread"):
         yield _Lane(f"Host, {label}", {"launch call": launches[["call_start", "call_end"]].to_numpy(float)})
     for device in sorted(work["device"].unique().tolist()):
-        for label, rows in _busiest(work[work["device"] == device], "stream"):
-            spans, is_kernel = rows[["start", "end"]].to_numpy(float), (rows["kind"] == Kind.KERNEL).to_numpy()
+        for label, rows in _lane_groups(work[work["device"] == device], "stream"):
+            spans = rows[["start", "end"]].to_numpy(float)
+            is_kernel = (rows["kind"] == Kind.KERNEL).to_numpy()
             communicates = rows["communication"].to_numpy()
             kinds = {
                 "kernel": spans[is_kernel & ~communicates],
@@ -81,59 +85,58 @@ def _lanes(work: DataFrame, analysis: Analysis) -> Iterator[_Lane]:
             yield _Lane(f"GPU {device}, {label}", kinds)
         gaps = analysis.devices[device].gaps
         not_the_host = gaps["cause"].isin([Cause.UNKNOWN, Cause.OTHER_GPU, Cause.UNRECORDED])
-        turn = gaps["returned"].mask(not_the_host, gaps["start"])
-        for_host, other = np.column_stack([gaps["start"], turn]), np.column_stack([turn, gaps["end"]])
+        host_done = gaps["returned"].mask(not_the_host, gaps["start"])
+        for_host, other = np.column_stack([gaps["start"], host_done]), np.column_stack([host_done, gaps["end"]])
         yield _Lane(f"GPU {device}, idle", {"idle, waiting for the host": for_host, "other idle": other})
 
 
-def _busiest(work: DataFrame, column: str) -> Iterator[tuple[str, DataFrame]]:
+def _lane_groups(work: DataFrame, column: str) -> Iterator[tuple[str, DataFrame]]:
+    """Yield a label and the rows for each of the busiest threads or streams. The others share one lane."""
     ids = work[column].value_counts().index
-    apart = ids if len(ids) <= _MOST_LANES else ids[: _MOST_LANES - 1]
-    for each in sorted(apart):
-        yield f"{column} {each}", work[work[column] == each]
-    if len(apart) < len(ids):
-        yield f"{len(ids) - len(apart)} other {column}s", work[~work[column].isin(apart)]
+    separate = ids if len(ids) <= _MAX_LANES else ids[: _MAX_LANES - 1]
+    for number in sorted(separate):
+        yield f"{column} {number}", work[work[column] == number]
+    if len(separate) < len(ids):
+        yield f"{len(ids) - len(separate)} other {column}s", work[~work[column].isin(separate)]
 
 
-def _draw_lane(ax: Any, lane: _Lane, floor: float, edges: np.ndarray | None, scale: float) -> None:
+def _draw_lane(ax: Any, lane: _Lane, bottom: float, edges: np.ndarray | None, scale: float) -> None:
+    """Draw a lane's intervals as bars or, if `edges` is given, as the filled share of each time slice."""
     filled = np.zeros(_SLICES)
     if edges is not None:
-        ax.fill_between(edges[[0, -1]] / scale, floor, floor + _HEIGHT, color=_EMPTY, linewidth=0)
-    for what, spans in lane.spans.items():
+        ax.fill_between(edges[[0, -1]] / scale, bottom, bottom + _HEIGHT, color=_BACKGROUND, linewidth=0)
+    for activity, spans in lane.spans.items():
         if not len(spans):
             continue
-        look, lengths = {"color": _COLOURS[what], "linewidth": 0, "label": what}, spans[:, 1] - spans[:, 0]
+        style = {"color": _COLOURS[activity], "linewidth": 0, "label": activity}
         if edges is None:
-            # One outline for all bars: a shape apiece is slow to draw and large to store.
-            ax.stairs(
-                np.resize([floor + _HEIGHT, floor], spans.size - 1),
-                spans.ravel() / scale,
-                baseline=floor,
-                fill=True,
-                **look,
-            )
+            # All bars are one outline, since separate shapes are slow to draw and large to store.
+            heights = np.resize([bottom + _HEIGHT, bottom], spans.size - 1)
+            ax.stairs(heights, spans.ravel() / scale, baseline=bottom, fill=True, **style)
             continue
-        so_far = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()])
-        top = (filled + np.diff(np.interp(edges, spans.ravel(), so_far.ravel())) / np.diff(edges)).clip(0, 1)
-        ax.stairs(floor + _HEIGHT * top, edges / scale, baseline=floor + _HEIGHT * filled, fill=True, **look)
+        lengths = spans[:, 1] - spans[:, 0]
+        cumulative = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()])
+        top = (filled + np.diff(np.interp(edges, spans.ravel(), cumulative.ravel())) / np.diff(edges)).clip(0, 1)
+        ax.stairs(bottom + _HEIGHT * top, edges / scale, baseline=bottom + _HEIGHT * filled, fill=True, **style)
         filled = top
 
 
 def _draw_delays(ax: Any, work: DataFrame, edges: np.ndarray, scale: float) -> None:
     kernels = work[(work["kind"] == Kind.KERNEL) & work["linked"] & work["start"].between(edges[0], edges[-1])]
-    delays, look = kernels["delay"].astype(float) / 1000, {"color": _COLOURS["kernel"]}
+    delays = kernels["delay"].astype(float) / 1000
+    style = {"color": _COLOURS["kernel"]}
     ax.set_ylabel("Launch to\nkernel start (µs)")
     if kernels.empty:
         ax.text(0.5, 0.5, "No kernel here has a launch call", ha="center", color=INK, transform=ax.transAxes)
         ax.set_yticks([])
         return
-    if len(kernels) <= _MOST_BARS:
-        ax.plot(kernels["start"] / scale, delays, ".", markersize=2.5, **look)
+    if len(kernels) <= _MAX_BARS:
+        ax.plot(kernels["start"] / scale, delays, ".", markersize=2.5, **style)
     else:
         ranges = delays.groupby(np.digitize(kernels["start"], edges[1:-1])).agg(["min", "median", "max"])
         middles = (edges[:-1] + edges[1:])[ranges.index] / 2 / scale
-        ax.vlines(middles, ranges["min"], ranges["max"], alpha=0.3, linewidth=1, **look)
-        ax.plot(middles, ranges["median"], ".", markersize=2.5, **look)
+        ax.vlines(middles, ranges["min"], ranges["max"], alpha=0.3, linewidth=1, **style)
+        ax.plot(middles, ranges["median"], ".", markersize=2.5, **style)
         ax.set_ylabel("Launch to kernel\nstart (µs): median\nand range")
     low, high = min(0, delays.min()), max(0, delays.max())
     ax.set_ylim(1.1 * low, 1.1 * high or 1)

@@ -11,26 +11,32 @@ import torch
 from torch import nn
 from torch.profiler import ProfilerActivity, profile, record_function
 
-WIDTH, HEADS, CONTEXT, LAYERS, STEPS = 1024, 16, 512, 4, 4
+WIDTH = 1024
+HEADS = 16
+CONTEXT = 512
+LAYERS = 4
+STEPS = 4
 
 
 class Block(nn.Module):
-    """One transformer layer for one new token, over a cache of random keys and values."""
+    """One transformer layer for one new token, over a KV cache of random values."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.query, self.out = nn.Linear(WIDTH, WIDTH, bias=False), nn.Linear(WIDTH, WIDTH, bias=False)
-        self.up, self.down = nn.Linear(WIDTH, 8 * WIDTH, bias=False), nn.Linear(4 * WIDTH, WIDTH, bias=False)
+        self.query = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.out = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.up = nn.Linear(WIDTH, 8 * WIDTH, bias=False)
+        self.down = nn.Linear(4 * WIDTH, WIDTH, bias=False)
         self.register_buffer("cache", torch.randn(2, 1, HEADS, CONTEXT, WIDTH // HEADS))
 
     def forward(self, state: torch.Tensor) -> torch.Tensor:
-        query = self.query(normalised(state)).view(1, HEADS, 1, -1)
+        query = self.query(rms_norm(state)).view(1, HEADS, 1, -1)
         state = state + self.out(nn.functional.scaled_dot_product_attention(query, *self.cache).reshape(1, WIDTH))
-        gate, up = self.up(normalised(state)).chunk(2, dim=-1)
+        gate, up = self.up(rms_norm(state)).chunk(2, dim=-1)
         return state + self.down(nn.functional.silu(gate) * up)
 
 
-def normalised(state: torch.Tensor) -> torch.Tensor:
+def rms_norm(state: torch.Tensor) -> torch.Tensor:
     return state * torch.rsqrt(state.pow(2).mean(-1, keepdim=True) + 1e-6)
 
 

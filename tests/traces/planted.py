@@ -1,8 +1,8 @@
-"""Traces whose truth is known, in the profiler's own format."""
+"""Builds traces with known answers, in the profiler's own format."""
 
 import gzip
-import itertools
 import json
+import math
 from decimal import Decimal
 
 from microbench.api import EXAMPLE_TRACE
@@ -37,7 +37,7 @@ def kernel(correlation, ts, dur=1, name="k", stream=7, device=0, cat="kernel"):
 
 
 def launched(names, period=20, delay=5, dur=1, first=0, **where):
-    """A call every `period`. Each kernel starts `delay` after its call, or when the one before it ends."""
+    """Return one launch every `period`. Each kernel starts `delay` after its call, or when the one before it ends."""
     events, free = [], -float("inf")
     for number, name in enumerate(names, start=first):
         start = max(number * period + delay, free)
@@ -51,33 +51,33 @@ def as_bytes(events, **top):
 
 
 def read(folder, content, cost=COST):
-    """`content` is a file's bytes, or its events."""
+    """Analyse a trace that is given as a file's bytes, or as a list of events."""
     path = folder / "trace.json"
     path.write_bytes(content if isinstance(content, bytes) else as_bytes(content))
     return Trace(analyze(path), cost)
 
 
-def write_repeated(path, least_events):
-    """The example again and again, at epoch times and laid out as the profiler does it. Returns the copies made."""
+def write_repeated(path, min_events):
+    """Write the example trace repeatedly, at epoch times and in the profiler's layout. Return the number of copies."""
     events = real_document("decode")["traceEvents"]
-    pieces = []
-    for each in events:
-        ids = {key: each["args"][key] for key in ("correlation", "External id") if key in each.get("args", ())}
-        marked = each | {"ts": "@"} | ({"args": each["args"] | dict.fromkeys(ids, "@")} if ids else {})
+    templates = []
+    for original in events:
+        args = original.get("args", {})
+        ids = {key: value for key, value in args.items() if key in ("correlation", "External id")}
+        marked = original | {"ts": "@"} | ({"args": args | dict.fromkeys(ids, "@")} if ids else {})
         text = json.dumps(marked).replace("%", "%%").replace('"ts": "@"', '\n    "ts": %d.%03d')
         text = text.replace('"args": {', '\n    "args": {\n      ').replace('"@"', "%d")
-        order = [ids[key] for key in each.get("args", ()) if key in ids]
-        pieces.append((f"\n  {{\n    {text[1:-1]}\n  }}", int(Decimal(str(each["ts"])) * 1000), order))
-    copies = -(-least_events // len(events))
+        offset_ns = int(Decimal(str(original["ts"])) * 1000)
+        templates.append((f"\n  {{\n    {text[1:-1]}\n  }}", offset_ns, list(ids.values())))
+    copies = math.ceil(min_events / len(events))
     with gzip.open(path, "wt", compresslevel=1) as file:
-        for copy, lead in zip(
-            range(copies), itertools.chain(['{"traceEvents": ['], itertools.repeat(",")), strict=False
-        ):
-            start = 1_700_000_000_000_000_000 + copy * 8_000_000
+        for copy in range(copies):
+            start_ns = 1_700_000_000_000_000_000 + copy * 8_000_000
             texts = (
-                text % (*divmod(start + offset, 1000), *(each + copy * 100_000 for each in ids))
-                for text, offset, ids in pieces
+                text % (*divmod(start_ns + offset_ns, 1000), *(number + copy * 100_000 for number in ids))
+                for text, offset_ns, ids in templates
             )
-            file.write(lead + ",".join(texts))
+            file.write("," if copy else '{"traceEvents": [')
+            file.write(",".join(texts))
         file.write("]}")
     return copies

@@ -1,4 +1,4 @@
-"""Each figure of a trace, against planted truth and against a naive computation on real H100 traces."""
+"""Tests each metric of a trace against planted truth, and against a naive computation on real H100 traces."""
 
 import gzip
 import itertools
@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from tests.traces.planted import REAL, call, event, kernel, launched, operator, read
 
 
-def figures(trace, *keys):
+def values_of(trace, *keys):
     return tuple(trace.summary[key] for key in keys)
 
 
-def noted(trace, words):
+def has_note(trace, words):
     return any(words in note for note in trace.notes)
 
 
@@ -35,17 +35,18 @@ def chains_of(trace):
 def test_real_traces_agree_with_a_naive_computation(tmp_path, name, verdict):
     events = json.loads(gzip.decompress(REAL[name].read_bytes()), parse_float=Decimal)["traceEvents"]
 
-    def of(*cats):
-        return [each for each in events if each.get("cat") in cats]
+    def events_of(*cats):
+        return [record for record in events if record.get("cat") in cats]
 
-    calls = {each["args"]["correlation"]: each for each in of("cuda_runtime", "cuda_driver")}
+    calls = {record["args"]["correlation"]: record for record in events_of("cuda_runtime", "cuda_driver")}
     work = [
-        (k["ts"], k["ts"] + k["dur"], calls[k["args"]["correlation"]]) for k in of("kernel", "gpu_memcpy", "gpu_memset")
+        (k["ts"], k["ts"] + k["dur"], calls[k["args"]["correlation"]])
+        for k in events_of("kernel", "gpu_memcpy", "gpu_memset")
     ]
     moments = sorted({time for start, end, _ in work for time in (start, end)})
     empty = [(a, b) for a, b in itertools.pairwise(moments) if not any(s <= a < e for s, e, _ in work)]
-    uncalled = sum(max(0, min(b, *(own["ts"] for start, _, own in work if start >= b)) - a) for a, b in empty)
-    launches, operators = [calls[each["args"]["correlation"]] for each in of("kernel")], of("cpu_op")
+    uncalled = sum(max(0, min(b, *(launch["ts"] for start, _, launch in work if start >= b)) - a) for a, b in empty)
+    launches, operators = [calls[record["args"]["correlation"]] for record in events_of("kernel")], events_of("cpu_op")
     around = [
         [op for op in operators if op["tid"] == c["tid"] and 0 <= c["ts"] - op["ts"] < op["dur"]] for c in launches
     ]
@@ -53,7 +54,7 @@ def test_real_traces_agree_with_a_naive_computation(tmp_path, name, verdict):
 
     summary = read(tmp_path, REAL[name].read_bytes()).summary
     assert (summary["kernels"], summary["verdict"]) == (len(launches), verdict)
-    assert summary["tklqt_us"] == float(sum(k["ts"] for k in of("kernel")) - sum(c["ts"] for c in launches))
+    assert summary["tklqt_us"] == float(sum(k["ts"] for k in events_of("kernel")) - sum(c["ts"] for c in launches))
     assert summary["idle_us"] == float(sum(b - a for a, b in empty))
     assert summary["devices"][0]["idle_before_launch_us"] == float(uncalled)
     assert {row["operator"]: row["kernels"] for row in summary["operators"]} == innermost
@@ -61,11 +62,11 @@ def test_real_traces_agree_with_a_naive_computation(tmp_path, name, verdict):
     assert read(tmp_path, without_ids).summary == summary
 
 
-def test_each_kernel_of_a_graph_counts_from_the_one_call_and_none_is_offered_for_fusing(tmp_path):
+def test_each_kernel_of_a_graph_counts_from_the_graph_launch_and_is_not_a_fusion_candidate(tmp_path):
     graph = [kernel(1, 10 + 2 * place, name=name) for place, name in enumerate("ab" * 4)]
     trace = read(tmp_path, [call(1, 0, name="cudaGraphLaunch"), *graph])
-    assert figures(trace, "tklqt_us", "graph_kernels", "launch_calls", "chains") == (sum(range(10, 26, 2)), 8, 1, [])
-    assert noted(trace, "Graph launches")
+    assert values_of(trace, "tklqt_us", "graph_kernels", "launch_calls", "chains") == (sum(range(10, 26, 2)), 8, 1, [])
+    assert has_note(trace, "Graph launches")
 
 
 @pytest.mark.parametrize("driver_start", [0, 1])
@@ -74,28 +75,28 @@ def test_a_driver_call_inside_a_runtime_call_is_the_same_launch(tmp_path, driver
     trace = read(
         tmp_path, [inner, call(1, 0, 5), kernel(1, 10), call(2, 20, 2, "cuLaunchKernel", "cuda_driver"), kernel(2, 27)]
     )
-    assert figures(trace, "kernels", "launch_calls", "tklqt_us") == (2, 2, 17)
+    assert values_of(trace, "kernels", "launch_calls", "tklqt_us") == (2, 2, 17)
     assert list(trace.kernels["call"]) == ["cudaLaunchKernel", "cuLaunchKernel"]
 
 
-@pytest.mark.parametrize("rival", [call(2, 21, pid=200), call(2, 500)])
-def test_an_id_that_unrelated_calls_share_links_to_neither(tmp_path, rival):
-    trace = read(tmp_path, [*launched("ab"), rival])
-    assert figures(trace, "tklqt_us", "kernels_without_launch") == (5, 1)
-    assert noted(trace, "merged")
+@pytest.mark.parametrize("duplicate", [call(2, 21, pid=200), call(2, 500)])
+def test_an_id_that_unrelated_calls_share_links_to_neither(tmp_path, duplicate):
+    trace = read(tmp_path, [*launched("ab"), duplicate])
+    assert values_of(trace, "tklqt_us", "kernels_without_launch") == (5, 1)
+    assert has_note(trace, "merged")
 
 
 def test_missing_launches_and_missing_kernels_are_counted_and_reported(tmp_path):
     trace = read(tmp_path, [*launched("ab"), kernel(77, 50), call(88, 60)])
-    assert figures(trace, "kernels", "kernels_without_launch", "launches_without_work", "tklqt_us") == (3, 1, 1, 10)
-    assert noted(trace, "missing for 1 of 3 kernels")
-    assert noted(trace, "no work on the GPU: 1")
+    assert values_of(trace, "kernels", "kernels_without_launch", "launches_without_work", "tklqt_us") == (3, 1, 1, 10)
+    assert has_note(trace, "missing for 1 of 3 kernels")
+    assert has_note(trace, "no work on the GPU: 1")
     assert trace.kernels["delay_us"].isna().tolist() == [False, False, True]
 
 
 def test_with_no_launch_at_all_tklqt_is_null_with_a_reason(tmp_path):
     trace = read(tmp_path, [kernel(1, 0), kernel(2, 10)])
-    assert figures(trace, "kernels", "tklqt_us", "idle_us", "verdict") == (2, None, 9, "inconclusive")
+    assert values_of(trace, "kernels", "tklqt_us", "idle_us", "verdict") == (2, None, 9, "inconclusive")
     assert trace.summary["tklqt_reason"] in repr(trace)
     assert "unknown" in trace._repr_html_()
     assert trace.operators["kernels"].empty
@@ -104,8 +105,8 @@ def test_with_no_launch_at_all_tklqt_is_null_with_a_reason(tmp_path):
 
 def test_kernels_that_start_before_their_launch_stay_in_the_sum_and_are_reported(tmp_path):
     trace = read(tmp_path, [*launched("ab"), call(3, 40), kernel(3, 37.5)])
-    assert figures(trace, "tklqt_us", "kernels_before_launch") == (7.5, 1)
-    assert noted(trace, "2.500 µs")
+    assert values_of(trace, "tklqt_us", "kernels_before_launch") == (7.5, 1)
+    assert has_note(trace, "2.500 µs")
 
 
 def test_idle_time_is_what_no_stream_of_a_device_covers(tmp_path):
@@ -113,7 +114,7 @@ def test_idle_time_is_what_no_stream_of_a_device_covers(tmp_path):
     copies = [kernel(5, 20, 5, cat="gpu_memcpy", stream=8), kernel(6, 30, 1, cat="gpu_memset")]
     no_work = [kernel(7, 0, 90, cat=cat) for cat in ("gpu_user_annotation", "cuda_sync", "overhead")]
     trace = read(tmp_path, [*first, *copies, *no_work, kernel(8, 10, 20, device=1), kernel(9, 33, 2, device=1)])
-    assert figures(trace, "kernels", "copies", "idle_us") == (6, 2, 25)
+    assert values_of(trace, "kernels", "copies", "idle_us") == (6, 2, 25)
     assert trace.devices[["window_us", "busy_us", "idle_us"]].to_numpy().tolist() == [[50, 28, 22], [25, 22, 3]]
 
 
@@ -127,19 +128,19 @@ def test_the_host_is_not_blamed_while_work_waits_on_another_stream(tmp_path):
     assert idle_parts(read(tmp_path, [*launched("ab"), *waiting])) == [(0, 1, 92, 0)]
 
 
-def gapped(dur, gap):
-    """All launched at once."""
-    return [each for n in range(1, 41) for each in (call(n, n / 10, 0.05), kernel(n, 5 + n * (dur + gap), dur))]
+def launched_at_once(dur, gap):
+    """Return 40 kernels that are all launched at the start, and run `gap` apart."""
+    return [record for n in range(1, 41) for record in (call(n, n / 10, 0.05), kernel(n, 5 + n * (dur + gap), dur))]
 
 
 @pytest.mark.parametrize(
     ("events", "verdict", "evidence"),
     [
-        (launched("a" * 40), "CPU-bound", "not yet made for 85%. 0 of 40 kernels queued"),
+        (launched("a" * 40), "CPU-bound", "to launch work for 85%. 0 of 40 kernels queued"),
         (launched("a" * 40, dur=100), "GPU-bound", "39 of 40 kernels queued"),
         (launched("a" * 40, dur=13), "mixed", "idle for 34%"),
-        (gapped(3, 1), "GPU-bound", "not yet made for 0%"),
-        (gapped(1, 50), "inconclusive", "after the launch"),
+        (launched_at_once(3, 1), "GPU-bound", "to launch work for 0%"),
+        (launched_at_once(1, 50), "inconclusive", "after the launch"),
         (launched("a" * 40, delay=-2), "inconclusive", "clocks disagree"),
         (launched("a" * 40)[1::2], "inconclusive", "missing"),
         (launched("a" * 40, dur=100)[1::2], "GPU-bound", "idle for 0% of its window."),
@@ -160,7 +161,7 @@ def test_the_verdict_follows_the_evidence(tmp_path, events, verdict, evidence):
     trace = read(tmp_path, events)
     assert trace.verdict == verdict
     assert evidence in trace.summary["verdict_reason"]
-    assert noted(trace, "profiler slows the host")
+    assert has_note(trace, "profiler slows the host")
 
 
 def test_a_launch_belongs_to_the_operator_of_its_id_or_else_to_the_innermost_on_its_thread(tmp_path):
@@ -206,8 +207,8 @@ def test_chains_do_not_overlap_or_repeat_one_another(tmp_path, names, expected):
 
 def test_a_chain_stays_on_one_stream(tmp_path):
     events = launched("axby" * 5)
-    for each in events[3::4]:
-        each["args"]["stream"] = 8
+    for record in events[3::4]:
+        record["args"]["stream"] = 8
     assert chains_of(read(tmp_path, events)) == [("ab", 5), ("xy", 5)]
 
 
@@ -220,7 +221,7 @@ def test_a_chain_stays_on_one_stream(tmp_path):
     ],
     ids=["the host waits", "a copy", "a kernel with no launch"],
 )
-def test_a_chain_does_not_pass_what_cannot_be_fused(tmp_path, barrier):
+def test_a_chain_stops_at_what_cannot_be_fused(tmp_path, barrier):
     barriers = [barrier(time) for time in range(30, 400, 80)]  # between each b and c
     assert chains_of(read(tmp_path, [*launched("abcd" * 5), *barriers])) == [("cdab", 4)]
 
@@ -255,4 +256,4 @@ def test_a_gpu_kept_busy_by_copies_says_so_and_kernels_without_durations_give_no
 def test_a_start_of_zero_among_epoch_times_is_a_lost_time(tmp_path):
     events = launched("kkk", first=10**14)
     trace = read(tmp_path, [*events, call(1, events[0]["ts"] - 50), kernel(1, 0)])
-    assert figures(trace, "kernels", "tklqt_us", "damaged_events") == (3, 15, 1)
+    assert values_of(trace, "kernels", "tklqt_us", "damaged_events") == (3, 15, 1)

@@ -1,4 +1,4 @@
-"""A trace as a user meets it: the command, the notebook, and the card behind the estimate."""
+"""Tests what a user sees of a trace: the command, the notebook display, and the card that the estimate is based on."""
 
 import base64
 import json
@@ -23,7 +23,7 @@ HOSTILE = "[/red]<b>$\\x$\x1b[2J\u202e\n"
 
 @pytest.fixture
 def costs(monkeypatch):
-    """Each GPU's cost of a call, planted in place of its recording's launch findings. No other family may be read."""
+    """Replace each GPU's launch findings by a planted cost per call, and check that no other family is read."""
     planted = {}
 
     def findings_of(recording, family):
@@ -48,7 +48,7 @@ def costs(monkeypatch):
         ("NVIDIA H100 80GB HBM3", ["h100", "h200"], "NVIDIA H200", "h200", "you chose"),
     ],
 )
-def test_the_estimate_says_which_card_it_rests_on(tmp_path, costs, card, recorded, chosen, used, why):
+def test_the_estimate_says_which_card_it_is_based_on(tmp_path, costs, card, recorded, chosen, used, why):
     costs |= {gpu: {"h100": 2.0, "h200": 3.0}[gpu] for gpu in recorded}
     cards = [{"id": 0, "name": "another"}, {"id": 1, "name": card}]
     (tmp_path / "t.json").write_bytes(as_bytes(launched("ab" * 5, device=1), deviceProperties=cards))
@@ -58,7 +58,7 @@ def test_the_estimate_says_which_card_it_rests_on(tmp_path, costs, card, recorde
     assert why in summary["saving_note"]
 
 
-def test_with_no_recorded_cost_the_analysis_stands_and_says_why_it_has_no_estimate(tmp_path, costs, shipped):
+def test_without_a_recorded_cost_the_analysis_is_kept_and_says_why_it_has_no_estimate(tmp_path, costs, shipped):
     for record in shipped.root.glob("h200/runs/*/launch.empty/*.json"):
         record.write_text("{")
     for options, why in (
@@ -96,7 +96,7 @@ def test_the_command_answers_bad_input_with_one_message(arguments, message):
     assert message in done.stderr
 
 
-def test_at_80_columns_every_figure_is_whole(tmp_path, capsys, monkeypatch):
+def test_no_value_is_truncated_at_80_columns(tmp_path, capsys, monkeypatch):
     summary = read(tmp_path, launched(["a" * 300, "b" * 300] * 3, period=10**8, dur=12_345_678)).summary
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "80")
@@ -126,7 +126,7 @@ def test_the_timeline_agrees_with_the_verdict(tmp_path, name, drawn):
     assert "idle, waiting for the host" not in labels
 
 
-def test_names_stay_text_everywhere(tmp_path, capsys):
+def test_names_are_escaped_everywhere(tmp_path, capsys):
     events = [operator(HOSTILE, 0, 50_000), *launched([HOSTILE, "b"] * 3, period=5000, stream=HOSTILE)]
     trace = read(tmp_path, as_bytes(events, deviceProperties=[{"name": HOSTILE}]))
     trace_terminal.show_trace(trace.summary)
@@ -139,7 +139,7 @@ def test_names_stay_text_everywhere(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("name", REAL)
-def test_the_result_shows_itself_with_a_timeline_and_fetches_nothing(tmp_path, name):
+def test_the_result_displays_a_timeline_and_fetches_nothing(tmp_path, name):
     trace = read(tmp_path, REAL[name].read_bytes())
     page = BeautifulSoup(trace._repr_html_(), "html.parser")
     (image,) = page.select("[src], [href], script")
@@ -151,7 +151,7 @@ def test_the_result_shows_itself_with_a_timeline_and_fetches_nothing(tmp_path, n
 
 
 @pytest.mark.parametrize("kernels", [10, 4000], ids=["bars", "slices"])
-def test_the_timeline_covers_as_much_as_the_figures_say(tmp_path, kernels):
+def test_the_areas_in_the_timeline_match_the_planted_times(tmp_path, kernels):
     trace = read(tmp_path, launched("a" * kernels, dur=4))
     lanes = trace.timeline().figure.axes[0]
     scale = trace.kernels["start_us"].add(4).max() / lanes.get_xlim()[1]
@@ -171,7 +171,7 @@ def test_the_timeline_zooms_and_keeps_many_streams_and_devices_readable(tmp_path
     assert len(lanes.get_yticklabels()) == 8 * 4
     assert "GPU 0, 28 other streams" in [label.get_text() for label in lanes.get_yticklabels()]
     assert "8 busiest of 10 GPUs" in delays.get_xlabel()
-    with pytest.raises(MicrobenchError, match="no range"):
+    with pytest.raises(MicrobenchError, match="not a valid range"):
         trace.timeline(400, 100)
 
 

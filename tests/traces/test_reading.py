@@ -1,4 +1,4 @@
-"""Whatever form a trace comes in, it gives the same figures, or a message."""
+"""Tests that a trace gives the same results in any form, and that an unreadable one gives a message."""
 
 import gzip
 import json
@@ -33,9 +33,9 @@ def folder(tmp_path_factory):
 
 
 def with_times(events, text_of):
-    """Each `ts` written out by a function of its nanoseconds, without passing through a float."""
-    marked = as_bytes([each | {"ts": f"@{round(each['ts'] * 1000)}"} for each in events]).decode()
-    return re.sub(r'"@(-?\d+)"', lambda found: text_of(int(found[1])), marked).encode()
+    """Return a trace's bytes with each `ts` formatted by `text_of` from its nanoseconds, so no float rounds it."""
+    marked = as_bytes([record | {"ts": f"@{round(record['ts'] * 1000)}"} for record in events]).decode()
+    return re.sub(r'"@(-?\d+)"', lambda match: text_of(int(match[1])), marked).encode()
 
 
 @pytest.mark.parametrize(
@@ -82,24 +82,24 @@ def test_the_order_of_events_does_not_matter(folder, name, random):
     assert after.kernels.equals(before.kernels)
 
 
-def is_annotation(each):
-    return each.get("cat") == "user_annotation" and not each["name"].startswith("ProfilerStep")
+def is_annotation(record):
+    return record.get("cat") == "user_annotation" and not record["name"].startswith("ProfilerStep")
 
 
 def test_an_old_trace_reads_like_a_new_one(folder):
     old_names = {"kernel": "Kernel", "cuda_runtime": "Runtime", "cuda_driver": "Runtime", "gpu_memcpy": "Memcpy"}
     old_names |= {"cpu_op": "Operator"}
-    events, old = [each for each in real_document("train")["traceEvents"] if not is_annotation(each)], []
-    for each in events:
-        cat, args = old_names.get(each.get("cat")), dict(each.get("args", {}))
+    events, old = [record for record in real_document("train")["traceEvents"] if not is_annotation(record)], []
+    for record in events:
+        cat, args = old_names.get(record.get("cat")), dict(record.get("args", {}))
         if cat in ("Kernel", "Memcpy"):
             del args["device"], args["stream"]
-            old.append(each | {"cat": cat, "tid": f"stream {each['tid']}", "args": args})
+            old.append(record | {"cat": cat, "tid": f"stream {record['tid']}", "args": args})
         elif cat == "Runtime":  # these had the pthread's id, so only the external id finds their operator
             args["external id"] = args.pop("External id", 0)
-            old.append(each | {"cat": cat, "tid": str(each["tid"] + 140_000_000), "args": args})
-        elif cat or each["name"].startswith("ProfilerStep"):
-            old.append(each | {"cat": "Operator", "tid": str(each["tid"])})
+            old.append(record | {"cat": cat, "tid": str(record["tid"] + 140_000_000), "args": args})
+        elif cat or record["name"].startswith("ProfilerStep"):
+            old.append(record | {"cat": "Operator", "tid": str(record["tid"])})
     assert read(folder, old).summary == read(folder, events).summary
 
 
@@ -107,9 +107,9 @@ def test_an_old_trace_reads_like_a_new_one(folder):
 @given(
     st.data(), st.sampled_from([PLAIN, gzip.compress(PLAIN, mtime=0), json.dumps(SMALL, ensure_ascii=False).encode()])
 )
-def test_a_file_cut_at_any_byte_is_called_cut_off(folder, data, whole):
+def test_a_file_truncated_at_any_byte_is_reported_as_cut_off(folder, data, content):
     with pytest.raises(MicrobenchError, match=r"cut off.*again"):
-        read(folder, whole[: data.draw(st.integers(0, len(whole) - 1))])
+        read(folder, content[: data.draw(st.integers(0, len(content) - 1))])
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_only_a_fault_that_with_stack_can_cause_is_blamed_on_it(folder):
 
 
 @pytest.mark.parametrize("name", ["t.zip", "t.tar", "t.tar.gz", "t.tar.bz2", "t.json.xz", "t.json.gz.gz"])
-def test_an_archive_is_to_be_unpacked(tmp_path, name):
+def test_an_archive_is_refused_with_advice_to_unpack_it(tmp_path, name):
     inner, path = tmp_path / "trace.json", tmp_path / name
     inner.write_bytes(PLAIN)
     if name.endswith("zip"):
@@ -178,7 +178,7 @@ JAX = [
 
 
 @pytest.mark.parametrize(("content", "origin"), [(json.dumps(AUTOGRAD).encode(), "autograd"), (as_bytes(JAX), "JAX")])
-def test_another_profilers_trace_is_called_so(folder, content, origin):
+def test_another_profilers_trace_is_reported_as_such(folder, content, origin):
     with pytest.raises(MicrobenchError, match=rf"not a torch\.profiler trace.*{origin}") as refusal:
         read(folder, content)
     assert "ProfilerActivity" not in str(refusal.value)
@@ -192,8 +192,8 @@ def test_the_home_folder_may_be_a_tilde(tmp_path, monkeypatch):
         microbench.trace("~draft.json")
 
 
-def test_a_path_that_is_no_file_gets_a_message(tmp_path):
-    for path, message in ((tmp_path / "absent.json", "No such file"), (tmp_path, "a folder"), (7, "no path")):
+def test_a_path_that_is_not_a_file_gets_a_message(tmp_path):
+    for path, message in ((tmp_path / "absent.json", "No such file"), (tmp_path, "a folder"), (7, "not a path")):
         with pytest.raises(MicrobenchError, match=message):
             microbench.trace(path)
 

@@ -1,4 +1,4 @@
-"""Very long traces, and the size limit. `make benchmark` times the same traces."""
+"""Tests very long traces and the size limit. `make benchmark` times the same traces."""
 
 import gzip
 import json
@@ -16,17 +16,17 @@ from tests.conftest import ROOT
 from tests.tiers import slow
 from tests.traces.planted import as_bytes, launched, write_repeated
 
-# VmHWM, since ru_maxrss starts from the parent's size.
+# This reads VmHWM, since ru_maxrss starts from the parent's size.
 MEASURED = """
 import json, pathlib, re, sys, time
 from microbench import MicrobenchError, trace
 try:
     result = trace(sys.argv[1], store=sys.argv[2])
-    seen = {"summary": result.summary, "html_bytes": len(result._repr_html_())}
+    report = {"summary": result.summary, "html_bytes": len(result._repr_html_())}
 except MicrobenchError as error:
-    seen = {"error": str(error)}
+    report = {"error": str(error)}
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) * 1024
-print(json.dumps(seen | {"seconds": time.process_time(), "peak_bytes": peak}))
+print(json.dumps(report | {"seconds": time.process_time(), "peak_bytes": peak}))
 """
 
 
@@ -36,17 +36,17 @@ def measured(path):
 
 @pytest.mark.slow
 def test_a_million_events_give_exact_sums_in_under_2_gb(tmp_path):
-    one, runs = microbench.trace(store=tmp_path).summary, []
+    example, runs = microbench.trace(store=tmp_path).summary, []
     for events in (250_000, 1_000_000):
         copies = write_repeated(tmp_path / "long.json.gz", events)
         runs.append(run := measured(tmp_path / "long.json.gz"))
-        assert run["summary"]["kernels"] == copies * one["kernels"]
-        assert run["summary"]["tklqt_us"] == pytest.approx(copies * one["tklqt_us"], rel=1e-12)
-        assert run["summary"]["chains"][0]["repeats"] == copies * one["chains"][0]["repeats"]
+        assert run["summary"]["kernels"] == copies * example["kernels"]
+        assert run["summary"]["tklqt_us"] == pytest.approx(copies * example["tklqt_us"], rel=1e-12)
+        assert run["summary"]["chains"][0]["repeats"] == copies * example["chains"][0]["repeats"]
         assert run["html_bytes"] < 500_000
-    quarter, whole = runs
-    assert whole["peak_bytes"] < 2e9
-    assert whole["peak_bytes"] < 4 * quarter["peak_bytes"]
+    quarter, full = runs
+    assert full["peak_bytes"] < 2e9
+    assert full["peak_bytes"] < 4 * quarter["peak_bytes"]
 
 
 SHORT_OF_MEMORY = """
@@ -62,19 +62,19 @@ except MicrobenchError as error:
 """
 
 
-@pytest.mark.parametrize(("events", "spare"), [(20_000, 4 * MiB), slow(400_000, 160 * MiB)])
-def test_too_little_memory_gives_one_message_with_a_size_that_suffices(tmp_path, events, spare):
+@pytest.mark.parametrize(("events", "headroom"), [(20_000, 4 * MiB), slow(400_000, 160 * MiB)])
+def test_too_little_memory_gives_one_message_with_a_size_that_suffices(tmp_path, events, headroom):
     write_repeated(path := tmp_path / "long.json.gz", events)
-    arguments = [sys.executable, "-c", SHORT_OF_MEMORY, path, tmp_path, str(spare)]
+    arguments = [sys.executable, "-c", SHORT_OF_MEMORY, path, tmp_path, str(headroom)]
     (message,) = subprocess.check_output(arguments, cwd=ROOT, text=True).splitlines()
-    size, needed = (int(each.replace(",", "")) * MiB for each in re.findall(r"([\d,]+) MiB", message))
+    size, needed = (int(number.replace(",", "")) * MiB for number in re.findall(r"([\d,]+) MiB", message))
     assert size == pytest.approx(len(gzip.decompress(path.read_bytes())), abs=MiB)
     if events > 100_000:
         assert needed / 2 < measured(path)["peak_bytes"] < needed
 
 
 def write_kernels(path, distinct, count):
-    """So many launches, of kernels drawn at random from `distinct` names."""
+    """Write a trace of `count` launches, with kernel names drawn at random from `distinct` names."""
     names = np.random.default_rng(0).integers(distinct, size=count)
     path.write_bytes(as_bytes(launched([f"kernel_{name}" for name in names])))
     return path

@@ -1,4 +1,4 @@
-"""Traces in which the plain share of idle time misleads: a small file of each kind, and planted variations of it."""
+"""Tests traces in which the plain share of idle time misleads: a small file of each kind, and planted variations."""
 
 import itertools
 import json
@@ -15,21 +15,27 @@ LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 
 
 class Run:
-    """A host and its GPUs, in microseconds. A kernel starts 8 after its launch, or 1 after the one ahead of it."""
+    """Builds the events of a host and its GPUs. A kernel starts 8 µs after its launch, or 1 µs after the one before."""
 
     def __init__(self):
-        self.events, self.now, self.free, self.ids = [], 1000, {}, itertools.count(1)
+        self.events = []
+        self.now = 1000
+        self.free = {}  # when each device finishes its last kernel
+        self.ids = itertools.count(1)
 
     def launch(self, names, dur, device=0, tid=100, recorded=True, api="cudaLaunchKernel", period=10):
         for name in names:
             number, start = next(self.ids), max(self.now + 8, self.free.get(device, 0) + 1)
             self.events.append(call(number, self.now, 5, api, tid=tid))
-            self.events += [kernel(number, start, dur, name, device=device)] * recorded
+            if recorded:
+                self.events.append(kernel(number, start, dur, name, device=device))
             self.now, self.free[device] = self.now + period, start + dur
         return self
 
     def host(self, name, dur, cat="cuda_runtime", tid=100):
-        self.events += [event(cat, name, self.now, dur, tid=tid, correlation=next(self.ids))] * bool(name)
+        number = next(self.ids)
+        if name:
+            self.events.append(event(cat, name, self.now, dur, tid=tid, correlation=number))
         self.now += dur + 1
         return self
 
@@ -46,7 +52,7 @@ def summary_of(tmp_path):
     return summary
 
 
-def test_gpus_that_work_in_turn_are_gpu_bound(summary_of):
+def test_gpus_that_alternate_are_gpu_bound(summary_of):
     summary = summary_of("gpus_in_turn")
     assert {summary["verdict"], *(device["verdict"] for device in summary["devices"])} == {"GPU-bound"}
     assert "99.8%" in summary["verdict_reason"]
@@ -55,7 +61,7 @@ def test_gpus_that_work_in_turn_are_gpu_bound(summary_of):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "passes", "dur", "wait", "thread_each"),
+    ("gpus", "passes", "dur", "wait", "thread_per_gpu"),
     [
         (2, 5, 60, "cudaDeviceSynchronize", False),
         (8, 1, 900, "cudaEventSynchronize", False),
@@ -63,17 +69,19 @@ def test_gpus_that_work_in_turn_are_gpu_bound(summary_of):
         (4, 3, 900, "hipStreamSynchronize", True),
     ],
 )
-def test_turns_are_seen_however_the_host_waits(summary_of, gpus, passes, dur, wait, thread_each):
+def test_alternating_gpus_are_recognised_however_the_host_waits(summary_of, gpus, passes, dur, wait, thread_per_gpu):
     run = Run()
     for device in list(range(gpus)) * passes:
-        run.launch("abcd", dur, device, tid=100 + device * thread_each).wait(wait, tid=100 + device * thread_each)
+        run.launch("abcd", dur, device, tid=100 + device * thread_per_gpu).wait(wait, tid=100 + device * thread_per_gpu)
     summary = summary_of(run)
     assert summary["verdict"] == "GPU-bound"
-    assert "in turn" in summary["verdict_reason"]
+    assert "GPUs alternate" in summary["verdict_reason"]
 
 
-def test_turns_that_were_all_launched_ahead_are_gpu_bound(summary_of):
-    events = [each for n in range(12) for each in (call(n + 1, 10 * n), kernel(n + 1, 20 + 905 * n, 900, device=n % 3))]
+def test_alternating_gpus_whose_work_was_all_launched_ahead_are_gpu_bound(summary_of):
+    events = [
+        record for n in range(12) for record in (call(n + 1, 10 * n), kernel(n + 1, 20 + 905 * n, 900, device=n % 3))
+    ]
     assert summary_of(events)["verdict"] == "GPU-bound"
 
 
@@ -86,7 +94,7 @@ def test_a_host_that_cannot_feed_several_gpus_is_still_the_limit(summary_of):
     assert summary["verdict"] == "CPU-bound"
 
 
-def test_turns_do_not_hide_a_data_loader(summary_of):
+def test_alternating_gpus_do_not_hide_a_data_loader(summary_of):
     run = Run()
     for _ in range(4):
         run.host(LOADER, 50_000, "user_annotation").launch("ab", 2000, 0).wait().launch("ab", 2000, 1).wait()
@@ -156,7 +164,7 @@ def test_a_data_loader_is_named_before_what_is_around_it_inside_it_or_in_the_bac
     assert LOADER in summary["verdict_reason"]
 
 
-def test_gaps_come_longest_first_with_the_innermost_thing_that_fills_each(summary_of):
+def test_gaps_come_longest_first_with_the_innermost_event_that_fills_each(summary_of):
     run = Run().launch("a", 5)
     run.events += [operator("outer", run.now, 3000), operator("background", run.now + 9, 2000, tid=7)]
     run.host("inner", 2900, "cpu_op").launch("a", 5).host("", 5000).launch("a", 5)
@@ -172,18 +180,18 @@ def test_events_of_one_name_that_nest_count_once(summary_of):
 
 
 @pytest.mark.parametrize(
-    ("name", "length", "waiting_for", "host", "said"),
+    ("name", "length", "waiting_for", "host", "evidence"),
     [
         ("one_warm_up_stall", 900_025, "host", "cudaFree", "cudaFree"),
         ("starts_behind_earlier_work", 398_987, "stream wait", "cudaStreamSynchronize", "stream wait"),
     ],
 )
-def test_one_gap_at_the_start_is_named_and_the_rest_is_judged(summary_of, name, length, waiting_for, host, said):
+def test_one_gap_at_the_start_is_named_and_the_rest_is_judged(summary_of, name, length, waiting_for, host, evidence):
     summary = summary_of(name)
     gap = summary["gaps"][0]
     assert (summary["verdict"], summary["chains"]) == ("GPU-bound", [])
     assert (gap["duration_us"], gap["waiting_for"], gap["host"], gap["one_off"]) == (length, waiting_for, host, True)
-    assert said in summary["verdict_reason"]
+    assert evidence in summary["verdict_reason"]
 
 
 def test_several_warm_up_stalls_are_left_out_whatever_the_rest_is(summary_of):
@@ -200,14 +208,14 @@ def test_several_warm_up_stalls_are_left_out_whatever_the_rest_is(summary_of):
 @pytest.mark.parametrize(
     ("name", "stalls", "verdict"), [("cudaMalloc", 1, "GPU-bound"), ("cudaFree", 4, "CPU-bound"), ("", 1, "CPU-bound")]
 )
-def test_later_stalls_count_unless_there_is_one_and_it_went_on_setting_up(summary_of, name, stalls, verdict):
+def test_later_stalls_count_unless_there_is_only_one_and_it_is_setup(summary_of, name, stalls, verdict):
     run = Run()
     for _ in range(stalls):
         run.launch("ab" * 4, 500).wait().host(name, 80_000)
     assert summary_of(run.launch("ab" * 4, 500))["verdict"] == verdict
 
 
-def test_a_stall_or_earlier_work_before_the_first_kernel_does_not_spoil_the_verdict(summary_of):
+def test_a_stall_or_earlier_work_before_the_first_kernel_does_not_change_the_verdict(summary_of):
     behind = Run()
     behind.free[0] = 400_000
     for run in (Run().host("cudaFree", 900_000), behind):
@@ -216,7 +224,7 @@ def test_a_stall_or_earlier_work_before_the_first_kernel_does_not_spoil_the_verd
     assert summary_of(loading.launch("ab" * 4, 500))["verdict"] == "inconclusive"
 
 
-def test_communication_is_told_from_computation_and_never_fused(summary_of):
+def test_communication_is_distinguished_from_computation_and_never_fused(summary_of):
     summary = summary_of("mostly_nccl")
     assert (summary["communication_us"], summary["computation_us"], summary["chains"]) == (28_500, 1500, [])
     assert "Communication is 95%" in summary["verdict_reason"]
@@ -246,7 +254,7 @@ def test_communication_is_known_by_its_names(tmp_path):
     assert kernels.loc[kernels["communication"], "name"].tolist() == communicating
 
 
-def test_communication_behind_computation_is_not_called_the_limit(summary_of):
+def test_communication_hidden_by_computation_is_not_called_the_bottleneck(summary_of):
     summary = summary_of([*launched("a" * 10, dur=100), kernel(99, 205, 900, "ncclDevKernel_Generic", stream=9)])
     assert (summary["communication_us"], summary["exposed_communication_us"]) == (900, 100)
     assert "interconnect" not in summary["verdict_reason"]
@@ -285,7 +293,7 @@ def test_a_kernel_that_covers_later_ones_gives_no_verdict(summary_of):
     ids=["dependent launch", "another stream", "a graph's branches", "busy either way"],
 )
 def test_other_overlaps_leave_the_verdict_alone(summary_of, work, overlong):
-    summary = summary_of([*work, *(call(n, n, 0.5) for n in {each["args"]["correlation"] for each in work})])
+    summary = summary_of([*work, *(call(n, n, 0.5) for n in {record["args"]["correlation"] for record in work})])
     assert (summary["verdict"], summary["overlong_kernels"]) == ("GPU-bound", overlong)
 
 
@@ -299,7 +307,7 @@ def test_an_argument_without_a_value_changes_nothing(summary_of, missing):
 
 
 @pytest.mark.parametrize(("name", "chains"), [("decode", 3), ("train", 2), ("matmul", 1), ("graph", 0)])
-def test_sound_real_traces_have_nothing_to_excuse(summary_of, name, chains):
+def test_clean_real_traces_have_no_stalls_and_no_unrecorded_work(summary_of, name, chains):
     summary = summary_of(REAL[name].read_bytes())
     (device,) = summary["devices"]
     assert not any(device[key] for key in ("one_off_us", "unrecorded_us", "other_gpu_us", "communication_us"))
@@ -310,12 +318,16 @@ INTERVALS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size
 
 
 @given(INTERVALS, INTERVALS, st.integers(-5, 35), st.integers(0, 40))
-def test_sets_of_intervals_behave_as_sets_of_moments(one, other, start, length):
+def test_sets_of_intervals_behave_as_sets_of_moments(first_intervals, second_intervals, start, length):
     def moments(intervals):
         return {moment for begin, end in intervals for moment in range(begin, end)}
 
-    first, second = (spans.merged(*np.array(each, dtype=int).reshape(-1, 2).T) for each in (one, other))
-    assert moments(spans.union(first, second)) == moments(one) | moments(other)
-    assert moments(spans.difference(first, second)) == moments(one) - moments(other)
-    assert spans.total(spans.intersection(first, second)) == len(moments(one) & moments(other))
-    assert spans.overlap(first, [start], [start + length]) == [len(moments(one) & moments([(start, start + length)]))]
+    first, second = (
+        spans.merged(*np.array(rows, dtype=int).reshape(-1, 2).T) for rows in (first_intervals, second_intervals)
+    )
+    assert moments(spans.union(first, second)) == moments(first_intervals) | moments(second_intervals)
+    assert moments(spans.difference(first, second)) == moments(first_intervals) - moments(second_intervals)
+    assert spans.total(spans.intersection(first, second)) == len(moments(first_intervals) & moments(second_intervals))
+    assert spans.overlap(first, [start], [start + length]) == [
+        len(moments(first_intervals) & moments([(start, start + length)]))
+    ]
