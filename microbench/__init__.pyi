@@ -32,12 +32,12 @@ from .core.units import KiB as KiB
 from .core.units import MiB as MiB
 from .core.units import format_bytes as format_bytes
 from .core.version import __version__ as __version__
+from .explore.bench import bench as bench
 from .explore.bench_result import Bench as Bench
-from .explore.functions import bench as bench
-from .explore.functions import browse as browse
-from .explore.functions import ptx as ptx
-from .explore.functions import sass as sass
+from .explore.browse import browse as browse
 from .explore.magics import load_ipython_extension as load_ipython_extension
+from .explore.ptx import ptx as ptx
+from .explore.sass import sass as sass
 from .families.sm_core import assembly as assembly
 from .families.sm_core import cubin as cubin
 from .families.sm_core.sequences import Sequences as Sequences

@@ -1,4 +1,4 @@
-"""What `bench` returns."""
+"""The result of `bench`: each candidate's time, its verdict against the first, and its place on the roofline."""
 
 import functools
 from dataclasses import dataclass
@@ -10,34 +10,62 @@ from microbench.core import conditions
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.units import format_number
-from microbench.explore import display
+from microbench.display.markup import standalone
 from microbench.explore.bench_chart import bench_chart
 from microbench.plots.theme import Chart
 from microbench.stats.intervals import Interval, median_interval
 from microbench.stats.verdicts import Verdict, paired_verdict
 
 RESOLUTION_US = 0.1
-_COLUMNS = ("time_us", "low_us", "high_us", "host_us", "ratio", "gbps", "tflops", "share_of_light")
+_NUMERIC_COLUMNS = ("time_us", "low_us", "high_us", "host_us", "ratio", "gbps", "tflops", "share_of_light")
 
 
 @dataclass(frozen=True)
 class Timing:
-    """One candidate. Its time is None if it cannot be told from an empty kernel's."""
+    """One candidate's result.
+
+    Attributes:
+        name: The candidate's name.
+        time_us: The median time and its interval, or None if it cannot be distinguished from an empty kernel's.
+        host_us: The time that the host takes to make the call.
+        ratio: Its time divided by the first candidate's.
+        verdict: "faster", "slower", "same" or "inconclusive", against the first candidate.
+        gbps: The bandwidth, if `bytes` was given. Rates above a roof are withheld.
+        tflops: The compute rate, if `operations` was given.
+        bound: The name of the roof that limits it.
+        share_of_light: The fraction of that roof (the speed of light) that it reaches.
+    """
 
     name: str
     time_us: Interval | None
-    host_us: float  # to make the call
-    ratio: Interval | None = None  # of its time to the first candidate's
+    host_us: float
+    ratio: Interval | None = None
     verdict: Verdict | None = None
     gbps: float | None = None
     tflops: float | None = None
-    bound: str | None = None  # the roof that allows least
+    bound: str | None = None
     share_of_light: float | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Bench:
-    """`bench["name"]` is a candidate's `Timing`; `samples` has every round."""
+    """The result of `bench`. It displays itself in a notebook, and `result["name"]` is one candidate's `Timing`.
+
+    Attributes:
+        device: The card that ran the candidates.
+        samples: One row per candidate per round.
+        cache: "warm" or "cold".
+        timer: "device" or "host".
+        tolerance: The smallest difference that counts, as a fraction of the first candidate's time.
+        moved_bytes: The bytes that one call moves, if given.
+        operations: The operations that one call computes, if given.
+        roofline: The card's measured roofs, if either amount was given.
+        no_roofline: Why there is no roofline, if one was asked for.
+
+    Example:
+        result = microbench.bench({"naive": naive, "tiled": tiled})
+        print(result.verdict, result["tiled"].time_us.value)
+    """
 
     device: Device
     samples: DataFrame
@@ -47,10 +75,11 @@ class Bench:
     moved_bytes: float | None = None
     operations: float | None = None
     roofline: Roofline | None = None
-    no_roofline: str = ""  # why there is none, if one was asked for
+    no_roofline: str = ""
 
     @functools.cached_property
     def timings(self) -> dict[str, Timing]:
+        """Each candidate's `Timing`, by its name."""
         return {name: self._timing(name) for name in self.samples["candidate"].unique()}
 
     def __getitem__(self, name: str) -> Timing:
@@ -60,56 +89,64 @@ class Bench:
 
     @property
     def time_us(self) -> Interval | None:
-        """Of the first candidate."""
+        """The first candidate's time."""
         return next(iter(self.timings.values())).time_us
 
     @property
     def verdict(self) -> Verdict | None:
-        """Of the second candidate against the first."""
+        """The verdict on the second candidate against the first, or None if there is only one."""
         return next((timing.verdict for timing in self.timings.values() if timing.verdict), None)
 
     @property
     def floor_us(self) -> float:
+        """The time of an empty kernel, which has been subtracted from every device time."""
         return float(self.samples["floor_us"].median())
 
     @property
     def table(self) -> DataFrame:
+        """A table with one row per candidate."""
         rows = [
-            {**vars(own), **dict(zip(_COLUMNS, own.time_us or (None,) * 3, strict=False))}
-            | {"ratio": own.ratio and own.ratio.value}
-            for own in self.timings.values()
+            vars(timing)
+            | dict(zip(("time_us", "low_us", "high_us"), timing.time_us or (), strict=False))
+            | {"ratio": timing.ratio and timing.ratio.value}
+            for timing in self.timings.values()
         ]
-        frame = DataFrame(rows, columns=["name", *_COLUMNS, "bound", "verdict"])
-        return frame.astype(dict.fromkeys(_COLUMNS, "Float64"))
+        frame = DataFrame(rows, columns=["name", *_NUMERIC_COLUMNS, "bound", "verdict"])
+        return frame.astype(dict.fromkeys(_NUMERIC_COLUMNS, "Float64"))
 
     @property
     def method(self) -> str:
-        how = f"Device time beyond an empty kernel's {self.floor_us:.2f} µs"
-        how = how if self.timer == "device" else "Time by the host's clock, with the call and the wait"
+        """A sentence that says how the times were measured."""
+        timed = "Host time, including the call and the wait"
+        if self.timer == "device":
+            timed = f"Device time minus an empty kernel's {self.floor_us:.2f} µs"
         rounds = self.samples["round"].nunique()
-        return f"{how}, on {self.device.name} with {self.cache} L2. Medians of {rounds} rounds, with 95 % intervals."
+        return f"{timed}, on {self.device.name} with {self.cache} L2. Medians of {rounds} rounds, with 95 % intervals."
 
     @property
     def conclusions(self) -> list[str]:
-        first, *others = self.timings.values()
-        return [_conclusion(own, first.name, self.tolerance) for own in others]
+        """One sentence for each candidate after the first, which compares it with the first."""
+        baseline, *others = self.timings.values()
+        return [_conclusion(timing, baseline.name, self.tolerance) for timing in others]
 
     @property
     def notes(self) -> list[str]:
-        found = [f"{own.name}: {note}" for own in self.timings.values() for note in self._notes_on(own)]
+        """Warnings about anything that limits the results, such as throttling or a withheld rate."""
+        notes = [f"{timing.name}: {note}" for timing in self.timings.values() for note in self._notes_on(timing)]
         if self.roofline and not self.roofline.same_card:
-            found.append("The roofs were measured on another card of this model.")
+            notes.append("The roofs were measured on another card of this model.")
         if self.roofline and (compute := self.roofline.compute) and compute.of_library:
-            found.append(f"The {compute.name} roof is the rate of a large cuBLAS GEMM, which a kernel can beat.")
+            notes.append(f"The {compute.name} roof is the rate of a large cuBLAS GEMM, which a kernel can beat.")
         memory = self.roofline.memory.name if self.roofline and self.roofline.memory else None
-        times_l2 = (self.moved_bytes or 0) / self.device.l2_bytes
-        if memory == L2 and times_l2 > 0.4:
-            found.append("So many bytes do not all stay near in L2. No kernel reaches its roof, and the share is low.")
-        if memory == DRAM and times_l2 < 8:
-            found.append("L2 can hold a part of so few bytes, such as the last writes, so the share may be too high.")
-        return [*found, *filter(None, [self.no_roofline])]
+        size_over_l2 = (self.moved_bytes or 0) / self.device.l2_bytes
+        if memory == L2 and size_over_l2 > 0.4:
+            notes.append("This much data does not all stay in near L2, so no kernel reaches the L2 roof.")
+        if memory == DRAM and size_over_l2 < 8:
+            notes.append("L2 can hold part of the data, such as the last writes, so the share may be too high.")
+        return [*notes, *filter(None, [self.no_roofline])]
 
     def figure(self) -> Chart:
+        """Plot the time of each round, and the roofline if both `bytes` and `operations` were given."""
         rates = {
             name: (timing.gbps, timing.tflops)
             for name, timing in self.timings.items()
@@ -125,65 +162,66 @@ class Bench:
         return time if time.low > RESOLUTION_US else None
 
     def _timing(self, name: str) -> Timing:
-        rows, time, first = self._rows(name), self._time(name), self.samples["candidate"].iloc[0]
-        host_us, reference = float(rows["host_us"].median()), self._time(first)
-        verdict: Verdict | None = None if name == first else "inconclusive"
+        rows = self._rows(name)
+        time = self._time(name)
+        host_us = float(rows["host_us"].median())
+        baseline = self.samples["candidate"].iloc[0]
+        verdict: Verdict | None = None if name == baseline else "inconclusive"
         if time is None:
             return Timing(name, None, host_us, verdict=verdict)
         ratio = None
-        if verdict and reference:
-            theirs = self._rows(first)["time_us"]
-            verdict = paired_verdict(rows["time_us"], theirs, max(self.tolerance * reference.value, RESOLUTION_US))
-            ratio = Interval(*(1 + end / reference.value for end in median_interval(rows["time_us"] - theirs)))
+        if name != baseline and (baseline_time := self._time(baseline)):
+            baseline_us = self._rows(baseline)["time_us"]
+            margin_us = max(self.tolerance * baseline_time.value, RESOLUTION_US)
+            verdict = paired_verdict(rows["time_us"], baseline_us, margin_us)
+            difference = median_interval(rows["time_us"] - baseline_us)
+            ratio = Interval(*(1 + end / baseline_time.value for end in difference))
+        if self.roofline and (exceeded := self.roofline.exceeded(self.moved_bytes, self.operations, time.value)):
+            return Timing(name, time, host_us, ratio, verdict, bound=exceeded.name)
         gbps = self.moved_bytes / time.value / 1e3 if self.moved_bytes else None
         tflops = self.operations / time.value / 1e6 if self.operations else None
         floors = self.roofline.floors_us(self.moved_bytes, self.operations) if self.roofline else {}
         bound = max(floors, key=floors.__getitem__, default=None)
         share = floors[bound] / time.value if bound else None
-        if self.roofline and (exceeded := self.roofline.exceeded(self.moved_bytes, self.operations, time.value)):
-            bound, gbps, tflops, share = exceeded.name, None, None, None
         return Timing(name, time, host_us, ratio, verdict, gbps, tflops, bound, share)
 
-    def _notes_on(self, own: Timing) -> list[str]:
-        if own.time_us is None:
+    def _notes_on(self, timing: Timing) -> list[str]:
+        if timing.time_us is None:
             return [
-                "no time is given, since it cannot be told from an empty kernel. "
-                "Give it more work, or if it launches on a stream of its own, name that with stream=."
+                "no time is given, since it cannot be distinguished from an empty kernel. "
+                "Give it more work. If it launches on its own stream, pass that as stream=."
             ]
-        found = [f"{flag}." for flag in conditions.flags(self._rows(own.name), self.device.rated_clock_mhz)]
-        if self.timer == "device" and own.host_us > own.time_us.value + self.floor_us:
-            found.append(f"the host needs {own.host_us:.3g} µs a call, so a loop of these calls is launch-bound.")
-        if own.bound and own.share_of_light is None:
-            found.append(
-                f"its rates are withheld, since they lie above the {own.bound} roof. Check bytes=, operations= and "
+        notes = [f"{flag}." for flag in conditions.flags(self._rows(timing.name), self.device.rated_clock_mhz)]
+        if self.timer == "device" and timing.host_us > timing.time_us.value + self.floor_us:
+            notes.append(f"the host needs {timing.host_us:.3g} µs per call, so a loop of these calls is launch-bound.")
+        if timing.bound and timing.share_of_light is None:
+            notes.append(
+                f"its rates are withheld, since they are above the {timing.bound} roof. Check bytes=, operations= and "
                 "math=, and that the kernel does all of its work; or use arrays that are far larger than L2."
             )
-        return found
+        return notes
 
     def __repr__(self) -> str:
         lines = []
-        for own in self.timings.values():
-            time = own.time_us and "{} µs ({} to {})".format(*map(format_number, own.time_us))
-            rates = [f"{format_number(rate)} {unit}" for rate, unit in _rates(own) if rate]
-            share = [f"{100 * own.share_of_light:.1f} % of the {own.bound} roof"] if own.share_of_light else []
-            lines.append(f"  {own.name}: {', '.join([time or 'no time', *rates, *share])}")
+        for timing in self.timings.values():
+            time = timing.time_us and "{} µs ({} to {})".format(*map(format_number, timing.time_us))
+            rates = {"GB/s": timing.gbps, "TFLOP/s": timing.tflops}
+            rate_texts = [f"{format_number(rate)} {unit}" for unit, rate in rates.items() if rate]
+            share = [f"{100 * timing.share_of_light:.1f} % of the {timing.bound} roof"] if timing.share_of_light else []
+            lines.append(f"  {timing.name}: {', '.join([time or 'no time', *rate_texts, *share])}")
         return "\n".join([self.method, *lines, *self.conclusions, *self.notes])
 
     def _repr_html_(self) -> str:
-        return display.html("bench", self, self.figure())
+        return standalone("explore.html", "bench", self, self.figure())._repr_html_()
 
 
-def _rates(own: Timing) -> list[tuple[float | None, str]]:
-    return [(own.gbps, "GB/s"), (own.tflops, "TFLOP/s")]
-
-
-def _conclusion(own: Timing, first: str, tolerance: float) -> str:
-    if own.ratio is None:
-        return f"{own.name} against {first} is inconclusive: one of them has no time."
-    takes = "takes {:.3f} times as long ({:.3f} to {:.3f})".format(*own.ratio)
+def _conclusion(timing: Timing, baseline: str, tolerance: float) -> str:
+    if timing.ratio is None:
+        return f"{timing.name} against {baseline} is inconclusive: one of them has no time."
+    takes = "takes {:.3f} times as long ({:.3f} to {:.3f})".format(*timing.ratio)
     margin = f"{100 * tolerance:g} % or {RESOLUTION_US:g} µs"
-    if own.verdict == "inconclusive":
-        return f"{own.name} against {first} is inconclusive: it {takes}, and the margin is {margin}."
-    if own.verdict == "same":
-        return f"{own.name} is the same as {first}, within {margin}: it {takes}."
-    return f"{own.name} is {own.verdict} than {first}: it {takes}."
+    if timing.verdict == "inconclusive":
+        return f"{timing.name} against {baseline} is inconclusive: it {takes}, and the margin is {margin}."
+    if timing.verdict == "same":
+        return f"{timing.name} is the same as {baseline}, within {margin}: it {takes}."
+    return f"{timing.name} is {timing.verdict} than {baseline}: it {takes}."

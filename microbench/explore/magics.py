@@ -9,108 +9,118 @@ from typing import Any, NoReturn
 from microbench.catalog import user_probes
 from microbench.catalog.contracts import check_contracts
 from microbench.core.errors import MicrobenchError, NoCardError
-from microbench.explore import functions
-from microbench.explore.display import Shown
-from microbench.explore.listings import Ptx, Sass
+from microbench.display.markup import Html, standalone
+from microbench.explore.ptx import Ptx, ptx
+from microbench.explore.sass import Sass, sass, target_arch
 from microbench.gpu import in_process
 from microbench.runner.request import standard_axes
 from microbench.runner.sweep import explain
 
 
-class _Options(argparse.ArgumentParser):
+class _LineParser(argparse.ArgumentParser):
+    """Parses a magic's first line, and raises an error where argparse would exit."""
+
     def __init__(self, usage: str) -> None:
         super().__init__(usage=usage, add_help=False, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         raise MicrobenchError(f"{message[:1].upper()}{message[1:]}. Write the line as: {self.usage}") from None
 
-    def words(self, line: str) -> list[str]:
+    def split(self, line: str) -> list[str]:
         try:
             return shlex.split(line, comments=True)
         except ValueError as error:
             self.error(str(error))
 
 
-def sass(line: str, cell: str) -> Sass:
+def _sass_magic(line: str, cell: str) -> Sass:
     """%%sass [--arch 80,90] [compiler options]
 
     Compiles the cell's CUDA C++, and shows the machine code beside its source lines. Needs no GPU.
     """
-    options = _Options("%%sass [--arch 80,90] [compiler options, such as -DN=4]")
-    options.add_argument("--arch", "-arch")
-    given, flags = options.parse_known_args(options.words(line))
-    return functions.sass(f"\n{cell}", given.arch and given.arch.split(","), flags=flags)  # numbered as in the cell
+    parser = _LineParser("%%sass [--arch 80,90] [compiler options, such as -DN=4]")
+    parser.add_argument("--arch", "-arch")
+    arguments, flags = parser.parse_known_args(parser.split(line))
+    arches = arguments.arch and arguments.arch.split(",")
+    return sass(f"\n{cell}", arches, flags=flags)  # the newline keeps the cell's line numbers
 
 
-def ptx(line: str, cell: str) -> Ptx:
+def _ptx_magic(line: str, cell: str) -> Ptx:
     """%%ptx [--arch 90] [register=value ...]
 
     Measures the latency and throughput of the cell's PTX, and shows the machine code that was timed.
     """
-    options = _Options("%%ptx [--arch 90] [register=value ...]")
-    options.add_argument("--arch", "-arch")
-    options.add_argument("values", nargs="*")
-    given = options.parse_intermixed_args(options.words(line))
-    if bare := [word for word in given.values if "=" not in word]:
-        options.error(f"{bare[0]!r} gives no value, and the PTX goes on the next line")
-    return functions.ptx(cell, given.arch, values=dict(word.split("=", 1) for word in given.values))
+    parser = _LineParser("%%ptx [--arch 90] [register=value ...]")
+    parser.add_argument("--arch", "-arch")
+    parser.add_argument("values", nargs="*")
+    arguments = parser.parse_intermixed_args(parser.split(line))
+    if malformed := [word for word in arguments.values if "=" not in word]:
+        parser.error(f"{malformed[0]!r} is not of the form register=value. The PTX goes on the next line")
+    return ptx(cell, arguments.arch, values=dict(word.split("=", 1) for word in arguments.values))
 
 
-def probe(line: str, cell: str) -> Shown:
+def _probe_magic(line: str, cell: str) -> Html:
     """%%probe family.name [--cuda] [--folder myprobes]
 
     Saves the cell as a probe's Python, or with --cuda as its kernel, and checks its contracts.
     """
-    options = _Options("%%probe family.name [--cuda] [--folder myprobes]")
-    options.add_argument("id")
-    options.add_argument("--cuda", action="store_true")
-    options.add_argument("--folder", type=Path, default=Path(user_probes.DEFAULT_FOLDER))
-    given = options.parse_args(options.words(line))
-    suffix = ".cu" if given.cuda else ".py"
-    before = user_probes.saved(given.id, given.folder)
+    parser = _LineParser("%%probe family.name [--cuda] [--folder myprobes]")
+    parser.add_argument("id")
+    parser.add_argument("--cuda", action="store_true")
+    parser.add_argument("--folder", type=Path, default=Path(user_probes.DEFAULT_FOLDER))
+    arguments = parser.parse_args(parser.split(line))
+    suffix = ".cu" if arguments.cuda else ".py"
+    previous = user_probes.saved(arguments.id, arguments.folder)
     try:
-        entry = user_probes.write_cell(given.id, given.folder, suffix, cell)
+        probe_file = user_probes.write_cell(arguments.id, arguments.folder, suffix, cell)
     except OSError as error:
         raise MicrobenchError(f"The cell cannot be saved ({error}). Name another folder with --folder.") from None
-    outcomes, remarks = [], []
-    edited = before and entry and before.probe is not entry.probe and not given.cuda  # a kernel's edit is noticed
-    if before and entry and edited and before.probe.version == entry.probe.version:
-        remarks.append("Results stored before this edit still count as current. If they should not, raise `version`.")
-    if entry is None:
-        remarks.append(f"Its Python goes into a cell that starts with `%%probe {given.id}`.")
+    outcomes, notes = [], []
+    # An edit to the kernel changes the machine code, which makes stored results stale. An edit to the Python does not.
+    edited = previous and probe_file and previous.probe is not probe_file.probe and not arguments.cuda
+    if previous and probe_file and edited and previous.probe.version == probe_file.probe.version:
+        notes.append("Results stored before this edit still count as current. If they should not, raise `version`.")
+    if probe_file is None:
+        notes.append(f"Put the probe's Python in a cell that starts with `%%probe {arguments.id}`.")
     else:
         try:
-            standard_axes(entry)
-            outcomes = list(check_contracts([entry], functions.default_arch()))
+            standard_axes(probe_file)
+            outcomes = list(check_contracts([probe_file], target_arch()))
         except Exception as error:
-            remarks.append(f"It cannot be checked yet: {explain(error, entry.path)}")
-    path = user_probes.path_of(given.id, given.folder).with_suffix(suffix)
-    return Shown("checked", given.id, path, outcomes, remarks)
-
-
-def _on_a_card(shell: Any, line: str, cell: str) -> object:
-    options = _Options("%%gpu")
-    options.parse_args(options.words(line))
-    try:
-        in_process.current_device()
-    except NoCardError as error:
-        return Shown("message", [f"This cell needs a GPU, so it did not run. {error.cause}"])
-    source = shell.transform_cell(cell)
-    name, tree = shell.compile.cache(source), ast.parse(source)
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    exec(compile(tree, name, "exec"), shell.user_ns)
-    if isinstance(last, ast.Expr):
-        return eval(compile(ast.Expression(last.value), name, "eval"), shell.user_ns)
-    return None
+            notes.append(f"The probe cannot be checked yet: {explain(error, probe_file.path)}")
+    path = user_probes.path_of(arguments.id, arguments.folder).with_suffix(suffix)
+    return standalone("explore.html", "saved_probe", arguments.id, path, outcomes, notes)
 
 
 def load_ipython_extension(shell: Any) -> None:
-    def gpu(line: str, cell: str) -> object:
+    """Add the cell magics `%%sass`, `%%ptx`, `%%probe` and `%%gpu`. IPython calls this for `%load_ext microbench`.
+
+    Args:
+        shell: The IPython shell.
+
+    Example:
+        %load_ext microbench
+    """
+
+    def gpu_magic(line: str, cell: str) -> object:
         """%%gpu
 
         Runs the cell's Python if a GPU is visible, and otherwise says that it needs one.
         """
-        return _on_a_card(shell, line, cell)
+        parser = _LineParser("%%gpu")
+        parser.parse_args(parser.split(line))
+        try:
+            in_process.current_device()
+        except NoCardError as error:
+            return standalone("explore.html", "warnings", [f"This cell needs a GPU, so it did not run. {error.cause}"])
+        source = shell.transform_cell(cell)
+        name = shell.compile.cache(source)
+        tree = ast.parse(source)
+        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        exec(compile(tree, name, "exec"), shell.user_ns)
+        if isinstance(last, ast.Expr):
+            return eval(compile(ast.Expression(last.value), name, "eval"), shell.user_ns)
+        return None
 
-    for magic in (sass, ptx, probe, gpu):
-        shell.register_magic_function(magic, "cell")
+    for name, magic in {"sass": _sass_magic, "ptx": _ptx_magic, "probe": _probe_magic, "gpu": gpu_magic}.items():
+        shell.register_magic_function(magic, "cell", name)

@@ -1,4 +1,4 @@
-"""`bench` on a double whose times are planted, and its roofs on the real recordings."""
+"""Tests `bench` on a fake card with planted times, and its roofs on the real recordings."""
 
 import contextlib
 import dataclasses
@@ -28,11 +28,11 @@ def recorded(gpu):
 
 
 class PlantedCard:
-    """A call adds to `queued_us`. Every time has the timer's floor, noise, and a drift that grows."""
+    """A fake card. Each call adds to `queued_us`, and every time includes the timer's floor, noise and drift."""
 
     def __init__(self):
         self.device, self.rng = device(), np.random.default_rng(0)
-        self.queued_us = self.apart_us = self.drift = self.noise_us = 0.0
+        self.queued_us = self.other_stream_us = self.drift = self.noise_us = 0.0
         self.calls = []
 
     def kernel(self, us, name=""):
@@ -52,9 +52,9 @@ class PlantedCard:
         return (FLOOR_US + slowed + self.rng.exponential(self.noise_us)) / 1e6, 1500.0
 
     def overhang_seconds(self, work):
-        self.apart_us = 0
+        self.other_stream_us = 0
         work()
-        return (5 + self.apart_us) / 1e6
+        return (5 + self.other_stream_us) / 1e6
 
     def l2_flusher(self):
         return lambda: self.calls.append("flush")
@@ -88,7 +88,7 @@ def h100(card):
     return card
 
 
-def test_the_floor_is_taken_off_and_drift_falls_on_both_candidates(card):
+def test_the_timer_floor_is_subtracted_and_drift_affects_all_candidates_alike(card):
     card.noise_us = 0.05
     assert microbench.bench(card.kernel(2)).time_us.value == pytest.approx(2, abs=0.01)
     card.drift = 1e-5
@@ -102,7 +102,7 @@ def test_the_floor_is_taken_off_and_drift_falls_on_both_candidates(card):
     ("cache", "last_rounds"),
     [("warm", "[] a[a] b[b] [] b[b] a[a]"), ("cold", "flush[] flush[a] flush[b] flush[] flush[b] flush[a]")],
 )
-def test_the_order_turns_round_and_each_call_finds_the_cache_that_was_asked_for(card, cache, last_rounds):
+def test_the_order_reverses_each_round_and_each_call_gets_the_requested_cache_state(card, cache, last_rounds):
     microbench.bench(card.kernel(5, "a"), card.kernel(5, "b"), cache=cache, seconds=1e-6)
     assert "".join(card.calls).endswith(last_rounds.replace(" ", ""))
 
@@ -130,7 +130,7 @@ def test_a_call_that_adds_nothing_has_no_time_and_no_verdict(card):
 
 def test_work_that_escapes_the_timer_is_refused(card, monkeypatch):
     with pytest.raises(MicrobenchError, match=r"another stream.*80 µs"):
-        microbench.bench(lambda: setattr(card, "apart_us", 80))
+        microbench.bench(lambda: setattr(card, "other_stream_us", 80))
 
     def expired(work):
         raise GateError("It waited.")
@@ -151,9 +151,9 @@ def test_work_that_escapes_the_timer_is_refused(card, monkeypatch):
 )
 def test_half_the_rate_of_the_lower_roof_is_half_the_speed_of_light(h100, options, finding, bound):
     roof = recorded("h100")[finding].value
-    light_us = options["operations"] / roof / 1e6 if bound == "bf16" else options["bytes"] / roof / 1e3
+    roof_us = options["operations"] / roof / 1e6 if bound == "bf16" else options["bytes"] / roof / 1e3
     result = microbench.bench(
-        {"<b>&_%": h100.kernel(2 * light_us), "cheat": h100.kernel(light_us / 2)}, store=STORE, **options
+        {"<b>&_%": h100.kernel(2 * roof_us), "cheat": h100.kernel(roof_us / 2)}, store=STORE, **options
     )
     assert (result["<b>&_%"].bound, result["<b>&_%"].share_of_light) == (bound, pytest.approx(0.5, rel=0.04))
     assert (result["cheat"].share_of_light, result["cheat"].gbps, result.verdict) == (None, None, "faster")
@@ -192,14 +192,14 @@ def test_a_kernel_may_beat_a_roof_that_is_only_the_rate_of_cublas(h100, tmp_path
     assert any("cuBLAS" in note for note in result.notes)
 
 
-def test_with_no_recording_the_rates_stay_and_the_remedy_is_given(card):
+def test_without_a_recording_the_rates_are_kept_and_the_remedy_is_given(card):
     result = microbench.bench(card.kernel(1000), bytes=1e9, store=STORE)
     assert (result["A"].gbps, result["A"].share_of_light) == (pytest.approx(1000), None)
     assert "microbench run bandwidth.dram" in repr(result)
 
 
 @pytest.mark.parametrize(
-    ("candidates", "options", "complaint"),
+    ("candidates", "options", "message"),
     [
         ([], {}, "nothing to time"),
         ([None], {}, "Pass the call itself"),
@@ -213,6 +213,6 @@ def test_with_no_recording_the_rates_stay_and_the_remedy_is_given(card):
         ([print], {"args": np.zeros(3)}, r"args=\(x,\)"),
     ],
 )
-def test_bad_arguments_are_refused_before_the_card_is_touched(candidates, options, complaint):
-    with pytest.raises(MicrobenchError, match=complaint):
+def test_bad_arguments_are_refused_before_the_card_is_touched(candidates, options, message):
+    with pytest.raises(MicrobenchError, match=message):
         microbench.bench(*candidates, **options)

@@ -1,4 +1,4 @@
-"""`ptx` and `sass`, as far as they go without a GPU."""
+"""Tests the parts of `ptx` and `sass` that need no GPU."""
 
 import contextlib
 
@@ -10,7 +10,7 @@ from pandas import DataFrame
 
 import microbench
 from microbench import MicrobenchError
-from microbench.explore.listings import Ptx
+from microbench.explore.ptx import Ptx
 from microbench.explore.snippets import loops, parser, values
 from tests.doubles import device
 from tests.tiers import first_then_slow
@@ -18,12 +18,12 @@ from tests.tiers import first_then_slow
 MMA = "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {d0,d1,d2,d3}, {a0,a1,a2,a3}, {b0,b1}, {c0,c1,c2,c3};"
 
 
-def built(lines, arch=90):
+def loops_of(lines, arch=90):
     return loops.build_loops(parser.read(lines), arch)
 
 
 @pytest.mark.parametrize(
-    ("lines", "arch", "a_pass"),
+    ("lines", "arch", "mnemonics"),
     first_then_slow(
         [
             ("fma.rn.f32 %f1, %f1, %f2, %f3;", 75, "FFMA"),
@@ -45,9 +45,9 @@ def built(lines, arch=90):
         2,
     ),
 )
-def test_a_pass_is_what_the_long_loop_adds(lines, arch, a_pass):
-    result = Ptx(built(lines, arch))
-    assert (result.sass, result.built.removed, result.built.remarks) == (a_pass, None, [])
+def test_the_sass_of_one_pass_is_what_the_long_loop_adds(lines, arch, mnemonics):
+    result = Ptx(loops_of(lines, arch))
+    assert (result.sass, result.loops.why_untimeable, result.loops.warnings) == (mnemonics, None, [])
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_pass_is_what_the_long_loop_adds(lines, arch, a_pass):
         2,
     ),
 )
-def test_what_the_compiler_removed_gets_a_reason_and_no_figure(lines, cause):
+def test_lines_that_the_compiler_removed_get_a_reason_and_no_value(lines, cause):
     result = microbench.ptx(lines)
     assert cause in result.reason
     assert (result.latency_cycles, result.passes_per_cycle_per_sm) == (None, None)
@@ -72,28 +72,28 @@ def test_what_the_compiler_removed_gets_a_reason_and_no_figure(lines, cause):
 
 
 @pytest.mark.parametrize(
-    ("lines", "remark"),
+    ("lines", "warning"),
     first_then_slow(
         [
-            ("add.f32 y, y, a; xor.b32 x, x, b;", "only of the SASS shown"),
-            ("mov.u32 lane, %laneid; mad.lo.u32 x, x, x, lane;", "`mov.u32 lane, %laneid;` is the same on every pass"),
-            ("@p ex2.approx.ftz.f32 d, a;", "hands on d as a"),
+            ("add.f32 y, y, a; xor.b32 x, x, b;", "only to the SASS shown"),
+            ("mov.u32 lane, %laneid; mad.lo.u32 x, x, x, lane;", "`mov.u32 lane, %laneid;` is loop-invariant"),
+            ("@p ex2.approx.ftz.f32 d, a;", "feeds back d as a"),
             ("setp.gt.f32 p, x, y; @p ex2.approx.ftz.f32 x, x;", "predicate is false does no work"),
-            ("mov.u32 %r3, -1; shfl.sync.down.b32 %r5|%p1, %r1, 1, 31, %r3;", "hands on %r5 as %r1"),
+            ("mov.u32 %r3, -1; shfl.sync.down.b32 %r5|%p1, %r1, 1, 31, %r3;", "feeds back %r5 as %r1"),
             ("add.f16 x, x, a;", "several chains with one instruction"),
             ("div.rn.f32 x, x, a;", "may depend on the values"),
         ],
         2,
     ),
 )
-def test_where_the_timed_code_differs_from_the_lines_that_is_said(lines, remark):
-    result = Ptx(built(lines))
+def test_a_note_says_where_the_timed_code_differs_from_the_lines(lines, warning):
+    result = Ptx(loops_of(lines))
     assert not result.reason
-    assert remark in " ".join(result.notes)
+    assert warning in " ".join(result.notes)
 
 
 @pytest.mark.parametrize(
-    ("lines", "complaint"),
+    ("lines", "message"),
     [
         ("", "Give 1 to 64"),
         ("ld.global.u64 x, [x];", "write a probe"),
@@ -103,45 +103,45 @@ def test_where_the_timed_code_differs_from_the_lines_that_is_said(lines, remark)
         ("add.f32 x, x, a\nadd.f32 x, x, b;", "semicolon"),
         ('add.f32 x, x, a"); evil("', "semicolon"),
         ("mov.u32 x, %clock;", "reads a timer"),
-        ("shfl.sync.idx.b32 x, x, a, 31, members;", "wait for ever"),
-        ("mov.u32 m, -1; add.u32 m, m, x; shfl.sync.idx.b32 x, x, a, 31, m;", "wait for ever"),
-        ("@p vote.sync.ballot.b32 x, q, -1;", "wait for ever"),
+        ("shfl.sync.idx.b32 x, x, a, 31, members;", "could deadlock"),
+        ("mov.u32 m, -1; add.u32 m, m, x; shfl.sync.idx.b32 x, x, a, 31, m;", "could deadlock"),
+        ("@p vote.sync.ballot.b32 x, q, -1;", "could deadlock"),
         ("add.f32 x, x, a; add.f64 x, x, b;", "x is used as .f32, and as .f64"),
         ("setp.lt.f32 p, a, b;", "no chain"),
         ("add x, x, a;", "has no type"),
         ("fma.f32 x, x, a, b;", "Rounding modifier required"),
     ],
 )
-def test_lines_that_cannot_be_timed_are_refused_by_name(lines, complaint):
-    with pytest.raises(MicrobenchError, match=complaint):
+def test_lines_that_cannot_be_timed_are_refused_with_the_cause(lines, message):
+    with pytest.raises(MicrobenchError, match=message):
         microbench.ptx(lines)
 
 
 @given(st.lists(st.sampled_from([*"xp%@!{},;| \n-1_", "add.f32 ", "mov.b64 ", "mma.f16 ", ".reg .b32 ", "//", "é"])))
-def test_any_text_is_read_into_a_chain_or_refused(parts):
+def test_any_text_is_parsed_into_a_chain_or_refused(parts):
     with contextlib.suppress(MicrobenchError):
         snippet = parser.read("add.f32 " + "".join(parts))
         assert snippet.carried
         assert set(snippet.inputs) <= set(snippet.types)
 
 
-def test_values_take_their_registers_types():
+def test_initial_values_are_encoded_in_their_registers_types():
     snippet = parser.read("add.f16x2 h, h, h; add.f64 %x, %x, %x; add.s32 n, n, n; @p add.s16 m, m, m;")
     words = values.operands(snippet, {"h": 2, "x": "0dBFF8000000000000", "n": "-1", "p": 0})[:: loops.LANES]
     assert words[:5].tolist() == [0x40004000, int(np.float64(-1.5).view(np.uint64)), 2**32 - 1, 3, 0]
-    for given_values, complaint in [
+    for given_values, message in [
         ({"n": 1.5}, "cannot hold"),
         ({"m": 2**16}, "cannot hold"),
         ({"z": 1}, "Choose from"),
     ]:
-        with pytest.raises(MicrobenchError, match=complaint):
+        with pytest.raises(MicrobenchError, match=message):
             values.operands(snippet, given_values)
 
 
 @pytest.mark.parametrize(("rate", "shown"), [(127.0, True), (129.0, False)])
-def test_a_rate_above_what_an_sm_can_issue_withholds_both_figures(rate, shown):
+def test_a_rate_above_the_issue_limit_withholds_both_metrics(rate, shown):
     planted = DataFrame({"latency_cycles": [4.0] * 6, "passes_per_cycle_per_sm": rate})
-    result = Ptx(built("fma.rn.f32 x, x, a, b;"), device(), planted)
+    result = Ptx(loops_of("fma.rn.f32 x, x, a, b;"), device(), planted)
     assert ("4.000 cycles" in result._repr_html_(), "withheld" not in repr(result)) == (shown, shown)
 
 
@@ -154,18 +154,18 @@ __global__ void saxpy(float a, const half* x, float* y) {
 }"""
 
 
-def test_each_instruction_stands_under_its_source_line_for_each_architecture():
+def test_each_instruction_is_listed_under_its_source_line_for_each_architecture():
     listing = microbench.sass(SAXPY, [75, "sm_90a", "12.0"], flags=["-DCOUNT=64"])
-    assert [each.target for each in listing.compiled] == ["sm_75", "sm_90a", "sm_120a"]
-    for (kernel,) in (each.kernels for each in listing.compiled):
-        lines = {item.opcode: passage.line for passage in kernel.passages for item in passage.code}
+    assert [build.target for build in listing.compiled] == ["sm_75", "sm_90a", "sm_120a"]
+    for (kernel,) in (build.kernels for build in listing.compiled):
+        lines = {instruction.opcode: passage.line for passage in kernel.passages for instruction in passage.code}
         assert (lines["STS"], lines["BAR"], lines["FFMA"]) == (4, 5, 6)
         assert kernel.resources["bytes of shared memory"] == 256
     assert "&lt;b&gt;&amp;_%" in listing._repr_html_()
     assert "stall=" in repr(listing)
 
 
-def test_a_pasted_kernel_compiles_with_its_usual_headers_and_a_routine_stands_apart():
+def test_a_pasted_kernel_compiles_with_its_usual_headers_and_a_subroutine_is_listed_separately():
     source = "".join(f"#include <{name}>\n" for name in ("cstdint", "stdio.h", "math.h", "float.h", "mma.h"))
     source += "__global__ void k(float* x, uint32_t i, std::int64_t j) { x[i] = fminf(x[i] / x[j], FLT_MAX); }"
     listing = microbench.sass(source, 90, flags="-O3")
@@ -175,7 +175,7 @@ def test_a_pasted_kernel_compiles_with_its_usual_headers_and_a_routine_stands_ap
 
 
 @pytest.mark.parametrize(
-    ("source", "arch", "complaint"),
+    ("source", "arch", "message"),
     [
         (" \n", 90, "no source"),
         ("__device__ int twice(int x) { return 2 * x; }", 90, "no kernel"),
@@ -184,6 +184,6 @@ def test_a_pasted_kernel_compiles_with_its_usual_headers_and_a_routine_stands_ap
         ("__global__ void k() {}", 35, "cannot compile for sm_35"),
     ],
 )
-def test_source_that_gives_no_machine_code_says_why(source, arch, complaint):
-    with pytest.raises(MicrobenchError, match=complaint):
+def test_source_that_gives_no_machine_code_says_why(source, arch, message):
+    with pytest.raises(MicrobenchError, match=message):
         microbench.sass(source, arch)

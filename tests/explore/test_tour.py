@@ -1,4 +1,4 @@
-"""The tour in a real JupyterLab, and its widgets on the recordings."""
+"""Tests the tour notebook in a real JupyterLab, and its widgets on the recordings."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ import microbench
 from microbench import MicrobenchError
 from microbench.core.environment import child_environment
 from microbench.core.paths import bundled
-from microbench.explore import cuts
+from microbench.explore import browse_slices as slices
 from microbench.report.execute import execute
 from tests.browser import browser, visiting  # noqa: F401
 from tests.conftest import copy_shipped
@@ -29,10 +29,11 @@ def store(tmp_path_factory):
 
 @contextlib.contextmanager
 def jupyterlab(root):
-    """On a free port of the loopback, with settings of its own. Gives its address and its token."""
-    token, own = secrets.token_hex(), root / "jupyter"
-    folders = {f"JUPYTER{name}_DIR": str(own / name) for name in ("_CONFIG", "_DATA", "_RUNTIME", "LAB_SETTINGS")}
-    environment = {**child_environment(), **folders, "IPYTHONDIR": str(own), "CUDA_VISIBLE_DEVICES": ""}
+    """Start JupyterLab on a free loopback port, with its own settings, and yield its address and token."""
+    token = secrets.token_hex()
+    settings = root / "jupyter"
+    folders = {f"JUPYTER{name}_DIR": str(settings / name) for name in ("_CONFIG", "_DATA", "_RUNTIME", "LAB_SETTINGS")}
+    environment = {**child_environment(), **folders, "IPYTHONDIR": str(settings), "CUDA_VISIBLE_DEVICES": ""}
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={token}"]
     offline = ["--LabApp.news_url=None", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     command = [sys.executable, "-m", "jupyterlab", *options, *offline, "--LabApp.extension_manager=readonly"]
@@ -40,7 +41,7 @@ def jupyterlab(root):
         server = subprocess.Popen(command, cwd=root, env=environment, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + 180
-        while not (started := [path for path in own.glob("_RUNTIME/jpserver-*.json") if path.stat().st_size]):
+        while not (started := [path for path in settings.glob("_RUNTIME/jpserver-*.json") if path.stat().st_size]):
             assert server.poll() is None, (root / "server.log").read_text()
             assert time.monotonic() < deadline
             time.sleep(0.2)
@@ -51,7 +52,7 @@ def jupyterlab(root):
 
 
 @pytest.mark.slow
-def test_jupyterlab_runs_the_tour_with_no_gpu_and_its_widgets_answer(browser, store):  # noqa: F811
+def test_jupyterlab_runs_the_tour_without_a_gpu_and_its_widgets_respond(browser, store):  # noqa: F811
     (store.parent / "notebooks").mkdir()
     shutil.copy(bundled("notebooks") / "explore.ipynb", store.parent / "notebooks")
     tall = {"width": 1280, "height": 9000}  # JupyterLab draws only the cells in view
@@ -78,25 +79,27 @@ def test_jupyterlab_runs_the_tour_with_no_gpu_and_its_widgets_answer(browser, st
 
 
 @pytest.mark.slow
-def test_every_recorded_probe_can_be_cut_along_each_of_its_axes(store):
-    for probe, reading in microbench.load("h100", store=store).recording.analyzed.items():
-        axes, metric = cuts.axes_of(reading), cuts.metrics_of(reading)[0]
-        row = reading.samples.dropna(subset=metric).iloc[0]
-        held = {axis: row[axis] for axis in axes[1:]}
-        _, medians = cuts.cut(reading, metric, axes[0], held)
-        own = microbench.select(reading.samples, {axis: row[axis] for axis in axes})
-        assert medians[metric].iloc[0] == pytest.approx(own.groupby("sample")[metric].median().median()), probe
-        assert all(len(cuts.values_of(reading, axis, {})) == reading.samples[axis].nunique() for axis in axes), probe
+def test_every_recorded_probe_can_be_sliced_along_each_of_its_axes(store):
+    for probe, analyzed in microbench.load("h100", store=store).recording.analyzed.items():
+        axes, metric = slices.axes_of(analyzed), slices.metrics_of(analyzed)[0]
+        row = analyzed.samples.dropna(subset=metric).iloc[0]
+        fixed = {axis: row[axis] for axis in axes[1:]}
+        _, medians = slices.slice_along(analyzed, metric, axes[0], fixed)
+        point = microbench.select(analyzed.samples, {axis: row[axis] for axis in axes})
+        assert medians[metric].iloc[0] == pytest.approx(point.groupby("sample")[metric].median().median()), probe
+        assert all(len(slices.values_of(analyzed, axis, {})) == analyzed.samples[axis].nunique() for axis in axes), (
+            probe
+        )
 
 
 def test_a_choice_narrows_the_later_ones_and_is_kept_across_gpus(store):
     widgets = microbench.browse(store=store)
     widgets.choices["Probe"].value = "latency.chase"
     widgets.choices["order"].value = widgets.choices["order"].options[-1]
-    order, drawn = widgets.choices["order"].value, widgets.cut.value
+    order, drawn = widgets.choices["order"].value, widgets.slice_view.value
     widgets.choices["GPU"].value = "h200"
-    assert (widgets.reading.result.run.gpu, widgets.reading.probe_file.id) == ("h200", "latency.chase")
-    assert (widgets.choices["order"].value, widgets.cut.value != drawn) == (order, True)
+    assert (widgets.analyzed.result.run.gpu, widgets.analyzed.probe_file.id) == ("h200", "latency.chase")
+    assert (widgets.choices["order"].value, widgets.slice_view.value != drawn) == (order, True)
 
 
 @pytest.mark.slow
@@ -107,16 +110,16 @@ def test_a_run_over_other_axes_and_a_failed_one_can_be_browsed(lab):
     lab.add("wrong", 'check(False, "a planted fault")\nyield {"rate_gbps": 1.0}')
     microbench.run("demo", **lab.places)
     widgets = microbench.browse(**lab.places)
-    assert "&lt;b&gt;&amp;_%" in widgets.whole.value
+    assert "&lt;b&gt;&amp;_%" in widgets.probe_view.value
     microbench.run("demo.rate", size_bytes=[7, 9], **lab.places)
     widgets.choices["Probe"].value = "demo.wrong"
-    assert ("a planted fault" in widgets.whole.value, widgets.cut.value) == (True, "")
+    assert ("a planted fault" in widgets.probe_view.value, widgets.slice_view.value) == (True, "")
     widgets.choices["Run"].value = next(run for run in widgets.choices["Run"].options if "other axes" in run)
-    assert "<td>900.0</td>" in widgets.cut.value
+    assert '<td class="amount">900.0</td>' in widgets.slice_view.value
 
 
 @pytest.mark.slow
-def test_a_run_from_a_cell_shows_a_progress_bar_that_leaves_its_lines(lab):
+def test_a_run_from_a_cell_shows_a_progress_bar_and_leaves_only_its_result_lines(lab):
     lab.add("slow", 'time.sleep(0.1)\ncheck(True, "")\nyield {"rate_gbps": 1.0}')
     source = f"""
 import microbench, microbench.runner.worker

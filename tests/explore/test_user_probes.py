@@ -1,4 +1,4 @@
-"""Probes from a cell or a starter, and the magics, in a real IPython shell."""
+"""Tests the cell magics in a real IPython shell, and probes that come from a cell or from the starter."""
 
 import shutil
 
@@ -24,11 +24,11 @@ def shell(lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
     monkeypatch.setenv("IPYTHONDIR", str(lab.folder / "ipython"))
     monkeypatch.setattr(in_process, "current_device", no_card)
-    made = InteractiveShell(config=Config(HistoryManager={"enabled": False}))
-    made.run_line_magic("load_ext", "microbench")
-    yield made
-    made.restore_sys_module_state()
-    shutil.rmtree(lab.folder)  # this process would go on finding the probes of its cells
+    ipython = InteractiveShell(config=Config(HistoryManager={"enabled": False}))
+    ipython.run_line_magic("load_ext", "microbench")
+    yield ipython
+    ipython.restore_sys_module_state()
+    shutil.rmtree(lab.folder)  # otherwise this process would keep finding the probes that the cells saved
 
 
 def cell_of(lab, **parts):
@@ -62,18 +62,18 @@ def test_a_cell_that_does_not_load_or_would_overwrite_an_edit_changes_nothing(sh
     assert saved.read_text() == edited
 
 
-def test_a_faulty_part_or_a_folder_of_other_code_is_named(shell, lab):
+def test_errors_name_the_faulty_function_or_the_unsuitable_folder(shell, lab):
     for options, fault in (("axes=lambda device: [1]", "axes() of demo.rate"), ("build=lambda point: 1 / 0", "Zero")):
         assert fault in repr(shell.run_cell_magic("probe", "demo.rate", cell_of(lab, options=options)))
     (lab.folder / "project" / "utils").mkdir(parents=True)
     (lab.folder / "project" / "utils" / "files.py").touch()
-    for folder, complaint in (("project", "files.py needs a docstring"), ("project/utils/files.py", "cannot be saved")):
-        with pytest.raises(MicrobenchError, match=complaint):
+    for folder, message in (("project", "files.py needs a docstring"), ("project/utils/files.py", "cannot be saved")):
+        with pytest.raises(MicrobenchError, match=message):
             shell.run_cell_magic("probe", f"demo.next --folder {folder}", cell_of(lab))
     assert discovery.Catalog().own_folders == [lab.folder / "myprobes"]
 
 
-def test_a_family_of_the_users_never_takes_a_notebook_of_its_name():
+def test_a_users_family_never_gets_a_bundled_notebook_of_the_same_name():
     assert families_with_notebooks(["latency", "explore", "paper", "mine"]) == ["latency"]
 
 
@@ -85,9 +85,9 @@ def test_a_cells_kernel_is_checked_against_its_contract(shell, lab):
     assert "found 0" in repr(shell.run_cell_magic("probe", "--cuda core.fadd", sinkless))
 
 
-def test_the_magics_hand_on_their_options_and_say_what_needs_a_card(shell, monkeypatch):
+def test_the_magics_pass_on_their_options_and_say_what_needs_a_gpu(shell, monkeypatch):
     listing = shell.run_cell_magic("sass", "--arch 80,sm_90 -DN=7", "__global__ void k(int* x) { *x *= N; }")
-    assert [each.target for each in listing.compiled] == ["sm_80", "sm_90a"]
+    assert [build.target for build in listing.compiled] == ["sm_80", "sm_90a"]
     assert "// 2: __global__" in repr(listing)
     assert "needs a GPU" in shell.run_cell_magic("ptx", "x=2 --arch 80 %a=0.5", "mul.f32 x, x, %a;").reason
     assert "needs a GPU" in repr(shell.run_cell_magic("gpu", "", "ran = 6\nran * 7"))
@@ -97,7 +97,7 @@ def test_the_magics_hand_on_their_options_and_say_what_needs_a_card(shell, monke
 
 
 @pytest.mark.parametrize(
-    ("magic", "line", "complaint"),
+    ("magic", "line", "message"),
     [
         ("sass", "--arch", "Write the line as: %%sass"),
         ("sass", "'open", "No closing quotation"),
@@ -107,13 +107,13 @@ def test_the_magics_hand_on_their_options_and_say_what_needs_a_card(shell, monke
         ("probe", "latency.chase", "built-in"),
     ],
 )
-def test_a_wrong_first_line_is_refused_with_the_right_one(shell, magic, line, complaint):
-    with pytest.raises(MicrobenchError, match=complaint) as refusal:
+def test_a_wrong_first_line_is_refused_with_the_usage(shell, magic, line, message):
+    with pytest.raises(MicrobenchError, match=message) as refusal:
         shell.run_cell_magic(magic, line, "text")
     assert refusal.value._render_traceback_() == [f"MicrobenchError: {refusal.value}"]
 
 
-def test_a_probe_object_is_sent_to_the_magic(catalog):
+def test_running_a_probe_object_points_to_the_probe_magic(catalog):
     with pytest.raises(MicrobenchError, match="%%probe family"):
         microbench.run(catalog.probe_files["latency.chase"].probe)
 

@@ -1,1 +1,1 @@
-"""A few lines of PTX, read and then built into loops that can be timed."""
+"""Parses a few lines of PTX, builds loops around them, and times those loops."""

@@ -1,0 +1,110 @@
+"""Defines `bench`, which times a user's own kernels."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from math import inf
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from microbench.catalog import roofline
+from microbench.core.choices import choice
+from microbench.core.errors import MicrobenchError
+from microbench.explore import bench_timing
+from microbench.explore.bench_result import Bench
+from microbench.families.tensor.formats import format_choice
+from microbench.gpu import in_process
+
+Candidate = Callable[..., object]
+
+
+def bench(
+    *candidates: Candidate | Mapping[str, Candidate],
+    args: Sequence[Any] = (),
+    cache: str = "warm",
+    bytes: float | None = None,
+    operations: float | None = None,
+    math: str = "fp32",
+    seconds: float = 0.5,
+    tolerance: float = 0.01,
+    stream: Any = None,
+    timer: str = "device",
+    store: str | Path | None = None,
+) -> Bench:
+    """Time callables that launch GPU work, and compare each with the first.
+
+    The candidates are interleaved, and each is called hundreds of times, so it must be safe to repeat.
+
+    Args:
+        *candidates: The callables, one by one or in a dict by name.
+        args: The arguments to pass to every candidate.
+        cache: "warm" times a call right after another call of the same candidate. "cold" flushes L2 first.
+        bytes: The bytes that one call must move. This places it on the card's measured roofline.
+        operations: The operations that one call must compute, for the roofline. An FMA counts as two.
+        math: The compute roof: "fp32", "fp64", "fp64-tensor", "tf32", "fp16", "bf16", "fp8" or "int8".
+        seconds: How long to sample, after warm-up.
+        tolerance: The smallest difference that counts, as a fraction of the first candidate's time.
+        stream: The stream that the work runs on, as an object or a handle. The default is CuPy's current stream.
+        timer: "device" uses CUDA events. "host" uses the host's clock and includes the call and the wait, which
+            suits work that blocks.
+        store: The results folder in which the card's roofs are recorded.
+
+    Raises:
+        MicrobenchError: There is no GPU, or under the device timer a candidate waits for the device or leaves work
+            running on another stream.
+
+    Example:
+        result = microbench.bench({"naive": naive, "tiled": tiled}, args=(x, out), bytes=x.nbytes + out.nbytes)
+        print(result.verdict, result["tiled"].time_us)
+    """
+    if not isinstance(args, tuple | list):
+        raise MicrobenchError(f"args must be a tuple, not a {type(args).__name__}. For one argument, write args=(x,).")
+    calls = {name: functools.partial(call, *args) for name, call in _by_name(candidates).items()}
+    cache = choice("cache", cache, ["warm", "cold"])
+    timer = choice("timer", timer, ["device", "host"])
+    math = format_choice("math", math, roofline.kinds_of_math())
+    for name, amount in {"bytes": bytes, "operations": operations}.items():
+        if amount is not None:
+            _require_positive(name, amount)
+    _require_positive("seconds", seconds)
+    if not _is_number(tolerance) or not 0 <= tolerance < 1:
+        raise MicrobenchError(f"tolerance must be a fraction, such as 0.01 for 1 %, not {tolerance!r}.")
+    card = in_process.current_card()
+    with card.on_stream(stream):
+        samples = bench_timing.measure(card, calls, cache=cache, timer=timer, seconds=seconds)
+    result = functools.partial(Bench, card.device, samples, cache, timer, tolerance, bytes, operations)
+    if not bytes and not operations:
+        return result()
+    memory = None
+    if bytes:
+        memory = roofline.L2 if cache == "warm" and bytes <= card.device.l2_bytes else roofline.DRAM
+    try:
+        return result(roofline.measured(card.device, memory, math if operations else None, store))
+    except MicrobenchError as error:  # the times are still valid
+        return result(no_roofline=f"The rates are not compared with a roof. {error}")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _require_positive(name: str, value: float) -> None:
+    if not _is_number(value) or not 0 < value < inf:
+        raise MicrobenchError(f"{name} must be a number above 0, not {value!r}.")
+
+
+def _by_name(candidates: Sequence[Candidate | Mapping[str, Candidate]]) -> dict[str, Candidate]:
+    """Give each candidate a unique name. Those that have none, such as lambdas, become A, B, C and so on."""
+    named: dict[str, Candidate] = {}
+    for given in candidates:
+        group = given if isinstance(given, Mapping) else {getattr(given, "__name__", ""): given}
+        for name, call in group.items():
+            if not callable(call):
+                raise MicrobenchError(
+                    f"A {type(call).__name__} cannot be timed. Pass the call itself, as in bench(lambda: work(x))."
+                )
+            label = chr(ord("A") + len(named)) if name in ("", "<lambda>") else str(name)
+            named[f"{label} ({len(named) + 1})" if label in named else label] = call
+    if not named:
+        raise MicrobenchError("There is nothing to time. Pass a call, as in bench(lambda: work(x)).")
+    return named
