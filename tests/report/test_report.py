@@ -56,7 +56,7 @@ def test_the_core_page_judges_the_papers_claims_and_explains_a_sequence(site):
     for claim, verdict in (("FADD needs a stall of 4", "confirmed"), ("HADD2 takes 5 cycles", "different")):
         assert parsed.find("td", string=claim).parent.select("td")[-1].text.strip() == verdict
     assert "is not recorded" not in parsed.text
-    assert "dependence counter" in parsed.find("th", string="Waited").find_parent("table").text
+    assert "scoreboard" in parsed.find("th", string="Waited").find_parent("table").text
 
 
 @pytest.mark.parametrize("gpu", RENDERED)
