@@ -1,25 +1,16 @@
-"""A small binding to cuBLASLt, for the formats that CuPy's own GEMM lacks."""
+"""A small binding to cuBLASLt, for the formats that CuPy's GEMM lacks."""
 
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from microbench.core.errors import MicrobenchError, SkipError, unknown
 
 WORKSPACE_BYTES = 32 * 2**20  # what cuBLAS recommends for Hopper; less rules out its fastest kernels
-_DATA_TYPES = {  # cudaDataType
-    "fp32": 0,
-    "fp64": 1,
-    "fp16": 2,
-    "int8": 3,
-    "int32": 10,
-    "bf16": 14,
-    "e4m3": 28,
-    "tf32": 0,
-}
+# The values of cudaDataType.
+_DATA_TYPES = {"fp32": 0, "tf32": 0, "fp64": 1, "fp16": 2, "int8": 3, "int32": 10, "bf16": 14, "e4m3": 28}
 # For each type of operand: the product's type, the cublasComputeType, and the type of alpha and beta.
 _GEMMS = {
     "fp32": ("fp32", 68, "fp32"),
@@ -32,7 +23,7 @@ _GEMMS = {
 }
 _SCALARS: dict[str, Any] = {"fp32": c_float, "fp64": c_double, "int32": c_int}
 _DESC_TRANSA, _OP_T = 3, 1
-_DESC_SCALE_POINTERS = (18, 17)  # of cuBLAS's B and A, which are our a and b
+_DESC_SCALE_POINTERS = (18, 17)  # for cuBLAS's B and A, which are `a` and `b` here
 _NOT_SUPPORTED = 15
 _PREF_MAX_WORKSPACE_BYTES = 1
 
@@ -59,7 +50,7 @@ def _call(function: str, *arguments: Any) -> None:
 
 
 class Gemm:
-    """Queues `product = a @ b.T` by the algorithm that cuBLAS ranks first. Sums are at least 32 bits wide."""
+    """Queues `product = a @ b.T` with cuBLAS's top-ranked algorithm. It accumulates in 32 bits or more."""
 
     def __init__(
         self, data_type: str, a: Any, b: Any, product: Any, workspace: Any, stream: int, scales: Any = None
@@ -68,41 +59,42 @@ class Gemm:
             raise unknown("GEMM type", data_type, _GEMMS)
         product_type, compute, scalar_type = _GEMMS[data_type]
         one, zero = (byref(_SCALARS[scalar_type](value)) for value in (1, 0))
-        (m, k), (n, k_of_b) = a.shape, b.shape
-        if k != k_of_b or product.shape != (m, n):
+        (m, k), (n, b_columns) = a.shape, b.shape
+        if k != b_columns or product.shape != (m, n):
             raise MicrobenchError(f"GEMM shapes must be (m, k), (n, k), (m, n), not {a.shape, b.shape, product.shape}.")
         handle = self._create("")
         operation = self._create("MatmulDesc", compute, _DATA_TYPES[scalar_type])
         _call("MatmulDescSetAttribute", operation, _DESC_TRANSA, byref(c_int(_OP_T)), c_size_t(4))
         for index, attribute in enumerate(() if scales is None else _DESC_SCALE_POINTERS):
-            at_scale = c_void_p(scales[index].data.ptr)
-            _call("MatmulDescSetAttribute", operation, attribute, byref(at_scale), c_size_t(8))
+            scale_pointer = c_void_p(scales[index].data.ptr)
+            _call("MatmulDescSetAttribute", operation, attribute, byref(scale_pointer), c_size_t(8))
         # cuBLAS is column-major, so it is asked for the transposed product, b @ a.T.
-        b_layout, a_layout, layout = (
+        b_layout, a_layout, c_layout = (
             self._create("MatrixLayout", _DATA_TYPES[kind], c_uint64(rows), c_uint64(columns), c_int64(rows))
             for kind, rows, columns in ((data_type, k, n), (data_type, k, m), (product_type, n, m))
         )
         preference, size = self._create("MatmulPreference"), c_size_t(workspace.nbytes)
         _call("MatmulPreferenceSetAttribute", preference, _PREF_MAX_WORKSPACE_BYTES, byref(size), c_size_t(8))
-        best, found = _Heuristic(), c_int()
-        layouts = (b_layout, a_layout, layout, layout)
-        _call("MatmulAlgoGetHeuristic", handle, operation, *layouts, preference, 1, byref(best), byref(found))
-        if not found.value:
+        best, algorithm_count = _Heuristic(), c_int()
+        layouts = (b_layout, a_layout, c_layout, c_layout)
+        _call("MatmulAlgoGetHeuristic", handle, operation, *layouts, preference, 1, byref(best), byref(algorithm_count))
+        if not algorithm_count.value:
             raise SkipError(f"cuBLAS has no {data_type} algorithm for this shape on this GPU")
-        self._arrays, self._scales = (a, b, product, workspace), scales
-        at_a, at_b, at_product, at_workspace = (c_void_p(array.data.ptr) for array in self._arrays)
-        self._queue: Callable[[], None] = functools.partial(
+        self._kept_alive = a, b, product, workspace, scales
+        a_ptr, b_ptr, c_ptr, workspace_ptr = (c_void_p(array.data.ptr) for array in (a, b, product, workspace))
+        self._queue = functools.partial(
             _call,
             "Matmul",
-            *(handle, operation, one, at_b, b_layout, at_a, a_layout, zero),
-            *(at_product, layout, at_product, layout, byref(best), at_workspace, size, c_void_p(stream)),
+            *(handle, operation, one, b_ptr, b_layout, a_ptr, a_layout, zero),
+            *(c_ptr, c_layout, c_ptr, c_layout, byref(best), workspace_ptr, size, c_void_p(stream)),
         )
 
     def __call__(self) -> None:
         self._queue()
 
     def _create(self, kind: str, *arguments: Any) -> c_void_p:
-        created = c_void_p()
-        _call(f"{kind}Create", byref(created), *arguments)
-        weakref.finalize(self, _call, f"{kind}Destroy", created)
-        return created
+        """Create a cuBLASLt object, which is destroyed with this one."""
+        handle = c_void_p()
+        _call(f"{kind}Create", byref(handle), *arguments)
+        weakref.finalize(self, _call, f"{kind}Destroy", handle)
+        return handle

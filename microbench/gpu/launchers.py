@@ -1,4 +1,4 @@
-"""One kernel, loaded and launched the way that a user of each software layer would. They are for timing the layers."""
+"""Launchers that load and launch a kernel as a user of each software layer would, so that the layers can be timed."""
 
 import contextlib
 import ctypes
@@ -14,18 +14,19 @@ from numpy.typing import NDArray
 
 from microbench.core.errors import SkipError
 from microbench.gpu import driver
-from microbench.gpu.native import Call, Step, Stream, driver_step, release_with
+from microbench.gpu.native import Call, Step, Stream, driver_step
 from microbench.toolchain import numba_backend
 from microbench.toolchain.binary import Binary
 from microbench.toolchain.signature import bind
 from microbench.toolchain.source import Numba
 
 Shape = int | tuple[int, ...]
-_SHARED_WITHOUT_ASKING = 48 * 1024
+Dim3 = tuple[int, ...]
+_MAX_SHARED_WITHOUT_OPT_IN = 48 * 1024
 
 
 @contextlib.contextmanager
-def as_file(cubin: bytes) -> Iterator[str]:
+def temporary_cubin(cubin: bytes) -> Iterator[str]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
@@ -40,8 +41,12 @@ def cupy_module(path: str) -> Any:
     return module
 
 
-def _sides(size: Shape) -> tuple[int, ...]:
-    return (*(size if isinstance(size, tuple) else (size,)), 1, 1)[:3]
+def as_tuple(size: Shape) -> tuple[int, ...]:
+    return size if isinstance(size, tuple) else (size,)
+
+
+def _dim3(size: Shape) -> Dim3:
+    return (*as_tuple(size), 1, 1)[:3]
 
 
 def _on_device(argument: Any) -> bool:
@@ -49,6 +54,17 @@ def _on_device(argument: Any) -> bool:
 
 
 class Launcher(ABC):
+    """A kernel that is loaded by one software layer, which `Module.through` and `Module.native` return.
+
+    Attributes:
+        load_s: The seconds that the layer took to load the kernel.
+
+    Example:
+        launcher = code.through("cupy", "step")
+        run = native.script([launcher.call(blocks, threads, array), launcher.wait()])
+        called, launched, done = run()
+    """
+
     def __init__(self, binary: Binary, kernel: str) -> None:
         self._kernel, self._parameters = kernel, binary.signatures[kernel]
         began = time.perf_counter()
@@ -58,50 +74,56 @@ class Launcher(ABC):
     def call(
         self, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0, stream: Stream | None = None
     ) -> Call:
-        """Checks the arguments now. The returned function is the layer's own launch call, and nothing else."""
-        if shared_bytes > _SHARED_WITHOUT_ASKING:
-            self._allow_shared(shared_bytes)
-        return self._call(_sides(grid), _sides(block), self._typed(arguments), shared_bytes, stream or Stream.main())
+        """Check the arguments now, and return a function that makes this layer's launch call and nothing else.
+
+        Args:
+            grid: The number of blocks, or a tuple of up to three dimensions.
+            block: The threads per block, in the same form.
+            *arguments: The kernel's arguments.
+            shared_bytes: The dynamic shared memory per block.
+            stream: The stream to launch in. The default is the main stream.
+        """
+        if shared_bytes > _MAX_SHARED_WITHOUT_OPT_IN:
+            self._opt_in_to_shared(shared_bytes)
+        return self._call(_dim3(grid), _dim3(block), self._typed(arguments), shared_bytes, stream or Stream.main())
 
     @abstractmethod
     def wait(self) -> Call:
-        """The layer's own way to wait for the main stream."""
+        """Return this layer's call that waits for the main stream."""
 
     def _typed(self, arguments: Sequence[Any]) -> list[Any]:
-        """Device arrays as they are, and numbers in their parameters' types."""
+        """Check the arguments, and convert scalars to their parameters' types. Device arrays are unchanged."""
         if len(arguments) != len(self._parameters):
-            bind(self._kernel, self._parameters, arguments)  # raises, and names those that are missing
+            bind(self._kernel, self._parameters, arguments)  # raises an error that names the missing arguments
         typed = []
         for parameter, argument in zip(self._parameters, arguments, strict=True):
             value, *_ = bind(self._kernel, [parameter], [argument])
             typed.append(value if parameter.kind in ("scalar", "struct") else argument)
         return typed
 
-    def _allow_shared(self, size: int) -> None:
-        raise SkipError("over 48 KiB of shared memory is launched only natively, by cuda-bindings and by CuPy")
+    def _opt_in_to_shared(self, size: int) -> None:
+        raise SkipError("more than 48 KiB of shared memory needs the native, cuda-bindings or CuPy launcher")
 
     @abstractmethod
     def _load(self, cubin: bytes, symbol: str) -> None: ...
 
     @abstractmethod
-    def _call(
-        self, grid: tuple[int, ...], block: tuple[int, ...], values: list[Any], shared_bytes: int, stream: Stream
-    ) -> Call: ...
+    def _call(self, grid: Dim3, block: Dim3, values: list[Any], shared_bytes: int, stream: Stream) -> Call: ...
 
 
-class _OnTheDriver(Launcher):
+class _DriverLauncher(Launcher):
     def _load(self, cubin: bytes, symbol: str) -> None:
         module = driver.call("cuModuleLoadData", cubin)
-        release_with(self, "cuModuleUnload", module)
+        driver.release_with(self, "cuModuleUnload", module)
         self._function = driver.call("cuModuleGetFunction", module, symbol.encode())
 
-    def _allow_shared(self, size: int) -> None:
-        most = driver.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        driver.call("cuFuncSetAttribute", self._function, most, size)
+    def _opt_in_to_shared(self, size: int) -> None:
+        attribute = driver.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        driver.call("cuFuncSetAttribute", self._function, attribute, size)
 
 
-class Native(_OnTheDriver):
-    """The arguments are packed beforehand, as a compiler would."""
+class Native(_DriverLauncher):
+    """A launcher whose calls are native steps. It packs the arguments in advance, as a compiler would."""
 
     def call(
         self, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0, stream: Stream | None = None
@@ -119,14 +141,24 @@ class Native(_OnTheDriver):
         cluster_blocks: int = 0,
         dependent: bool = False,
     ) -> Step:
-        """Through cuLaunchKernelEx. A `dependent` kernel may start before the one ahead of it has ended."""
+        """Return a step that launches the kernel with cuLaunchKernelEx.
+
+        Args:
+            grid: The number of blocks, or a tuple of up to three dimensions.
+            block: The threads per block, in the same form.
+            *arguments: The kernel's arguments.
+            cooperative: Whether the launch is cooperative.
+            cluster_blocks: The blocks per cluster, or 0 for no clusters.
+            dependent: Whether it is a programmatic dependent launch, which may start before the previous kernel ends.
+        """
         bindings = driver.bindings()
         attributes = []
 
         def attribute(name: str) -> Any:
-            attributes.append(made := bindings.CUlaunchAttribute())
-            made.id = getattr(bindings.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
-            return made.value
+            added = bindings.CUlaunchAttribute()
+            attributes.append(added)
+            added.id = getattr(bindings.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+            return added.value
 
         if cooperative:
             attribute("COOPERATIVE").cooperative = 1
@@ -134,10 +166,10 @@ class Native(_OnTheDriver):
             attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
         if cluster_blocks:
             cluster = attribute("CLUSTER_DIMENSION").clusterDim
-            cluster.x, cluster.y, cluster.z = _sides(cluster_blocks)
+            cluster.x, cluster.y, cluster.z = _dim3(cluster_blocks)
         config = bindings.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = _sides(grid)
-        config.blockDimX, config.blockDimY, config.blockDimZ = _sides(block)
+        config.gridDimX, config.gridDimY, config.gridDimZ = _dim3(grid)
+        config.blockDimX, config.blockDimY, config.blockDimZ = _dim3(block)
         config.hStream, config.attrs, config.numAttrs = Stream.main().handle, attributes, len(attributes)
         addresses, kept = self._packed(self._typed(arguments))
         operands = config.getPtr(), self._function, addresses.ctypes.data, 0
@@ -146,32 +178,30 @@ class Native(_OnTheDriver):
     def wait(self) -> Step:
         return Stream.main().synchronize()
 
-    def _call(
-        self, grid: tuple[int, ...], block: tuple[int, ...], values: list[Any], shared_bytes: int, stream: Stream
-    ) -> Step:
+    def _call(self, grid: Dim3, block: Dim3, values: list[Any], shared_bytes: int, stream: Stream) -> Step:
         addresses, kept = self._packed(values)
         operands = self._function, *grid, *block, shared_bytes, stream.handle, addresses.ctypes.data, 0
         return driver_step("cuLaunchKernel", *operands, kept=(kept, stream))
 
     def _packed(self, values: list[Any]) -> tuple[NDArray[np.uint64], object]:
-        cells = [np.array(np.uint64(value.data.ptr) if _on_device(value) else value) for value in values]
-        addresses = np.array([cell.ctypes.data for cell in cells], np.uint64)
-        return addresses, (self, values, cells, addresses)
+        """Return the driver's array of argument addresses, and the objects that must outlive it."""
+        buffers = [np.array(np.uint64(value.data.ptr) if _on_device(value) else value) for value in values]
+        addresses = np.array([buffer.ctypes.data for buffer in buffers], np.uint64)
+        return addresses, (self, values, buffers, addresses)
 
 
-class _Bindings(_OnTheDriver):
-    """The arguments go as values and types, which the bindings pack in each call."""
+class _Bindings(_DriverLauncher):
+    """Launches through cuda-bindings, which packs the values and their types in each call."""
 
     def wait(self) -> Call:
         bindings = driver.bindings()
         return functools.partial(bindings.cuStreamSynchronize, bindings.CUstream(Stream.main().handle))
 
-    def _call(
-        self, grid: tuple[int, ...], block: tuple[int, ...], values: list[Any], shared_bytes: int, stream: Stream
-    ) -> Call:
-        bindings, typed = driver.bindings(), tuple(zip(*map(self._with_type, values), strict=True)) or 0
+    def _call(self, grid: Dim3, block: Dim3, values: list[Any], shared_bytes: int, stream: Stream) -> Call:
+        bindings = driver.bindings()
+        typed = tuple(zip(*map(self._with_type, values), strict=True)) or 0  # (values, types), or 0 for no arguments
         operands = self._function, *grid, *block, shared_bytes, bindings.CUstream(stream.handle), typed, 0
-        return _keeping(functools.partial(bindings.cuLaunchKernel, *operands), self, values, stream)
+        return _keep_alive(functools.partial(bindings.cuLaunchKernel, *operands), self, values, stream)
 
     @staticmethod
     def _with_type(value: Any) -> tuple[Any, Any]:
@@ -190,76 +220,69 @@ class _Core(Launcher):
         self._core = core
         super().__init__(binary, kernel)
 
-    def wait(self) -> Call:
-        wait: Call = self._core.Stream.from_handle(Stream.main().handle).sync
-        return wait
+    def wait(self) -> Any:
+        return self._core.Stream.from_handle(Stream.main().handle).sync
 
     def _load(self, cubin: bytes, symbol: str) -> None:
         self._function = self._core.ObjectCode.from_cubin(cubin).get_kernel(symbol)
 
-    def _call(
-        self, grid: tuple[int, ...], block: tuple[int, ...], values: list[Any], shared_bytes: int, stream: Stream
-    ) -> Call:
+    def _call(self, grid: Dim3, block: Dim3, values: list[Any], shared_bytes: int, stream: Stream) -> Call:
         config = self._core.LaunchConfig(grid=grid, block=block, shmem_size=shared_bytes)
-        plain = (value.data.ptr if _on_device(value) else value for value in values)
-        operands = self._core.Stream.from_handle(stream.handle), config, self._function, *plain
-        return _keeping(functools.partial(self._core.launch, *operands), values, stream)
+        arguments = (value.data.ptr if _on_device(value) else value for value in values)
+        operands = self._core.Stream.from_handle(stream.handle), config, self._function, *arguments
+        return _keep_alive(functools.partial(self._core.launch, *operands), values, stream)
 
 
 class _Cupy(Launcher):
     def __init__(self, binary: Binary, kernel: str) -> None:
-        with as_file(binary.cubin) as self._path:  # writing it is no part of the load
+        with temporary_cubin(binary.cubin) as self._path:  # writing the file does not count as load time
             super().__init__(binary, kernel)
 
-    def wait(self) -> Call:
+    def wait(self) -> Any:
         import cupy
 
-        wait: Call = cupy.cuda.get_current_stream().synchronize
-        return wait
+        return cupy.cuda.get_current_stream().synchronize
 
     def _load(self, cubin: bytes, symbol: str) -> None:
         self._function = cupy_module(self._path).get_function(symbol)
 
-    def _allow_shared(self, size: int) -> None:
+    def _opt_in_to_shared(self, size: int) -> None:
         self._function.max_dynamic_shared_size_bytes = size
 
-    def _call(
-        self, grid: tuple[int, ...], block: tuple[int, ...], values: list[Any], shared_bytes: int, stream: Stream
-    ) -> Call:
+    def _call(self, grid: Dim3, block: Dim3, values: list[Any], shared_bytes: int, stream: Stream) -> Call:
         import cupy
 
         options: dict[str, Any] = {"shared_mem": shared_bytes} if shared_bytes else {}
         if stream.handle != Stream.main().handle:
             options["stream"] = cupy.cuda.Stream.from_external(stream)
-        given = tuple(np.array([value]) if isinstance(value, np.void) else value for value in values)
-        return _keeping(functools.partial(self._function, grid, block, given, **options), stream)
+        arguments = tuple(np.array([value]) if isinstance(value, np.void) else value for value in values)
+        return _keep_alive(functools.partial(self._function, grid, block, arguments, **options), stream)
 
 
 class NumbaLauncher(Launcher):
-    """Numba compiles the kernel again for its dispatcher. It is given its own kind of device array."""
+    """Launches through Numba's dispatcher, which recompiles the kernel. It is passed Numba's device arrays."""
 
-    def __init__(self, binary: Binary, code: Numba, *, afresh: bool) -> None:
-        self._code, self._afresh = code, afresh
+    def __init__(self, binary: Binary, code: Numba, *, recompile: bool) -> None:
+        self._code, self._recompile = code, recompile
         super().__init__(binary, code.kernel.__name__)
 
-    def wait(self) -> Call:
-        wait: Call = numba_backend.stream(Stream.main().handle).synchronize
-        return wait
+    def wait(self) -> Any:
+        return numba_backend.stream(Stream.main().handle).synchronize
 
     def _load(self, cubin: bytes, symbol: str) -> None:
-        self._configure, self.cubin = numba_backend.dispatcher(self._code, afresh=self._afresh)
+        self._configure, self.cubin = numba_backend.dispatcher(self._code, afresh=self._recompile)
 
-    def _call(
-        self, grid: tuple[int, ...], block: tuple[int, ...], values: list[Any], shared_bytes: int, stream: Stream
-    ) -> Call:
-        given = (numba_backend.device_array(value) if _on_device(value) else value for value in values)
-        return _keeping(functools.partial(self._configure(grid, block, stream.handle, shared_bytes), *given), stream)
-
-
-def _keeping(call: Any, *alive: object) -> Call:
-    call.kept = alive
-    kept: Call = call
-    return kept
+    def _call(self, grid: Dim3, block: Dim3, values: list[Any], shared_bytes: int, stream: Stream) -> Call:
+        arguments = (numba_backend.device_array(value) if _on_device(value) else value for value in values)
+        return _keep_alive(
+            functools.partial(self._configure(grid, block, stream.handle, shared_bytes), *arguments), stream
+        )
 
 
-FROM_A_CUBIN: dict[str, type[Launcher]] = {"native": Native, "bindings": _Bindings, "core": _Core, "cupy": _Cupy}
+def _keep_alive(call: functools.partial[Any], *objects: object) -> Call:
+    """Attach objects to a launch call, without a wrapper that would add to its time."""
+    vars(call)["kept"] = objects
+    return call
+
+
+CUBIN_LAUNCHERS: dict[str, type[Launcher]] = {"native": Native, "bindings": _Bindings, "core": _Core, "cupy": _Cupy}

@@ -1,4 +1,4 @@
-"""The kinds of memory that the host can reach too, and what it costs to get them."""
+"""The kinds of memory that both the host and the GPU can access, and the cost of allocating them."""
 
 import contextlib
 import ctypes
@@ -17,19 +17,20 @@ from microbench.gpu import data, driver
 from microbench.gpu.guard import AllocationGuard
 
 _HUGE_PAGE_BYTES = 2 * MiB
+_ATTACH_GLOBAL = 1  # CU_MEM_ATTACH_GLOBAL
 _MAPPED = 2  # the flag that maps pinned or registered pages into the GPU
 
 
 @dataclass(frozen=True)
 class SharedArray:
-    """One allocation that both processors can reach."""
+    """One allocation, as a CuPy array (`device`) and as a NumPy array (`host`)."""
 
     device: Any
     host: NDArray[Any]
 
 
 class _Owner:
-    """Keeps an allocation alive for as long as either view of it is."""
+    """Keeps an allocation alive for as long as either view of it exists."""
 
     def __init__(self, allocation: Any) -> None:
         self.allocation = allocation
@@ -53,26 +54,31 @@ def host_mapped(count: int, dtype: DTypeLike) -> SharedArray:
 
 
 def pageable(count: int, dtype: DTypeLike) -> NDArray[Any]:
-    """Untouched pages of their own. Like a large NumPy array, they are huge pages where the system allows it."""
+    """Return an array on new, untouched pages. As in a large NumPy array, they are huge where the system allows it."""
     size = count * np.dtype(dtype).itemsize
     pages = mmap.mmap(-1, size + _HUGE_PAGE_BYTES, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)
-    room = np.frombuffer(pages, np.uint8)
-    return room[-room.ctypes.data % _HUGE_PAGE_BYTES :][:size].view(dtype)
+    buffer = np.frombuffer(pages, np.uint8)
+    return buffer[-buffer.ctypes.data % _HUGE_PAGE_BYTES :][:size].view(dtype)
 
 
 def registered(array: NDArray[Any]) -> SharedArray:
-    """Pins an existing array and maps it into the GPU, until both views are gone."""
+    """Pin a NumPy array and map it into the GPU, and return its `.device` and `.host` views.
+
+    Args:
+        array: The array to register. It is unregistered once both views are gone.
+    """
     driver.call("cuMemHostRegister", array.ctypes.data, array.nbytes, _MAPPED)
     owner = _Owner(array)
+    # The closure also keeps the array alive until it is unregistered.
     weakref.finalize(owner, lambda: driver.bindings().cuMemHostUnregister(array.ctypes.data)).atexit = False
-    on_device = int(driver.call("cuMemHostGetDevicePointer", array.ctypes.data, 0))
-    return _both_views(owner, array.ctypes.data, array.size, array.dtype, on_device)
+    device_address = int(driver.call("cuMemHostGetDevicePointer", array.ctypes.data, 0))
+    return _both_views(owner, array.ctypes.data, array.size, array.dtype, device_address)
 
 
 def system(guard: AllocationGuard, count: int, dtype: DTypeLike) -> SharedArray:
-    """Under HMM or ATS its pages can migrate to the card, so they count as managed."""
+    """Allocate system memory. Under HMM or ATS its pages can migrate to the card, so the guard counts it as managed."""
     size = count * np.dtype(dtype).itemsize
     guard.admit_managed(size)
     owner = _Owner(pageable(count, dtype))
@@ -81,10 +87,10 @@ def system(guard: AllocationGuard, count: int, dtype: DTypeLike) -> SharedArray:
 
 
 def allocation_seconds(guard: AllocationGuard, kind: str, size: int) -> tuple[float, float]:
-    """How long the driver takes to hand out memory of a kind, and to take it back. The guard's own time is left out."""
+    """Return the driver's seconds to allocate and to free a kind of memory, excluding the guard's time."""
     kinds = {
         "device": (guard.admit_plain, "cuMemAlloc", (), "cuMemFree"),
-        "managed": (guard.admit_managed, "cuMemAllocManaged", (1,), "cuMemFree"),  # 1: for any stream
+        "managed": (guard.admit_managed, "cuMemAllocManaged", (_ATTACH_GLOBAL,), "cuMemFree"),
         "pinned": (guard.admit_host, "cuMemHostAlloc", (_MAPPED,), "cuMemFreeHost"),
         "registered": (guard.admit_host, "cuMemHostRegister", (_MAPPED,), "cuMemHostUnregister"),
     }
@@ -94,7 +100,8 @@ def allocation_seconds(guard: AllocationGuard, kind: str, size: int) -> tuple[fl
     admit(size)
     existing: list[int] = []
     if kind == "registered":
-        data.fill(array := pageable(size, np.uint8), 0xFF)
+        array = pageable(size, np.uint8)
+        data.fill(array, 0xFF)
         existing.append(array.ctypes.data)
     began = time.perf_counter()
     address = driver.call(allocate, *existing, size, *flags)
@@ -103,11 +110,11 @@ def allocation_seconds(guard: AllocationGuard, kind: str, size: int) -> tuple[fl
     return allocated - began, time.perf_counter() - allocated
 
 
-def _both_views(owner: _Owner, address: int, count: int, dtype: DTypeLike, on_device: int = 0) -> SharedArray:
+def _both_views(owner: _Owner, address: int, count: int, dtype: DTypeLike, device_address: int = 0) -> SharedArray:
     import cupy
 
     size = count * np.dtype(dtype).itemsize
     buffer: Any = (ctypes.c_byte * size).from_address(address)
     buffer.owner = owner
-    memory = cupy.cuda.UnownedMemory(on_device or address, size, owner, cupy.cuda.Device().id)
+    memory = cupy.cuda.UnownedMemory(device_address or address, size, owner, cupy.cuda.Device().id)
     return SharedArray(cupy.ndarray(count, dtype, cupy.cuda.MemoryPointer(memory, 0)), np.frombuffer(buffer, dtype))

@@ -1,6 +1,7 @@
-"""Loaded code. The bytes whose contracts were checked are the bytes that are launched."""
+"""`Module`, a point's loaded code. The cubin that is launched is the one whose contracts were checked."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,9 +12,8 @@ from numpy.typing import NDArray
 from microbench.core.errors import MicrobenchError, SkipError, unknown
 from microbench.core.finding import Proof
 from microbench.core.result import Listing
-from microbench.gpu import driver
-from microbench.gpu.launchers import FROM_A_CUBIN, Launcher, Native, NumbaLauncher, Shape, as_file, cupy_module
-from microbench.gpu.native import Stream
+from microbench.gpu import driver, launchers
+from microbench.gpu.launchers import CUBIN_LAUNCHERS, Launcher, Native, NumbaLauncher, Shape, as_tuple
 from microbench.toolchain import numba_backend, sass
 from microbench.toolchain.binary import Binary, build
 from microbench.toolchain.signature import bind
@@ -21,23 +21,32 @@ from microbench.toolchain.source import Code, Library, Numba
 
 
 class Module:
-    """A point's compiled code, as handed to `measure`."""
+    """A point's compiled and checked kernels, which the runner passes to a probe's `measure` as `code`.
+
+    Attributes:
+        listings: The SASS and the outcome of the contract, for each kernel under contract.
+        hashes: The hashes of the source and the machine code, or None for a `Library` point.
+
+    Example:
+        launch = code.bind("scale", blocks, threads, array, 2.0)
+        seconds = gpu.timer(launch)()
+    """
 
     def __init__(self, code: Code, arch: int) -> None:
         self._code = code
         self._binary: Binary | None = None if isinstance(code, Library) else build(code, arch)
         self._raw_kernels: dict[str, Any] = {}
-        self._raw_module: Any = None
-        self._used: set[str] = set()
+        self._launched: set[str] = set()
         self._launchers: list[Launcher] = []  # a graph may still hold a kernel whose launcher a probe has dropped
-        self._numba_cubin: bytes | None = None  # the last that Numba linked for its own launcher
+        self._numba_cubin: bytes | None = None  # the cubin that Numba last linked for its dispatcher
         self.listings: list[Listing] = []
-        # Of our own build, which `microbench check` can repeat, even where Numba's launcher links another cubin.
+        # These hash microbench's build, which `microbench check` can repeat, even if Numba links another cubin.
         self.hashes = self._binary.hashes(code.contracts) if self._binary else None
         self._verify()
 
     @property
     def binary(self) -> Binary:
+        """The compiled code. A `Library` point has none, and raises `MicrobenchError`."""
         if self._binary is None:
             raise MicrobenchError("This point's build() returned Library(...), which has no kernels to launch.")
         return self._binary
@@ -45,11 +54,19 @@ class Module:
     def bind(
         self, kernel: str, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0
     ) -> Callable[[], None]:
-        """Check the arguments against the kernel's signature now, and return a function that queues the launch."""
-        self.binary.symbol(kernel)
+        """Check the arguments against the kernel's signature now, and return a function that queues the launch.
+
+        Args:
+            kernel: The kernel's name.
+            grid: The number of blocks, or a tuple of up to three dimensions.
+            block: The threads per block, in the same form.
+            *arguments: The kernel's arguments. Python numbers are converted to their parameters' types.
+            shared_bytes: The dynamic shared memory per block.
+        """
+        self.binary.symbol(kernel)  # raises if there is no such kernel
         values = bind(kernel, self.binary.signatures[kernel], arguments)
-        raw = self._allowed(kernel, shared_bytes)
-        shapes = [size if isinstance(size, tuple) else (size,) for size in (grid, block)]
+        raw = self._opted_in_kernel(kernel, shared_bytes)
+        shapes = as_tuple(grid), as_tuple(block)
 
         def launch(_kept_alive: tuple[Any, ...] = arguments) -> None:
             raw(*shapes, values, shared_mem=shared_bytes)
@@ -57,81 +74,114 @@ class Module:
         return launch
 
     def launch(self, kernel: str, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0) -> None:
+        """Check the arguments against the kernel's signature, and queue one launch.
+
+        Args:
+            kernel: The kernel's name.
+            grid: The number of blocks, or a tuple of up to three dimensions.
+            block: The threads per block, in the same form.
+            *arguments: The kernel's arguments. Python numbers are converted to their parameters' types.
+            shared_bytes: The dynamic shared memory per block.
+        """
         self.bind(kernel, grid, block, *arguments, shared_bytes=shared_bytes)()
 
     def prefer_l1(self, kernel: str) -> None:
-        """Give shared memory only what one block needs, and L1 the rest."""
+        """Set the smallest shared-memory carveout that fits one block, which leaves the rest to L1.
+
+        Args:
+            kernel: The kernel's name.
+        """
         self.cupy_kernel(kernel).preferred_shared_memory_carveout = 0
 
     def resident_clusters(self, kernel: str, cluster_blocks: int, threads: int, shared_bytes: int = 0) -> int:
-        """How many of a kernel's clusters the card runs at once. Skips the point if it can run none."""
-        function = self._allowed(kernel, shared_bytes).kernel.ptr
+        """Return how many of a kernel's clusters the card can run at once, or skip the point if it can run none.
+
+        Args:
+            kernel: The kernel's name. This call also allows it clusters of more than eight blocks.
+            cluster_blocks: The blocks per cluster.
+            threads: The threads per block.
+            shared_bytes: The dynamic shared memory per block.
+        """
+        function = self._opted_in_kernel(kernel, shared_bytes).kernel.ptr
         if clusters := driver.resident_clusters(function, cluster_blocks, threads, shared_bytes):
             return clusters
         raise SkipError(f"this card cannot place a cluster of {cluster_blocks} blocks")
 
     def write_constant(self, name: str, values: NDArray[Any]) -> None:
-        """Fill the start of a `__constant__` array."""
+        """Write to the start of a `__constant__` array.
+
+        Args:
+            name: The array's name in the source.
+            values: At most 64 KiB of data.
+        """
         import cupy
 
-        target, values = self._loaded().get_global(name), np.ascontiguousarray(values)
+        target, values = self._cupy_module.get_global(name), np.ascontiguousarray(values)
         if values.nbytes > 64 * 1024:
             raise MicrobenchError(f"{values.nbytes} bytes do not fit into constant memory. Use at most 64 KiB.")
         cupy.ndarray(values.shape, values.dtype, target).set(values)
         cupy.cuda.get_current_stream().synchronize()
 
     def cupy_kernel(self, kernel: str) -> Any:
-        """The `cupy.RawKernel` itself, to set its attributes or to time CuPy. It checks no arguments."""
+        """Return the `cupy.RawKernel`, for setting its attributes or timing CuPy. It does not check its arguments.
+
+        Args:
+            kernel: The kernel's name.
+        """
         if kernel not in self._raw_kernels:
-            self._raw_kernels[kernel] = self._loaded().get_function(self.binary.symbol(kernel))
-        self._used.add(kernel)
+            self._raw_kernels[kernel] = self._cupy_module.get_function(self.binary.symbol(kernel))
+        self._launched.add(kernel)
         return self._raw_kernels[kernel]
 
-    def numba_kernel(self, blocks: int, threads: int) -> Callable[..., None]:
-        """Numba's own launcher, to call with the arguments. The contract moves to the cubin that Numba links."""
-        configure, self._numba_cubin = numba_backend.dispatcher(self._numba_code())
-        launcher: Callable[..., None] = configure(blocks, threads, Stream.main().handle, 0)
-        return launcher
+    def through(self, layer: str, kernel: str, *, recompile: bool = False) -> Launcher:
+        """Load a kernel with one software layer, and return a `Launcher` for timing that layer.
 
-    def through(self, layer: str, kernel: str, *, afresh: bool = False) -> Launcher:
-        """The kernel as loaded by "native", "bindings", "core", "cupy" or "numba", to time that layer.
-
-        Each call loads the cubin again. Numba needs a `Numba` kernel, and compiles it again only if `afresh`.
+        Args:
+            layer: "native", "bindings", "core" or "cupy", which reload the cubin on each call, or "numba", which needs
+                a point that builds `Numba(...)`.
+            kernel: The kernel's name.
+            recompile: Whether Numba compiles the kernel again even if it has compiled it before.
         """
-        self.binary.symbol(kernel)
+        self.binary.symbol(kernel)  # raises if there is no such kernel
         if layer == "numba":
-            launcher = NumbaLauncher(self.binary, self._numba_code(), afresh=afresh)
+            launcher = NumbaLauncher(self.binary, self._numba_code(), recompile=recompile)
             self._numba_cubin = launcher.cubin
             return launcher
-        if layer not in FROM_A_CUBIN:
-            raise unknown("layer", layer, [*FROM_A_CUBIN, "numba"])
+        if layer not in CUBIN_LAUNCHERS:
+            raise unknown("layer", layer, [*CUBIN_LAUNCHERS, "numba"])
         if isinstance(self._code, Numba):
             raise MicrobenchError(f"A Numba kernel is timed only through Numba. Build Cuda(...) for {layer!r}.")
-        self._used.add(kernel)
-        self._launchers.append(FROM_A_CUBIN[layer](self.binary, kernel))
+        self._launched.add(kernel)
+        self._launchers.append(CUBIN_LAUNCHERS[layer](self.binary, kernel))
         return self._launchers[-1]
 
     def native(self, kernel: str) -> Native:
-        """The kernel for `native.script`."""
+        """Return a `Launcher` whose calls are steps for `native.script`. It also has `extended` for cuLaunchKernelEx.
+
+        Args:
+            kernel: The kernel's name.
+        """
         launcher = self.through("native", kernel)
         assert isinstance(launcher, Native)
         return launcher
 
     def proof(self, *, after_measuring: bool) -> Proof:
+        """Return the machine-code proof. After measuring, every kernel under contract must have been launched."""
         if isinstance(self._code, Library):
             return Proof("not applicable", self._code.reason)
         if self._numba_cubin:
-            self._adopt(self._numba_cubin)
+            self._verify_numba_cubin(self._numba_cubin)
         if not self.listings:
             return Proof("failed", "no kernel is under a contract: add .expect(kernel=timed(...)) in build()")
-        if after_measuring and (unused := sorted(self._code.contracts.keys() - self._used)):
-            return Proof("failed", f"the contract is on {', '.join(unused)}, which the probe did not launch")
+        if after_measuring and (not_launched := sorted(self._code.contracts.keys() - self._launched)):
+            return Proof("failed", f"the contract is on {', '.join(not_launched)}, which the probe did not launch")
         return Proof.weakest(listing.proof for listing in self.listings)
 
     def _verify(self) -> None:
         self.listings = [self.binary.verify(kernel, contract) for kernel, contract in self._code.contracts.items()]
 
-    def _allowed(self, kernel: str, shared_bytes: int) -> Any:
+    def _opted_in_kernel(self, kernel: str, shared_bytes: int) -> Any:
+        """Return the CuPy kernel, with its limit on dynamic shared memory raised to `shared_bytes` if necessary."""
         raw = self.cupy_kernel(kernel)
         if shared_bytes and shared_bytes > raw.max_dynamic_shared_size_bytes:
             raw.max_dynamic_shared_size_bytes = shared_bytes
@@ -142,20 +192,19 @@ class Module:
             raise MicrobenchError("Numba's launcher needs a point whose build() returns Numba(...).")
         return self._code
 
-    def _adopt(self, cubin: bytes) -> None:
-        """Moves the contract to the cubin that Numba linked for itself."""
+    def _verify_numba_cubin(self, cubin: bytes) -> None:
+        """Check the contract on the cubin that Numba linked for its dispatcher, since that is the one that ran."""
         name = self._numba_code().kernel.__name__
-        with ThreadPoolExecutor() as pool:  # the other points' are due next, and nvdisasm is slow to start
+        with ThreadPoolExecutor() as pool:  # nvdisasm starts slowly, so cache the other points' listings now too
             for linked in numba_backend.linked_cubins():
                 pool.submit(sass.disassemble, linked)
         symbol = next(symbol for symbol in sass.disassemble(cubin) if name in symbol)
         self._binary = dataclasses.replace(self.binary, cubin=cubin, symbols={name: symbol}, log="")
         self._verify()
-        self._used.add(name)
+        self._launched.add(name)
         self._numba_cubin = None
 
-    def _loaded(self) -> Any:
-        if self._raw_module is None:
-            with as_file(self.binary.cubin) as path:
-                self._raw_module = cupy_module(path)
-        return self._raw_module
+    @functools.cached_property
+    def _cupy_module(self) -> Any:
+        with launchers.temporary_cubin(self.binary.cubin) as path:
+            return launchers.cupy_module(path)

@@ -1,4 +1,4 @@
-"""Clock, power and throttle reasons from NVML. Read only, and every field is optional."""
+"""Clocks, power and throttle reasons from NVML. It changes no setting, and any value may be missing."""
 
 import time
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _CLOCK_EVENT_REASONS = {
     0x080: "power_brake",
     0x100: "display_clock",
 }
-# Idle, and the board limit and reliability policies, which set the top of a sound card's clock range.
+# These bits are idle, the board limit and the reliability policy. The last two set a healthy card's top clock.
 _NOT_THROTTLING = 0x001 | 0x200 | 0x400
 _SM_CLOCK = 1  # NVML_CLOCK_SM
 _LINK_WAKE_S = 1.0
@@ -22,6 +22,7 @@ _REFRESH_S = 0.02  # NVML itself updates more slowly than this
 
 
 def throttle_reasons(mask: int) -> str:
+    """Return the names of the throttle reasons in an NVML bit mask, joined by "+". Unknown bits appear in hex."""
     names = [name for bit, name in _CLOCK_EVENT_REASONS.items() if mask & bit]
     if unnamed := mask & ~(_NOT_THROTTLING | sum(_CLOCK_EVENT_REASONS)):
         names.append(hex(unnamed))
@@ -29,56 +30,58 @@ def throttle_reasons(mask: int) -> str:
 
 
 class Telemetry:
-    """One card's readings. Where NVML is missing or does not know the UUID, all of them are None."""
+    """NVML's values for one card. If NVML is missing or does not know the UUID, all of them are None."""
 
     def __init__(self, card_uuid: str) -> None:
         self._nvml: Any = None
-        self.is_slice = False
+        self._handle = None
+        self.is_mig = False
         self._read_at = -float("inf")
-        self._reading: dict[str, Any] = {}
+        self._conditions: dict[str, Any] = {}
         try:
             import pynvml
         except ImportError:
-            self._handle = None
             return
         self._nvml = pynvml
-        self._ask("nvmlInit")
-        self._handle = self._ask("nvmlDeviceGetHandleByUUID", f"GPU-{card_uuid}")
+        self._call("nvmlInit")
+        self._handle = self._call("nvmlDeviceGetHandleByUUID", f"GPU-{card_uuid}")
         if self._handle is None:
-            self._handle = self._ask("nvmlDeviceGetHandleByUUID", f"MIG-{card_uuid}")
-            self.is_slice = self._handle is not None
+            self._handle = self._call("nvmlDeviceGetHandleByUUID", f"MIG-{card_uuid}")
+            self.is_mig = self._handle is not None
 
     def description(self) -> dict[str, Any]:
-        confidential = self._ask("nvmlSystemGetConfComputeState")
+        """Return the fields of `Device` that come from NVML."""
+        max_clock = self._query("MaxClockInfo", _SM_CLOCK)
+        confidential = self._call("nvmlSystemGetConfComputeState")
         return {
-            "driver": self._ask("nvmlSystemGetDriverVersion"),
-            "max_clock_mhz": _nonzero_float(self._card("MaxClockInfo", _SM_CLOCK)),
-            "pcie_generation": self._card("MaxPcieLinkGeneration") or None,
-            "pcie_lanes": self._card("MaxPcieLinkWidth") or None,
-            "power_limit_w": _from_milli(self._card("EnforcedPowerLimit")),
+            "driver": self._call("nvmlSystemGetDriverVersion"),
+            "max_clock_mhz": float(max_clock) if max_clock else None,
+            "pcie_generation": self._query("MaxPcieLinkGeneration") or None,
+            "pcie_lanes": self._query("MaxPcieLinkWidth") or None,
+            "power_limit_w": _from_milli(self._query("EnforcedPowerLimit")),
             "confidential_computing": None if confidential is None else bool(confidential.ccFeature),
         }
 
-    def use(self) -> dict[str, int | None]:
-        """How much of the card is taken. Asked before we open it, this is other processes' use."""
-        # The first version of the call counts the driver's own reserve as used.
-        memory = self._card("MemoryInfo", getattr(self._nvml, "nvmlMemory_v2", None))
-        rates = self._card("UtilizationRates")
+    def usage(self) -> dict[str, int | None]:
+        """Return the card's memory use and utilisation."""
+        # The first version of the call counts the driver's reserved memory as used.
+        memory = self._query("MemoryInfo", getattr(self._nvml, "nvmlMemory_v2", None))
+        rates = self._query("UtilizationRates")
         return {"used_before_bytes": memory and int(memory.used), "busy_before_percent": rates and int(rates.gpu)}
 
     def processes(self) -> int | None:
-        """How many have the card open. A container may hide some, or all."""
-        listed = self._card("ComputeRunningProcesses")
-        return None if listed is None else len(listed)
+        """Return how many processes have the card open. A container may hide some or all of them."""
+        processes = self._query("ComputeRunningProcesses")
+        return None if processes is None else len(processes)
 
     def link(self) -> dict[str, int]:
-        """The PCIe link as it is now, as far as it is reported. It slows down when idle."""
-        now = {"link_generation": "CurrPcieLinkGeneration", "link_lanes": "CurrPcieLinkWidth"}
-        return {name: value for name, what in now.items() if (value := self._card(what))}
+        """Return the current PCIe generation and width, where they are reported. The link slows down when idle."""
+        fields = {"link_generation": "CurrPcieLinkGeneration", "link_lanes": "CurrPcieLinkWidth"}
+        return {name: value for name, field in fields.items() if (value := self._query(field))}
 
     def trained_link(self, queue_load: Callable[[], object], limit_s: float = _LINK_WAKE_S) -> dict[str, int]:
-        """The `Device.pcie_current_*` fields: the best link seen under load, since it takes a while to leave idle."""
-        most = {"generation": self._card("MaxPcieLinkGeneration"), "lanes": self._card("MaxPcieLinkWidth")}
+        """Return the best link seen under load, as `Device.pcie_current_*` fields. It takes a while to leave idle."""
+        maximum = {"generation": self._query("MaxPcieLinkGeneration"), "lanes": self._query("MaxPcieLinkWidth")}
         best: dict[str, int] = {}
         deadline = time.monotonic() + limit_s
         while True:
@@ -86,43 +89,40 @@ class Telemetry:
             for name, value in self.link().items():
                 part = name.removeprefix("link_")
                 best[part] = max(value, best.get(part, 0))
-            if all(value == most[part] for part, value in best.items()) or time.monotonic() >= deadline:
+            if all(value == maximum[part] for part, value in best.items()) or time.monotonic() >= deadline:
                 return {f"pcie_current_{part}": value for part, value in best.items()}
 
     def read(self) -> dict[str, Any]:
+        """Return the current clock, power, temperature and throttle reasons."""
         if time.monotonic() - self._read_at > _REFRESH_S:
-            reasons = self._card("CurrentClocksEventReasons")
-            self._reading = {
-                "nvml_clock_mhz": self._card("ClockInfo", _SM_CLOCK),
-                "power_w": self._of_whole_card("PowerUsage"),
-                "temperature_c": self._card("Temperature", 0),  # NVML_TEMPERATURE_GPU
+            reasons = self._query("CurrentClocksEventReasons")
+            self._conditions = {
+                "nvml_clock_mhz": self._query("ClockInfo", _SM_CLOCK),
+                "power_w": self._whole_card_value("PowerUsage"),
+                "temperature_c": self._query("Temperature", 0),  # NVML_TEMPERATURE_GPU
                 "throttle": None if reasons is None else throttle_reasons(reasons),
             }
             self._read_at = time.monotonic()
-        return self._reading
+        return self._conditions
 
     def energy_joules(self) -> float | None:
-        """A running total, which the card brings up to date only now and then."""
-        return self._of_whole_card("TotalEnergyConsumption")
+        """Return the energy counter, a running total that the card updates only periodically."""
+        return self._whole_card_value("TotalEnergyConsumption")
 
-    def _of_whole_card(self, what: str) -> float | None:
-        """A slice would be charged with what its neighbours draw."""
-        return None if self.is_slice else _from_milli(self._card(what))
+    def _whole_card_value(self, field: str) -> float | None:
+        """Return None on a MIG instance, where the value would include the other instances' power."""
+        return None if self.is_mig else _from_milli(self._query(field))
 
-    def _card(self, what: str, *arguments: Any) -> Any:
-        return None if self._handle is None else self._ask(f"nvmlDeviceGet{what}", self._handle, *arguments)
+    def _query(self, field: str, *arguments: Any) -> Any:
+        return None if self._handle is None else self._call(f"nvmlDeviceGet{field}", self._handle, *arguments)
 
-    def _ask(self, function: str, *arguments: Any) -> Any:
+    def _call(self, function: str, *arguments: Any) -> Any:
         if self._nvml is None:
             return None
         try:
             return getattr(self._nvml, function)(*arguments)
         except (self._nvml.NVMLError, AttributeError):
             return None
-
-
-def _nonzero_float(count: int | None) -> float | None:
-    return float(count) if count else None
 
 
 def _from_milli(count: int | None) -> float | None:

@@ -1,4 +1,4 @@
-"""The two timers: cycle counts taken inside a kernel, and events that see no host time."""
+"""The two timers: cycle counts taken inside a kernel, and CUDA events with no host time between them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class GateError(MicrobenchError):
 
 @dataclass(frozen=True)
 class Spans:
-    """What a kernel's `Stopwatch`es recorded, one entry a span."""
+    """What a kernel's `Stopwatch` objects recorded. Each array has one element per span."""
 
     begin_cycle: NDArray[np.int64]
     end_cycle: NDArray[np.int64]
@@ -46,20 +46,22 @@ class Spans:
 
     @property
     def clock_mhz(self) -> float | None:
-        """None where the spans are too short for the nanosecond timer to resolve."""
+        """The SM clock over the spans, or None if they are too short for the nanosecond timer to resolve."""
         return float(1000 * self.cycles.sum() / self.ns.sum()) if self.ns.mean() >= 10_000 else None
 
     def sm_cycles(self) -> int:
-        """Cycles from each SM's first start to its last stop, summed over SMs: the divisor of a rate an SM."""
+        """Return the cycles from each SM's first start to its last stop, summed: the divisor of a per-SM rate."""
         groups = (self.sm == sm for sm in np.unique(self.sm))
         return sum(int(self.end_cycle[group].max() - self.begin_cycle[group].min()) for group in groups)
 
 
 def between_stamps(before: NDArray[np.uint64], after: NDArray[np.uint64]) -> tuple[float, float | None]:
-    """Seconds between two launches of `stamp`, and the clock in MHz of the SMs that both ran on."""
-    cycles, ns = (after - before)[(before[:, 1] > 0) & (after[:, 1] > 0)].view(np.int64).T
-    seconds = int(after[:, 1].max() - before[:, 1].max()) / 1e9
-    return seconds, float(np.median(1000 * cycles / ns)) if len(ns) else None
+    """Return the seconds between two launches of `stamp`, and the SM clock in MHz. Each row is an SM's (cycle, ns)."""
+    before_ns, after_ns = before[:, 1], after[:, 1]
+    ran_both = (before_ns > 0) & (after_ns > 0)
+    cycles, ns = (after - before)[ran_both].view(np.int64).T
+    clock_mhz = float(np.median(1000 * cycles / ns)) if len(ns) else None
+    return int(after_ns.max() - before_ns.max()) / 1e9, clock_mhz
 
 
 class EventClock:
@@ -78,20 +80,20 @@ class EventClock:
         self._flags.host[:] = 0
         self._ticket = 0
         slots = 2 * sm_count  # SM ids may have gaps
-        self._readings: Any = cupy.empty((2, slots, 2), np.uint64)
-        self._stamps = [support.bind("stamp", sm_count, 1, side, slots) for side in self._readings]
+        self._timestamps: Any = cupy.empty((2, slots, 2), np.uint64)
+        self._stamps = [support.bind("stamp", sm_count, 1, row, slots) for row in self._timestamps]
         self._events = cupy.cuda.Event(), cupy.cuda.Event()
-        self._stamps[0]()  # loading a kernel waits for the device, so nothing may first load behind the gate
+        self._stamps[0]()  # loading a kernel waits for the device, so it must not happen behind the gate
 
     def time(self, work: Callable[[], object]) -> tuple[float, float | None]:
-        """Seconds on the device, and the SM clock in MHz over them."""
+        """Return the device time of `work` in seconds, and the SM clock in MHz during it."""
         import cupy
 
         self._ticket += 1
-        self._readings.data.memset_async(0, self._readings.nbytes)
+        self._timestamps.data.memset_async(0, self._timestamps.nbytes)
         released, expired = self._flags.device[:1], self._flags.device[1:]
         self._support.launch("gate", 1, 1, released, expired, self._ticket, _GATE_LIMIT_NS)
-        with native.collector_off():  # freeing a device array would wait for the gate
+        with native.gc_disabled():  # freeing a device array would wait for the gate
             try:
                 self._stamps[0]()
                 self._events[0].record()
@@ -100,10 +102,11 @@ class EventClock:
                 self._stamps[1]()
             finally:
                 self._flags.host[0] = self._ticket
-        before, after = self._readings.get()
+        before, after = self._timestamps.get()
         if self._flags.host[1] == self._ticket:
             raise GateError(
                 "The timed work was not queued within 2 s, so host time would be counted. "
                 "It must only queue work: no waiting, allocating or compiling, and under 1000 launches."
             )
-        return cupy.cuda.get_elapsed_time(*self._events) / 1000, between_stamps(before, after)[1]
+        _, clock_mhz = between_stamps(before, after)
+        return cupy.cuda.get_elapsed_time(*self._events) / 1000, clock_mhz

@@ -1,38 +1,44 @@
-"""The driver's copies, and work on several streams at once."""
+"""Copies by the driver, and work on concurrent streams."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-_EITHER_WAY = 4  # cudaMemcpyDefault: the addresses tell the direction
+_MEMCPY_DEFAULT = 4  # the driver infers the direction from the addresses
 
 
 def copier(target: Any, source: Any) -> Callable[[], None]:
-    """A function that queues the copy on the current stream. A side with gaps between its rows makes it a 2D copy."""
+    """Prepare a copy, and return a function that queues it on the current stream.
+
+    Args:
+        target: A device or NumPy array. If either array has gaps between its rows, the copy is a 2D copy.
+        source: A device or NumPy array of the same size.
+    """
     import cupy
 
     if target.nbytes != source.nbytes:
         raise ValueError(f"cannot copy {source.nbytes} bytes into {target.nbytes}")
-    sides = (target, source)
-    to, start = (side.ctypes.data if isinstance(side, np.ndarray) else side.data.ptr for side in sides)
-    if all(side.flags.c_contiguous for side in sides):
-        call, arguments = cupy.cuda.runtime.memcpyAsync, [to, start, source.nbytes]
-    elif target.shape == source.shape and all(side.strides[1:] == (source.itemsize,) for side in sides):
-        call, (rows, columns) = cupy.cuda.runtime.memcpy2DAsync, source.shape
-        arguments = [to, target.strides[0], start, source.strides[0], columns * source.itemsize, rows]
+    arrays = (target, source)
+    dst, src = (array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr for array in arrays)
+    if all(array.flags.c_contiguous for array in arrays):
+        call, arguments = cupy.cuda.runtime.memcpyAsync, [dst, src, source.nbytes]
+    elif target.shape == source.shape and all(array.strides[1:] == (source.itemsize,) for array in arrays):
+        call = cupy.cuda.runtime.memcpy2DAsync
+        rows, columns = source.shape
+        arguments = [dst, target.strides[0], src, source.strides[0], columns * source.itemsize, rows]
     else:
-        raise ValueError("a copy needs contiguous arrays, or two tables of one shape whose rows are contiguous")
+        raise ValueError("a copy needs contiguous arrays, or two 2D arrays of the same shape whose rows are contiguous")
     current_stream = cupy.cuda.get_current_stream
 
-    def queue(_kept_alive: tuple[Any, ...] = sides) -> None:
-        call(*arguments, _EITHER_WAY, current_stream().ptr)
+    def queue(_kept_alive: tuple[Any, ...] = arrays) -> None:
+        call(*arguments, _MEMCPY_DEFAULT, current_stream().ptr)
 
     return queue
 
 
 def at_once(main: Any, works: Sequence[Callable[[], object]]) -> Callable[[], None]:
-    """A function that queues each work on a stream of its own. They start after `main`'s work, and it waits for all."""
+    """Return a function that forks from `main`, queues each work on a separate stream, and joins them again."""
     import cupy
 
     fork = cupy.cuda.Event(disable_timing=True)

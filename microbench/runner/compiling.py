@@ -1,4 +1,4 @@
-"""Fills the compile cache on many cores. Runs in a worker that never touches the card, so that it may fork."""
+"""Fills the compile cache on many cores. It runs in a worker that never opens the card, and can therefore fork."""
 
 import contextlib
 import multiprocessing
@@ -13,48 +13,50 @@ from microbench.core.probe import Point
 from microbench.toolchain.binary import fill_cache
 from microbench.toolchain.source import Code, Library, Numba
 
-Plan = Mapping[Path, Sequence[Point]]
-_NICENESS = 10  # the worker that measures meanwhile has the cores first
+Plan = Mapping[Path, Sequence[Point]]  # the points to measure, by the path of their probe
+_NICENESS = 10  # the measuring worker has priority
 
 
-def distinct_codes(path: Path, points: Sequence[Point]) -> dict[str, tuple[Point, Code]]:
-    """By source hash, each with a point that builds it. A fault in one is reported when its point is measured."""
-    found: dict[str, tuple[Point, Code]] = {}
-    with contextlib.suppress(Exception):
-        entry = load_probe_file(path)
+def _distinct_codes(path: Path, points: Sequence[Point]) -> dict[str, tuple[Point, Code]]:
+    """Return each distinct code by its source hash, with a point that builds it."""
+    codes: dict[str, tuple[Point, Code]] = {}
+    with contextlib.suppress(Exception):  # an error in build() is reported when its point is measured
+        probe_file = load_probe_file(path)
         for point in points:
-            if not isinstance(code := entry.code(point), Library):
-                found.setdefault(code.source_hash(), (point, code))
-    return found
+            if not isinstance(code := probe_file.code(point), Library):
+                codes.setdefault(code.source_hash(), (point, code))
+    return codes
 
 
 def codes_of(plan: Plan) -> list[Code]:
-    return [code for path, points in plan.items() for _, code in distinct_codes(path, points).values()]
+    return [code for path, points in plan.items() for _, code in _distinct_codes(path, points).values()]
 
 
 def compile_plan(plan: Plan, arch: int, cores: int) -> Iterator[Path | None]:
-    """Yields each probe once its kernels are in the cache, in the plan's order, and None after each kernel."""
+    """Yield each probe's path once its kernels are cached, in the plan's order, and None as a heartbeat per kernel."""
     jobs: dict[str, Future[None]] = {}
     waiting: deque[tuple[Path, list[Future[None]]]] = deque()
     with ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), os.nice, (_NICENESS,)) as pool:
         for path, points in plan.items():
-            needed = distinct_codes(path, points)
-            new = [key for key in needed if key not in jobs]
-            # A process's first Numba kernel takes ten times as long as a later one, so one process takes them all.
-            in_python = [key for key in new if isinstance(needed[key][1], Numba)]
-            for batch in filter(None, [in_python, *([key] for key in new if key not in in_python)]):
-                jobs |= dict.fromkeys(batch, pool.submit(_compile, path, [needed[key][0] for key in batch], arch))
+            needed = _distinct_codes(path, points)
+            new = {key: point for key, (point, _) in needed.items() if key not in jobs}
+            # A process's first Numba kernel takes ten times as long as a later one, so one process compiles them all.
+            numba_keys = [key for key, (_, code) in needed.items() if key in new and isinstance(code, Numba)]
+            batches = [numba_keys] + [[key] for key in new if key not in numba_keys]
+            for batch in filter(None, batches):
+                jobs |= dict.fromkeys(batch, pool.submit(_compile, path, [new[key] for key in batch], arch))
             waiting.append((path, [jobs[key] for key in needed]))
             while waiting and all(job.done() for job in waiting[0][1]):
-                yield waiting.popleft()[0]
-        for path, own in waiting:
-            for job in own:
-                job.exception()  # waits
+                finished_path, _ = waiting.popleft()
+                yield finished_path
+        for path, probe_jobs in waiting:
+            for job in probe_jobs:
+                job.exception()  # waits without raising
                 yield None
             yield path
 
 
 def _compile(path: Path, points: Sequence[Point], arch: int) -> None:
-    """From points, since code cannot be pickled."""
+    """Rebuild the points' code, which cannot be pickled, and compile it."""
     for code in codes_of({path: points}):
         fill_cache(code, arch)

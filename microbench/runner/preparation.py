@@ -1,4 +1,4 @@
-"""What gets ready behind the measuring worker: the kernels, and the workers whose turn comes later."""
+"""Background work during a run: compiling the kernels, and starting the workers that are needed later."""
 
 import contextlib
 import threading
@@ -10,33 +10,35 @@ from typing import NamedTuple, Self
 from microbench.catalog.discovery import ProbeFile
 from microbench.core.environment import usable_cores
 from microbench.core.errors import MicrobenchError
-from microbench.core.probe import Point
-from microbench.runner.worker import SET_UP_DEADLINE_S, Worker
+from microbench.runner.compiling import Plan
+from microbench.runner.worker import Worker
 
-_SPARED_CORES = 2  # for the measuring worker and for this process
-_MOST_CORES = 16
+_RESERVED_CORES = 2  # for the measuring worker and for this process
+_MAX_COMPILE_CORES = 16
 
 
 class WorkerAssignment(NamedTuple):
     name: str  # a family, or a probe that needs new processes
-    plan: dict[Path, list[Point]]
+    plan: Plan
 
 
-def _cores_to_spare() -> bool:
-    return usable_cores() >= 2 * _SPARED_CORES
+def _has_spare_cores() -> bool:
+    return usable_cores() >= 2 * _RESERVED_CORES
 
 
-def may_overlap(entry: ProbeFile) -> bool:
-    """Only a timing that the host has no part in may go on beside other work, and only with cores to spare."""
-    return entry.probe.timed_on_device and _cores_to_spare()
+def may_overlap(probe_file: ProbeFile) -> bool:
+    """Return whether background work may run during a probe. It must be timed on the device, with cores to spare."""
+    return probe_file.probe.timed_on_device and _has_spare_cores()
 
 
 class Preparation:
+    """Owns the compiling worker and the standby workers, and shuts all of them down on exit."""
+
     def __init__(self) -> None:
         self._compiler = Worker()
         self._compiler.start()
-        self._all = [self._compiler]
-        self._waiting: dict[str, list[Worker]] = {}
+        self._workers = [self._compiler]
+        self._standby: dict[str, list[Worker]] = {}
         self._compiled: dict[Path, threading.Event] = {}
         self._jobs: list[Future[None]] = []
         self._threads = ThreadPoolExecutor(64)
@@ -45,55 +47,55 @@ class Preparation:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for worker in self._all:
-            worker.dismiss()
+        for worker in self._workers:
+            worker.shut_down()
         self._threads.shutdown()
 
-    def begin(self, plan: dict[Path, list[Point]], duties: Sequence[WorkerAssignment], arch: int) -> None:
+    def begin(self, plan: Plan, assignments: Sequence[WorkerAssignment], arch: int) -> None:
         self._compiled = {path: threading.Event() for path in plan}
         self._jobs.append(self._threads.submit(self._compile, plan, arch))
-        for duty in duties:
-            self._waiting.setdefault(duty.name, []).append(worker := self._new())
-            self._jobs.append(self._threads.submit(self._stand_by, worker, duty, arch))
+        for name, worker_plan in assignments:
+            worker = self._new_worker()
+            self._standby.setdefault(name, []).append(worker)
+            self._jobs.append(self._threads.submit(self._prepare, worker, worker_plan, arch))
 
-    def wait_for(self, entry: ProbeFile) -> None:
-        """For its own kernels, or else until everything is ready and idle."""
-        if may_overlap(entry):
-            self._compiled[entry.path].wait()
+    def wait_for(self, probe_file: ProbeFile) -> None:
+        """Wait for the probe's kernels. Unless it may overlap background work, wait for all of that too."""
+        if may_overlap(probe_file):
+            self._compiled[probe_file.path].wait()
         else:
             wait(self._jobs)
 
-    def has(self, name: str) -> bool:
-        return bool(self._waiting.get(name))
-
     def take(self, name: str) -> Worker:
-        """One that waits for this duty, or else one that has yet to start."""
-        return self._waiting[name].pop(0) if self.has(name) else self._new()
+        """Return a standby worker for this assignment, or else a new one that has not started yet."""
+        standby = self._standby.get(name)
+        return standby.pop(0) if standby else self._new_worker()
 
-    def _new(self) -> Worker:
-        self._all.append(Worker())
-        return self._all[-1]
+    def _new_worker(self) -> Worker:
+        self._workers.append(Worker())
+        return self._workers[-1]
 
-    def _compile(self, plan: dict[Path, list[Point]], arch: int) -> None:
-        def note(probe: Path | None) -> None:
-            if probe:
-                self._compiled[probe].set()
+    def _compile(self, plan: Plan, arch: int) -> None:
+        def mark_compiled(path: Path | None) -> None:
+            if path:
+                self._compiled[path].set()
 
-        share = min(_MOST_CORES, usable_cores() - _SPARED_CORES * _cores_to_spare())
+        reserved = _RESERVED_CORES if _has_spare_cores() else 0
+        cores = min(_MAX_COMPILE_CORES, usable_cores() - reserved)
         try:
-            with contextlib.suppress(MicrobenchError):  # the probe at fault will fail again, alone
-                self._compiler.ask("compile", plan, arch, share, deadline_s=SET_UP_DEADLINE_S, on_part=note)
+            with contextlib.suppress(MicrobenchError):  # only the faulty probe fails, when it is measured
+                self._compiler.ask("compile", plan, arch, cores, on_progress=mark_compiled)
         finally:
-            self._compiler.dismiss()
+            self._compiler.shut_down()
             for event in self._compiled.values():
                 event.set()
 
-    def _stand_by(self, worker: Worker, duty: WorkerAssignment, arch: int) -> None:
-        """It warms up while the kernels compile, then reads its own, and is idle and without the card after that."""
-        if _cores_to_spare():
-            next(iter(self._compiled.values())).wait()  # the first probe has the cores first
+    def _prepare(self, worker: Worker, plan: Plan, arch: int) -> None:
+        """Warm a worker up while the kernels compile, then have it load its kernels. It does not open the card."""
+        if _has_spare_cores():
+            next(iter(self._compiled.values())).wait()  # compiling the run's first probe has priority
         with contextlib.suppress(MicrobenchError):
-            worker.ask("warm_up", duty.plan, arch, deadline_s=SET_UP_DEADLINE_S)
-            for probe in duty.plan:
-                self._compiled[probe].wait()
-            worker.ask("prepare", duty.plan, arch, deadline_s=SET_UP_DEADLINE_S)
+            worker.ask("warm_up", plan, arch)
+            for path in plan:
+                self._compiled[path].wait()
+            worker.ask("prepare", plan, arch)

@@ -1,4 +1,4 @@
-"""Progress with time remaining: a bar in a terminal or a notebook, and a line a probe everywhere."""
+"""Shows a run's progress: one line per probe, and in a terminal or a notebook a bar with the time remaining."""
 
 import html
 import time
@@ -40,7 +40,7 @@ class _Terminal:
 
 
 class _Notebook:
-    """One output, which is replaced as the run goes on. It needs no widgets."""
+    """Shows progress in one cell output, which is replaced as the run goes on. It needs no widgets."""
 
     def __init__(self) -> None:
         from IPython import display
@@ -69,10 +69,13 @@ class _Notebook:
 
 
 class Progress:
+    """Reports a run's progress. `expected_s` has the expected duration of each probe."""
+
     def __init__(self, expected_s: Mapping[str, float]) -> None:
-        self._waiting_s = dict(expected_s)
+        self._pending_s = dict(expected_s)
         self._total_s = sum(expected_s.values())
-        self._probe, self._probe_s, self._since = "", 0.0, 0.0
+        self._probe = ""
+        self._probe_s = self._probe_began = 0.0
 
     def __enter__(self) -> Self:
         console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
@@ -86,25 +89,28 @@ class Progress:
         self._view.say(line)
 
     def begin(self, probe: str) -> None:
-        self._probe, self._probe_s, self._since = probe, self._waiting_s.pop(probe), time.monotonic()
+        self._probe, self._probe_s = probe, self._pending_s.pop(probe)
+        self._probe_began = time.monotonic()
         self.tick()
 
     def tick(self) -> None:
-        left_s = self._left_s()
-        self._view.draw(self._probe, 1 - left_s / self._total_s if self._total_s else 1, _left(left_s))
+        remaining_s = self._remaining_s()
+        share_done = 1 - remaining_s / self._total_s if self._total_s else 1
+        self._view.draw(self._probe, share_done, _format_remaining(remaining_s))
 
     def end(self, result: Result) -> None:
         self._probe_s = 0.0
-        self._waiting_s.pop(result.probe, None)
+        self._pending_s.pop(result.probe, None)
         if (waited_s := sum(result.overhead_s.values())) > 1:
             self.say(f"  {'compile and start':<32}{waited_s:5.1f} s")
-        left, (state, load) = _left(self._left_s()) if self._waiting_s else "", tenancy(result)
-        remark = "  ".join(filter(None, [left, result.reason, load if state == "shared" else ""]))
+        left = _format_remaining(self._remaining_s()) if self._pending_s else ""
+        state, evidence = tenancy(result)
+        remark = "  ".join(filter(None, [left, result.reason, evidence if state == "shared" else ""]))
         self.say(f"  {result.probe:<24}{result.status:<8}{result.duration_s:5.1f} s  {remark}".rstrip())
 
-    def _left_s(self) -> float:
-        return sum(self._waiting_s.values()) + max(0.0, self._probe_s - (time.monotonic() - self._since))
+    def _remaining_s(self) -> float:
+        return sum(self._pending_s.values()) + max(0.0, self._probe_s - (time.monotonic() - self._probe_began))
 
 
-def _left(seconds: float) -> str:
+def _format_remaining(seconds: float) -> str:
     return f"about {seconds / 60:.0f} min left" if seconds > 120 else f"about {max(1, seconds):.0f} s left"

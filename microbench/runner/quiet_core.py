@@ -1,4 +1,4 @@
-"""Finds a CPU core that runs at full speed. On a shared host, a core slows by half while its twin thread is busy."""
+"""Finds a CPU core that runs at full speed. On a shared host, a core runs slower while its SMT sibling is busy."""
 
 import functools
 import itertools
@@ -10,46 +10,46 @@ from collections.abc import Callable
 
 from microbench.core.conditions import SLOW_HOST
 
-_MOST_MOVES = 24
+_MAX_MOVES = 24
 _WORDS = list(range(256))
 
 
-def _lap_ns() -> int:
-    """The time of a little fixed work, which has nothing to do with what is being measured."""
-    laps = []
+def _work_ns() -> int:
+    """Return the nanoseconds that a small, fixed workload takes. It is unrelated to what is being measured."""
+    times_ns = []
     for _ in range(4):
         began = time.perf_counter_ns()
         sum([word * 3 + 1 for word in _WORDS])
-        laps.append(time.perf_counter_ns() - began)
-    return min(laps)
+        times_ns.append(time.perf_counter_ns() - began)
+    return min(times_ns)
 
 
 def _move_to(core: int) -> None:
-    """Without pinning, which every thread started afterwards would inherit."""
+    """Migrate this thread to a core without pinning it there, since later threads would inherit the pinning."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {core})
     os.sched_setaffinity(0, allowed)
 
 
 class QuietCore:
-    def __init__(self, lap_ns: Callable[[], int] = _lap_ns, move_to: Callable[[int], None] = _move_to) -> None:
-        self._lap_ns, self._move_to = lap_ns, move_to
+    def __init__(self, work_ns: Callable[[], int] = _work_ns, move_to: Callable[[int], None] = _move_to) -> None:
+        self._work_ns, self._move_to = work_ns, move_to
         allowed = sorted(os.sched_getaffinity(0))
-        self._cores = itertools.cycle(random.Random(0).sample(allowed, len(allowed)))  # neighbours may be twins
+        self._cores = itertools.cycle(random.Random(0).sample(allowed, len(allowed)))  # neighbours may be siblings
         self._full_speed_ns = math.inf
-        for _ in range(_MOST_MOVES):
+        for _ in range(_MAX_MOVES):
             self._move_to(next(self._cores))
             self.slowdown()
 
     def slowdown(self) -> float:
-        """How much longer the fixed work takes here and now than the least that it has taken."""
-        lap_ns = self._lap_ns()
-        self._full_speed_ns = min(self._full_speed_ns, lap_ns)
-        return round(lap_ns / self._full_speed_ns, 2)
+        """Return the fixed workload's time on the current core, divided by the shortest time seen so far."""
+        time_ns = self._work_ns()
+        self._full_speed_ns = min(self._full_speed_ns, time_ns)
+        return round(time_ns / self._full_speed_ns, 2)
 
     def settle(self) -> None:
-        """Moves this thread on until it is on a core that is not slow, or has tried long enough."""
-        for _ in range(_MOST_MOVES):
+        """Move this thread from core to core until it finds one that is not slow, or runs out of attempts."""
+        for _ in range(_MAX_MOVES):
             if self.slowdown() <= SLOW_HOST:
                 return
             self._move_to(next(self._cores))
@@ -57,5 +57,5 @@ class QuietCore:
 
 @functools.cache
 def quiet_core() -> QuietCore:
-    """One for the process, so that a probe in a slow spell still knows what full speed is."""
+    """Return the process's only instance, so that a probe in a slow period still knows what full speed is."""
     return QuietCore()

@@ -1,4 +1,4 @@
-"""What a user asked to measure, checked before any process starts."""
+"""A user's request to measure, which is validated before any process starts."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,65 +41,68 @@ class Request:
         resume: Resume = "auto",
         allow_oversubscription: bool = False,
     ) -> "Request":
-        entries = catalog.select(patterns)
+        """Select the probes, validate the options, and return the request. `axes` overrides the probes' axis values."""
+        probe_files = catalog.select(patterns)
         if str(profile).lower() not in PROFILES:
             raise unknown("profile", str(profile), PROFILES)
         if profile.lower() == "quick" and list(patterns) in ([], ["*"]):
-            entries = catalog.for_headlines()
+            probe_files = catalog.for_headlines()
         if not isinstance(seed, int) or seed < 0:
             raise MicrobenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
         if not isinstance(allow_oversubscription, bool):
             raise MicrobenchError(f"allow_oversubscription must be True or False, not {allow_oversubscription!r}.")
-        if allow_oversubscription and not any(entry.probe.oversubscribed_axes for entry in entries):
-            able = ", ".join(entry.id for entry in catalog.select() if entry.probe.oversubscribed_axes)
-            raise MicrobenchError(f"None of these probes oversubscribes. Leave the option out, or add {able}.")
+        if allow_oversubscription and not any(probe_file.probe.oversubscribed_axes for probe_file in probe_files):
+            capable = ", ".join(
+                probe_file.id for probe_file in catalog.select() if probe_file.probe.oversubscribed_axes
+            )
+            raise MicrobenchError(f"None of these probes oversubscribes. Leave the option out, or add {capable}.")
         overrides: dict[str, list[AxisValue]] = {}
-        for entry in entries:
-            standard = standard_axes(entry)
+        for probe_file in probe_files:
+            standard = standard_axes(probe_file)
             for name, values in (axes or {}).items():
                 if name not in standard:
-                    raise unknown(f"{entry.id} parameter", name, standard)
+                    raise unknown(f"{probe_file.id} parameter", name, standard)
                 overrides[name] = _axis_values(name, values, standard[name])
         if gpu is not None:
-            parse_label(gpu)  # it becomes a label only once the visible cards are known
-        return cls(entries, gpu, profile.lower(), seed, overrides, resume, allow_oversubscription)
+            parse_label(gpu)  # only validates it, since resolving it needs the visible cards
+        return cls(probe_files, gpu, profile.lower(), seed, overrides, resume, allow_oversubscription)
 
 
-def standard_axes(entry: ProbeFile) -> dict[str, list[AxisValue]]:
+def standard_axes(probe_file: ProbeFile) -> dict[str, list[AxisValue]]:
+    """Return the default values of each of a probe's axes, on a typical device."""
     try:
-        points = entry.probe.points(planning_device())
+        points = probe_file.probe.points(planning_device())
         axes = {name: list(dict.fromkeys(point[name] for point in points)) for name in points[0]}
     except Exception as error:
-        raise entry.fault("axes", error) from error
+        raise probe_file.fault("axes", error) from error
     if reserved := axes.keys() & _RESERVED_AXES:
-        raise MicrobenchError(f"{entry.id} has an axis named {reserved.pop()!r}, which is taken. Rename it.")
+        raise MicrobenchError(f"{probe_file.id} has an axis named {reserved.pop()!r}, which is reserved. Rename it.")
     return axes
 
 
-def _axis_values(name: str, given: Any, standard: Sequence[AxisValue]) -> list[AxisValue]:
-    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+def _axis_values(name: str, override: Any, standard: Sequence[AxisValue]) -> list[AxisValue]:
+    values = list(override) if isinstance(override, Iterable) and not isinstance(override, str) else [override]
     if not values:
         raise MicrobenchError(f"{name} has no values. Give at least one.")
     return [_axis_value(name, value, standard) for value in values]
 
 
 def _axis_value(name: str, value: Any, standard: Sequence[AxisValue]) -> AxisValue:
-    """Words must be ones that the probe knows; numbers must be of its kind, and positive where all of its are."""
+    """Validate a value: a string must be a standard one, and a number must match their type and sign."""
     if isinstance(standard[0], str):
         if value not in standard:
             raise unknown(name, str(value), map(str, standard))
         return str(value)
-    whole = all(isinstance(item, int) for item in standard)
+    integers = all(isinstance(item, int) for item in standard)
     positive = all(float(item) > 0 for item in standard)
     try:
-        number = float(parse_count(value) if whole and isinstance(value, str) else value)
+        number = float(parse_count(value) if integers and isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError, MicrobenchError):
         number = math.nan
     in_range = (number > 0 if positive else number >= 0) and math.isfinite(number)
-    if in_range and not isinstance(value, bool) and (number.is_integer() or not whole):
-        return int(number) if whole else number
-    kind = "whole numbers" if whole else "numbers"
+    if in_range and not isinstance(value, bool) and (number.is_integer() or not integers):
+        return int(number) if integers else number
+    kind = "whole numbers" if integers else "numbers"
     example = f"{standard[0]} or 4KiB" if name.endswith("_bytes") else standard[0]
-    raise MicrobenchError(
-        f"{name} takes {kind} {'above 0' if positive else 'from 0 up'}, such as {example}, not {value!r}."
-    )
+    bound = "above 0" if positive else "from 0 up"
+    raise MicrobenchError(f"{name} takes {kind} {bound}, such as {example}, not {value!r}.")

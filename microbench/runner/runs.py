@@ -1,4 +1,4 @@
-"""Whether a request starts a new run or goes on with an earlier one."""
+"""Decides whether a request starts a new run or resumes an earlier one."""
 
 import secrets
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def now() -> str:
 
 def new_run(request: Request, device: Device) -> Run:
     name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    probes = [entry.id for entry in request.probe_files]
+    probes = [probe_file.id for probe_file in request.probe_files]
     return Run(
         name, now(), device, probes, request.profile, request.seed, request.overrides, request.allow_oversubscription
     )
@@ -29,24 +29,26 @@ def new_run(request: Request, device: Device) -> Run:
 def resumable(
     request: Request, device: Device, history: Sequence[StoredResult]
 ) -> tuple[Run, dict[str, StoredResult]] | None:
-    """The newest run of the same request on the same card, if it is to go on, and the results that it keeps."""
-    wanted = new_run(request, device)
-
-    def plan(run: Run) -> tuple[object, ...]:
-        return run.device, list(run.probes), run.profile, run.seed, run.overrides, run.allow_oversubscription
-
-    like = [stored for stored in history if plan(stored.run) == plan(wanted) and not stored.shipped]
-    if request.resume == "no" or not like:
+    """Return the latest run of this request on this card and its reusable results, or None if it should not resume."""
+    wanted = _settings(new_run(request, device))
+    matching = [stored for stored in history if _settings(stored.run) == wanted and not stored.shipped]
+    if request.resume == "no" or not matching:
         return None
-    run = like[-1].run
-    tries = {stored.probe: stored for stored in like if stored.run.id == run.id}
-    interrupted = len(tries) < len(run.probes)
+    run = matching[-1].run
+    attempts = {stored.probe: stored for stored in matching if stored.run.id == run.id}
+    interrupted = len(attempts) < len(run.probes)
     recent = datetime.now(UTC) - datetime.fromisoformat(run.started) < _RESUME_WITHIN
     if request.resume == "yes" or (interrupted and recent):
-        readings = (AnalyzedResult(entry, tries[entry.id]) for entry in request.probe_files if entry.id in tries)
-        return run, {kept.probe_file.id: tries[kept.probe_file.id] for kept in readings if _sound(kept)}
+        analyzed = {
+            file.id: AnalyzedResult(file, attempts[file.id]) for file in request.probe_files if file.id in attempts
+        }
+        return run, {probe: attempts[probe] for probe in analyzed if _reusable(analyzed[probe])}
     return None
 
 
-def _sound(reading: AnalyzedResult) -> bool:
-    return reading.record.status != "failed" and not reading.stale and tenancy(reading.record).state != "shared"
+def _settings(run: Run) -> tuple[object, ...]:
+    return run.device, list(run.probes), run.profile, run.seed, run.overrides, run.allow_oversubscription
+
+
+def _reusable(analyzed: AnalyzedResult) -> bool:
+    return analyzed.record.status != "failed" and not analyzed.stale and tenancy(analyzed.record).state != "shared"

@@ -1,6 +1,7 @@
 """The order of a run's probes, the processes that they need, and how long they should take."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from microbench.catalog.discovery import ProbeFile
 from microbench.core.environment import usable_cores
@@ -10,50 +11,55 @@ from microbench.runner.preparation import WorkerAssignment
 from microbench.store.format import StoredResult
 
 _GUESSED_POINT_S = 0.07
-_STARTED_TOGETHER = 10  # each holds about 300 MB
+_MAX_PARALLEL_STARTS = 10  # each process takes about 300 MB
 
 
-def in_order(entries: Sequence[ProbeFile]) -> list[ProbeFile]:
-    """Those that need no quiet host come first, while the rest compile; those that need new processes, last."""
-    return sorted(entries, key=lambda entry: (entry.probe.process_axis is not None, not entry.probe.timed_on_device))
+def execution_order(probe_files: Sequence[ProbeFile]) -> list[ProbeFile]:
+    """Put device-timed probes first, since they can overlap compiling, and those that need new processes last."""
+    return sorted(
+        probe_files,
+        key=lambda probe_file: (probe_file.probe.process_axis is not None, not probe_file.probe.timed_on_device),
+    )
 
 
-def together() -> int:
-    return min(_STARTED_TOGETHER, usable_cores())
+def max_parallel_starts() -> int:
+    return min(_MAX_PARALLEL_STARTS, usable_cores())
 
 
 def by_process(points: Sequence[Point], axis: str) -> list[dict[int, Point]]:
+    """Group the points by their value on the process axis. Each group maps indices in the sweep to points."""
     groups: dict[object, dict[int, Point]] = {}
     for index, point in enumerate(points):
         groups.setdefault(point[axis], {})[index] = point
     return list(groups.values())
 
 
-def duties(entries: Sequence[ProbeFile], points: Mapping[str, list[Point]]) -> list[WorkerAssignment]:
-    """A worker for each family that the host has a part in timing, and the first of the new processes."""
-    sharing = [entry for entry in entries if entry.probe.process_axis is None]
-    with_host = [entry for entry in sharing if not entry.probe.timed_on_device]
-    families = [
-        WorkerAssignment(family, {entry.path: points[entry.id] for entry in with_host if entry.family == family})
-        for family in dict.fromkeys(entry.family for entry in with_host)
-    ]
-    if with_host == sharing:
-        families = families[1:]  # the run's first worker is still unused when the first of them begins
-    processes = [
-        WorkerAssignment(entry.id, {entry.path: list(group.values())})
-        for entry in entries
-        if entry.probe.process_axis is not None
-        for group in by_process(points[entry.id], entry.probe.process_axis)
-    ]
-    return families + processes[: together()]
+def assignments(probe_files: Sequence[ProbeFile], points: Mapping[str, list[Point]]) -> list[WorkerAssignment]:
+    """Return the workers to start early: one per family with host-timed probes, and the first batch of new ones."""
+    families: dict[str, dict[Path, list[Point]]] = {}
+    processes = []
+    first_worker_used = False
+    for probe_file in probe_files:
+        if probe_file.probe.process_axis is not None:
+            for group in by_process(points[probe_file.id], probe_file.probe.process_axis):
+                processes.append(WorkerAssignment(probe_file.id, {probe_file.path: list(group.values())}))
+        elif probe_file.probe.timed_on_device:
+            first_worker_used = True
+        else:
+            families.setdefault(probe_file.family, {})[probe_file.path] = points[probe_file.id]
+    by_family = [WorkerAssignment(family, plan) for family, plan in families.items()]
+    if not first_worker_used:  # the run's first worker then serves the first family
+        by_family = by_family[1:]
+    return by_family + processes[: max_parallel_starts()]
 
 
 def expected_seconds(
     points: Mapping[str, Sequence[Point]], run: Run, history: Sequence[StoredResult]
 ) -> dict[str, float]:
-    took = {
+    """Return each probe's duration in a comparable earlier run, or else a guess from its number of points."""
+    previous_s = {
         stored.probe: stored.duration_s
         for stored in history
         if stored.status == "ok" and (stored.run.profile, stored.run.overrides) == (run.profile, run.overrides)
     }
-    return {probe: took.get(probe, _GUESSED_POINT_S * len(points[probe])) for probe in points}
+    return {probe: previous_s.get(probe, _GUESSED_POINT_S * len(points[probe])) for probe in points}

@@ -1,4 +1,4 @@
-"""The worker process: the only one that loads CUDA. It answers each request with a stream of replies."""
+"""The worker process, which is the only one that loads CUDA. It answers each request with a stream of replies."""
 
 import contextlib
 import gc
@@ -24,48 +24,52 @@ from microbench.toolchain import numba_backend
 from microbench.toolchain.binary import build_ahead
 from microbench.toolchain.source import Numba
 
-_BEAT_S = 0.2
+_HEARTBEAT_S = 0.2
 
 
 class Server:
+    """The requests that a worker serves. `Worker.ask` calls these methods by name."""
+
     def __init__(self, connection: Connection, gpu_class: Any) -> None:
         self._connection = connection
         self._gpu_class = gpu_class
         self._gpu: Any = None
-        self._beat_at = 0.0
+        self._reported_at = 0.0
 
     def devices(self) -> Any:
         return self._gpu_class.visible_devices()
 
-    def use(self, index: int) -> Any:
+    def usage(self, index: int) -> Any:
         return self._gpu_class.use_of(index)
 
     def identities(self) -> Any:
+        """Return the UUID and the description of each visible card."""
         return [(self._gpu_class.card_uuid(index), device) for index, device in enumerate(self.devices())]
 
     def compile(self, plan: Plan, arch: int, cores: int) -> None:
-        for probe in compile_plan(plan, arch, cores):
-            self._report(probe)
+        for path in compile_plan(plan, arch, cores):
+            self._report(path)
 
     def warm_up(self, plan: Plan, arch: int) -> None:
-        """What each process must do for itself, and no cache spares it. The card is not touched."""
+        """Do the per-process set-up that no cache can save, without opening the card."""
         self._gpu_class.import_libraries()
         probes = [load_probe_file(path).probe for path in plan]
-        # Those of new processes are many, and short-lived.
+        # The rest is for probes that need a quiet host. Workers of a process axis are too many and short-lived for it.
         if all(probe.process_axis or not probe.sampling.quiet_host for probe in probes):
             return
-        native.script([native.pause(0)])  # compiles the loop
+        native.script([native.pause(0)])  # compiles the native loop
         if kernel := next((code for code in codes_of(plan) if isinstance(code, Numba)), None):
             numba_backend.warm_up(kernel, f"sm_{arch}")
 
     def prepare(self, plan: Plan, arch: int) -> None:
-        """All of a start that does not touch the card, and that several workers can therefore do at once."""
+        """Load the kernels and libraries without opening the card, so several workers can do this at once."""
         build_ahead([SUPPORT, *codes_of(plan)], arch, self._report)
         self._gpu_class.import_libraries()
 
     def open(self, index: int) -> dict[str, str]:
+        """Open the card, and return the software versions."""
         self._gpu = self._gpu_class(index)
-        gc.freeze()  # or each later collection would walk everything that was imported, for a quarter of a second
+        gc.freeze()  # otherwise every collection would spend a quarter of a second on the imported objects
         return dict(self._gpu.software())
 
     def trained_link(self) -> dict[str, int]:
@@ -74,19 +78,19 @@ class Server:
     def measure(self, path: Path, points: dict[int, Point], run: Run) -> Contention:
         contention = sweep(self._gpu, load_probe_file(path), points, run, self._report)
         self._gpu.end_probe()
-        gc.freeze()  # or each later collection would walk this probe's listings again
+        gc.freeze()  # otherwise every collection would traverse this probe's listings again
         return contention
 
-    def _report(self, part: object = None) -> None:
-        """With nothing to tell, it shows now and then that this process is alive."""
-        if part is not None or time.monotonic() - self._beat_at > _BEAT_S:
-            self._connection.send(("part", part))
-            self._beat_at = time.monotonic()
+    def _report(self, progress: object = None) -> None:
+        """Send progress to the parent. Without any, send a periodic heartbeat to show that this process is alive."""
+        if progress is not None or time.monotonic() - self._reported_at > _HEARTBEAT_S:
+            self._connection.send(("progress", progress))
+            self._reported_at = time.monotonic()
 
 
 def _exit_with_parent() -> None:
     os.read(0, 1)  # returns when the parent's end of the pipe closes, even if it was killed
-    os.killpg(0, signal.SIGKILL)  # with any that it has forked
+    os.killpg(0, signal.SIGKILL)  # kills any forked children too
 
 
 def main(descriptor: str, gpu_class: str) -> None:
@@ -99,7 +103,7 @@ def main(descriptor: str, gpu_class: str) -> None:
             try:
                 reply = "done", getattr(server, request)(*arguments)
             except Exception as error:
-                reply = "error", error if isinstance(error, MicrobenchError) else MicrobenchError(explain(error))
+                reply = "error", (error if isinstance(error, MicrobenchError) else MicrobenchError(explain(error)))
             connection.send(reply)
 
 

@@ -1,4 +1,4 @@
-"""A run from start to end: pick the card, compile, measure probe by probe, and save each result as it comes."""
+"""Runs a request: chooses the card, compiles, measures each probe, and saves each result when it is complete."""
 
 import contextlib
 import dataclasses
@@ -16,13 +16,13 @@ from microbench.core.private_paths import without_folders
 from microbench.core.probe import Point
 from microbench.core.result import Contention, PointRecord, Result, Run
 from microbench.runner import schedule
-from microbench.runner.outcome import combined_contention, held_to_physics, overall_status, sample_table
+from microbench.runner.outcome import check_physics, combined_contention, overall_status, sample_table
 from microbench.runner.preparation import Preparation, may_overlap
 from microbench.runner.progress import Progress
 from microbench.runner.request import Request
 from microbench.runner.runs import new_run, now, resumable
-from microbench.runner.sweep import Measured
-from microbench.runner.worker import SET_UP_DEADLINE_S, Worker
+from microbench.runner.sweep import MeasuredPoint
+from microbench.runner.worker import Worker
 from microbench.store.folder import Store
 from microbench.store.format import StoredResult
 
@@ -32,51 +32,55 @@ _OVERSUBSCRIPTION_WARNING = (
 
 
 def first_card(*, opened: bool = False) -> Device:
-    """The card that a run with no label would use. `opened` also checks that it can run our kernels."""
+    """Return the card that a run without a label would use. `opened` also checks that it can run a kernel."""
     with Worker() as worker:
-        index, device = _choose_card(worker.ask("devices", deadline_s=SET_UP_DEADLINE_S), None)
+        index, device = _choose_card(worker.ask("devices"), None)
         if opened:
-            worker.ask("open", index, deadline_s=SET_UP_DEADLINE_S)
+            worker.ask("open", index)
         return device
 
 
 def measure(request: Request, store: Store) -> list[StoredResult]:
-    """One result for each requested probe. Raises `NoCardError`, having written nothing, if the card is not here."""
+    """Measure and store each requested probe. If the card is absent, raise `NoCardError` and write nothing."""
     overhead = _Overhead()
     with contextlib.ExitStack() as stack:
-        with overhead.on("start"):
-            worker, preparation = stack.enter_context(Worker()), stack.enter_context(Preparation())
-            index, device = _choose_card(worker.ask("devices", deadline_s=SET_UP_DEADLINE_S), request.gpu)
+        with overhead.timing("start"):
+            worker = stack.enter_context(Worker())
+            preparation = stack.enter_context(Preparation())
+            index, device = _choose_card(worker.ask("devices"), request.gpu)
             history = store.results(device.label, skip_damaged=True)
             run, finished = resumable(request, device, history) or (None, {})
             if run is None or not stack.enter_context(store.writing(run)):
                 run, finished = new_run(request, device), {}
                 stack.enter_context(store.writing(run))
-            entries = schedule.in_order([entry for entry in request.probe_files if entry.id not in finished])
-            wide = run.allow_oversubscription
-            points = {e.id: e.probe.points(device, run.profile, run.overrides, oversubscribe=wide) for e in entries}
+            pending = schedule.execution_order([file for file in request.probe_files if file.id not in finished])
+            points = {
+                file.id: file.probe.points(device, run.profile, run.overrides, oversubscribe=run.allow_oversubscription)
+                for file in pending
+            }
             progress = stack.enter_context(Progress(schedule.expected_seconds(points, run, history)))
             resumed = f", resumed with {len(finished)} probes done" if finished else ""
             progress.say(f"Measuring {device.name} as {device.label}: run {run.id}{resumed}")
             if run.allow_oversubscription:
                 progress.say(_OVERSUBSCRIPTION_WARNING)
             session = _Session(worker, preparation, index, run, progress, overhead)
-            session.start([entry for entry in entries if not entry.probe.lacks(device)], points)
+            session.start([file for file in pending if not file.probe.lacks(device)], points)
 
-        saver, saving = stack.enter_context(ThreadPoolExecutor(1)), None
-        saved = {}
-        for entry, following in itertools.zip_longest(entries, entries[1:]):
-            result = session.measure(entry, points[entry.id])
-            with overhead.on("save"):
-                result = held_to_physics(entry, result)
+        # A result is saved in the background if the next probe may overlap other work.
+        saver = stack.enter_context(ThreadPoolExecutor(1))
+        saving, saved = None, {}
+        for probe_file, next_file in itertools.zip_longest(pending, pending[1:]):
+            result = session.measure(probe_file, points[probe_file.id])
+            with overhead.timing("save"):
+                result = check_physics(probe_file, result)
                 if saving:
                     saving.result()
-                saved[entry.id] = saving = saver.submit(store.save, result)
-                if not (following and may_overlap(following)):
+                saved[probe_file.id] = saving = saver.submit(store.save, result)
+                if not (next_file and may_overlap(next_file)):
                     saving.result()
                 progress.end(result)
         results = finished | {probe: StoredResult(job.result()) for probe, job in saved.items()}
-        return [results[entry.id] for entry in request.probe_files]
+        return [results[probe_file.id] for probe_file in request.probe_files]
 
 
 def _choose_card(devices: Sequence[Device], gpu: str | None) -> tuple[int, Device]:
@@ -86,78 +90,82 @@ def _choose_card(devices: Sequence[Device], gpu: str | None) -> tuple[int, Devic
             return index, device
     if not devices:
         raise NoCardError("No GPU is visible.", "Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
-    seen = ", ".join(dict.fromkeys(f"{device.label} ({device.name})" for device in devices))
-    raise NoCardError(f"No {label} is visible, only {seen}.", "Name that label, or none.")
+    visible = ", ".join(dict.fromkeys(f"{device.label} ({device.name})" for device in devices))
+    raise NoCardError(f"No {label} is visible, only {visible}.", "Pass one of those labels, or no label.")
 
 
 class _Overhead:
-    """The seconds that go on anything but measuring."""
+    """Accumulates the seconds that are spent on anything but measuring, by activity."""
 
     def __init__(self) -> None:
         self._spent_s: dict[str, float] = {}
 
     @contextlib.contextmanager
-    def on(self, what: str) -> Iterator[None]:
+    def timing(self, activity: str) -> Iterator[None]:
         began = time.monotonic()
         try:
             yield
         finally:
-            self._spent_s[what] = self._spent_s.get(what, 0) + time.monotonic() - began
+            self._spent_s[activity] = self._spent_s.get(activity, 0) + time.monotonic() - began
 
-    def since_last_asked(self) -> dict[str, float]:
+    def take(self) -> dict[str, float]:
+        """Return the seconds accumulated since the last call, and reset them."""
         spent_s, self._spent_s = self._spent_s, {}
-        return {what: round(seconds, 3) for what, seconds in spent_s.items() if seconds >= 0.001}
+        return {activity: round(seconds, 3) for activity, seconds in spent_s.items() if seconds >= 0.001}
 
 
 class _Session:
+    """Measures a run's probes on one card, and replaces the worker whenever a probe needs a new one."""
+
     def __init__(
         self, worker: Worker, preparation: Preparation, index: int, run: Run, progress: Progress, overhead: _Overhead
     ) -> None:
         self._worker, self._preparation, self._index, self._run = worker, preparation, index, run
         self._progress, self._overhead = progress, overhead
-        self._use_before: dict[str, int | None] = worker.ask("use", index, deadline_s=SET_UP_DEADLINE_S)
+        self._usage_before: dict[str, int | None] = worker.ask("usage", index)
         self._software: dict[str, str] = {}
         self._opened = False
-        self._served: set[str | None] = set()  # the worker's families; None for any that is timed on the device
+        self._served_families: set[str | None] = set()  # None stands for all device-timed probes
 
-    def start(self, entries: Sequence[ProbeFile], points: Mapping[str, list[Point]]) -> None:
-        plan = {entry.path: points[entry.id] for entry in entries}
-        self._preparation.begin(plan, schedule.duties(entries, points), self._run.device.arch)
-        self._open_card()  # a card that cannot be opened ends the run, rather than failing each probe in turn
-        # Read anew for a resumed run too, since the link may have trained otherwise meanwhile.
-        link = self._worker.ask("trained_link", deadline_s=SET_UP_DEADLINE_S)
+    def start(self, probe_files: Sequence[ProbeFile], points: Mapping[str, list[Point]]) -> None:
+        plan = {probe_file.path: points[probe_file.id] for probe_file in probe_files}
+        self._preparation.begin(plan, schedule.assignments(probe_files, points), self._run.device.arch)
+        self._open_card()  # a card that cannot be opened ends the run, instead of failing every probe
+        # A resumed run reads the link again, since it may have retrained to another speed or width.
+        link = self._worker.ask("trained_link")
         self._run = dataclasses.replace(self._run, device=dataclasses.replace(self._run.device, **link))
-        # It would otherwise be idle until the first kernels are compiled.
-        first = {entry.path: points[entry.id] for entry in entries if entry.probe.timed_on_device}
-        with contextlib.suppress(MicrobenchError):  # the probe at fault will fail again, alone
-            self._worker.ask("warm_up", first, self._run.device.arch, deadline_s=SET_UP_DEADLINE_S)
+        # The worker warms up now, since it would otherwise be idle until the first kernels are compiled.
+        device_timed = {file.path: points[file.id] for file in probe_files if file.probe.timed_on_device}
+        with contextlib.suppress(MicrobenchError):  # only the faulty probe fails, when it is measured
+            self._worker.ask("warm_up", device_timed, self._run.device.arch)
 
-    def measure(self, entry: ProbeFile, points: Sequence[Point]) -> Result:
-        measured: dict[int, Measured] = {}
+    def measure(self, probe_file: ProbeFile, points: Sequence[Point]) -> Result:
+        measured: dict[int, MeasuredPoint] = {}
         contention: list[Contention] = []
-        rest: tuple[Status, str] = "skipped", entry.probe.lacks(self._run.device) or ""
+        skip_reason = probe_file.probe.lacks(self._run.device) or ""
+        worker_error = None
         started, began = now(), time.monotonic()
         try:
-            if not rest[1]:
-                self._get_ready_for(entry)
+            if not skip_reason:
+                self._prepare_for(probe_file)
             started, began = now(), time.monotonic()
-            self._progress.begin(entry.id)
-            if rest[1]:
-                pass
-            elif entry.probe.process_axis is None:
-                contention.append(self._sweep(self._worker, entry, dict(enumerate(points)), measured))
-            else:
-                contention += self._in_new_processes(entry, points, entry.probe.process_axis, measured)
+            self._progress.begin(probe_file.id)
+            if not skip_reason:
+                contention += self._sweeps(probe_file, points, measured)
         except MicrobenchError as error:
-            rest = "failed", without_folders(str(error))
-        records = [measured[i].record if i in measured else PointRecord(axes, *rest) for i, axes in enumerate(points)]
-        status, reason = overall_status(records, rest)
-        if status == "failed":  # the CUDA context may be spoilt
+            worker_error = without_folders(str(error))
+        unmeasured: tuple[Status, str] = ("skipped", skip_reason) if worker_error is None else ("failed", worker_error)
+        records = [
+            measured[index].record if index in measured else PointRecord(point, *unmeasured)
+            for index, point in enumerate(points)
+        ]
+        status, reason = overall_status(records, worker_error)
+        if status == "failed":  # the CUDA context may have a sticky error
             self._close_card()
         samples = sample_table(points, measured)
         return Result(
-            probe=entry.id,
-            probe_version=entry.probe.version,
+            probe=probe_file.id,
+            probe_version=probe_file.probe.version,
             run=self._run,
             started=started,
             duration_s=round(time.monotonic() - began, 3),
@@ -166,55 +174,63 @@ class _Session:
             software=self._software,
             points=records,
             samples=samples,
-            contention=combined_contention(contention, self._use_before),
-            overhead_s=self._overhead.since_last_asked(),
+            contention=combined_contention(contention, self._usage_before),
+            overhead_s=self._overhead.take(),
         )
 
-    def _get_ready_for(self, entry: ProbeFile) -> None:
-        with self._overhead.on("compile"):
-            self._preparation.wait_for(entry)
-        with self._overhead.on("open"):
-            if entry.probe.process_axis is not None:
-                self._close_card()  # a card in exclusive mode admits one process
+    def _prepare_for(self, probe_file: ProbeFile) -> None:
+        with self._overhead.timing("compile"):
+            self._preparation.wait_for(probe_file)
+        with self._overhead.timing("open"):
+            if probe_file.probe.process_axis is not None:
+                self._close_card()  # a card in exclusive-process mode allows only one process
                 return
-            # The driver keeps state, and one family's use of it would change the next's host times.
-            family = None if entry.probe.timed_on_device else entry.family
-            if self._served - {family}:
+            # The driver keeps state, so one family's calls could change the host times of the next.
+            family = None if probe_file.probe.timed_on_device else probe_file.family
+            if self._served_families - {family}:
                 self._close_card()
-                self._worker, self._served = self._preparation.take(entry.family), set()
-            self._served.add(family)
+                self._worker = self._preparation.take(probe_file.family)
+                self._served_families.clear()
+            self._served_families.add(family)
             self._open_card()
 
     def _sweep(
-        self, worker: Worker, entry: ProbeFile, points: dict[int, Point], measured: dict[int, Measured]
+        self, worker: Worker, probe_file: ProbeFile, points: dict[int, Point], measured: dict[int, MeasuredPoint]
     ) -> Contention:
-        def receive(part: Measured | None) -> None:
-            if part:
-                measured[part.index] = part
+        def receive(finished_point: MeasuredPoint | None) -> None:
+            if finished_point:
+                measured[finished_point.index] = finished_point
             self._progress.tick()
 
-        arguments = entry.path, points, self._run
-        contention: Contention = worker.ask("measure", *arguments, deadline_s=entry.probe.deadline_s, on_part=receive)
+        request = "measure", probe_file.path, points, self._run
+        contention: Contention = worker.ask(*request, deadline_s=probe_file.probe.deadline_s, on_progress=receive)
         return contention
 
-    def _in_new_processes(
-        self, entry: ProbeFile, points: Sequence[Point], axis: str, measured: dict[int, Measured]
+    def _sweeps(
+        self, probe_file: ProbeFile, points: Sequence[Point], measured: dict[int, MeasuredPoint]
     ) -> Iterator[Contention]:
-        """Several start together. Once all of those are idle, each in turn has the card to itself."""
-        waiting, together = schedule.by_process(points, axis), schedule.together()
+        """Measure the points into `measured`, and yield the contention that each process observed.
+
+        Each value of a process axis gets a new process. A batch of them starts in parallel. Once all of those are idle,
+        they open the card and measure one at a time.
+        """
+        if probe_file.probe.process_axis is None:
+            yield self._sweep(self._worker, probe_file, dict(enumerate(points)), measured)
+            return
 
         def prepare(worker: Worker, group: dict[int, Point]) -> None:
-            plan = {entry.path: list(group.values())}
-            worker.ask("prepare", plan, self._run.device.arch, deadline_s=SET_UP_DEADLINE_S)
+            worker.ask("prepare", {probe_file.path: list(group.values())}, self._run.device.arch)
 
-        while waiting:
-            batch, waiting = waiting[:together], waiting[together:]
+        groups = schedule.by_process(points, probe_file.probe.process_axis)
+        batch_size = schedule.max_parallel_starts()
+        for first in range(0, len(groups), batch_size):
+            batch = groups[first : first + batch_size]
             with ThreadPoolExecutor(len(batch)) as pool, contextlib.ExitStack() as stack:
-                workers = [stack.enter_context(self._preparation.take(entry.id)) for _ in batch]
+                workers = [stack.enter_context(self._preparation.take(probe_file.id)) for _ in batch]
                 list(pool.map(prepare, workers, batch))
                 for worker, group in zip(workers, batch, strict=True):
-                    self._software = worker.ask("open", self._index, deadline_s=SET_UP_DEADLINE_S)
-                    yield self._sweep(worker, entry, group, measured)
+                    self._software = worker.ask("open", self._index)
+                    yield self._sweep(worker, probe_file, group, measured)
                     worker.stop()
 
     def _close_card(self) -> None:
@@ -223,5 +239,5 @@ class _Session:
 
     def _open_card(self) -> None:
         if not self._opened:
-            self._software = self._worker.ask("open", self._index, deadline_s=SET_UP_DEADLINE_S)
+            self._software = self._worker.ask("open", self._index)
             self._opened = True

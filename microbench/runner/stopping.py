@@ -1,11 +1,11 @@
-"""When warm-up is over, and when there are enough samples."""
+"""The rules that decide when warm-up is over, and when a point has enough samples."""
 
 import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
 
-import scipy.special  # noqa: F401 (loading it between two samples would leave the card idle under a sustained load)
+import scipy.special  # noqa: F401 (importing it between two samples would interrupt sustained work)
 
 from microbench.core.probe import Sampling
 from microbench.stats.intervals import median_interval
@@ -13,7 +13,7 @@ from microbench.stats.intervals import median_interval
 _WINDOW = 3
 _CLOCK_SPREAD = 0.01
 _SPIN_S, _SPIN_WINDOW, _SPIN_SPREAD, _SPIN_LIMIT_S = 0.01, 5, 0.002, 2.0
-_GLANCE_S = 0.002  # enough to see that the last probe has left the card awake
+_QUICK_CHECK_S = 0.002  # long enough to see that the clock is still at its top after the previous probe
 
 
 def _steady(values: Sequence[float], spread: float) -> bool:
@@ -21,7 +21,7 @@ def _steady(values: Sequence[float], spread: float) -> bool:
 
 
 def settled(values: Sequence[float], clocks: Sequence[float | None], tolerance: float) -> bool:
-    """True once the clock holds and the metric has stopped moving one way."""
+    """Return whether the clock is steady and the metric has stopped drifting in one direction."""
     if len(values) < _WINDOW:
         return False
     recent = values[-_WINDOW:]
@@ -32,6 +32,7 @@ def settled(values: Sequence[float], clocks: Sequence[float | None], tolerance: 
 
 
 def stop_reason(values: Sequence[float], spent_s: float, sampling: Sampling) -> str | None:
+    """Return why sampling should stop, as it is stored with the point, or None to go on."""
     if len(values) < sampling.min_samples:
         return None
     if median_interval(values).relative_half_width <= sampling.tolerance:
@@ -42,15 +43,15 @@ def stop_reason(values: Sequence[float], spent_s: float, sampling: Sampling) -> 
 
 
 def wake(spin: Callable[[float], float | None], limit_s: float = _SPIN_LIMIT_S, top_mhz: float | None = None) -> bool:
-    """Load the card until its clock stops climbing from idle. Returns whether it did within the limit."""
+    """Keep the card busy until its clock stops rising from idle. Return whether it did so within `limit_s`."""
     clocks: list[float] = []
     deadline = time.monotonic() + limit_s
     awake_mhz = (1 - _SPIN_SPREAD) * (top_mhz or math.inf)
-    if top_mhz and (spin(_GLANCE_S) or 0.0) >= awake_mhz:
+    if top_mhz and (spin(_QUICK_CHECK_S) or 0.0) >= awake_mhz:
         return True
     while time.monotonic() < deadline:
         clocks.append(spin(_SPIN_S) or 0.0)
-        if clocks[-1] >= awake_mhz:  # it can climb no further
+        if clocks[-1] >= awake_mhz:  # the clock cannot rise further
             return True
         if len(clocks) >= _SPIN_WINDOW and _steady(clocks[-_SPIN_WINDOW:], _SPIN_SPREAD):
             return True

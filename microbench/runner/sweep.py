@@ -1,4 +1,4 @@
-"""Measures a probe's points on an open card. Runs inside the worker."""
+"""Measures a probe's points on an open card. It runs inside the worker."""
 
 import time
 import traceback
@@ -25,69 +25,81 @@ from microbench.runner.quiet_core import QuietCore, quiet_core
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredPoint:
     index: int
     record: PointRecord
     rows: list[dict[str, Any]]
 
 
-def sweep(
-    gpu: Gpu, entry: ProbeFile, points: Mapping[int, Point], run: Run, report: Callable[[Measured | None], None]
-) -> Contention:
-    """`points` are by their place in the whole sweep. Reports each as it ends, and None after any other sample."""
-    oversubscribe = run.allow_oversubscription and entry.probe.oversubscribed_axes is not None
-    gpu.begin_probe(entry.id, run.seed, oversubscribe=oversubscribe)
+Report = Callable[[MeasuredPoint | None], None]
+
+
+def sweep(gpu: Gpu, probe_file: ProbeFile, points: Mapping[int, Point], run: Run, report: Report) -> Contention:
+    """Measure the points, which are keyed by their index in the whole sweep, and return the contention observed.
+
+    `report` is called after every sample, with the point if that has finished and with None otherwise.
+    """
+    oversubscribe = run.allow_oversubscription and probe_file.probe.oversubscribed_axes is not None
+    gpu.begin_probe(probe_file.id, run.seed, oversubscribe=oversubscribe)
     awake = stopping.wake(gpu.spin, top_mhz=run.device.highest_clock_mhz)
-    lookout = ContentionMonitor(gpu)
+    monitor = ContentionMonitor(gpu)
     began = time.monotonic()
-    core = quiet_core() if entry.probe.sampling.quiet_host else None
-    waiting = [_Sampler(gpu, entry, index, point, began, awake, core) for index, point in points.items()]
+    sampling = probe_file.probe.sampling
+    core = quiet_core() if sampling.quiet_host else None
+    waiting = [_Sampler(gpu, probe_file, index, point, began, awake, core) for index, point in points.items()]
     while waiting:
-        for sampler in waiting[: len(waiting) if entry.probe.sampling.interleave else 1]:
+        for sampler in waiting.copy() if sampling.interleave else waiting[:1]:
             if measured := sampler.step():
                 waiting.remove(sampler)
             report(measured)
-            # A point's samples may be slices of one unbroken load, unless it takes turns with others.
-            if measured or entry.probe.sampling.interleave:
-                lookout.look_if_due()
-    return lookout.last_look()
+            # Unless points are interleaved, samples may be slices of sustained work, which a check would interrupt.
+            if measured or sampling.interleave:
+                monitor.check_if_due()
+    return monitor.finish()
 
 
-def explain(error: BaseException, probe_file: Path | None = None) -> str:
-    """An error as a reason that may be stored: with the probe's own line, and no folder of this machine."""
+def explain(error: BaseException, probe_path: Path | None = None) -> str:
+    """Return an error as text that is safe to store: it names the line in the probe, but no folder of this machine."""
     text = str(error)
-    for path in (error.filename, error.filename2) if isinstance(error, OSError) else ():
-        if isinstance(path, str) and "/" in path:  # a relative path is known for one only here
-            text = text.replace(repr(path), repr(str(Path(path).absolute())))
+    if isinstance(error, OSError):
+        # `without_folders` cannot recognise a relative path, so make those absolute first.
+        for path in (error.filename, error.filename2):
+            if isinstance(path, str) and "/" in path:
+                text = text.replace(repr(path), repr(str(Path(path).absolute())))
     if not isinstance(error, MicrobenchError):
         frames = traceback.extract_tb(error.__traceback__)
-        in_probe = [frame for frame in frames if probe_file and Path(frame.filename).parent == probe_file.parent]
-        place = "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in (in_probe or frames)[-1:])
-        text = f"{type(error).__name__}{place}: {text}"
+        frames_in_probe = [frame for frame in frames if probe_path and Path(frame.filename).parent == probe_path.parent]
+        relevant = frames_in_probe or frames
+        location = f" at {Path(relevant[-1].filename).name}:{relevant[-1].lineno}" if relevant else ""
+        text = f"{type(error).__name__}{location}: {text}"
     return without_folders(text)
 
 
+@dataclass(eq=False)
 class _Sampler:
-    """One point: its proofs, its warm-up, then samples until there are enough."""
+    """Measures one point: it checks the proofs, warms up, and then takes samples until there are enough."""
 
-    def __init__(
-        self, gpu: Gpu, entry: ProbeFile, index: int, point: Point, began: float, awake: bool, core: QuietCore | None
-    ) -> None:
-        self._core = core
-        self._gpu, self._entry, self._index, self._point, self._began = gpu, entry, index, point, began
-        self._sampling = entry.probe.sampling
+    gpu: Gpu
+    probe_file: ProbeFile
+    index: int
+    point: Point
+    began: float  # when the probe started, by time.monotonic()
+    settled: bool  # whether the card's clock was steady, and after warm-up also the metric
+    core: QuietCore | None
+
+    def __post_init__(self) -> None:
+        self._sampling = self.probe_file.probe.sampling
         self._module: Module | None = None
         self._samples: Iterator[Sample] | None = None
         self._checks = OutputChecks()
         self._proofs: dict[str, Proof] = {}
         self._rows: list[dict[str, Any]] = []
         self._warming = self._sampling.warmup_limit_s > 0
-        self._settled = awake
-        self._values: list[float] = []  # of the phase in progress, as is the time spent
+        self._values: list[float] = []  # this and the time spent restart when warm-up ends
         self._spent_s = 0.0
 
-    def step(self) -> Measured | None:
-        """Takes one sample. Returns the point once it has ended, well or badly."""
+    def step(self) -> MeasuredPoint | None:
+        """Take one sample. Return the point if it has now finished, been skipped or failed, and None otherwise."""
         try:
             with self._checks.counting():
                 stopped = self._take_sample()
@@ -95,42 +107,46 @@ class _Sampler:
                     return None
                 if isinstance(self._samples, Generator):
                     self._samples.close()
-            self._prove(after_measuring=True)
+            self._check_proofs(after_measuring=True)
             if all(row["warmup"] for row in self._rows):
                 raise MicrobenchError("measure() ended before a sample was kept. Yield until the runner stops it.")
-            return self._ended("ok", stopped=stopped)
+            return self._finish("ok", stopped=stopped)
         except SkipError as error:
-            return self._ended("skipped", explain(error))
+            return self._finish("skipped", explain(error))
         except Exception as error:
-            reason = explain(error, self._entry.path)
+            reason = explain(error, self.probe_file.path)
             if isinstance(error, ProofError):
                 self._proofs["output"] = Proof("failed", reason)
-            return self._ended("failed", reason)
+            return self._finish("failed", reason)
 
     def _take_sample(self) -> str | None:
+        """Take and record one sample. Return the reason to stop, or None to go on."""
         if self._samples is None:
-            self._module = self._gpu.load(self._entry.code(self._point))
-            self._prove(after_measuring=False)
-            self._samples = iter(self._entry.probe.measure(self._gpu, self._module, self._point))
-        if self._core:
-            self._core.settle()
+            self._module = self.gpu.load(self.probe_file.code(self.point))
+            self._check_proofs(after_measuring=False)
+            self._samples = iter(self.probe_file.probe.measure(self.gpu, self._module, self.point))
+        if self.core:
+            self.core.settle()
         started = time.monotonic()
         sample = next(self._samples, None)
-        host = {HOST_SLOWDOWN: self._core.slowdown()} if self._core else {}
+        host = {HOST_SLOWDOWN: self.core.slowdown()} if self.core else {}
         if sample is None:
             return "no more samples"
         if self._rows:  # the first sample's time is mostly set-up
             self._spent_s += time.monotonic() - started
         metrics = self._validated(sample)
-        place = {"point": self._index, "sample": len(self._rows), "warmup": self._warming}
-        conditions = {**self._gpu.conditions(), "elapsed_s": round(time.monotonic() - self._began, 6)}
-        self._rows.append({**place, **metrics, **conditions, **host})
-        self._values.append(float(np.median(next(iter(metrics.values())))))
+        position = {"point": self.index, "sample": len(self._rows), "warmup": self._warming}
+        conditions = {**self.gpu.conditions(), "elapsed_s": round(time.monotonic() - self.began, 6)}
+        self._rows.append({**position, **metrics, **conditions, **host})
+        first_metric = next(iter(metrics.values()))  # the stopping rules follow this one
+        self._values.append(float(np.median(first_metric)))
         if not self._warming:
             return stopping.stop_reason(self._values, self._spent_s, self._sampling)
         steady = stopping.settled(self._values, [row["clock_mhz"] for row in self._rows], self._sampling.tolerance)
         if steady or self._spent_s >= self._sampling.warmup_limit_s:
-            self._warming, self._settled, self._values, self._spent_s = False, self._settled and steady, [], 0.0
+            self._warming = False
+            self.settled = self.settled and steady
+            self._values, self._spent_s = [], 0.0
         return None
 
     def _validated(self, sample: Sample) -> dict[str, Any]:
@@ -141,11 +157,12 @@ class _Sampler:
         shapes = {array.shape for array in arrays.values()} - {()}
         if len(shapes) > 1 or any(len(shape) > 1 or shape == (0,) for shape in shapes):
             raise MicrobenchError(f"A sample's arrays must be flat, not empty and of one length, not {sorted(shapes)}.")
-        if taken := metrics.keys() & {*RUNNER_COLUMNS, *self._point, *([HOST_SLOWDOWN] if self._core else [])}:
-            raise MicrobenchError(f"The metric {taken.pop()!r} is also an axis or a runner's column. Rename it.")
+        host_columns = [HOST_SLOWDOWN] if self.core else []
+        if clashes := metrics.keys() & {*RUNNER_COLUMNS, *self.point, *host_columns}:
+            raise MicrobenchError(f"The metric {clashes.pop()!r} is also an axis or a reserved column. Rename it.")
         return metrics
 
-    def _prove(self, *, after_measuring: bool) -> None:
+    def _check_proofs(self, *, after_measuring: bool) -> None:
         assert self._module is not None
         self._proofs["machine_code"] = self._module.proof(after_measuring=after_measuring)
         if after_measuring:
@@ -154,8 +171,8 @@ class _Sampler:
             if proof.outcome == "failed":
                 raise MicrobenchError(f"{name.replace('_', ' ')}: {proof.reason}")
 
-    def _ended(self, status: Status, reason: str = "", *, stopped: str = "") -> Measured:
+    def _finish(self, status: Status, reason: str = "", *, stopped: str = "") -> MeasuredPoint:
         listings, hashes = (self._module.listings, self._module.hashes) if self._module else ([], None)
         self._samples = self._module = None  # releases the point's memory
-        record = PointRecord(self._point, status, reason, stopped, self._settled, self._proofs, listings, hashes)
-        return Measured(self._index, record, self._rows)
+        record = PointRecord(self.point, status, reason, stopped, self.settled, self._proofs, listings, hashes)
+        return MeasuredPoint(self.index, record, self._rows)

@@ -1,4 +1,4 @@
-"""The parent's handle on a worker. It serves probe after probe. Once stopped, the next request starts another."""
+"""The parent process's handle on a worker process."""
 
 import contextlib
 import functools
@@ -26,23 +26,26 @@ class WorkerLostError(MicrobenchError):
 
 
 @functools.cache
-def _spare_cache() -> tempfile.TemporaryDirectory[str]:
+def _temporary_cache() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="microbench-")
 
 
 def _environment() -> dict[str, str]:
-    """Workers hand kernels to each other through the cache, so they get a temporary one where it is read-only."""
+    """Return a worker's environment. Workers share kernels through the cache, so it must be a writable one."""
     environment = child_environment()
     if "SLURM_JOB_ID" in environment:  # Slurm numbers CUDA_VISIBLE_DEVICES by PCI bus; CUDA puts the fastest card first
         environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     if cache.writable():
         return environment
-    return environment | dict.fromkeys(("XDG_CACHE_HOME", "CUPY_CACHE_DIR"), _spare_cache().name)
+    return environment | dict.fromkeys(("XDG_CACHE_HOME", "CUPY_CACHE_DIR"), _temporary_cache().name)
 
 
 class Worker:
+    """A process that serves requests, one at a time. After `stop`, the next request starts a new process."""
+
     def __init__(self) -> None:
-        self._dismissed, self._starting = False, threading.Lock()
+        self._shut_down = False
+        self._start_lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._connection: Connection
 
@@ -53,35 +56,39 @@ class Worker:
         self.stop()
 
     def start(self) -> None:
-        """Ahead of the first request, which would otherwise wait for it."""
-        with self._starting:
-            if self._dismissed:
+        """Start the process now, so that the first request need not wait for it."""
+        with self._start_lock:
+            if self._shut_down:
                 raise WorkerLostError("the run has ended")
             if self._process is None:
                 self._spawn()
 
-    def dismiss(self) -> None:
-        """Stops it for good, even if another thread is about to ask it something."""
-        with self._starting:
-            self._dismissed = True
+    def shut_down(self) -> None:
+        """Stop the worker permanently, even if another thread is about to send it a request."""
+        with self._start_lock:
+            self._shut_down = True
         self.stop()
 
     def _spawn(self) -> None:
-        self._connection, theirs = Pipe()
+        self._connection, child_end = Pipe()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "microbench.runner.serve", str(theirs.fileno()), GPU_CLASS],
+            [sys.executable, "-P", "-m", "microbench.runner.serve", str(child_end.fileno()), GPU_CLASS],
             stdin=subprocess.PIPE,
             stdout=sys.__stderr__,  # a probe's print() must not end up in piped JSON
-            pass_fds=[theirs.fileno()],
+            pass_fds=[child_end.fileno()],
             env=_environment(),
             start_new_session=True,  # Ctrl-C goes to the parent alone
         )
-        theirs.close()
+        child_end.close()
 
     def ask(
-        self, request: str, *arguments: Any, deadline_s: float, on_part: Callable[[Any], None] | None = None
+        self,
+        request: str,
+        *arguments: Any,
+        deadline_s: float = SET_UP_DEADLINE_S,
+        on_progress: Callable[[Any], None] | None = None,
     ) -> Any:
-        """Sends a request and returns its answer. The worker may be silent for at most `deadline_s` at a time."""
+        """Call a method of `serve.Server` and return its result. The worker may be silent for at most `deadline_s`."""
         self.start()
         try:
             self._connection.send((request, arguments))
@@ -91,15 +98,15 @@ class Worker:
                     return value
                 if kind == "error":
                     raise value
-                if on_part:
-                    on_part(value)
+                if on_progress:
+                    on_progress(value)
         except (EOFError, OSError):
             raise WorkerLostError(f"the worker process crashed ({self.stop(grace_s=2)})") from None
         self.stop()
         raise WorkerLostError(f"the worker process hung for {deadline_s:g} s and was stopped")
 
     def stop(self, grace_s: float = 0) -> str:
-        """Ends the worker and anything that it started, and says how it ended."""
+        """Kill the worker and its children after `grace_s`, and return a description of how it ended."""
         process, self._process = self._process, None
         if process is None:
             return "not started"
@@ -107,7 +114,7 @@ class Worker:
             process.wait(grace_s)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):  # one stuck in the driver must not hold the run up
+        with contextlib.suppress(subprocess.TimeoutExpired):  # a worker stuck in the driver must not block the run
             process.wait(10)
         self._connection.close()
         assert process.stdin is not None

@@ -26,15 +26,15 @@ def axes(device: Device) -> Axes:
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     log = new_log(gpu)
 
-    def load_and_launch(*, afresh: bool) -> Sample:
-        launcher = code.through(point.layer, "mark", afresh=afresh)
+    def load_and_launch(*, recompile: bool) -> Sample:
+        launcher = code.through(point.layer, "mark", recompile=recompile)
         first, second = round_trip_timer([launcher.call(1, 1, log)] * 2, launcher.wait())()
         read_log(gpu, log, 2)
         return {"first_us": first, "second_us": second, "load_us": launcher.load_s * 1e6}
 
-    load_and_launch(afresh=False)
+    load_and_launch(recompile=False)
     while True:
-        yield load_and_launch(afresh=True)
+        yield load_and_launch(recompile=True)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

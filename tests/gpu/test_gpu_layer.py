@@ -24,18 +24,18 @@ from microbench.gpu.timers import Spans
 from microbench.runner import session
 
 
-def test_idling_and_the_voltage_policies_are_no_throttling_and_an_unknown_event_is_kept():
+def test_idle_and_voltage_policies_are_not_throttling_and_an_unknown_bit_is_kept():
     masks = (0x1, 0x44, 0x200, 0x404, 0x800)
     assert [throttle_reasons(mask) for mask in masks] == ["", "power_cap+hardware_thermal", "", "power_cap", "0x800"]
 
 
-def test_only_a_named_reason_flags_samples_as_throttled_also_in_stored_results():
+def test_only_a_named_throttle_reason_flags_stored_samples():
     def samples(*throttle):
-        readings = dict.fromkeys(("nvml_clock_mhz", "power_w", "temperature_c"), np.nan)
-        return pd.DataFrame({"throttle": throttle, "clock_mhz": 2800.0, **readings})
+        columns = dict.fromkeys(("nvml_clock_mhz", "power_w", "temperature_c"), np.nan)
+        return pd.DataFrame({"throttle": throttle, "clock_mhz": 2800.0, **columns})
 
-    sound, capped = samples("0x400", "0x600", "0x800", ""), samples("0x400", "power_cap+0x400", "", "")
-    assert (conditions.flags(sound, 2407), conditions.summarize(sound)["throttle"]) == ([], [])
+    healthy, capped = samples("0x400", "0x600", "0x800", ""), samples("0x400", "power_cap+0x400", "", "")
+    assert (conditions.flags(healthy, 2407), conditions.summarize(healthy)["throttle"]) == ([], [])
     assert conditions.summarize(capped)["throttle"] == ["power_cap"]
     assert "1 of 4" in conditions.flags(capped, 2407)[0]
 
@@ -49,8 +49,9 @@ def test_an_integrated_gpu_takes_no_more_than_half_of_what_the_host_has_left():
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_the_toolkits_stub_is_no_card_and_the_message_names_the_variable(tmp_path):
-    (source := tmp_path / "stub.c").write_text("int cuInit() { return 34; } int cuGetProcAddress_v2() { return 34; }")
+def test_the_stub_driver_raises_no_card_error_that_names_ld_library_path(tmp_path):
+    source = tmp_path / "stub.c"
+    source.write_text("int cuInit() { return 34; } int cuGetProcAddress_v2() { return 34; }")
     subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "libcuda.so.1", source], check=True)
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("LD_LIBRARY_PATH")]))
     with mock.patch.dict(os.environ, LD_LIBRARY_PATH=path), pytest.raises(NoCardError, match=r"stub.*LD_LIBRARY_PATH"):
@@ -58,13 +59,14 @@ def test_the_toolkits_stub_is_no_card_and_the_message_names_the_variable(tmp_pat
 
 
 @pytest.mark.parametrize(("version", "suffix"), [(12090, "_v2"), (13000, "")])
-def test_prefetch_and_advice_use_the_call_shape_of_each_cuda_generation(monkeypatch, version, suffix):
+def test_prefetch_and_advice_use_the_signature_of_each_cuda_version(monkeypatch, version, suffix):
     from cuda.bindings import driver as real
 
     calls = []
     types = {name: getattr(real, name) for name in ("CUmemLocation", "CUmemLocationType", "CUmem_advise")}
     functions = {
-        f"{name}{suffix}": lambda *given: (calls.append(given),) for name in ("cuMemPrefetchAsync", "cuMemAdvise")
+        f"{name}{suffix}": lambda *arguments: (calls.append(arguments),)
+        for name in ("cuMemPrefetchAsync", "cuMemAdvise")
     }
     monkeypatch.setattr(driver, "bindings", lambda: SimpleNamespace(CUDA_VERSION=version, **types, **functions))
     driver.prefetch(4096, 64, 3, 77)
@@ -74,7 +76,7 @@ def test_prefetch_and_advice_use_the_call_shape_of_each_cuda_generation(monkeypa
     assert (advice.name, advised.type.name) == ("CU_MEM_ADVISE_SET_ACCESSED_BY", "CU_MEM_LOCATION_TYPE_HOST")
 
 
-def test_managed_memory_stays_within_a_gibibyte_in_all_and_a_quarter_of_what_is_free():
+def test_managed_memory_stays_within_1_gib_in_total_and_a_quarter_of_free_memory():
     class Allocation:
         pass
 
@@ -109,15 +111,15 @@ def test_any_one_wrong_word_changes_the_checksum(index, error):
     assert data.checksum(words) != before
 
 
-def test_chosen_words_and_running_totals_equal_those_word_by_word():
+def test_chosen_words_and_prefix_sums_match_a_direct_computation():
     words = data.random_words(0, 3 * 2**20 + 5, seed=11)
-    made = data.RandomWords(None, 11, 0, 0)
+    reference = data.RandomWords(None, 11, 0, 0)
     stops = [0, 1, 2**20 - 1, 2**20, 2 * 2**20 + 77, len(words) - 1]
-    assert made.at(stops).tolist() == words[stops].tolist()
-    assert made.total_before(stops).tolist() == [words[:stop].sum(dtype=np.uint32) for stop in stops]
+    assert reference.at(stops).tolist() == words[stops].tolist()
+    assert reference.total_before(stops).tolist() == [words[:stop].sum(dtype=np.uint32) for stop in stops]
 
 
-def test_reference_sums_by_rows_equal_those_word_by_word():
+def test_reference_sums_match_a_direct_computation():
     words = data.random_words(0, 3 * 2**20 + 1001, seed=5).tolist()
     expected = sum(words) % 2**32, sum((2 * i + 1) * word for i, word in enumerate(words)) % 2**32
     assert data.reference_sums(len(words), 5) == expected
@@ -135,7 +137,7 @@ def test_a_type_that_turns_operands_into_zeros_is_refused():
         data.normal(np.random.default_rng(0), (100, 100), np.int8)
 
 
-def test_a_rate_an_sm_divides_by_each_sms_own_busy_time():
+def test_sm_cycles_sums_the_busy_time_of_each_sm():
     words = np.array([[100, 300, 0, 20_000, 7], [150, 400, 0, 20_000, 7], [9000, 9200, 0, 25_000, 8]], np.uint64)
     spans = Spans.from_words(words)
     assert spans.sm_cycles() == 300 + 200

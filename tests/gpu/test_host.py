@@ -1,4 +1,4 @@
-"""The host around the card, on file trees that stand in for Linux's."""
+"""The host's topology and memory limits, read from fake /sys and /proc trees."""
 
 import os
 
@@ -16,7 +16,7 @@ from tests.doubles import device
 BUS = "0000:C1:00.0"
 
 
-def tree(root, files):
+def write_tree(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text + "\n")
@@ -24,9 +24,9 @@ def tree(root, files):
 
 
 def two_sockets(root, card_node):
-    """The third node is memory alone."""
+    """Write a sysfs tree with two NUMA nodes that have CPUs, and a third that has only memory."""
     cpus = {f"devices/system/node/node{node}/cpulist": cpus for node, cpus in enumerate(["0-3,8", "4-7", ""])}
-    return tree(root, {**cpus, f"bus/pci/devices/{BUS.lower()}/numa_node": str(card_node)})
+    return write_tree(root, {**cpus, f"bus/pci/devices/{BUS.lower()}/numa_node": str(card_node)})
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_threads_are_bound_near_the_card_inside_the_allowed_cpus(
     assert (topology.binding, len(topology.cpus), bound.get(os.getpid())) == (binding, 2, bound_to)
 
 
-def test_a_system_that_describes_nothing_is_unknown(tmp_path):
+def test_an_empty_sysfs_gives_an_unknown_binding_and_no_memory_limit(tmp_path):
     assert host.Topology.around(BUS, tmp_path).binding == "unknown"
     assert host.available_bytes(tmp_path) == float("inf")
 
@@ -57,11 +57,11 @@ def test_cpu_lists_are_read_as_singles_or_ranges(cpus):
 
 def test_a_jobs_memory_limit_counts_even_when_a_parent_group_sets_it(tmp_path):
     files = {"proc/meminfo": "MemTotal: 9 kB\nMemAvailable:  8388608 kB", "proc/self/cgroup": "0::/job/step"}
-    assert host.available_bytes(tree(tmp_path, files)) == 8 * GiB
+    assert host.available_bytes(write_tree(tmp_path, files)) == 8 * GiB
     limits = {"sys/fs/cgroup/job/step/memory.max": "max", "sys/fs/cgroup/job/memory.max": str(2 * GiB)}
-    assert host.available_bytes(tree(tmp_path, limits)) == 2 * GiB
-    use = {"memory.current": str(2 * GiB), "memory.stat": f"anon 5\ninactive_file {MiB}\nactive_file {MiB}"}
-    tree(tmp_path / "sys/fs/cgroup/job", use)
+    assert host.available_bytes(write_tree(tmp_path, limits)) == 2 * GiB
+    usage = {"memory.current": str(2 * GiB), "memory.stat": f"anon 5\ninactive_file {MiB}\nactive_file {MiB}"}
+    write_tree(tmp_path / "sys/fs/cgroup/job", usage)
     assert host.available_bytes(tmp_path) == 2 * MiB
 
 
@@ -69,13 +69,13 @@ def test_a_jobs_memory_limit_counts_even_when_a_parent_group_sets_it(tmp_path):
 @pytest.mark.parametrize("limited", ["slurm/job_7", "."], ids=["a job", "a container"])
 def test_a_memory_limit_of_cgroup_v1_counts(tmp_path, controllers, limited):
     membership = f"12:pids:/other\n4:{controllers}:/slurm/job_7/step_0\n0::/"
-    tree(tmp_path, {"proc/meminfo": f"MemAvailable: {477 * MiB} kB", "proc/self/cgroup": membership})
+    write_tree(tmp_path, {"proc/meminfo": f"MemAvailable: {477 * MiB} kB", "proc/self/cgroup": membership})
     unlimited = {"slurm/memory.limit_in_bytes": "9223372036854771712", "other/memory.limit_in_bytes": "1"}
-    groups = tree(tmp_path / "sys/fs/cgroup/memory", unlimited)
+    groups = write_tree(tmp_path / "sys/fs/cgroup/memory", unlimited)
     assert host.available_bytes(tmp_path) == 477 * GiB
     stat = f"inactive_file 5\ntotal_inactive_file {MiB}\ntotal_active_file {MiB}"
-    use = {"memory.limit_in_bytes": str(4 * GiB), "memory.usage_in_bytes": str(GiB), "memory.stat": stat}
-    tree(groups / limited, use)
+    usage = {"memory.limit_in_bytes": str(4 * GiB), "memory.usage_in_bytes": str(GiB), "memory.stat": stat}
+    write_tree(groups / limited, usage)
     assert host.available_bytes(tmp_path) == 3 * GiB + 2 * MiB
 
 
@@ -93,14 +93,15 @@ def test_host_pages_are_labelled_by_where_they_really_are(nodes, card_node, text
     assert pages_text(pd.DataFrame([page_places(np.array(nodes), device(numa_node=card_node))])) == text
 
 
-def test_pages_that_were_never_touched_lie_on_no_node():
+def test_pages_that_were_never_touched_have_no_numa_node():
     assert len(host.page_nodes(memory.pageable(MiB, np.uint32))) == 0
 
 
 @given(st.integers(1, 3 * MiB), st.integers(0, 2**33))
 def test_threads_fill_and_sum_every_word_whatever_the_length(count, start):
     words = memory.pageable(count, np.uint32)
-    data.fill(words, expected := np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1))
+    expected = np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1)
+    data.fill(words, expected)
     weights = (2 * np.arange(start, start + count) + 1).astype(np.uint32)
     assert np.array_equal(words, expected)
     assert data.checksum(words, start) == (weights * expected).sum(dtype=np.uint32)

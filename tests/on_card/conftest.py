@@ -22,7 +22,7 @@ def gpu(card):
 
 @pytest.fixture(autouse=True)
 def _needs_card(card):
-    """A test that could not run must not count as a pass."""
+    """Stop the session if there is no GPU, since a test that could not run must not count as a pass."""
 
 
 @pytest.fixture

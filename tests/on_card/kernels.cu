@@ -1,10 +1,10 @@
 #include "microbench.cuh"
 
-extern "C" __global__ void chain(float* out, Span* span, float step, u32 rounds) {
+extern "C" __global__ void chain(float* out, Span* span, float step, u32 iterations) {
   float sum = *out;
   const Stopwatch stopwatch;
 #pragma unroll 1
-  for (u32 round = 0; round < rounds; ++round) {
+  for (u32 iteration = 0; iteration < iterations; ++iteration) {
 #pragma unroll
     for (int i = 0; i < 16; ++i) sum += step;
   }

@@ -14,9 +14,9 @@ from microbench.toolchain import numba_backend
 KERNELS = Cuda(Path(__file__).with_name("kernels.cu")).expect(chain=timed(FADD=16))
 
 
-def chain(gpu, rounds, step=1.0):
+def chain(gpu, iterations, step=1.0):
     out, span = gpu.zeros(1, np.float32), gpu.spans(1)
-    return gpu.load(KERNELS).bind("chain", 1, 1, out, span, step, rounds), out, span
+    return gpu.load(KERNELS).bind("chain", 1, 1, out, span, step, iterations), out, span
 
 
 def median_of(timer, count=9):
@@ -31,8 +31,8 @@ def test_a_python_float_reaches_a_float_parameter_intact(gpu):
 
 def test_twice_the_work_takes_twice_the_cycles_and_twice_the_time(gpu):
     cycles, seconds = [], []
-    for rounds in (20_000, 40_000):
-        launch, _, span = chain(gpu, rounds)
+    for iterations in (20_000, 40_000):
+        launch, _, span = chain(gpu, iterations)
         seconds.append(median_of(gpu.timer(launch)))
         cycles.append(gpu.read_spans(span).cycles[0])
     assert cycles[1] / cycles[0] == pytest.approx(2, rel=0.01)
@@ -56,9 +56,9 @@ def test_the_measured_clock_agrees_with_nvml_and_with_the_kernel(gpu):
         gpu.spin(0.01)
     launch, _, span = chain(gpu, 200_000)
     gpu.timer(launch)()
-    seen = gpu.conditions()
-    assert seen["clock_mhz"] == pytest.approx(seen["nvml_clock_mhz"], rel=0.02)
-    assert seen["clock_mhz"] == pytest.approx(gpu.read_spans(span).clock_mhz, rel=0.01)
+    conditions = gpu.conditions()
+    assert conditions["clock_mhz"] == pytest.approx(conditions["nvml_clock_mhz"], rel=0.02)
+    assert conditions["clock_mhz"] == pytest.approx(gpu.read_spans(span).clock_mhz, rel=0.01)
 
 
 def count_up(out: NDArray[np.uint32]) -> None:
@@ -74,25 +74,25 @@ def test_a_numba_kernel_that_never_ran_can_be_timed(gpu, tmp_path, monkeypatch):
     assert out.get().tolist() == list(range(64))
 
 
-def test_numbas_own_launcher_runs_the_kernel_and_takes_the_contract_with_it(gpu):
+def test_the_numba_launcher_runs_the_kernel_and_its_cubin_is_checked(gpu):
     if reason := numba_backend.unavailable():
         pytest.skip(reason)
     out, code = gpu.zeros(64, np.uint32), gpu.load(Numba(count_up).expect(count_up=whole(STG=1, others=24)))
-    ours = code.listings[0].cubin_hash
+    compiled_hash = code.listings[0].cubin_hash
     assert "did not launch" in code.proof(after_measuring=True).reason
-    code.numba_kernel(2, 32)(out)
+    code.through("numba", "count_up").call(2, 32, out)()
     assert out.get().tolist() == list(range(64))
     assert code.proof(after_measuring=True).outcome == "passed"
-    assert code.listings[0].cubin_hash != ours
+    assert code.listings[0].cubin_hash != compiled_hash
 
 
 def test_device_data_and_checksums_match_the_host_and_notice_one_bit(gpu):
-    made = gpu.random_words(3_000_003)
-    words = data.random_words(0, 3_000_003, made.seed)
-    assert np.array_equal(made.array.get(), words)
-    assert gpu.checksum(made.array) == made.checksum
+    generated = gpu.random_words(3_000_003)
+    words = data.random_words(0, 3_000_003, generated.seed)
+    assert np.array_equal(generated.array.get(), words)
+    assert gpu.checksum(generated.array) == generated.checksum
     words[999_999] ^= 1 << 31
-    assert gpu.checksum(gpu.upload(words)) != made.checksum
+    assert gpu.checksum(gpu.upload(words)) != generated.checksum
 
 
 def test_writing_zeros_or_random_words_stays_under_the_pin_rate(gpu):

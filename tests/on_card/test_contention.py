@@ -1,4 +1,4 @@
-"""A second process of our own, with one bounded kernel, in the middle of a run."""
+"""Contention detection, with a second process that runs one bounded kernel in the middle of a run."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ import microbench
 from microbench.core.contention import tenancy
 from tests.conftest import ROOT
 
-LOAD = """
+OTHER_PROCESS = """
 import microbench
 gpu = microbench.Gpu()
 print("ready", flush=True)
@@ -19,9 +19,9 @@ if input():
 """
 
 
-def test_only_the_probes_that_ran_beside_another_load_are_flagged(tmp_path):
+def test_only_the_probes_that_ran_under_contention_are_flagged(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", LOAD], cwd=ROOT, **pipes) as other:
+    with subprocess.Popen([sys.executable, "-c", OTHER_PROCESS], cwd=ROOT, **pipes) as other:
         assert other.stdout.readline() == "ready\n"
 
         def start_after_the_first_probe():
@@ -30,7 +30,8 @@ def test_only_the_probes_that_ran_beside_another_load_are_flagged(tmp_path):
                 time.sleep(0.02)
             other.communicate("go\n", timeout=30)
 
-        (starter := threading.Thread(target=start_after_the_first_probe)).start()
+        starter = threading.Thread(target=start_after_the_first_probe)
+        starter.start()
         results = microbench.run(["latency.dsm", "bandwidth.dram"], store=tmp_path)
         starter.join()
     before, during = results.recording.analyzed.values()

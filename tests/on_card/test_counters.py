@@ -1,4 +1,4 @@
-"""Findings against the card's own counters, as Nsight Compute reads them. Clocks and caches are left alone."""
+"""Findings compared with the hardware counters that Nsight Compute reads. Its clock and cache control are off."""
 
 import csv
 import json
@@ -26,12 +26,12 @@ def results(card, tmp_path_factory):
 
 
 def counters(results, name, *metrics):
-    """Medians over five launches of the kernel behind a finding, at the point that it quotes."""
+    """Return the point behind a finding: its axes, and each counter's median over five launches of its kernel."""
     finding = results[name]
     (point,) = results.recording.analyzed[finding.probe].points_matching(finding.where).values()
     tool = ["ncu", "--clock-control=none", "--cache-control=none", "--csv", "--print-units=base"]
     tool += [f"--kernel-name={point.listings[0].kernel}", "--launch-skip=2", "--launch-count=5"]
-    program = [sys.executable, "-m", "tests.on_card.under_a_tool", "point", finding.probe, json.dumps(point.axes)]
+    program = [sys.executable, "-m", "tests.on_card.run_kernels", "point", finding.probe, json.dumps(point.axes)]
     done = subprocess.run(
         [*tool, f"--metrics={','.join(metrics)}", *program], cwd=ROOT, capture_output=True, text=True, timeout=120
     )
@@ -46,26 +46,30 @@ def counters(results, name, *metrics):
     return {**point.axes, **{metric: statistics.median(values) for metric, values in counted.items()}}
 
 
-def test_dram_read_is_the_bytes_that_left_dram(results):
-    counted = counters(results, name := "bandwidth.dram_read_gbps", FROM_DRAM, NS)
+def test_dram_read_matches_the_bytes_read_from_dram(results):
+    name = "bandwidth.dram_read_gbps"
+    counted = counters(results, name, FROM_DRAM, NS)
     assert counted[FROM_DRAM] == pytest.approx(counted["array_bytes"], rel=0.001)
     assert results[name].value == pytest.approx(counted[FROM_DRAM] / counted[NS], rel=0.03)
 
 
-def test_l2_read_is_the_sectors_that_reached_the_sms_and_dram_has_no_part(results):
+def test_l2_read_matches_the_bytes_that_reached_the_sms_with_no_dram_traffic(results):
     received = "l1tex__m_xbar2l1tex_read_bytes.sum"
-    counted = counters(results, name := "bandwidth.l2_read_gbps", received, FROM_DRAM, NS)
+    name = "bandwidth.l2_read_gbps"
+    counted = counters(results, name, received, FROM_DRAM, NS)
     assert results[name].value == pytest.approx(counted[received] / counted[NS], rel=0.03)
     assert counted[FROM_DRAM] < 0.01 * counted[received]
 
 
-def test_shared_read_is_the_passes_through_the_banks(results):
-    passes = "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum"
-    counted = counters(results, name := "bandwidth.shared_read_bytes_per_cycle_per_sm", passes, CYCLES)
-    assert results[name].value == pytest.approx(128 * counted[passes] / counted[CYCLES], rel=0.03)
+def test_shared_read_matches_the_wavefront_count(results):
+    wavefronts = "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum"
+    name = "bandwidth.shared_read_bytes_per_cycle_per_sm"
+    counted = counters(results, name, wavefronts, CYCLES)
+    assert results[name].value == pytest.approx(128 * counted[wavefronts] / counted[CYCLES], rel=0.03)
 
 
 def test_wgmma_keeps_the_tensor_cores_as_busy_as_its_share_of_the_ceiling(results):
     busy = "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_active"
-    counted = counters(results, name := "tensor.wgmma_bf16_fma_per_cycle_per_sm", busy)
+    name = "tensor.wgmma_bf16_fma_per_cycle_per_sm"
+    counted = counters(results, name, busy)
     assert 100 * results[name].share_of_ceiling == pytest.approx(counted[busy], rel=0.02)

@@ -16,16 +16,16 @@ def set_stalls(editor, stall):
             editor.set_control("chain", index, stall=stall)
 
 
-def test_rewritten_stalls_set_a_compiled_chains_pace(hopper):
-    cycles, right = {}, {}
+def test_rewritten_stalls_set_the_cycles_of_a_compiled_chain(hopper):
+    cycles, correct = {}, {}
     for stall in (2, 6, 8):
         code = hopper.load(cubin.Edited(CHAIN, set_stalls, stall=stall))
         sums, span = hopper.empty(32, np.float32), hopper.spans(1)
         for _ in range(3):
             code.launch("chain", 1, 32, sums, span)
             cycles[stall] = hopper.read_spans(span).cycles[0]
-        right[stall] = np.array_equal(sums.get(), 65 * np.arange(32) + 64)
-    assert (right[6], right[8]) == (True, True)
+        correct[stall] = np.array_equal(sums.get(), 65 * np.arange(32) + 64)
+    assert (correct[6], correct[8]) == (True, True)
     assert 100 <= cycles[8] - cycles[6] <= 140
     assert cycles[2] < cycles[6]
 

@@ -1,4 +1,4 @@
-"""What the driver and NVML say of a real card. These assume a sound one."""
+"""What the driver and NVML report about a real card. These tests assume that it is healthy."""
 
 import dataclasses
 
@@ -11,7 +11,7 @@ from microbench.gpu import driver
 from microbench.store.folder import Store
 
 
-def test_the_highest_clock_is_nvmls_and_the_card_does_not_pass_it(gpu):
+def test_the_highest_clock_comes_from_nvml_and_the_card_does_not_exceed_it(gpu):
     device = gpu.device
     assert device.max_clock_mhz >= device.typical_clock_mhz > 0
     assert 0.95 * device.typical_clock_mhz < gpu.spin(0.02) < 1.005 * device.highest_clock_mhz
@@ -29,7 +29,7 @@ def test_a_discrete_cards_link_trains_to_its_maximum_under_load(gpu):
 
 def test_a_recorded_model_finds_its_ceilings_under_the_drivers_name(gpu):
     if gpu.device.label not in ("h100", "h200"):
-        pytest.skip("the figures are an H100's and an H200's")
+        pytest.skip("the expected values are for an H100 or an H200")
     assert ceilings.tensor_rate("bf16", gpu.device).value == 2048
     assert ceilings.fp64_rate(pd.DataFrame(), gpu.device).value == 64
     assert gpu.device.max_clock_mhz == gpu.device.typical_clock_mhz

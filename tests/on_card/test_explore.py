@@ -1,4 +1,4 @@
-"""`bench`, `%%ptx` and the tour on the card, from a process that is set up as a user's is."""
+"""`bench`, `%%ptx` and the tour notebook on the card, in a process that is set up like a user's."""
 
 import numpy as np
 import pytest
@@ -11,8 +11,8 @@ from microbench.report.execute import execute
 from microbench.toolchain import numba_backend
 from tests.conftest import ROOT
 
-LASTING = """
-extern "C" __global__ void last(unsigned long long duration_ns) {
+SPIN_KERNEL = """
+extern "C" __global__ void spin(unsigned long long duration_ns) {
   unsigned long long begin, now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(begin));
   do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
@@ -22,7 +22,7 @@ extern "C" __global__ void last(unsigned long long duration_ns) {
 
 @pytest.fixture(autouse=True)
 def _needs_card(cupy):
-    """In the place of the lab's own card, which changes CuPy's allocator and stream."""
+    """Override the fixture that opens a `Gpu`, since that changes CuPy's allocator and stream."""
 
 
 @pytest.fixture(scope="module")
@@ -38,24 +38,25 @@ def cupy():
 
 
 @pytest.fixture(scope="module")
-def lasting(cupy):
-    kernel = cupy.RawKernel(LASTING, "last")
+def spin_for(cupy):
+    kernel = cupy.RawKernel(SPIN_KERNEL, "spin")
     return lambda us: lambda: kernel((1,), (1,), (np.uint64(1000 * us),))
 
 
 def bench(*candidates, **options):
-    print(result := microbench.bench(*candidates, **{"seconds": 0.2, "store": ROOT / "reports", **options}))
+    result = microbench.bench(*candidates, **{"seconds": 0.2, "store": ROOT / "reports", **options})
+    print(result)
     return result
 
 
 @pytest.mark.parametrize("options", [{}, {"cache": "cold"}])
-def test_a_known_duration_is_found_with_either_cache(lasting, options):
-    assert bench(lasting(50), **options).time_us.value == pytest.approx(50, abs=1)
+def test_a_known_duration_is_found_with_either_cache(spin_for, options):
+    assert bench(spin_for(50), **options).time_us.value == pytest.approx(50, abs=1)
 
 
-def test_verdicts_follow_planted_durations(lasting):
-    result = bench({"first": lasting(100), "again": lasting(100), "less": lasting(95), "more": lasting(105)})
-    assert [own.verdict for own in result.timings.values()] == [None, "same", "faster", "slower"]
+def test_verdicts_follow_planted_durations(spin_for):
+    result = bench({"first": spin_for(100), "again": spin_for(100), "less": spin_for(95), "more": spin_for(105)})
+    assert [timing.verdict for timing in result.timings.values()] == [None, "same", "faster", "slower"]
     assert "less is faster than first" in result._repr_html_()
 
 
@@ -63,30 +64,30 @@ def test_a_call_that_launches_nothing_gets_no_time():
     assert bench(lambda: None).time_us is None
 
 
-def test_work_on_a_stream_of_its_own_is_refused_until_that_is_named(cupy, lasting):
+def test_work_on_another_stream_is_refused_unless_that_stream_is_passed(cupy, spin_for):
     for stream in (cupy.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)):
 
-        def apart(stream=stream):
+        def on_side_stream(stream=stream):
             with stream:
-                lasting(200)()
+                spin_for(200)()
 
-        assert bench(apart, stream=stream).time_us.value == pytest.approx(200, rel=0.01)
+        assert bench(on_side_stream, stream=stream).time_us.value == pytest.approx(200, rel=0.01)
     with pytest.raises(MicrobenchError, match="another stream"):
-        bench(apart)
+        bench(on_side_stream)
 
 
-def test_the_stream_that_the_user_chose_stays_current(cupy, lasting):
-    own, other = cupy.cuda.Stream(), cupy.cuda.Stream()
+def test_the_stream_that_the_user_chose_stays_current(cupy, spin_for):
+    chosen, other = cupy.cuda.Stream(), cupy.cuda.Stream()
     with cupy.cuda.Stream.null:
-        own.use()
+        chosen.use()
         for stream in (other, None):
-            assert bench(lasting(200), stream=stream).time_us.value == pytest.approx(200, rel=0.01)
-            assert cupy.cuda.get_current_stream().ptr == own.ptr
+            assert bench(spin_for(200), stream=stream).time_us.value == pytest.approx(200, rel=0.01)
+            assert cupy.cuda.get_current_stream().ptr == chosen.ptr
 
 
-def test_a_call_that_waits_is_refused_and_the_hosts_clock_can_time_it(cupy, lasting):
+def test_a_call_that_waits_is_refused_and_the_hosts_clock_can_time_it(cupy, spin_for):
     def waiting():
-        lasting(500)()
+        spin_for(500)()
         cupy.cuda.get_current_stream().synchronize()
 
     with pytest.raises(MicrobenchError, match='timer="host"'):
@@ -107,7 +108,7 @@ def test_a_warm_l2_is_faster_and_a_large_copy_is_near_the_dram_roof(cupy):
         assert 0.5 < large["A"].share_of_light <= 1
 
 
-def test_a_numba_kernel_that_never_ran_is_timed_on_cupys_arrays_and_its_own(cupy):
+def test_a_numba_kernel_that_never_ran_is_timed_on_cupy_arrays_and_numba_arrays(cupy):
     if reason := numba_backend.unavailable():
         pytest.skip(reason)
     from numba import cuda
@@ -118,26 +119,27 @@ def test_a_numba_kernel_that_never_ran_is_timed_on_cupys_arrays_and_its_own(cupy
         out[i] = 2 * x[i]
 
     x, out = cupy.asarray(np.random.default_rng(0).random((2, 2**24), np.float32))
-    launch, own = double[2**16, 256], [cuda.as_cuda_array(array) for array in (x, out)]
-    result = bench({"cupy's": lambda: launch(x, out), "numba's": lambda: launch(*own)})
+    launch = double[2**16, 256]
+    numba_arrays = [cuda.as_cuda_array(array) for array in (x, out)]
+    result = bench({"cupy's": lambda: launch(x, out), "numba's": lambda: launch(*numba_arrays)})
     assert (out == 2 * x).all()
     assert result["numba's"].ratio.value == pytest.approx(1, abs=0.05)
-    assert bench(launch, args=own).time_us.value == pytest.approx(result.time_us.value, rel=0.05)
+    assert bench(launch, args=numba_arrays).time_us.value == pytest.approx(result.time_us.value, rel=0.05)
 
 
-def test_the_error_is_the_smallest_of_three_timers_or_within_a_percent(lasting):
-    """Prints the table of docs/exploring.md."""
+def test_the_error_is_the_smallest_of_three_timers_or_within_a_percent(spin_for):
+    """This also prints the table in docs/exploring.md."""
     do_bench = pytest.importorskip("triton.testing").do_bench
     from cupyx.profiler import benchmark
 
     errors = {}
     for us in (2, 5, 20, 200, 2000):
-        ours = microbench.bench(lasting(us)).time_us.value
-        cupys = 1e6 * np.median(benchmark(lasting(us), n_repeat=200).gpu_times)
-        tritons = 1e3 * do_bench(lasting(us), return_mode="median")
-        print(f"| {us} | {ours:.2f} | {cupys:.2f} | {tritons:.2f} |")
-        errors[us] = [abs(found - us) for found in (ours, cupys, tritons)]
-    assert [us for us, (ours, *theirs) in errors.items() if ours > max(min(theirs), 0.01 * us)] == []
+        microbench_us = microbench.bench(spin_for(us)).time_us.value
+        cupy_us = 1e6 * np.median(benchmark(spin_for(us), n_repeat=200).gpu_times)
+        triton_us = 1e3 * do_bench(spin_for(us), return_mode="median")
+        print(f"| {us} | {microbench_us:.2f} | {cupy_us:.2f} | {triton_us:.2f} |")
+        errors[us] = [abs(measured_us - us) for measured_us in (microbench_us, cupy_us, triton_us)]
+    assert [us for us, (error, *other_errors) in errors.items() if error > max(min(other_errors), 0.01 * us)] == []
 
 
 @pytest.mark.parametrize(
@@ -151,7 +153,8 @@ def test_the_error_is_the_smallest_of_three_timers_or_within_a_percent(lasting):
 def test_a_line_of_ptx_agrees_with_the_instruction_table(lines, form):
     if in_process.current_device().arch != 90:
         pytest.skip("the table is recorded for sm_90")
-    print(result := microbench.ptx(lines))
+    result = microbench.ptx(lines)
+    print(result)
     row = microbench.load("h100", store=ROOT / "reports").table("core.instructions").set_index("Form").loc[form]
     assert result.latency_cycles.value == pytest.approx(row["Latency, cycles"], rel=0.02)
     assert result.passes_per_cycle_per_sm.value == pytest.approx(row["Results a cycle an SM"], rel=0.05)

@@ -36,7 +36,7 @@ def test_a_family_notebook_measures_and_plots_live(card, tmp_path):
         out for cell in notebook.cells for out in cell.get("outputs", ()) if "image/svg+xml" in out.get("data", ())
     ]
     assert results.ok
-    assert len(figures) == results.samples["probe"].nunique() + 1  # one a probe, and all side by side
+    assert len(figures) == results.samples["probe"].nunique() + 1  # one per probe, and one that compares them
 
 
 def test_the_manuals_example_runs(tmp_path):
@@ -47,7 +47,7 @@ def test_the_manuals_example_runs(tmp_path):
 
 
 def test_lines_left_in_l2_do_not_inflate_dram_bandwidth(card, tmp_path):
-    """Whatever L2 absorbs is the same at both sizes, so the extra bytes over the extra time are free of it."""
+    """L2 absorbs the same amount at both sizes, so the extra bytes divided by the extra time exclude it."""
     size = 32 * card.device.l2_bytes
     shape = {"width_bytes": 16, "unroll": 2, "threads": 256}
     samples = microbench.run("bandwidth.dram", store=tmp_path, array_bytes=[size, 2 * size], **shape).samples

@@ -12,7 +12,7 @@ from probes.launch import _mark, layers
 from probes.launch._nodes import Nodes
 
 
-def loaded(gpu, catalog, probe, **axes):
+def load_probe_code(gpu, catalog, probe, **axes):
     return gpu.load(catalog.probe_files[probe].code(Point(axes)))
 
 
@@ -22,8 +22,11 @@ def test_a_planted_wrapper_delay_shows_in_host_time_and_not_in_the_gap(tmp_path)
     assert results["launch.delay_in_gap_us"].value == pytest.approx(0, abs=0.1)
 
 
-def test_a_kernel_held_back_for_a_known_time_starts_that_much_later_by_the_hosts_clock(gpu, catalog):
-    launcher, log = loaded(gpu, catalog, "launch.layers", layer="cupy").through("cupy", "mark"), _mark.new_log(gpu)
+def test_a_kernel_delayed_by_a_known_time_starts_that_much_later_on_the_hosts_clock(gpu, catalog):
+    launcher, log = (
+        load_probe_code(gpu, catalog, "launch.layers", layer="cupy").through("cupy", "mark"),
+        _mark.new_log(gpu),
+    )
     launch, waits_us = launcher.call(1, 1, log), []
     for _ in range(9):
         with gpu.both_clocks() as clocks:
@@ -33,8 +36,8 @@ def test_a_kernel_held_back_for_a_known_time_starts_that_much_later_by_the_hosts
     assert np.median(waits_us) == pytest.approx(2000, abs=30)
 
 
-def test_a_doorbell_that_is_never_rung_ends_by_itself(gpu, catalog):
-    code = loaded(gpu, catalog, "launch.doorbell", way="doorbell")
+def test_a_doorbell_that_is_never_rung_times_out(gpu, catalog):
+    code = load_probe_code(gpu, catalog, "launch.doorbell", way="doorbell")
     lines = gpu.host_mapped(64, np.uint32)
     lines.host[:] = 0
     arguments = lines.device, gpu.zeros(1, np.uint32), gpu.zeros(1, np.uint64), 1, 20_000_000
@@ -45,15 +48,15 @@ def test_a_doorbell_that_is_never_rung_ends_by_itself(gpu, catalog):
     assert not lines.host.any()
 
 
-def test_the_order_check_notices_nodes_that_ran_out_of_turn(gpu, catalog):
+def test_the_order_check_notices_nodes_that_ran_out_of_order(gpu, catalog):
     nodes = Nodes(gpu, "zigzag", 32)
-    launcher = loaded(gpu, catalog, "launch.events").native("node")
+    launcher = load_probe_code(gpu, catalog, "launch.events").native("node")
     native.script(nodes.calls(launcher, 5))()
     nodes.verify(nodes.expected(5))
-    # Without their events, two streams can still happen to take turns. So swap two launches of one stream.
+    # Without their events, two streams could still run in order by chance, so swap two launches in one stream.
     chain = Nodes(gpu, "chain", 32)
     calls = chain.calls(launcher, 5)
-    first, second = [at for at, call in enumerate(calls) if call.name == "cuLaunchKernel"][:2]
+    first, second = [index for index, call in enumerate(calls) if call.name == "cuLaunchKernel"][:2]
     calls[first], calls[second] = calls[second], calls[first]
     native.script(calls)()
     with pytest.raises(MicrobenchError, match="too early"):
@@ -61,7 +64,11 @@ def test_the_order_check_notices_nodes_that_ran_out_of_turn(gpu, catalog):
 
 
 def test_a_graph_outlives_the_launcher_that_it_was_captured_from(gpu, catalog):
-    code, log, main = loaded(gpu, catalog, "launch.layers", layer="native"), _mark.new_log(gpu), native.Stream.main()
+    code, log, main = (
+        load_probe_code(gpu, catalog, "launch.layers", layer="native"),
+        _mark.new_log(gpu),
+        native.Stream.main(),
+    )
     replay = graphs.Graph(main, code.native("mark").call(1, 1, log)).instantiate().replay(main)
     gc.collect()
     native.script([replay] * 3)()
@@ -69,7 +76,7 @@ def test_a_graph_outlives_the_launcher_that_it_was_captured_from(gpu, catalog):
 
 
 def test_a_launcher_checks_its_layer_and_its_arguments(gpu, catalog):
-    code = loaded(gpu, catalog, "launch.layers", layer="native")
+    code = load_probe_code(gpu, catalog, "launch.layers", layer="native")
     with pytest.raises(MicrobenchError, match="cupy"):
         code.through("cuppy", "mark")
     with pytest.raises(MicrobenchError, match="uint64"):

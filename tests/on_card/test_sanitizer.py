@@ -1,4 +1,4 @@
-"""Each probe's kernels under compute-sanitizer's memory check, at small sizes."""
+"""Each probe's kernels under compute-sanitizer's memcheck, at small sizes."""
 
 import json
 import shutil
@@ -14,9 +14,9 @@ pytestmark = pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="c
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_no_kernel_reaches_outside_its_memory(family):
+def test_no_kernel_accesses_memory_out_of_bounds(family):
     tool = ["compute-sanitizer", "--tool=memcheck", "--report-api-errors=no"]
-    command = [*tool, sys.executable, "-m", "tests.on_card.under_a_tool", "small", family]
+    command = [*tool, sys.executable, "-m", "tests.on_card.run_kernels", "small", family]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     if "not supported" in done.stdout:
         pytest.skip(f"compute-sanitizer cannot run here: {done.stdout[:200]}")

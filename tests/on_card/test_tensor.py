@@ -20,12 +20,12 @@ def test_a_model_inferred_now_matches_the_card_on_long_chains_of_normal_data(gpu
         assert np.array_equal(model.dot(*cases), _dots.on_card(gpu, code, form, cases)), form.name
 
 
-def test_slices_cover_the_hosts_time_and_the_counter_only_rises(gpu):
+def test_slices_cover_the_hosts_time_and_the_energy_counter_only_rises(gpu):
     arrivals, slices = [], []
-    for piece in gpu.sustain(_gemm.gemm_load(gpu, "bf16", 2048, 2048, 2048).queue, 0.6):
+    for time_slice in gpu.sustain(_gemm.gemm_load(gpu, "bf16", 2048, 2048, 2048).queue, 0.6):
         arrivals.append(time.monotonic())
-        slices.append(piece)
-    assert sum(piece.seconds for piece in slices[1:]) == pytest.approx(arrivals[-1] - arrivals[0], rel=0.05)
-    joules = [piece.energy.joules for piece in slices if piece.energy]
+        slices.append(time_slice)
+    assert sum(time_slice.seconds for time_slice in slices[1:]) == pytest.approx(arrivals[-1] - arrivals[0], rel=0.05)
+    joules = [time_slice.energy.joules for time_slice in slices if time_slice.energy]
     assert joules == sorted(joules)
     assert 0 < joules[-1] / slices[-1].end_s < 1.3 * gpu.device.power_limit_w

@@ -22,7 +22,7 @@ def test_a_strided_copy_packs_the_rows_that_it_is_given(gpu):
     assert np.array_equal(packed, words[:, 8:24])
 
 
-def test_registered_pages_are_reached_by_kernels_and_can_be_registered_again_once_released(gpu):
+def test_registered_pages_are_accessible_to_kernels_and_can_be_registered_again_once_released(gpu):
     words = gpu.pageable(MiB, np.uint32)
     for seed in (1, 2):
         shared = gpu.registered(words)

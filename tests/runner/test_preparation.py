@@ -1,4 +1,4 @@
-"""What may go on beside a timing, and what the runner says of its own time."""
+"""Which background work may overlap a timing, and how the runner accounts for its time."""
 
 import time
 
@@ -11,13 +11,13 @@ from microbench.runner import preparation
 from microbench.runner.request import Request
 from microbench.toolchain import cache
 
-STAMPED = 'check(True, "")\nyield {"rate_gbps": 1.0, "pid": os.getpid(), "at": time.time()}'
+TIMESTAMPED = 'check(True, "")\nyield {"rate_gbps": 1.0, "pid": os.getpid(), "at": time.time()}'
 
 
 def with_slow_compile(lab, until_saved_in=None):
-    """A probe whose kernel compiles for a second, after a first result is saved. Returns where it notes its end."""
+    """Add a probe that takes a second to compile, optionally after a result is saved. Return its end-time file."""
     done = lab.folder / "compiled"
-    lab.add("zslow", f'code.cupy_kernel("nothing")\n{STAMPED}', options="build=slow")
+    lab.add("zslow", f'code.cupy_kernel("nothing")\n{TIMESTAMPED}', options="build=slow")
     slow = f"""
 def slow(point):
     import multiprocessing
@@ -40,8 +40,8 @@ PROBE ="""
 @pytest.mark.parametrize(("cores", "overlaps"), [(4, True), (3, False)])
 def test_only_device_timings_overlap_compiling_and_only_with_cores_to_spare(lab, monkeypatch, cores, overlaps):
     monkeypatch.setattr(preparation, "usable_cores", lambda: cores)
-    lab.add("a_host", STAMPED)
-    lab.add("b_device", STAMPED, options="timed_on_device=True")
+    lab.add("a_host", TIMESTAMPED)
+    lab.add("b_device", TIMESTAMPED, options="timed_on_device=True")
     done = with_slow_compile(lab, lab.store.root if overlaps else None)
     began = time.monotonic()
     results = microbench.run("demo", **lab.places)
@@ -58,7 +58,8 @@ def test_only_device_timings_overlap_compiling_and_only_with_cores_to_spare(lab,
 
 @pytest.mark.slow
 def test_workers_share_a_temporary_cache_where_the_usual_one_cannot_be_written(lab, monkeypatch):
-    (blocked := lab.folder / "home").write_text("a file, so that not even root can make a folder in it")
+    blocked = lab.folder / "home"
+    blocked.write_text("a file, so that not even root can make a folder in it")
     monkeypatch.setenv("XDG_CACHE_HOME", str(blocked / ".cache"))
     assert not cache.writable()
     with_slow_compile(lab)
@@ -67,12 +68,12 @@ def test_workers_share_a_temporary_cache_where_the_usual_one_cannot_be_written(l
     assert microbench.run("demo", **lab.places).samples["entries"].min() == 3  # the kernel, its listing and hashes
 
 
-def test_the_quick_profile_runs_the_headline_probes_their_inputs_and_a_users_own(lab):
+def test_the_quick_profile_runs_the_headline_probes_their_inputs_and_user_probes(lab):
     lab.add("mine")
     catalog = Catalog(lab.probes)
 
     def chosen(*patterns, profile="quick"):
-        return {entry.id for entry in Request.checked(catalog, patterns, profile=profile).probe_files}
+        return {probe_file.id for probe_file in Request.checked(catalog, patterns, profile=profile).probe_files}
 
     assert chosen() == chosen("*") < chosen(profile="full") == set(catalog.probe_files)
     assert {"demo.mine", "core.model", "core.dispatch"} <= chosen()

@@ -1,4 +1,4 @@
-"""Real worker processes, with a double in place of the card."""
+"""The runner with real worker processes, and a test double in place of the card."""
 
 import json
 import os
@@ -28,7 +28,7 @@ def test_a_run_stores_samples_conditions_and_proofs(lab):
     assert record["conditions"]["temperature_c"] is None
 
 
-def test_each_kind_of_fault_costs_one_probe_and_is_named(lab):
+def test_each_kind_of_fault_fails_only_its_probe_and_is_named(lab):
     faults = {
         "crash": ("os.kill(os.getpid(), signal.SIGKILL)\nyield", "crashed (Killed)"),
         "hang": ("time.sleep(600)\nyield", "hung for 3 s"),
@@ -78,13 +78,13 @@ def test_one_worker_serves_every_probe(lab):
         os.kill(int(pid), 0)
 
 
-def test_interleaved_points_take_turns(lab):
-    lab.add("turns", options="sampling=Sampling(interleave=True)")
+def test_interleaved_points_alternate(lab):
+    lab.add("interleaved", options="sampling=Sampling(interleave=True)")
     samples = microbench.run("demo", **lab.places).samples.sort_values("elapsed_s")
     assert samples["size_bytes"].tolist() == [1, 2] * 8
 
 
-def test_a_ramp_is_spent_in_warm_up(lab):
+def test_a_rising_rate_is_discarded_as_warm_up(lab):
     lab.add(
         "ramp",
         'for rate in [60, 70, 80, 90] + [100] * 50:\n    check(True, "")\n    yield {"rate_gbps": rate}',
@@ -106,7 +106,7 @@ def test_a_run_that_is_throttled_and_noisy_throughout_ends_on_time_and_says_so(l
     assert {point.stopped for point in results.recording.analyzed["demo.hot"].result.points} == {"time limit"}
 
 
-def test_what_the_card_lacks_is_skipped_and_a_run_of_only_skips_is_no_success(lab):
+def test_unsupported_probes_are_skipped_and_a_run_of_only_skips_fails(lab):
     lab.add("future", options='needs=[arch_at_least(200, "warp drive")]')
     lab.add("gated", 'raise SkipError("no such platform")\nyield')
     done = command.microbench("run", "demo", *lab.options, double=True)
@@ -115,7 +115,7 @@ def test_what_the_card_lacks_is_skipped_and_a_run_of_only_skips_is_no_success(la
     assert lab.tries() == [("demo.future", "skipped"), ("demo.gated", "skipped")]
 
 
-def test_a_figure_above_its_ceiling_is_withheld_and_not_drawn(lab):
+def test_a_value_above_its_ceiling_is_withheld_and_not_drawn(lab):
     lab.add("fast", options='ceilings={"rate_gbps": lambda samples, device: Ceiling(99, "a planted limit")}')
     lab.add("near", options='ceilings={"rate_gbps": lambda samples, device: Ceiling(99.6, "a planted limit")}')
     results = microbench.run("demo", **lab.places)
@@ -127,7 +127,7 @@ def test_a_figure_above_its_ceiling_is_withheld_and_not_drawn(lab):
 
 
 @pytest.mark.slow
-def test_code_that_breaks_its_contract_or_is_never_launched_gives_no_figure(lab):
+def test_code_that_breaks_its_contract_or_is_never_launched_gives_no_value(lab):
     for name, count in (("broken", 2), ("idle", 1)):
         lab.add(name, options=f"build=lambda point: Cuda().expect(put=whole(STG={count}))")
         (lab.probes / "demo" / f"{name}.cu").write_text('extern "C" __global__ void put(int* out) { *out = 1; }')
@@ -151,9 +151,9 @@ def test_an_interrupted_run_resumes_and_leaves_no_worker(lab, stop):
     while not (marker.exists() and marker.read_text()) and time.monotonic() < deadline:
         time.sleep(0.05)
     process.send_signal(stop)
-    _, said = process.communicate(timeout=30)  # returns only when the worker has closed its streams too
+    _, stderr = process.communicate(timeout=30)  # returns only when the worker has closed its streams too
     assert process.returncode != 0
-    assert "Traceback" not in said
+    assert "Traceback" not in stderr
     assert lab.tries() == [("demo.first", "ok")]
 
     assert microbench.run("demo", **lab.places).ok
@@ -185,7 +185,7 @@ def test_a_later_failure_or_a_narrowed_sweep_does_not_replace_a_good_result(lab,
 
 
 @pytest.mark.slow
-def test_the_card_is_chosen_by_label_and_never_filed_under_another(lab, monkeypatch):
+def test_the_card_is_chosen_by_label_and_never_stored_under_another(lab, monkeypatch):
     lab.add("steady")
     monkeypatch.setenv("TEST_CARDS", "NVIDIA H200;NVIDIA H100 PCIe")
     with pytest.raises(microbench.MicrobenchError, match=r"No h100 is visible, only h200 .*h100-pcie"):
@@ -196,7 +196,7 @@ def test_the_card_is_chosen_by_label_and_never_filed_under_another(lab, monkeypa
 
 
 @pytest.mark.slow
-def test_the_best_of_a_sweep_that_broke_off_is_withheld(lab):
+def test_the_best_of_an_incomplete_sweep_is_withheld(lab):
     analyze = 'analyze=lambda samples, device: [best("demo.peak_gbps", samples, "rate_gbps")]'
     lab.add(
         "tuned", f"if point.size_bytes == 2: os._exit(1)\n{STEADY}", f"{analyze}, sampling=Sampling(min_samples=12)"
@@ -207,7 +207,7 @@ def test_the_best_of_a_sweep_that_broke_off_is_withheld(lab):
 
 
 @pytest.mark.slow
-def test_an_impossible_result_is_a_failed_try_that_leaves_the_good_one_standing(lab, monkeypatch):
+def test_an_impossible_result_fails_and_does_not_replace_the_good_one(lab, monkeypatch):
     body = 'check(True, "")\nyield {"rate_gbps": float(os.environ.get("RATE", 100))}'
     lab.add("capped", body, 'ceilings={"rate_gbps": lambda samples, device: Ceiling(150, "a planted limit")}')
     microbench.run("demo", **lab.places)
@@ -220,7 +220,7 @@ def test_an_impossible_result_is_a_failed_try_that_leaves_the_good_one_standing(
 
 
 @pytest.mark.slow
-def test_resume_measures_again_a_probe_that_has_changed(lab):
+def test_resume_repeats_a_probe_that_has_changed(lab):
     lab.add("edited")
     command.microbench("run", "demo", *lab.options, double=True)
     lab.add("edited", options="version=22")
@@ -233,32 +233,33 @@ def test_a_quick_run_says_so_and_any_run_can_be_read_by_its_id(lab):
     lab.add("steady")
     microbench.run("demo", size_bytes=7, **lab.places)
     microbench.run("demo", profile="quick", **lab.places)
-    results, own = microbench.load("test-card", **lab.places), lab.store.results("test-card")[0].run.id
+    results = microbench.load("test-card", **lab.places)
+    first_run = lab.store.results("test-card")[0].run.id
     assert "quick" in results.notes[0]
     assert "quick" in results["demo.steady_gbps"].conditions[0]
-    assert set(microbench.load("test-card", run=own, **lab.places).samples["rate_gbps"]) == {700}
+    assert set(microbench.load("test-card", run=first_run, **lab.places).samples["rate_gbps"]) == {700}
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     first_then_slow(
         [
-            ("draw=lambda samples, ax: samples['oops']", r"draw\(\) of demo.slip failed \(KeyError"),
-            ("analyze=lambda samples, device: None", r"analyze\(\) of demo.slip failed"),
+            ("draw=lambda samples, ax: samples['oops']", r"draw\(\) of demo.buggy failed \(KeyError"),
+            ("analyze=lambda samples, device: None", r"analyze\(\) of demo.buggy failed"),
             ("ceilings={'rat_gbps': ceilings.dram_pin_rate}", "Did you mean 'rate_gbps'"),
             ("ceilings={'rate_gbs': ceilings.dram_pin_rate}", "Did you mean 'rate_gbps'"),
         ]
     ),
 )
-def test_a_slip_in_a_probe_is_named_and_its_samples_are_kept(lab, options, message):
-    lab.add("slip", options=options)
+def test_a_bug_in_a_probe_is_named_and_its_samples_are_kept(lab, options, message):
+    lab.add("buggy", options=options)
     with pytest.raises(microbench.MicrobenchError, match=message):
         microbench.run("demo", **lab.places)._repr_html_()
     assert len(lab.store.results("test-card")[0].load().samples) > 0
 
 
 @pytest.mark.slow
-def test_each_value_of_a_process_axis_gets_a_new_process_of_its_own(lab):
+def test_each_value_of_a_process_axis_gets_a_new_process(lab):
     body = 'check(True, "")\nyield {"rate_gbps": 1.0, "pid": os.getpid(), "at": time.monotonic()}'
     apart = 'axes=lambda device: dict(way=["a", "b"], size_bytes=[1, 2, 3]), process_axis="size_bytes"'
     lab.add("apart", body, options=apart)
@@ -268,14 +269,13 @@ def test_each_value_of_a_process_axis_gets_a_new_process_of_its_own(lab):
     assert [len(pids) for pids in processes] == [1] * 5
     assert samples["pid"].nunique() == 4
     assert samples.sort_values("at")["pid"].diff().ne(0).sum() == 4  # none ran while another did
-    assert samples.query("probe == 'demo.apart'").groupby(["way", "size_bytes"])["point"].first().tolist() == [
-        *range(6)
-    ]
+    indices = samples.query("probe == 'demo.apart'").groupby(["way", "size_bytes"])["point"].first()
+    assert indices.tolist() == list(range(6))
     assert not any(Path(f"/proc/{pid:.0f}").exists() for pid in samples["pid"].unique())
 
 
 @pytest.mark.slow
-def test_a_crash_in_one_new_process_fails_its_probe_alone(lab):
+def test_a_crash_in_one_new_process_fails_only_its_probe(lab):
     crash = f"if point.size_bytes == 2: os.kill(os.getpid(), signal.SIGKILL)\n{STEADY}"
     lab.add("crash", crash, options='process_axis="size_bytes"')
     lab.add("next", options='process_axis="size_bytes"')
@@ -285,7 +285,7 @@ def test_a_crash_in_one_new_process_fails_its_probe_alone(lab):
 
 
 @pytest.mark.slow
-def test_a_probe_that_asks_for_a_quiet_host_stores_its_pace_and_is_not_pinned(lab):
+def test_a_probe_that_asks_for_a_quiet_host_stores_the_hosts_slowdown_and_is_not_pinned(lab):
     body = 'check(True, "")\nyield {"rate_gbps": 1.0, "cores": len(os.sched_getaffinity(0))}'
     lab.add("quiet", body, options="sampling=Sampling(quiet_host=True)")
     samples = microbench.run("demo", **lab.places).samples
@@ -297,7 +297,8 @@ def test_a_probe_that_asks_for_a_quiet_host_stores_its_pace_and_is_not_pinned(la
 def test_a_family_shares_one_process_and_leaves_none_of_its_state_to_the_next(lab):
     for name in ("one", "two"):
         lab.add(name, 'check(True, "")\nyield {"rate_gbps": 1.0, "pid": os.getpid()}')
-    (other := lab.probes / "other").mkdir()
+    other = lab.probes / "other"
+    other.mkdir()
     (other / "one.py").write_text((lab.probes / "demo" / "one.py").read_text().replace("demo.", "other."))
     pids = microbench.run(["demo", "other"], **lab.places).samples.groupby("probe")["pid"].first()
     assert pids["demo.one"] == pids["demo.two"] != pids["other.one"]
@@ -311,8 +312,10 @@ def test_workers_that_are_slow_to_start_are_ready_before_any_timing_and_none_out
     lab.add("plain", body)
     lab.add("apart", body, options='axes=lambda device: dict(size_bytes=[1]), process_axis="size_bytes"')
     lab.add("host", body, options="sampling=Sampling(quiet_host=True)")
-    (other := lab.probes / "other").mkdir()
-    (other / "host.py").write_text((host := lab.probes / "demo" / "host.py").read_text().replace("demo.", "other."))
+    other = lab.probes / "other"
+    other.mkdir()
+    host = lab.probes / "demo" / "host.py"
+    (other / "host.py").write_text(host.read_text().replace("demo.", "other."))
     host.unlink()
     first = microbench.run(["demo", "other"], **lab.places).samples.groupby("probe").first()
     assert first["pid"].nunique() == 3

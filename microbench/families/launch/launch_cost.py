@@ -45,7 +45,7 @@ def nearest_cost(card: str | None, store: str | Path | None) -> LaunchCost | NoC
     ]
     fallback_reason = "the trace's card has no recorded cost" if card else "the trace does not name its card"
     for gpu in dict.fromkeys([*same_model, *recorded]):
-        why = "the same model as in the trace" if gpu in same_model else f"a stand-in, since {fallback_reason}"
+        why = "the same model as in the trace" if gpu in same_model else f"a fallback, since {fallback_reason}"
         try:
             cost = cost_of(recording_of(recorded[gpu], gpu), why)
         except MicrobenchError as error:  # a damaged recording is no reason to refuse a trace

@@ -25,12 +25,12 @@ def value(results):
     return lambda name: results[f"launch.{name}"].value
 
 
-def test_every_launch_finding_has_a_figure(results):
+def test_every_launch_finding_has_a_value(results):
     assert {finding.status for finding in results.recording.findings_of("launch").values()} == {"ok"}
 
 
 @pytest.mark.slow
-def test_a_busy_host_is_named_above_the_figures_if_and_only_if_it_was_seen(results):
+def test_the_notes_mention_a_busy_host_if_and_only_if_it_was_observed(results):
     slow_share = (results.samples["host_slowdown_ratio"].dropna() > SLOW_HOST).mean()
     assert any("host was busy" in note for note in results.notes) == (slow_share > 0.25)
 
@@ -42,16 +42,16 @@ def test_a_planted_delay_shows_on_the_host_and_not_on_the_device(value):
         assert value(f"{layer}_gap_us") == pytest.approx(value("native_gap_us"), rel=0.05)
 
 
-def test_the_kernels_own_stamps_and_the_event_timer_agree(results, value):
+def test_the_kernels_timestamps_and_the_event_timer_agree(results, value):
     kernel_us = results.samples.query("probe == 'launch.layers' and layer == 'native'")["kernel_us"].median()
     assert value("native_gap_us") + kernel_us == pytest.approx(value("one_block_period_us"), rel=0.2)
 
 
-def test_no_kernel_starts_sooner_than_polling_hears_of_it(results, value):
+def test_a_kernel_starts_before_polling_sees_it_and_polling_beats_synchronising(results, value):
     assert 0 < results["launch.native_start_us"].low < value("wait_mapped_poll_us") < value("wait_stream_sync_us")
 
 
-def test_the_decode_step_ran_in_ten_processes_and_stayed_over_its_floor(results, value):
+def test_the_decode_step_ran_in_ten_processes_and_stayed_above_its_memory_floor(results, value):
     steps = results.samples.query("probe == 'launch.decode'")
     assert steps.groupby("mode")["process"].nunique().tolist() == [decode.PROCESSES] * 3
     rate = results["launch.decode_graph_gbps"]
@@ -65,7 +65,7 @@ def test_tklqt_is_level_before_the_inferred_change_and_rises_after_it(results):
     assert totals[totals.index < change.low].max() < 2 * totals.iloc[0] < totals[totals.index >= change.value].min()
 
 
-def test_the_page_stays_whole_if_its_trace_cannot_be_read(store, tmp_path):
+def test_the_page_still_renders_if_its_trace_cannot_be_read(store, tmp_path):
     page = microbench.open_report("launch", "h200", store=store)
     assert page.trace().summary["launch_cost"]["gpu"] == "h200"
     assert "No such file" in page.trace(tmp_path / "absent.json").text
