@@ -6,14 +6,14 @@ from typing import Any
 
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
-from microbench.catalog.sample import StoreWithSample, for_reading
+from microbench.catalog.sample import StoreWithSample, store_for_reading
 from microbench.comparison.inputs import ComparisonInputs
 from microbench.comparison.page import ComparisonPage
 from microbench.comparison.result import Comparison, data_of
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.probe import Probe
 from microbench.families.launch import launch_cost
-from microbench.report.loading import warn_of_samples
+from microbench.report.loading import warn_if_shipped_sample
 from microbench.report.pages import OVERVIEW, ReportPage
 from microbench.report.rendering import rendering
 from microbench.report.results import Results
@@ -62,9 +62,9 @@ def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_
     A name is a recorded GPU, one run of it ("h100@RUN", "h100@latest", "h100@shipped"), or a card or an architecture
     that has published figures ("a100", "ampere").
     """
-    folder = for_reading(store)
+    folder = store_for_reading(store)
     comparison = compare_in(folder, gpus, Catalog(probe_folders))
-    warn_of_samples(folder, data_of(comparison).recordings)
+    warn_if_shipped_sample(folder, data_of(comparison).recordings)
     return comparison
 
 
@@ -72,7 +72,7 @@ def compare_in(store: Store, gpus: Iterable[str | Sequence[str]], catalog: Catal
     words = [text for gpu in gpus for text in ([gpu] if isinstance(gpu, str) else gpu)]
     sides = ComparisonInputs.named(words, store, catalog)
     comparison = Comparison(sides.measured, sides.published, catalog)
-    data_of(comparison).stand_in = sides.stand_in
+    data_of(comparison).baseline_added = sides.baseline_added
     return comparison
 
 
@@ -105,7 +105,7 @@ def open_report(
     folder, catalog = StoreWithSample(store) if with_sample else Store(store), Catalog(probe_folders)
     families = {OVERVIEW, *(entry.family for entry in catalog.probe_files.values())}
     if family not in families:
-        raise unknown("family", family, families)
+        raise unknown_name_error("family", family, families)
     if measure:
         probes = "*" if family == OVERVIEW else family
         gpu = run(probes, gpu=gpu, profile=profile, store=store, probe_folders=probe_folders).gpu
@@ -124,5 +124,5 @@ def open_comparison(
 ) -> ComparisonPage:
     """`with_sample` lets the shipped sample stand in for a GPU that `store` lacks, as it does in the default folder."""
     store, probe_folders = rendering() or (store, probe_folders)
-    folder, catalog = StoreWithSample(store) if with_sample else for_reading(store), Catalog(probe_folders)
+    folder, catalog = StoreWithSample(store) if with_sample else store_for_reading(store), Catalog(probe_folders)
     return ComparisonPage(compare_in(folder, [gpus], catalog), catalog)

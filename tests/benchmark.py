@@ -36,7 +36,7 @@ def cpu_seconds():
 
 
 def run(*arguments):
-    command.in_a_process(*arguments).check_returncode()
+    command.in_subprocess(*arguments).check_returncode()
 
 
 def empty_cache(folder):
@@ -79,7 +79,7 @@ def fleet(folder):
     first = repeats.results("h100")[0].run.id
     copier([stored for stored in repeats.results("h100") if stored.run.id == first])(folder / "card")
     with timing("analysing one card's quick run, cold"):
-        summary.renewed(folder / "card", catalog, summary.code_digest(catalog))
+        summary.recompute(folder / "card", catalog, summary.code_digest(catalog))
     planted = fleet_scale.large_fleet(folder, catalog, repeats)
     with timing("microbench fleet check, 1,600 cards"):
         fleet_scale.check(planted)

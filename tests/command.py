@@ -32,7 +32,7 @@ def start(*arguments, double=False, env=None, under=()):
     )
 
 
-def in_a_process(*arguments, **options):
+def in_subprocess(*arguments, **options):
     process = start(*arguments, **options)
     stdout, stderr = process.communicate(timeout=300)
     return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)

@@ -61,14 +61,14 @@ class Lab:
         (self.probes / "demo" / f"{name}.py").write_text(text)
 
     @property
-    def places(self):
+    def locations(self):
         return {"store": self.store.root, "probe_folders": [self.probes]}
 
     @property
     def options(self):
         return ["--store", self.store.root, "--probe-folder", self.probes]
 
-    def tries(self, gpu="test-card"):
+    def attempts(self, gpu="test-card"):
         return [(stored.probe, stored.status) for stored in self.store.results(gpu)]
 
 

@@ -33,7 +33,7 @@ class IdleGpu:
         return [device(name) for name in os.environ.get("TEST_CARDS", "NVIDIA Test Card").split(";") if name]
 
     @staticmethod
-    def use_of(index):
+    def usage_of(index):
         return {"used_before_bytes": 0, "busy_before_percent": 0}
 
     @staticmethod

@@ -52,13 +52,13 @@ def unpack_repeats(folder):
 
 def outdated_recordings(repeats):
     """Yield each stale or missing probe of the shipped recordings, and of the latest runs in the store `repeats`."""
-    catalog, shipped = Catalog(with_adopted=False), Store(REPORTS)
+    catalog, shipped = Catalog(with_registered=False), Store(REPORTS)
     for gpu in shipped.gpus():
         if recorded := {stored.probe: stored for stored in shipped.results(gpu) if stored.shipped}:
             yield from _outdated_among(gpu, catalog.probe_files.values(), recorded)
     for gpu in repeats.gpus():
         recorded = {stored.probe: stored for stored in repeats.results(gpu)}
-        yield from _outdated_among(f"{gpu}, repeated runs", catalog.for_headlines(), recorded)
+        yield from _outdated_among(f"{gpu}, repeated runs", catalog.headline_probes(), recorded)
 
 
 def _outdated_among(where, probe_files, recorded):
@@ -81,7 +81,7 @@ def _treat_as_current(analyzed_results):
                 continue
             for source in (staleness.recorded_id(point), current):
                 table.add(source, point.listings[0].compiler, analyzed.record.device.arch, "assumed")
-    table.add_to(personal_path())
+    table.merge_into(personal_path())
     return sorted(
         {
             analyzed.probe_file.id

@@ -10,7 +10,7 @@ import pandas as pd
 
 from microbench.core.device import planning_device
 from microbench.runner.outcome import sample_table
-from probes.latency._trace import Access, Step, Timings, places
+from probes.latency._trace import Access, Step, Timings, sweep_offsets
 
 HIT, MISS = 40, 250
 DEVICE = planning_device()
@@ -24,7 +24,7 @@ class PlantedCache:
     line: int = 128
     fetch: int = 32
     ways: int = 8
-    least_store: int | None = None  # the smallest store that allocates a line, in bytes
+    min_store_bytes: int | None = None  # the smallest store that allocates a line, in bytes
     noise: float = 0.02
     miss: int = MISS
 
@@ -49,10 +49,10 @@ class PlantedCache:
             if step.access == 0:
                 timed.append([touch(4 * step.first) for _ in range(2)])
             elif step.access == Access.STORE.value:
-                if self.least_store and 4 * step.repeats >= self.least_store:
+                if self.min_store_bytes and 4 * step.repeats >= self.min_store_bytes:
                     touch(4 * step.first)
             elif step.access != Access.PAUSE.value:
-                for offset in places(step).tolist():
+                for offset in sweep_offsets(step).tolist():
                     touch(offset)
         return Timings(*(timed * self.rng.normal(1, self.noise, np.shape(timed))).T)
 
@@ -84,14 +84,14 @@ def findings(probe, samples: pd.DataFrame, device=DEVICE):
     return {finding.name.partition(".")[2]: finding for finding in probe.analyze(samples, device)}
 
 
-def measured_on(cache, probe, monkeypatch, /, **only):
+def findings_on_planted_cache(cache, probe, monkeypatch, /, **only):
     """Run a probe's own `measure`, with `cache` or `cache(point)` executing its scripts, and return the findings."""
     gpu = SimpleNamespace(device=DEVICE, rng=np.random.default_rng(3))
     samples_by_point = []
     for point in probe.PROBE.points(DEVICE):
         if all(point[axis] in values for axis, values in only.items()):
             monkeypatch.setattr(
-                probe, "Trace", lambda *_, point=point, **__: cache(point) if callable(cache) else cache
+                probe, "TraceRunner", lambda *_, point=point, **__: cache(point) if callable(cache) else cache
             )
             samples_by_point.append((point, [next(probe.measure(gpu, None, point))]))
     return findings(probe, table(samples_by_point))

@@ -67,7 +67,7 @@ class DryGpu(_Absent):
     def empty(self, shape, dtype):
         size = int(np.prod(shape))
         nbytes = size * np.dtype(dtype).itemsize
-        self.guard.admit_plain(nbytes)
+        self.guard.admit_device(nbytes)
         self.used_bytes += nbytes
         return _Absent(size=size, nbytes=nbytes)
 

@@ -4,7 +4,7 @@ import sys
 import tempfile
 
 from microbench.catalog import staleness
-from microbench.catalog.checking import Checking
+from microbench.catalog.checking import ProbeChecker
 from microbench.catalog.code_hash_writer import CodeHashWriter
 from microbench.catalog.contracts import planned_codes
 from microbench.catalog.discovery import Catalog
@@ -17,7 +17,7 @@ from tests import outdated
 
 def has_hashes(probe_file, arch):
     """Return whether the table has the probe's hashes from this NVRTC release, or from Numba for its kernels."""
-    table = staleness.note_on(probe_file.folder)
+    table = staleness.code_hash_table(probe_file.folder)
     release = "NVRTC {}.{}.".format(*nvrtc.version())
     codes = (code for _, code in planned_codes(probe_file, arch) if not isinstance(code, Library))
     recorded = (table.codes(source_id(code.source_hash(comments=False), code.contracts), arch) for code in codes)
@@ -31,7 +31,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         print("Compiling every probe for its recorded target")
         repeats = outdated.unpack_repeats(folder)
-        outcomes = Checking(probe_files, Store(folder), writer).outcomes()
+        outcomes = ProbeChecker(probe_files, Store(folder), writer).outcomes()
         faults = [
             f"{checked.probe}: {checked.proof.reason}" for checked in outcomes if checked.proof.outcome == "failed"
         ]

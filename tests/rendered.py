@@ -36,7 +36,7 @@ def site(tmp_path_factory, request):
 
 
 def _report(store, gpu):
-    process = command.in_a_process("report", gpu.upper(), "--store", store.root)
+    process = command.in_subprocess("report", gpu.upper(), "--store", store.root)
     assert process.returncode == 0, process.stderr
     assert re.search(rf"{gpu}: not measured.*{store.results(gpu)[0].started[:10]}", process.stdout)
 

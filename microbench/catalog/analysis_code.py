@@ -15,7 +15,7 @@ from microbench.toolchain import cache
 CODE_HASH_FILE = "machine_code.csv"  # in a probe folder. It affects only staleness, so it is not hashed here
 _LIBRARY = Path(__file__).resolve().parents[1]
 _BUNDLED = {str(_LIBRARY / name) for name in ("notebooks", "probes", "reports")}  # inside the library in a wheel
-_DEPENDENCIES = ("matplotlib", "ml_dtypes", "numpy", "pandas", "pyarrow", "scipy", "seaborn")
+_DEPENDENCIES = ("matplotlib", "ml_dtypes", "numpy", "pandas", "pyarrow", "scipy")
 _KERNEL_SOURCES = (".cu", ".cuh", ".h")
 _INSTALLED = {"site-packages", "dist-packages"}
 

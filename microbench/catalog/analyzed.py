@@ -15,7 +15,7 @@ from microbench.catalog.finding_names import names_of
 from microbench.catalog.findings_cache import FINDINGS, FRAME, JSON, Encoding
 from microbench.catalog.proofs import Prover
 from microbench.core import conditions
-from microbench.core.contention import tenancy
+from microbench.core.contention import card_sharing
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding, Proof
 from microbench.core.probe import Point
@@ -109,7 +109,7 @@ class AnalyzedResult:
 
     def _cached(self, inputs: object, name: str, compute: Callable[[], T], encoding: Encoding[T]) -> T:
         key = digest([name, inputs]) if inputs else None
-        return findings_cache.remember(key, compute, encoding, self.probe_file.analysis_code.unchanged)
+        return findings_cache.get_or_compute(key, compute, encoding, self.probe_file.analysis_code.unchanged)
 
     @property
     def missing_from_cache(self) -> bool:
@@ -141,7 +141,7 @@ class AnalyzedResult:
         points = self.result.points
         skipped = [point for point in points if point.status == "skipped"]
         return ResultSummary(
-            staleness.staleness(self.probe_file, self.result, staleness.note_on(self.probe_file.folder)),
+            staleness.staleness(self.probe_file, self.result, staleness.code_hash_table(self.probe_file.folder)),
             " and ".join(sorted({listing.compiler for point in points for listing in point.listings})),
             f"{len(skipped)} of {len(points)} points: {skipped[0].reason}" if skipped else "",
             bool(conditions.slow_host_samples(self.result.samples)),
@@ -184,14 +184,14 @@ class AnalyzedResult:
                 columns = {i: probe.describe(points[i].axes, points[i].listings) for i in rows["point"].unique()}
                 rows = rows.join(DataFrame.from_dict(columns, orient="index"), on="point")
             except Exception as error:
-                raise self.probe_file.fault("describe", error) from error
+                raise self.probe_file.error_in("describe", error) from error
         if probe.derive is None or rows.empty:
             return rows
         used = self._used_findings  # outside the try block, since an error here belongs to another probe
         try:
             return probe.derive(rows, self.result.device, used)
         except Exception as error:
-            raise self.probe_file.fault("derive", error) from error
+            raise self.probe_file.error_in("derive", error) from error
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
@@ -201,7 +201,7 @@ class AnalyzedResult:
         flag = f"from {card}"
         return [replace(finding, other_card=card, conditions=(*finding.conditions, flag)) for finding in findings]
 
-    def may_give(self, endings: tuple[str, ...]) -> bool:
+    def may_have_finding(self, endings: tuple[str, ...]) -> bool:
         """Return whether the name of one of the findings could have one of these endings, without a full analysis."""
         names = names_of(self.probe_file, self.record.device.arch).findings
         return not names or any(name.endswith(endings) for name in names)
@@ -215,7 +215,7 @@ class AnalyzedResult:
         except Exception as error:
             if rows.empty:  # the result's status says why there is nothing to analyse
                 return []
-            raise self.probe_file.fault("analyze", error) from error
+            raise self.probe_file.error_in("analyze", error) from error
         if misnamed:
             raise MicrobenchError(f"{probe} names a finding {misnamed[0]}. Start it with {family}.")
         stale = self.stale or any(used.stale for used in self._used_findings.values())
@@ -229,7 +229,7 @@ class AnalyzedResult:
     @functools.cached_property
     def contention_notes(self) -> list[str]:
         """The note on contention, if any. Checks are intermittent, so it covers the whole probe and its dependants."""
-        contention = tenancy(self.result)
+        contention = card_sharing(self.result)
         if contention.state == "shared":
             return [contention.reason]
         contended = sorted({used.probe for used in self._used_findings.values() if used.contended})
@@ -260,7 +260,7 @@ class AnalyzedResult:
         try:
             return self.probe_file.probe.tabulate(self.samples, findings)
         except Exception as error:
-            raise self.probe_file.fault("tabulate", error) from error
+            raise self.probe_file.error_in("tabulate", error) from error
 
     @property
     def kernels(self) -> list[tuple[Listing, Point]]:
@@ -271,9 +271,9 @@ class AnalyzedResult:
             for listing in point.listings:
                 listings.setdefault((listing.cubin_hash, listing.kernel), listing)
                 points.setdefault((listing.cubin_hash, listing.kernel), []).append(point.axes)
-        return [(listing, self.distinguishing(points[key])) for key, listing in listings.items()]
+        return [(listing, self.distinguishing_axes(points[key])) for key, listing in listings.items()]
 
-    def distinguishing(self, points: Sequence[Point]) -> Point:
+    def distinguishing_axes(self, points: Sequence[Point]) -> Point:
         """Return the axis values that these points share, except those that every point of the sweep has."""
         shared = [axis for axis in points[0] if len({point[axis] for point in points}) == 1]
         swept = [axis for axis in shared if len({point.axes[axis] for point in self.result.points}) != 1]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.code_hash_writer import CodeHashWriter
-from microbench.catalog.contracts import Checked, check_contracts
+from microbench.catalog.contracts import ContractCheck, check_contracts
 from microbench.catalog.discovery import ProbeFile
 from microbench.core.device import planning_device
 from microbench.core.errors import MicrobenchError
@@ -18,7 +18,7 @@ from microbench.store.format import StoredResult
 from microbench.toolchain import nvrtc
 
 
-class Checking:
+class ProbeChecker:
     """Checks probes against the results in `store` and the shipped ones. Damaged results are skipped."""
 
     def __init__(self, probe_files: Sequence[ProbeFile], store: Store, writer: CodeHashWriter | None = None) -> None:
@@ -30,7 +30,7 @@ class Checking:
         for stored in sorted(distinct.values(), key=lambda stored: stored.started):
             self._stored.setdefault(stored.probe, []).append(stored)
 
-    def outcomes(self, arch: int | None = None) -> Iterator[Checked]:
+    def outcomes(self, arch: int | None = None) -> Iterator[ContractCheck]:
         """Yield the contract checks for `arch`, or by default for each architecture that a probe was recorded on."""
         for probe_file in self._probe_files:
             results = list(self._results_of(probe_file))
@@ -40,7 +40,7 @@ class Checking:
             show_target = arch is None and targets != default
             for target in targets:
                 if arch is None and (reason := _why_unsupported(target)):
-                    yield Checked(probe_file.id, f"sm_{target}", Proof("not applicable", reason))
+                    yield ContractCheck(probe_file.id, f"sm_{target}", Proof("not applicable", reason))
                     continue
                 for checked in check_contracts([probe_file], target):
                     yield replace(checked, point=f"sm_{target} {checked.point}".strip()) if show_target else checked

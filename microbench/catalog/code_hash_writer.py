@@ -52,13 +52,13 @@ class CodeHashWriter:
         changed = []
         for folder, hashes in self._folder_hashes.items():
             with contextlib.suppress(WriteError):  # the personal table takes them instead
-                if hashes.add_to(folder / CODE_HASH_FILE):
+                if hashes.merge_into(folder / CODE_HASH_FILE):
                     changed.append(folder / CODE_HASH_FILE)
         personal = CodeHashTable()
         for folder, hashes in self._all_hashes.items():
-            personal.update(hashes, unless_in=staleness.note_on(folder))
+            personal.update(hashes, unless_in=staleness.code_hash_table(folder))
         with contextlib.suppress(WriteError):  # stale recordings then stay stale, and the command lists them
-            if personal.add_to(personal_path()):
+            if personal.merge_into(personal_path()):
                 changed.append(personal_path())
         return changed
 
@@ -80,7 +80,7 @@ class CodeHashWriter:
         same_compiler = listing.compiler == binary.compiler
         same_source = staleness.same_source(point, code, binary.source_hash)
         row_id = staleness.recorded_id(point)
-        if known := staleness.note_on(probe_file.folder).codes(row_id, arch).get(binary.compiler):
+        if known := staleness.code_hash_table(probe_file.folder).codes(row_id, arch).get(binary.compiler):
             recorded = known
         elif point.code_hashes:
             if not same_compiler or point.code_hashes.machine_code == current.machine_code:

@@ -91,13 +91,13 @@ class CodeHashTable:
             if unless_in is None or unless_in.codes(source, arch).get(compiler) != code:
                 self.add(source, compiler, arch, code, other.same_as(source))
 
-    def add_to(self, path: Path) -> bool:
+    def merge_into(self, path: Path) -> bool:
         """Add these hashes to a file, and return whether that changed it."""
         merged = CodeHashTable.read(path)
         before = merged._text()
         merged.update(self)
         if changed := merged._text() != before:
-            files.write_whole(path, merged._text())
+            files.write_atomically(path, merged._text())
         return changed
 
     def _hashes(self) -> Iterator[tuple[str, str, int, str]]:

@@ -15,7 +15,7 @@ from microbench.toolchain.source import Code
 
 
 @dataclass(frozen=True)
-class Checked:
+class ContractCheck:
     """The outcome of checking one distinct piece of a probe's code."""
 
     probe: str
@@ -27,7 +27,7 @@ class Checked:
 def planned_codes(probe_file: ProbeFile, arch: int) -> list[tuple[str, Code]]:
     """Return each distinct piece of code in any profile, with the first point that builds it."""
     device = planning_device(arch)
-    if probe_file.probe.lacks(device):
+    if probe_file.probe.missing_feature(device):
         return []
     distinct: dict[tuple[str, str], tuple[str, Code]] = {}
     source_hashes: dict[Hashable, str] = {}
@@ -39,15 +39,15 @@ def planned_codes(probe_file: ProbeFile, arch: int) -> list[tuple[str, Code]]:
     return list(distinct.values())
 
 
-def check_contracts(probe_files: Sequence[ProbeFile], arch: int) -> Iterator[Checked]:
+def check_contracts(probe_files: Sequence[ProbeFile], arch: int) -> Iterator[ContractCheck]:
     for probe_file in probe_files:
-        if reason := probe_file.probe.lacks(planning_device(arch)):
-            yield Checked(probe_file.id, "", Proof("not applicable", reason))
+        if reason := probe_file.probe.missing_feature(planning_device(arch)):
+            yield ContractCheck(probe_file.id, "", Proof("not applicable", reason))
         planned = planned_codes(probe_file, arch)
         build_ahead([code for _, code in planned], arch)
         for point, code in planned:
             try:
                 module = Module(code, arch)
-                yield Checked(probe_file.id, point, module.proof(after_measuring=False), module.listings)
+                yield ContractCheck(probe_file.id, point, module.proof(after_measuring=False), module.listings)
             except SkipError as error:
-                yield Checked(probe_file.id, point, Proof("not applicable", str(error)))
+                yield ContractCheck(probe_file.id, point, Proof("not applicable", str(error)))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from microbench.catalog.analysis_code import AnalysisCode, folder_digest
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.paths import bundled, user_path
 from microbench.core.probe import Point, Probe
 from microbench.core.text import read_text
@@ -65,7 +65,7 @@ class ProbeFile:
     def method(self) -> str:
         return self.doc.partition("\n\n")[2]
 
-    def fault(self, function: str, error: Exception) -> MicrobenchError:
+    def error_in(self, function: str, error: Exception) -> MicrobenchError:
         """Return the error to raise when one of the probe's functions has raised `error`."""
         cause = f"{type(error).__name__}: {error}"
         return MicrobenchError(f"{function}() of {self.id} failed ({cause}). Fix the probe; no stored result is lost.")
@@ -117,12 +117,12 @@ def register_folder(folder: Path) -> None:
 class Catalog:
     """The built-in probes and those of the user's folders, in the order of the report."""
 
-    def __init__(self, folders: Folders = (), *, with_adopted: bool = True) -> None:
+    def __init__(self, folders: Folders = (), *, with_registered: bool = True) -> None:
         folders = [folders] if isinstance(folders, str | Path) else folders
         user_folders = [user_path(folder).resolve() for folder in folders]
-        if with_adopted:
+        if with_registered:
             user_folders += [folder for folder in _registered_folders if any(folder.glob(_PROBE_FILES))]
-        self.own_folders = list(dict.fromkeys(user_folders))
+        self.user_folders = list(dict.fromkeys(user_folders))
         self.folders = list(dict.fromkeys([bundled("probes"), *user_folders]))
         by_id: dict[str, ProbeFile] = {}
         for folder in self.folders:
@@ -141,11 +141,11 @@ class Catalog:
             matches = fnmatch.filter(self.probe_files, pattern) or fnmatch.filter(self.probe_files, f"{pattern}.*")
             if not matches:
                 families = {probe_file.family for probe_file in self.select()}
-                raise unknown("probe", pattern, {*self.probe_files, *families})
+                raise unknown_name_error("probe", pattern, {*self.probe_files, *families})
             chosen.update(matches)
         return [probe_file for probe_file in self.select() if probe_file.id in chosen]
 
-    def for_headlines(self) -> list[ProbeFile]:
+    def headline_probes(self) -> list[ProbeFile]:
         """Return the probes with headline findings, all of the user's probes, and the probes that those use."""
         wanted = [probe_file.id for probe_file in self.select() if probe_file.probe.headline or not probe_file.built_in]
         for probe in wanted:  # the list grows during the loop

@@ -29,7 +29,7 @@ def axis_names(probe_file: ProbeFile, arch: int = 90) -> list[str]:
     try:
         return list(probe_file.probe.points(planning_device(arch))[0])
     except Exception as error:
-        raise probe_file.fault("axes", error) from error
+        raise probe_file.error_in("axes", error) from error
 
 
 def possible_findings(probe_file: ProbeFile, arch: int = 90) -> list[Finding]:
@@ -40,7 +40,7 @@ def possible_findings(probe_file: ProbeFile, arch: int = 90) -> list[Finding]:
     try:
         return list(probe_file.probe.analyze(no_samples, planning_device(arch)))
     except Exception as error:
-        raise probe_file.fault("analyze", error) from error
+        raise probe_file.error_in("analyze", error) from error
 
 
 def require_finding(name: str, probe_files: Sequence[ProbeFile]) -> ProbeNames:

@@ -48,7 +48,9 @@ def contains(key: str) -> bool:
     return _read(folder() / key) is not None
 
 
-def remember(key: str | None, compute: Callable[[], T], encoding: Encoding[T], still_valid: Callable[[], bool]) -> T:
+def get_or_compute(
+    key: str | None, compute: Callable[[], T], encoding: Encoding[T], still_valid: Callable[[], bool]
+) -> T:
     """Return the cached value, or compute and cache it. If several processes ask at once, only one computes it.
 
     Nothing is cached without a key, or if `still_valid()` reports that the key's inputs changed in the meantime.

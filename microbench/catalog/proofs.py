@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from microbench.catalog.discovery import ProbeFile
 from microbench.core import conditions
 from microbench.core.ceilings import ALLOWANCE
-from microbench.core.errors import unknown
+from microbench.core.errors import unknown_name_error
 from microbench.core.finding import PROOF_NAMES, Ceiling, Finding, Proof
 from microbench.core.result import PointRecord, Result
 from microbench.core.units import RATE_ENDINGS, format_number, unit_of
@@ -132,7 +132,7 @@ class Prover:
             endings = (*RATE_ENDINGS, missing.rpartition("_")[2])
             if any(column.endswith(endings) for column in samples if column not in declared):
                 metrics = samples.select_dtypes(float)
-                raise unknown(f"metric in the ceilings of {self._probe_file.id}:", missing, metrics)
+                raise unknown_name_error(f"metric in the ceilings of {self._probe_file.id}:", missing, metrics)
         medians = samples.groupby("point")[[metric for metric in declared if metric in samples]].median()
         proofs = {}
         for index, values in medians.to_dict("index").items():

@@ -12,7 +12,7 @@ from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import require_finding
 from microbench.catalog.published_units import to_finding_unit, with_unit
 from microbench.core.cards import architectures
-from microbench.core.labels import OLD_BRANDS, words_of
+from microbench.core.labels import OLD_BRANDS, name_words
 from microbench.core.units import format_bytes, parse_count, unit_of
 
 # "like" is only for an experiment that is known to use our method. A "rating" is a vendor's number, not a measurement.
@@ -100,7 +100,7 @@ def published_for_name(name: str, values: Sequence[Published]) -> list[Published
 
 
 def _model_words(name: str) -> list[str]:
-    return [word for word in words_of(name) if word not in OLD_BRANDS]
+    return [word for word in name_words(name) if word not in OLD_BRANDS]
 
 
 def _matches_card(typed: Sequence[str], card: Sequence[str]) -> bool:

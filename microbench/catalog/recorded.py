@@ -47,7 +47,7 @@ def recording_of(store: Store, gpu: str) -> Recording:
 
 @functools.lru_cache(maxsize=4)
 def _load(root: Path, name: str, cache_key: object) -> Recording:
-    return Recording.stored(Store(root), name, Catalog(with_adopted=False))
+    return Recording.stored(Store(root), name, Catalog(with_registered=False))
 
 
 def source_of(recording: Recording, finding: Finding, also: Iterable[str] = ()) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.catalog.selection import Note, ResultSelector, short_list
-from microbench.core.contention import tenancy
+from microbench.core.contention import card_sharing
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
@@ -131,7 +131,7 @@ def _result_notes(results: Sequence[AnalyzedResult]) -> Iterator[str]:
     slowed = Counter(analyzed.probe_file.family for analyzed in results if analyzed.summary.slow_host)
     for family, count in slowed.items():
         yield f"The host was busy during {count} of the {family} probes, so their host times are high."
-    if contended := [analyzed.record.probe for analyzed in results if tenancy(analyzed.record).state == "shared"]:
+    if contended := [analyzed.record.probe for analyzed in results if card_sharing(analyzed.record).state == "shared"]:
         probes = ", ".join(contended)
         yield f"Another process was using the card during {probes}. Do not trust their findings; measure again."
 

@@ -29,7 +29,7 @@ class Roof:
     per_second: float  # bytes or operations
     source: str
     card_id: str
-    of_library: bool = False  # whether it is the rate of cuBLAS, which a correct kernel can beat
+    from_cublas: bool = False  # whether it is the rate of cuBLAS, which a correct kernel can beat
     headroom: float = 1  # the ratio of the hardware's ceiling to that rate, if it is known
 
 
@@ -68,10 +68,10 @@ class RoofCandidate(Struct):
 
 @functools.cache
 def roof_candidates() -> list[RoofCandidate]:
-    return read_rows(Catalog(with_adopted=False), "roofs.csv", RoofCandidate, ("roof",), lambda row, _: row)
+    return read_rows(Catalog(with_registered=False), "roofs.csv", RoofCandidate, ("roof",), lambda row, _: row)
 
 
-def kinds_of_math() -> list[str]:
+def compute_roof_names() -> list[str]:
     """Return the names of the compute roofs."""
     return list(dict.fromkeys(row.roof for row in roof_candidates() if row.roof not in (DRAM, L2)))
 
@@ -90,7 +90,7 @@ def _current_roof(stores: Sequence[Store], device: Device, name: str) -> Roof:
     available = [row for row in roof_candidates() if row.applies_to(device.arch)]
     candidates = [row for row in available if row.roof == name]
     if not candidates:
-        choices = [math for math in kinds_of_math() if any(row.roof == math for row in available)]
+        choices = [math for math in compute_roof_names() if any(row.roof == math for row in available)]
         raise MicrobenchError(f"sm_{device.arch} has no {name} roof. Choose math= from: {', '.join(choices)}.")
     probes = dict.fromkeys(row.probe for row in candidates)
     for store in stores:
@@ -121,7 +121,7 @@ def _to_roof(row: RoofCandidate, finding: Finding, recording: Recording) -> Roof
         # The finding's ceiling is at the clock under cuBLAS's load. A kernel that draws less power clocks higher.
         boost = max(1, device.max_clock_mhz / finding.clock_mhz) if device.max_clock_mhz and finding.clock_mhz else 1
         headroom = boost * (finding.ceiling or finding.value) / finding.value
-        return Roof(row.roof, 1e12 * finding.value, source, device.card_id, of_library=True, headroom=headroom)
+        return Roof(row.roof, 1e12 * finding.value, source, device.card_id, from_cublas=True, headroom=headroom)
     if finding.unit in PER_SECOND:
         return Roof(row.roof, PER_SECOND[finding.unit] * finding.value, source, device.card_id)
     # The finding is in FMAs per cycle per SM. Its own clock comes first, since GeForce cards boost above their rating.

@@ -43,12 +43,12 @@ class StoreWithSample(Store):
         return self.label(gpu) not in self._folders()
 
 
-def for_reading(root: str | Path) -> Store:
+def store_for_reading(root: str | Path) -> Store:
     """Return a store to read. Only the default folder falls back to the sample, so a misspelt folder is an error."""
     return StoreWithSample(root) if Path(root) == Path(DEFAULT_ROOT) else Store(root)
 
 
-def existing(root: str | Path) -> Store:
+def existing_store(root: str | Path) -> Store:
     """Return a store whose folder must exist, so that a listing does not show a misspelt folder as empty."""
     store = Store(root)
     if Path(root) != Path(DEFAULT_ROOT) and not store.root.is_dir():

@@ -15,7 +15,7 @@ from microbench.catalog.tolerances import Tolerance, judge, tolerance_for, toler
 from microbench.core.finding import Finding
 from microbench.stats.estimates import interval_of
 from microbench.store.format import StoredResult
-from microbench.store.ranking import Origin, Ranking, is_clean, wrong_output
+from microbench.store.ranking import Origin, Ranking, has_wrong_output, is_clean
 
 _MAX_LISTED = 4
 _CARD_DESCRIPTIONS = {
@@ -60,7 +60,7 @@ class ResultSelector:
             # A result of another probe version gives no values, so another card may fill that gap.
             for card in cards:
                 stored, analyzed = self._on_card(probe, card)
-                if analyzed.summary.staleness != "new version" or wrong_output(stored):
+                if analyzed.summary.staleness != "new version" or has_wrong_output(stored):
                     return card
         return next(iter(cards), None)
 
@@ -71,7 +71,7 @@ class ResultSelector:
         return self._by_probe_and_card[probe, card]
 
     def _analyzed_on(self, card: str, probe: str) -> AnalyzedResult | None:
-        if probe not in self._catalog.probe_files or not self._ranking.tries(probe, card):
+        if probe not in self._catalog.probe_files or not self._ranking.attempts(probe, card):
             return None
         _, analyzed = self._on_card(probe, card)
         return analyzed
@@ -142,7 +142,7 @@ class ResultSelector:
         displaced: defaultdict[str, dict[str, StoredResult]] = defaultdict(dict)
         for probe, chosen in self.chosen.items():
             yield from (Note(text, probe) for text in self._problems(probe, chosen))
-            attempts = self._ranking.tries(probe)
+            attempts = self._ranking.attempts(probe)
             for other in attempts:
                 is_newer = other.started > chosen.started
                 if other.status == "ok" and is_newer and not self._is_other_version(other, chosen):
@@ -160,7 +160,7 @@ class ResultSelector:
     def _problems(self, probe: str, chosen: StoredResult) -> Iterator[str]:
         if chosen in self._degraded:
             yield self._degraded[chosen]
-        attempts = self._ranking.tries(probe)
+        attempts = self._ranking.attempts(probe)
         # A failure is reported if it is newer, or if it is on the main card and another card fills the gap.
         failures = [
             attempt
@@ -170,7 +170,7 @@ class ResultSelector:
         ]
         last = failures[-1] if failures else None
         for attempt in attempts:
-            if attempt.card == chosen.card and wrong_output(attempt) and attempt not in (chosen, last):
+            if attempt.card == chosen.card and has_wrong_output(attempt) and attempt not in (chosen, last):
                 yield f"{probe}: an attempt on {attempt.record.date} gave a wrong output ({attempt.reason})."
         if last:
             which = "a later attempt" if last.started > chosen.started else "your attempt"

@@ -23,7 +23,7 @@ def code_hashes_digest(probe_folder: Path) -> tuple[str, ...]:
     return tuple(map(cache.content_digest, _table_paths(probe_folder)))
 
 
-def note_on(probe_folder: Path) -> CodeHashTable:
+def code_hash_table(probe_folder: Path) -> CodeHashTable:
     """Return the folder's code hash table, merged with the user's personal table, which takes priority."""
     return _read_tables(_table_paths(probe_folder), code_hashes_digest(probe_folder))
 

@@ -51,7 +51,7 @@ def write_cell(probe: str, folder: Path, suffix: str, text: str) -> ProbeFile | 
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(new)
     try:
-        probe_file = Catalog([folder], with_adopted=False).probe_files[probe] if python.exists() else None
+        probe_file = Catalog([folder], with_registered=False).probe_files[probe] if python.exists() else None
     except MicrobenchError:
         if old is None:
             path.unlink()
@@ -64,7 +64,7 @@ def write_cell(probe: str, folder: Path, suffix: str, text: str) -> ProbeFile | 
     return probe_file
 
 
-def saved(probe: str, folder: Path) -> ProbeFile | None:
+def load_saved(probe: str, folder: Path) -> ProbeFile | None:
     """Return the probe as it is saved in the folder, or None if it is missing or fails to load."""
     try:
         return load_probe_file(path_of(probe, folder))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from microbench.catalog.checking import Checking
+from microbench.catalog.checking import ProbeChecker
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import why_stale
 from microbench.cli import terminal
@@ -23,7 +23,7 @@ def check(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Compile probes, check their contracts, and report which of their recordings are stale. Needs no GPU."""
-    checking = Checking(Catalog(probe_folders or ()).select(probes or ()), Store(store))
+    checking = ProbeChecker(Catalog(probe_folders or ()).select(probes or ()), Store(store))
     all_passed = True
     try:
         for checked in checking.outcomes(arch):

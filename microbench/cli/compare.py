@@ -8,7 +8,7 @@ from pandas import DataFrame
 
 from microbench import api
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.sample import for_reading
+from microbench.catalog.sample import store_for_reading
 from microbench.catalog.table_files import unread_notes
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, Format, ProbeFoldersOption, StoreOption
@@ -40,13 +40,13 @@ def compare(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Compare GPUs, or two runs of one. For two runs, exit with 3 if a finding is worse, changed or lost."""
-    folder, recorded = for_reading(store), Store(store).gpus()
+    folder, recorded = store_for_reading(store), Store(store).gpus()
     default_gpus = recorded if len(recorded) > 1 else folder.gpus()
     comparison = api.compare_in(folder, gpus or default_gpus, Catalog(probe_folders or ()))
     data = data_of(comparison)
-    if data.stand_in:
+    if data.baseline_added:
         terminal.show_notes([f"these have only published values, so they are set beside {data.names[0]}."])
-    terminal.show_notes([*folder.strays(), *unread_notes(data.catalog)])
+    terminal.show_notes([*folder.misplaced_folder_notes(), *unread_notes(data.catalog)])
     sass_fails = fail_on_sass and bool(data.edits.edits)
     if data.two_runs and not data.judged:
         reasons = "; ".join(dict.fromkeys(change.reason for change in data.verdicts)) or "they have none"
@@ -56,7 +56,7 @@ def compare(
     if form is None:
         from microbench.comparison.site import render_comparison  # slow to import, and only a page needs it
 
-        print(f"Wrote {render_comparison(data.names, folder, data.catalog, data.from_the_end())}")
+        print(f"Wrote {render_comparison(data.names, folder, data.catalog, data.warm_cache_in_reverse())}")
     if form or data.two_runs:
         _show(comparison, form or Format.table)
     else:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import typer
 
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.sample import existing, for_reading
+from microbench.catalog.sample import existing_store, store_for_reading
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, StoreOption
 from microbench.core.errors import MicrobenchError, NoCardError, SkipError
@@ -36,7 +36,7 @@ def examine(store: Store) -> list[Check]:
     return [
         _check("probes", _probes),
         _check("recordings", lambda: _recordings(store)),
-        _check("rendering", lambda: _packages("papermill", "nbconvert", "ipykernel", "seaborn")),
+        _check("rendering", lambda: _packages("papermill", "nbconvert", "ipykernel", "matplotlib")),
         _check("compiler", _compiler),
         _check("compile cache", _cache),
         _check("Numba", _numba),
@@ -58,13 +58,15 @@ def _probes() -> str:
 
 
 def _recordings(store: Store) -> str:
-    existing(store.root)
+    existing_store(store.root)
     counts = {gpu: len([stored.load() for stored in store.results(gpu)]) for gpu in store.gpus()}
     if not counts:
-        samples = ", ".join(for_reading(store.root).gpus())
+        samples = ", ".join(store_for_reading(store.root).gpus())
         fallback = f", so the shipped samples are used ({samples})" if samples else ""
         raise SkipError(f"none in {store.root}{fallback}; measure with `microbench run`, or pass --store")
-    return ". ".join([", ".join(f"{gpu} ({count} results)" for gpu, count in counts.items()), *store.strays()])
+    return ". ".join(
+        [", ".join(f"{gpu} ({count} results)" for gpu, count in counts.items()), *store.misplaced_folder_notes()]
+    )
 
 
 def _packages(*names: str) -> str:

@@ -8,7 +8,7 @@ import typer
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.parallel_analysis import analyze_ahead
 from microbench.catalog.recording import Recording
-from microbench.catalog.sample import for_reading
+from microbench.catalog.sample import store_for_reading
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, Format, FormatOption, GpuArgument, ProbeFoldersOption, RunOption, StoreOption
 from microbench.core.errors import MicrobenchError
@@ -23,7 +23,7 @@ def findings(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """Print a GPU's findings, computed from its samples."""
-    recording = analyze_ahead(Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id))
+    recording = analyze_ahead(Recording.stored(store_for_reading(store), gpu, Catalog(probe_folders or ()), run_id))
     if form is Format.table:
         terminal.show_findings(recording)
         return
@@ -45,7 +45,7 @@ def table(
     """Print the table that the report shows under a probe's figure."""
     from microbench.report.results import Results  # slow to import, and `findings` does not need it
 
-    recording = Recording.stored(for_reading(store), gpu, Catalog(probe_folders or ()), run_id)
+    recording = Recording.stored(store_for_reading(store), gpu, Catalog(probe_folders or ()), run_id)
     probe = probe.strip().lower()
     frame = Results(recording).table(probe)
     terminal.show_notes(recording.notes_without([other for other in recording.analyzed if other != probe]))

@@ -120,7 +120,7 @@ def check(
     rules = read_policy(policy) if policy else Policy()
     if require:
         rules = rules.requiring(require)
-    catalog = Catalog(list(map(user_path, probe_folders or fleet.plan().probe_folders)), with_adopted=False)
+    catalog = Catalog(list(map(user_path, probe_folders or fleet.plan().probe_folders)), with_registered=False)
     target = user_path(output) if output else fleet.pages
     with _ignoring_broken_pipes():
         outcome = checking.check(fleet, catalog, Store(user_path(store)), rules, reference or ())

@@ -6,7 +6,7 @@ import typer
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
-from microbench.catalog.sample import existing, for_reading
+from microbench.catalog.sample import existing_store, store_for_reading
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, ProbeFoldersOption, StoreOption
 from microbench.runner.request import standard_axes
@@ -18,9 +18,9 @@ def list_probes(
     probe_folders: ProbeFoldersOption = None,
 ) -> None:
     """List the probes, with the state of their recordings on each GPU."""
-    catalog, folder = Catalog(probe_folders or ()), existing(store)
+    catalog, folder = Catalog(probe_folders or ()), existing_store(store)
     if not folder.gpus():
-        folder = for_reading(store)
+        folder = store_for_reading(store)
     recordings = [Recording.stored(folder, gpu, catalog) for gpu in folder.gpus()]
     probe_files = catalog.select(probes or ())
     rows = (
@@ -33,7 +33,7 @@ def list_probes(
         for name, values in standard_axes(probe_file).items():
             print(f"  {name}: {', '.join(map(str, values if len(values) <= 8 else [*values[:3], '...']))}")
     terminal.show_remarks(folder, folder.gpus())
-    terminal.show_notes(folder.strays())
+    terminal.show_notes(folder.misplaced_folder_notes())
 
 
 def _state(recording: Recording, probe: str) -> str:

@@ -10,7 +10,7 @@ from microbench.cli.options import ProbeFoldersOption
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import user_path
 from microbench.report.reference import is_generated, pages
-from microbench.store.files import write_whole
+from microbench.store.files import write_atomically
 
 
 def reference(
@@ -23,5 +23,5 @@ def reference(
     if taken := [path for path in written if path.exists() and not is_generated(path)]:
         raise MicrobenchError(f"{taken[0]} is not a page of the reference. Name another folder, or move that file.")
     for path, text in written.items():
-        write_whole(path, text)
+        write_atomically(path, text)
     print(f"Wrote {next(iter(written))}")

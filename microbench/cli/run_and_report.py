@@ -10,7 +10,7 @@ import typer
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.parallel_analysis import analyze_ahead
 from microbench.catalog.recording import Recording
-from microbench.catalog.sample import for_reading
+from microbench.catalog.sample import store_for_reading
 from microbench.cli import terminal
 from microbench.cli.options import ROOT, ProbeFoldersOption, ProbesArgument, StoreOption
 from microbench.core.errors import MicrobenchError, NoCardError
@@ -107,7 +107,7 @@ def report(
         why_not = error.cause
     if measured is None:
         has_results = bool(folder.gpus())
-        folder = for_reading(store)
+        folder = store_for_reading(store)
         if not named and not has_results:
             named = next(iter(folder.gpus()), None)  # the first shipped sample
     label = folder.label(named) if named else None

@@ -17,7 +17,7 @@ _NAME_PREFIXES = (*BRANDS, *OLD_BRANDS, "rtx", "gtx")
 class ComparisonInputs:
     measured: Mapping[str, Recording]  # by label: "h100", or "h100@RUN"
     published: Mapping[str, Sequence[Published]]  # by the name that selected them
-    stand_in: bool  # whether a recording was added because the names have only published values
+    baseline_added: bool  # whether a recording was added because the names have only published values
 
     @classmethod
     def named(cls, texts: Sequence[str], store: Store, catalog: Catalog) -> "ComparisonInputs":

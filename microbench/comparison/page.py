@@ -3,7 +3,7 @@
 from microbench.catalog.discovery import Catalog
 from microbench.comparison import changes, conditions, views
 from microbench.comparison.result import Comparison, Row, data_of
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.display import tables
 from microbench.display.markup import Html, comparison_fragment, fragment, show
 from microbench.plots.theme import Chart
@@ -68,7 +68,7 @@ class ComparisonPage:
         """
         data = self._data
         if name not in views.VIEWS:
-            raise unknown("view", name, views.VIEWS)
+            raise unknown_name_error("view", name, views.VIEWS)
 
         def is_shown(row: Row) -> bool:
             if row.published:

@@ -14,7 +14,7 @@ from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import require_finding
 from microbench.catalog.published_units import BYTES_PER_CYCLE, to_finding_unit, with_unit
 from microbench.catalog.recording import Recording
-from microbench.core.errors import unknown
+from microbench.core.errors import unknown_name_error
 from microbench.core.finding import Finding
 from microbench.core.units import format_number, format_value, unit_of
 from microbench.stats.estimates import interval_of
@@ -98,7 +98,7 @@ def claims_of(catalog: Catalog) -> list[Claim]:
         if from_user and spec.row:
             with_tables = [probe_file.id for probe_file in catalog.select() if probe_file.probe.tabulate]
             if spec.finding not in with_tables:
-                raise unknown("probe with a table", spec.finding, with_tables)
+                raise unknown_name_error("probe with a table", spec.finding, with_tables)
         elif from_user:
             for name in operands:
                 require_finding(name, catalog.select())

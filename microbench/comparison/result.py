@@ -15,11 +15,11 @@ from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import known_spreads
 from microbench.catalog.tolerances import tolerances_of
 from microbench.comparison import changes, charts, conditions, machine_code, reproduction, rooflines, views
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.finding import Finding
 from microbench.display.markup import comparison_fragment
 from microbench.plots.theme import Chart, Picture
-from microbench.report.results import PICTURE, Results, finished, nothing_to_draw
+from microbench.report.results import PICTURE_ENCODING, Results, no_samples_error, render_picture
 from microbench.stats.estimates import interval_of
 from microbench.stats.intervals import Interval
 from microbench.toolchain.cache import digest
@@ -74,7 +74,7 @@ class ComparisonData:
         self.recordings = list(measured.values())
         self.names = [*measured, *published]
         self.published_names = list(published)
-        self.stand_in = False  # whether a recording was added because the names have only published values
+        self.baseline_added = False  # whether a recording was added because the names have only published values
         self.published = list(dict.fromkeys(value for values in published.values() for value in values))
         self.published_cards = list(dict.fromkeys(value.card for value in self.published))
         self.two_runs = len(measured) == 2 and len({recording.gpu for recording in self.recordings}) == 1
@@ -164,9 +164,11 @@ class ComparisonData:
         def code_unchanged() -> bool:
             return all(analyzed.probe_file.analysis_code.unchanged() for analyzed in results.values())
 
-        return findings_cache.remember(key, lambda: finished(self.overlay(probe)), PICTURE, code_unchanged)
+        return findings_cache.get_or_compute(
+            key, lambda: render_picture(self.overlay(probe)), PICTURE_ENCODING, code_unchanged
+        )
 
-    def from_the_end(self) -> Iterator[object]:
+    def warm_cache_in_reverse(self) -> Iterator[object]:
         """Cache the slow parts of the page one by one, in reverse order, while the notebook works from the start."""
         for recording in reversed(self.recordings):
             yield from (analyzed.findings for analyzed in reversed(recording.analyzed.values()))
@@ -257,7 +259,7 @@ class Comparison:
         """
         data = self._data
         if name not in _TABLES:
-            raise unknown("table of a comparison:", name, _TABLES)
+            raise unknown_name_error("table of a comparison:", name, _TABLES)
         if name in views.VIEWS:
             return views.as_frame(data.view(name, data.rows, data.measured))
         if name == "conditions":
@@ -279,13 +281,13 @@ class Comparison:
         if probe in data.probes:
             if chart := data.overlay(probe):
                 return chart
-            raise nothing_to_draw(probe)
+            raise no_samples_error(probe)
         if probe == "ratios":
             chart = data.ratio_chart()
         elif probe == "rooflines":
             chart = rooflines.draw(data.short, data.published, data.view_rules.values(), data.palette)
         else:
-            raise unknown("recorded probe", probe, ("ratios", "rooflines", *data.probes))
+            raise unknown_name_error("recorded probe", probe, ("ratios", "rooflines", *data.probes))
         if chart:
             return chart
         if probe == "ratios" and len(self.gpus) == 1:

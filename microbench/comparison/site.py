@@ -7,9 +7,9 @@ from pathlib import Path
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.sample import StoreWithSample
-from microbench.core.text import listed
+from microbench.core.text import join_with_and
 from microbench.report import rendering
-from microbench.report.execute import on_kernels
+from microbench.report.execute import run_on_kernels
 from microbench.report.site import notebook_paths, write_page
 from microbench.store.folder import Store
 
@@ -26,7 +26,7 @@ def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog, steps
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: any(finished.is_set() for _ in steps))  # the notebook reports any error that a step raises
         try:
-            (notebook,) = on_kernels(
+            (notebook,) = run_on_kernels(
                 1,
                 folder,
                 lambda kernel: kernel.execute(*notebook_paths("compare", folder), parameters),
@@ -36,6 +36,6 @@ def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog, steps
             finished.set()
     models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))
     reports = {gpu: f"../{gpu}/index.html" for gpu in models if (store.root / gpu / "index.html").exists()}
-    title = listed(model.upper() for model in models)
+    title = join_with_and(model.upper() for model in models)
     write_page(notebook, folder / "index.html", title, {"comparison": "index.html", **reports})
     return folder / "index.html"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _MAX_CLOCK_DROP = 0.03
 HOST_SLOWDOWN = "host_slowdown_ratio"  # a sample column of the probes that ask for a quiet host
 CONTENTION_NOTE = "another process was using the card"
-SLOW_HOST = 1.35  # a higher slowdown ratio is slow; a busy SMT sibling gives about 2
+SLOW_HOST_RATIO = 1.35  # a higher slowdown ratio is slow; a busy SMT sibling gives about 2
 
 
 def summarize(samples: DataFrame) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def flags(samples: DataFrame, rated_clock_mhz: float | None, mean_clock_mhz: flo
 
 def slow_host_samples(samples: DataFrame) -> int:
     """Count the samples that ended on a slow CPU core. Up to a quarter hardly move a median, and count as 0."""
-    slow = int((samples[HOST_SLOWDOWN] > SLOW_HOST).sum()) if HOST_SLOWDOWN in samples else 0
+    slow = int((samples[HOST_SLOWDOWN] > SLOW_HOST_RATIO).sum()) if HOST_SLOWDOWN in samples else 0
     return slow if slow > len(samples) / 4 else 0
 
 

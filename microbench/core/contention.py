@@ -15,7 +15,7 @@ class CardSharing(NamedTuple):
     reason: str
 
 
-def tenancy(result: Record) -> CardSharing:
+def card_sharing(result: Record) -> CardSharing:
     """Return whether the card was shared with another process while a result was measured, and the evidence."""
     signs = result.contention
     if signs is None or not signs.longest_gaps_us:

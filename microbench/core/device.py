@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from microbench.core.cards import chip_of
-from microbench.core.labels import REPORT_FOLDERS, SHORT_LABELS, words_of
+from microbench.core.labels import REPORT_FOLDERS, SHORT_LABELS, name_words
 from microbench.core.units import GiB, KiB, MiB
 
 COMPILED_ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)  # every probe's contracts are checked for these
@@ -148,7 +148,7 @@ class Device:
         """The name of the folder that holds this model's results, such as "h100" or "rtx-4090"."""
         if self.name in SHORT_LABELS and not self.mig:
             return SHORT_LABELS[self.name]
-        words = words_of(self.name)
+        words = name_words(self.name)
         if self.mig and "mig" not in words:
             words += ["mig", f"{self.sm_count}sm"]
         label = "-".join(words) or "gpu"

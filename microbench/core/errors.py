@@ -52,7 +52,7 @@ class ProofError(MicrobenchError):
     """A kernel's output differs from the host reference."""
 
 
-def unknown(kind: str, name: str, choices: Iterable[str]) -> MicrobenchError:
+def unknown_name_error(kind: str, name: str, choices: Iterable[str]) -> MicrobenchError:
     """Return the error for a misspelt name, which suggests the nearest of the `choices`."""
     known = sorted(choices)
     same_last_part = [choice for choice in known if choice.rpartition(".")[2] == name.lower()]

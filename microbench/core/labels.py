@@ -17,7 +17,7 @@ OLD_BRANDS = ("tesla", "quadro")  # these stay in the label, but users seldom ty
 _SPELLING = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ._()-]{0,99}")
 
 
-def words_of(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     """Return the lower-case words of a card's name, without its brand."""
     return [word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in BRANDS]
 
@@ -29,7 +29,7 @@ def parse_label(text: str, known: Iterable[str] = ()) -> str:
     Labels become folder names, so a path is refused.
     """
     spelling = text.strip() if isinstance(text, str) else ""
-    typed = "-".join(words_of(spelling)) if _SPELLING.fullmatch(spelling) else ""
+    typed = "-".join(name_words(spelling)) if _SPELLING.fullmatch(spelling) else ""
     if not typed or typed in REPORT_FOLDERS:
         raise MicrobenchError(
             f"{text!r} is not a GPU label. Name a model, such as h100, h100-pcie or 'RTX 4090', never a path. "

@@ -113,7 +113,7 @@ class Probe:
     timed_on_device: bool = False
     headline: bool = False
 
-    def lacks(self, device: Device) -> str | None:
+    def missing_feature(self, device: Device) -> str | None:
         """Return why this probe cannot run on a card, or `None` if it can.
 
         Args:

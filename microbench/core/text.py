@@ -21,7 +21,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def listed(words: Iterable[object]) -> str:
+def join_with_and(words: Iterable[object]) -> str:
     """Join the distinct words as in "a, b and c"."""
     *others, last = dict.fromkeys(map(str, words))
     return f"{', '.join(others)} and {last}" if others else last

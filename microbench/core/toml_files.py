@@ -10,8 +10,8 @@ from typing import Any, ClassVar, TypeVar, get_args
 import msgspec
 from msgspec import inspect
 
-from microbench.core.choices import folded
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.choices import normalized_word
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.text import read_text
 
 MAX_FLOAT = 1e300  # as a bound, it refuses nan and inf and is left out of messages
@@ -64,11 +64,11 @@ def fold_keys(table: Mapping[str, T], key: str) -> dict[str, T]:
     """Return the table at the dotted `key` with its keys in lower case."""
     lowered = {}
     for name, value in table.items():
-        if folded(name) in lowered:
+        if normalized_word(name) in lowered:
             raise MicrobenchError(
-                f"{key or 'The file'} has {folded(name)} twice, in spellings that differ only in case. Merge the two."
+                f"{key or 'The file'} has {normalized_word(name)} twice, in different letter case. Merge the two."
             )
-        lowered[folded(name)] = value
+        lowered[normalized_word(name)] = value
     return lowered
 
 
@@ -81,7 +81,7 @@ def _convert_fields(value: Any, record: Any, key: str) -> Any:
     converted = {}
     for name, entry in fold_keys(value, key).items():
         if name not in fields:
-            raise unknown(f"key in {key}:" if key else "section", name, fields)
+            raise unknown_name_error(f"key in {key}:" if key else "section", name, fields)
         converted[name] = convert(entry, fields[name].type, f"{key}.{name}" if key else name)
     if missing := [name for name, field in fields.items() if field.required and name not in converted]:
         raise MicrobenchError(f"{key} is not valid: it has no `{missing[0]}`. Add that key.")

@@ -30,7 +30,7 @@ _FILTERS = (
     tables.device_facts,
     tables.tally,
     format_bytes,
-    contention.tenancy,
+    contention.card_sharing,
     conditions.summarize,
     estimates.one_row_per_sample,
 )
@@ -81,15 +81,15 @@ def _environment(for_html: bool) -> jinja2.Environment:
 
 def fragment(macro: str, *arguments: Any) -> Html:
     """Render a macro of fragments.html, which holds the macros that several products share."""
-    return macro_of("fragments.html", macro, *arguments)
+    return render_macro("fragments.html", macro, *arguments)
 
 
 def comparison_fragment(macro: str, *arguments: Any) -> Html:
     """Render a macro of comparison.html."""
-    return macro_of("comparison.html", macro, *arguments)
+    return render_macro("comparison.html", macro, *arguments)
 
 
-def macro_of(template: str, macro: str, *arguments: Any) -> Html:
+def render_macro(template: str, macro: str, *arguments: Any) -> Html:
     """Render a macro of the named template."""
     return Html(str(getattr(_environment(True).get_template(template).module, macro)(*arguments)))
 
@@ -97,7 +97,7 @@ def macro_of(template: str, macro: str, *arguments: Any) -> Html:
 def standalone(template: str, macro: str, *arguments: Any) -> Html:
     """Render a macro together with the style sheet, for output that is not part of a report page."""
     # These classes keep Jupyter from typesetting text that holds dollar signs, such as kernel names.
-    body = f'<div class="tex2jax_ignore mathjax_ignore">{macro_of(template, macro, *arguments).text}</div>'
+    body = f'<div class="tex2jax_ignore mathjax_ignore">{render_macro(template, macro, *arguments).text}</div>'
     return Html(fragment("style").text + body)
 
 

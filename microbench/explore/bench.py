@@ -62,7 +62,7 @@ def bench(
     calls = {name: functools.partial(call, *args) for name, call in _by_name(candidates).items()}
     cache = choice("cache", cache, ["warm", "cold"])
     timer = choice("timer", timer, ["device", "host"])
-    math = format_choice("math", math, roofline.kinds_of_math())
+    math = format_choice("math", math, roofline.compute_roof_names())
     for name, amount in {"bytes": bytes, "operations": operations}.items():
         if amount is not None:
             _require_positive(name, amount)

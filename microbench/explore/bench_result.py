@@ -135,7 +135,7 @@ class Bench:
         notes = [f"{timing.name}: {note}" for timing in self.timings.values() for note in self._notes_on(timing)]
         if self.roofline and not self.roofline.same_card:
             notes.append("The roofs were measured on another card of this model.")
-        if self.roofline and (compute := self.roofline.compute) and compute.of_library:
+        if self.roofline and (compute := self.roofline.compute) and compute.from_cublas:
             notes.append(f"The {compute.name} roof is the rate of a large cuBLAS GEMM, which a kernel can beat.")
         memory = self.roofline.memory.name if self.roofline and self.roofline.memory else None
         size_over_l2 = (self.moved_bytes or 0) / self.device.l2_bytes

@@ -51,7 +51,7 @@ def measure(card: InProcessDevice, calls: Mapping[str, Work], *, cache: str, tim
             if index >= min_rounds and index % 2 == 0 and time.monotonic() > deadline:
                 break
             order = reversed(list(calls)) if index % 2 else calls  # so that drift affects all candidates alike
-            floor_us = time_call("An empty kernel", card.launch_nothing)["raw_us"] if timer == "device" else 0.0
+            floor_us = time_call("An empty kernel", card.launch_empty_kernel)["raw_us"] if timer == "device" else 0.0
             timings = [time_call(name, calls[name]) for name in order]
             rows += [{"round": index, **row, "floor_us": floor_us, **card.conditions()} for row in timings]
         return rows

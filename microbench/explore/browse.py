@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from microbench.catalog.discovery import Catalog, Folders
-from microbench.catalog.sample import for_reading
+from microbench.catalog.sample import store_for_reading
 from microbench.core.errors import MicrobenchError
 from microbench.store.folder import DEFAULT_ROOT
 
@@ -26,4 +26,4 @@ def browse(*, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> 
         from microbench.explore.browse_widgets import Browser
     except ModuleNotFoundError as error:
         raise MicrobenchError(f'Browsing needs ipywidgets ({error}). Install the lab: pip install ".[lab]".') from None
-    return Browser(for_reading(store), Catalog(probe_folders))
+    return Browser(store_for_reading(store), Catalog(probe_folders))

@@ -70,7 +70,7 @@ def _probe_magic(line: str, cell: str) -> Html:
     parser.add_argument("--folder", type=Path, default=Path(user_probes.DEFAULT_FOLDER))
     arguments = parser.parse_args(parser.split(line))
     suffix = ".cu" if arguments.cuda else ".py"
-    previous = user_probes.saved(arguments.id, arguments.folder)
+    previous = user_probes.load_saved(arguments.id, arguments.folder)
     try:
         probe_file = user_probes.write_cell(arguments.id, arguments.folder, suffix, cell)
     except OSError as error:

@@ -26,7 +26,7 @@ class Sass:
             for kernel in build.kernels:
                 resources = ", ".join(f"{count} {name}" for name, count in kernel.resources.items() if count)
                 lines.append(f"{kernel.name} on {build.target}: {resources}")
-                for passage in kernel.passages:
+                for passage in kernel.blocks:
                     if passage.heading:
                         lines.append(f"// {passage.heading}")
                     lines += map(str, passage.code)

@@ -42,7 +42,7 @@ class Plan(msgspec.Struct):
     format_version: int = FORMAT_VERSION
 
     def catalog(self) -> Catalog:
-        return Catalog(self.probe_folders, with_adopted=False)
+        return Catalog(self.probe_folders, with_registered=False)
 
 
 class Card(msgspec.Struct, frozen=True):
@@ -136,8 +136,8 @@ class FleetFolder:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    with files.explained(path, _REMEDY), files.drafts_in(path.parent) as scratch:
-        files.write_through(scratch / path.name, content)
+    with files.explaining_write_errors(path, _REMEDY), files.scratch_folder_in(path.parent) as scratch:
+        files.write_and_sync(scratch / path.name, content)
         (scratch / path.name).replace(path)
 
 
@@ -150,7 +150,7 @@ def _read(path: Path, record: type[T], remedy: str) -> T:
 
 @contextlib.contextmanager
 def _locked(folder: Path, *, wait: bool) -> Iterator[bool]:
-    with files.explained(folder, _REMEDY):
+    with files.explaining_write_errors(folder, _REMEDY):
         folder.mkdir(parents=True, exist_ok=True)
         file = (folder / ".lock").open("a")
     with file:

@@ -45,7 +45,9 @@ class ModelCheck:
         devices = {card.card.device for card, _ in self._cards}
         # No card of the model can run these probes, so their findings are required only by their whole name.
         self._unsupported = {
-            probe for probe, probe_file in catalog.probe_files.items() if all(map(probe_file.probe.lacks, devices))
+            probe
+            for probe, probe_file in catalog.probe_files.items()
+            if all(map(probe_file.probe.missing_feature, devices))
         }
         self._require = (HEADLINE,) if policy.fleet.require is None else policy.fleet.require
         self._bounded = [pattern for pattern, limit in self._rules.limits.items() if limit.has_bound]
@@ -230,7 +232,7 @@ class ModelCheck:
                     yield card.row(probe, *problem, required=required)
             for failure in dict.fromkeys(summary.failures):
                 last = summary.attempts.get(failure.probe)
-                if failure.wrong_output:  # a later correct attempt does not make up for it
+                if failure.has_wrong_output:  # a later correct attempt does not make up for it
                     yield card.row(failure.probe, "fail", f"a kernel's output was wrong: {failure.reason}")
                 elif last and last.status != "failed":
                     reason = f"an earlier attempt failed: {failure.reason}"

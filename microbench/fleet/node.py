@@ -57,4 +57,4 @@ def _measure_card(store: Store, card: Card, plan: Plan, catalog: Catalog, code_h
     request = Request.checked(catalog, plan.probes, profile=plan.profile, resume="yes")
     with cards.only_visible(card.uuid):
         session.measure(request, store)
-    summary.renewed(store.root, catalog, code_hash)
+    summary.recompute(store.root, catalog, code_hash)

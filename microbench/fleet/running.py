@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from microbench.catalog.discovery import Catalog, Folders
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.fleet import slurm
 from microbench.fleet.folder import FleetFolder, Plan, PlannedNode, folder_name
 from microbench.fleet.node import measure_node
@@ -26,10 +26,10 @@ def requested_plan(
 ) -> Plan:
     """Return the plan that the options ask for. Options that are not given come from the folder's plan."""
     defaults = folder.plan() if folder.has_plan() else Plan("quick", [])
-    catalog = Catalog(probe_folders or defaults.probe_folders, with_adopted=False)
+    catalog = Catalog(probe_folders or defaults.probe_folders, with_registered=False)
     request = Request.checked(catalog, probes or defaults.probes, profile=profile or defaults.profile)
     probe_ids = [probe_file.id for probe_file in request.probe_files]
-    return Plan(request.profile, probe_ids, list(map(str, catalog.own_folders)))
+    return Plan(request.profile, probe_ids, list(map(str, catalog.user_folders)))
 
 
 def run_here(folder: FleetFolder, requested: Plan, *, gpus: int | None = None, again: bool = False) -> list[str]:
@@ -133,7 +133,7 @@ def drop(folder: FleetFolder, names: Sequence[str]) -> None:
         nodes = folder.nodes(plan)
         for name in names:
             if name not in nodes:
-                raise unknown("node", name, nodes)
+                raise unknown_name_error("node", name, nodes)
         for name in names:
             folder.set_aside(name)
             plan.nodes.pop(name, None)

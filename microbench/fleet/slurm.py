@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.fleet import sbatch
 from microbench.fleet.folder import FleetFolder, Plan
 from microbench.fleet.node import measure_node
@@ -78,7 +78,7 @@ def nodes(partition: str | None = None, hostlist: str | None = None) -> dict[str
     listed = _listed_nodes() + _listed_nodes("--all")
     partitions = {node.partition for node in listed}
     if partition is not None and partition not in partitions:
-        raise unknown("Slurm partition", partition, partitions)
+        raise unknown_name_error("Slurm partition", partition, partitions)
     by_name: dict[str, Node] = {}
     for node in listed:
         if partition in (None, node.partition):

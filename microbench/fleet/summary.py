@@ -101,7 +101,7 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     status: Status
     reason: str = ""
     stale: bool = False
-    wrong_output: bool = False
+    has_wrong_output: bool = False
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -155,7 +155,7 @@ def code_digest(catalog: Catalog) -> str:
     """
     library = [path for path in _sources(_PACKAGE) if path.relative_to(_PACKAGE).parts[0] not in _NOT_ANALYSIS]
     probes = [path for folder in catalog.folders for path in _sources(folder)]
-    imported = [path for folder in catalog.own_folders for path in imported_files(folder)]
+    imported = [path for folder in catalog.user_folders for path in imported_files(folder)]
     digest = hashlib.sha256()
     for source in (*library, Path(__file__), *probes):
         digest.update(hashlib.sha256(source.name.encode() + source.read_bytes()).digest())
@@ -180,7 +180,7 @@ def load(folder: Path, code_hash: str) -> Summary | None:
     return None
 
 
-def renewed(folder: Path, catalog: Catalog, code_hash: str) -> Summary | None:
+def recompute(folder: Path, catalog: Catalog, code_hash: str) -> Summary | None:
     """Compute the summary from the samples, and cache it if the folder is writable. Return None if it has no result."""
     results_hash = _results_digest(folder)  # hashed first, so that a result that arrives meanwhile invalidates the key
     summary = _summarize(Store(folder), catalog)
@@ -255,5 +255,5 @@ def _sampled_link(analyzed: AnalyzedResult) -> list[int]:
 
 def _failed_attempt(stored: StoredResult) -> Attempt:
     proofs = (point.proofs.get("output") for point in stored.load().points)
-    wrong_output = any(proof is not None and proof.outcome == "failed" for proof in proofs)
-    return Attempt(stored.probe, "failed", stored.reason, wrong_output=wrong_output)
+    has_wrong_output = any(proof is not None and proof.outcome == "failed" for proof in proofs)
+    return Attempt(stored.probe, "failed", stored.reason, has_wrong_output=has_wrong_output)

@@ -133,7 +133,7 @@ def _load_summaries(folders: Sequence[Path], catalog: Catalog) -> dict[Path, Sum
         cached = readers.map(functools.partial(summaries.load, code_hash=code_hash), folders)
         loaded: dict[Path, Summary | str | None] = dict(zip(folders, cached, strict=True))
     outdated = [folder for folder in folders if loaded[folder] is None and folder.is_dir()]
-    recompute = functools.partial(_recompute, probe_folders=tuple(catalog.own_folders), code_hash=code_hash)
+    recompute = functools.partial(_recompute, probe_folders=tuple(catalog.user_folders), code_hash=code_hash)
     if len(outdated) < _MIN_CARDS_FOR_POOL:
         return loaded | {folder: recompute(folder) for folder in outdated}
     print(f"{len(outdated)} cards have no summary that matches their results and this microbench.", file=sys.stderr)
@@ -153,6 +153,6 @@ def _start_worker() -> None:
 
 def _recompute(folder: Path, probe_folders: tuple[Path, ...], code_hash: str) -> Summary | str | None:
     try:
-        return summaries.renewed(folder, Catalog(probe_folders, with_adopted=False), code_hash)
+        return summaries.recompute(folder, Catalog(probe_folders, with_registered=False), code_hash)
     except (MicrobenchError, OSError) as error:
         return str(error)

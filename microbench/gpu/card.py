@@ -57,7 +57,7 @@ class Gpu:
 
     visible_devices = staticmethod(driver.visible_devices)
     card_uuid = staticmethod(driver.card_uuid)
-    use_of = staticmethod(driver.use_of)
+    usage_of = staticmethod(driver.usage_of)
 
     @staticmethod
     def import_libraries() -> Any:
@@ -117,7 +117,7 @@ class Gpu:
             shape: The array's length or shape.
             dtype: Its NumPy type.
         """
-        self._guard.admit_plain(math.prod(as_tuple(shape)) * np.dtype(dtype).itemsize)
+        self._guard.admit_device(math.prod(as_tuple(shape)) * np.dtype(dtype).itemsize)
         try:
             return self._cupy.empty(shape, dtype)
         except self._cupy.cuda.runtime.CUDARuntimeError as error:
@@ -448,7 +448,7 @@ class Gpu:
         queue = self.graph(lambda: [work() for _ in range(calls)])
         self.synchronize()
         time.sleep(rest_s)
-        with sustained.EnergyWatch(self._telemetry.energy_joules) as energy:
+        with sustained.EnergyMonitor(self._telemetry.energy_joules) as energy:
             for time_slice in sustained.slices(self._support, self.device.sm_count, queue, calls, seconds, energy):
                 self._sample_clock_mhz = time_slice.clock_mhz
                 yield time_slice
@@ -472,7 +472,7 @@ class Gpu:
         self._sample_clock_mhz = spans.clock_mhz or self._sample_clock_mhz
         return spans
 
-    def note_clock(self, mhz: float) -> None:
+    def set_sample_clock(self, mhz: float) -> None:
         """Set the SM clock of the next sample, for a launch that yields several samples.
 
         Args:

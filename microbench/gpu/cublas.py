@@ -6,7 +6,7 @@ import weakref
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from microbench.core.errors import MicrobenchError, SkipError, unknown
+from microbench.core.errors import MicrobenchError, SkipError, unknown_name_error
 
 WORKSPACE_BYTES = 32 * 2**20  # what cuBLAS recommends for Hopper; less rules out its fastest kernels
 # The values of cudaDataType.
@@ -56,7 +56,7 @@ class Gemm:
         self, data_type: str, a: Any, b: Any, product: Any, workspace: Any, stream: int, scales: Any = None
     ) -> None:
         if data_type not in _GEMMS:
-            raise unknown("GEMM type", data_type, _GEMMS)
+            raise unknown_name_error("GEMM type", data_type, _GEMMS)
         product_type, compute, scalar_type = _GEMMS[data_type]
         one, zero = (byref(_SCALARS[scalar_type](value)) for value in (1, 0))
         (m, k), (n, b_columns) = a.shape, b.shape

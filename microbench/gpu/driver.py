@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from microbench.core.device import Device
-from microbench.core.errors import MicrobenchError, NoCardError, unknown
+from microbench.core.errors import MicrobenchError, NoCardError, unknown_name_error
 from microbench.gpu import host
 from microbench.gpu.telemetry import Telemetry
 from microbench.toolchain.nvrtc import INSTALL_HINT
@@ -125,7 +125,7 @@ def describe(index: int) -> Device:
     )
 
 
-def use_of(index: int) -> dict[str, int | None]:
+def usage_of(index: int) -> dict[str, int | None]:
     """Return the card's memory use and utilisation. Before the card is opened, both are due to other processes."""
     return Telemetry(card_uuid(index)).usage()
 
@@ -137,7 +137,7 @@ def prefetch(address: int, size: int, device_index: int | None, stream: int) -> 
 
 def advise(address: int, size: int, advice: str, device_index: int | None) -> None:
     if advice not in _ADVICE:
-        raise unknown("advice", advice, _ADVICE)
+        raise unknown_name_error("advice", advice, _ADVICE)
     code = getattr(bindings().CUmem_advise, _ADVICE[advice])
     call(_location_variant("cuMemAdvise"), address, size, code, _location(device_index))
 

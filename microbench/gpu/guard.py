@@ -31,7 +31,7 @@ class AllocationGuard:
         """Raise the limit on managed memory for a card of this size. None restores the usual limit."""
         self._oversubscribed_limit = None if card_bytes is None else int(MAX_OVERSUBSCRIPTION * card_bytes)
 
-    def admit_plain(self, size: int) -> None:
+    def admit_device(self, size: int) -> None:
         """Check an allocation of ordinary device memory."""
         if self._integrated:  # its memory is the host's
             self.admit_host(size)

@@ -45,8 +45,8 @@ class InProcessDevice:
         self._support = Module(SUPPORT, self.device.arch)
         self._event_clock = EventClock(self._support, self.device.sm_count)
         self._spin_spans = self.spans(self.device.sm_count)
-        self.launch_nothing = self._support.bind("nothing", 1, 1)
-        self.launch_nothing()
+        self.launch_empty_kernel = self._support.bind("nothing", 1, 1)
+        self.launch_empty_kernel()
         self.synchronize()
 
     @contextlib.contextmanager
@@ -83,7 +83,7 @@ class InProcessDevice:
         cuda, words = self._cupy.cuda, self.device.l2_bytes
         grid = (8 * self.device.sm_count, 256)
         guard = AllocationGuard(lambda: int(cuda.runtime.memGetInfo()[0]), integrated=self.device.shares_host_memory)
-        guard.admit_plain(4 * words)
+        guard.admit_device(4 * words)
         scratch = self._cupy.ndarray(words, np.uint32, cuda.MemoryPointer(cuda.Memory(4 * words), 0))
         self._support.launch("fill_random", *grid, scratch, words, 0)
         return self._support.bind("checksum", *grid, scratch, words, self._cupy.zeros(1, np.uint32))
@@ -103,7 +103,7 @@ class InProcessDevice:
     def overhang_seconds(self, work: Work) -> float:
         """Run `work`, and return how long other streams stay busy after the current stream is done."""
         work()
-        self.launch_nothing()  # like the timer's last event, this makes the default stream wait for the others
+        self.launch_empty_kernel()  # like the timer's last event, this makes the default stream wait for the others
         self._cupy.cuda.get_current_stream().synchronize()
         began = time.perf_counter()
         self.synchronize()

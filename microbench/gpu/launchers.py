@@ -270,7 +270,7 @@ class NumbaLauncher(Launcher):
         return numba_backend.stream(Stream.main().handle).synchronize
 
     def _load(self, cubin: bytes, symbol: str) -> None:
-        self._configure, self.cubin = numba_backend.dispatcher(self._code, afresh=self._recompile)
+        self._configure, self.cubin = numba_backend.dispatcher(self._code, recompile=self._recompile)
 
     def _call(self, grid: Dim3, block: Dim3, values: list[Any], shared_bytes: int, stream: Stream) -> Call:
         arguments = (numba_backend.device_array(value) if _on_device(value) else value for value in values)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from microbench.core.errors import unknown
+from microbench.core.errors import unknown_name_error
 from microbench.core.units import MiB
 from microbench.gpu import data, driver
 from microbench.gpu.guard import AllocationGuard
@@ -89,13 +89,13 @@ def system(guard: AllocationGuard, count: int, dtype: DTypeLike) -> SharedArray:
 def allocation_seconds(guard: AllocationGuard, kind: str, size: int) -> tuple[float, float]:
     """Return the driver's seconds to allocate and to free a kind of memory, excluding the guard's time."""
     kinds = {
-        "device": (guard.admit_plain, "cuMemAlloc", (), "cuMemFree"),
+        "device": (guard.admit_device, "cuMemAlloc", (), "cuMemFree"),
         "managed": (guard.admit_managed, "cuMemAllocManaged", (_ATTACH_GLOBAL,), "cuMemFree"),
         "pinned": (guard.admit_host, "cuMemHostAlloc", (_MAPPED,), "cuMemFreeHost"),
         "registered": (guard.admit_host, "cuMemHostRegister", (_MAPPED,), "cuMemHostUnregister"),
     }
     if kind not in kinds:
-        raise unknown("kind of memory", kind, kinds)
+        raise unknown_name_error("kind of memory", kind, kinds)
     admit, allocate, flags, release = kinds[kind]
     admit(size)
     existing: list[int] = []

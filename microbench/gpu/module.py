@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench.core.errors import MicrobenchError, SkipError, unknown
+from microbench.core.errors import MicrobenchError, SkipError, unknown_name_error
 from microbench.core.finding import Proof
 from microbench.core.result import Listing
 from microbench.gpu import driver, launchers
@@ -148,7 +148,7 @@ class Module:
             self._numba_cubin = launcher.cubin
             return launcher
         if layer not in CUBIN_LAUNCHERS:
-            raise unknown("layer", layer, [*CUBIN_LAUNCHERS, "numba"])
+            raise unknown_name_error("layer", layer, [*CUBIN_LAUNCHERS, "numba"])
         if isinstance(self._code, Numba):
             raise MicrobenchError(f"A Numba kernel is timed only through Numba. Build Cuda(...) for {layer!r}.")
         self._launched.add(kernel)

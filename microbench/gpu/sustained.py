@@ -24,7 +24,7 @@ class Energy(NamedTuple):
     """One update of NVML's energy counter."""
 
     joules: float  # since the counter was first read
-    seen_s: float  # when the update was seen, on the same time axis as Slice.end_s
+    observed_s: float  # when the update was seen, on the same time axis as Slice.end_s
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Slice:
     energy: Energy | None
 
 
-class EnergyWatch:
+class EnergyMonitor:
     """Polls NVML's energy counter from a thread, since a read can take milliseconds."""
 
     def __init__(self, read_joules: Callable[[], float | None]) -> None:
@@ -59,7 +59,7 @@ class EnergyWatch:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._poll, daemon=True)
 
-    def __enter__(self) -> "EnergyWatch":
+    def __enter__(self) -> "EnergyMonitor":
         self._thread.start()
         return self
 
@@ -70,7 +70,7 @@ class EnergyWatch:
     def latest(self, began: float, at_s: float) -> Energy | None:
         """Return the last update up to `at_s` seconds after the monotonic time `began`, or None if there is none."""
         seen = (Energy(joules, at - began) for joules, at in reversed(self._updates[:]))
-        return next((energy for energy in seen if energy.seen_s <= at_s), None)
+        return next((energy for energy in seen if energy.observed_s <= at_s), None)
 
     def _poll(self) -> None:
         first = last = self._read()
@@ -81,7 +81,7 @@ class EnergyWatch:
 
 
 def slices(
-    support: Module, sm_count: int, queue: Callable[[], None], calls: int, seconds: float, energy: EnergyWatch
+    support: Module, sm_count: int, queue: Callable[[], None], calls: int, seconds: float, energy: EnergyMonitor
 ) -> Iterator[Slice]:
     """Repeat `queue`, which makes `calls` calls, with a timestamp after each repeat. Yield each slice as it ends."""
     import cupy

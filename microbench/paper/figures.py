@@ -13,8 +13,8 @@ from matplotlib.backends.backend_pdf import FigureCanvasPdf
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
-from microbench.core.choices import folded
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.choices import normalized_word
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.probe import AxisValue
 from microbench.core.units import parse_count
 from microbench.display import tables
@@ -65,7 +65,7 @@ def _with_stored_spelling(entry: FigureEntry, sources: Sources) -> FigureEntry:
     for written, wanted in entry.where.items():
         axis = str(_stored_value(written, list(points[0])))
         if axis not in points[0]:
-            raise unknown(f"axis of {entry.probe}:", written, points[0])
+            raise unknown_name_error(f"axis of {entry.probe}:", written, points[0])
         if axis in where:
             raise MicrobenchError(f"`where` names {axis} twice. Give its values as one list.")
         stored = list(dict.fromkeys(point[axis] for point in points if axis in point))
@@ -76,7 +76,7 @@ def _with_stored_spelling(entry: FigureEntry, sources: Sources) -> FigureEntry:
 def _stored_value(written: AxisValue, stored: Sequence[AxisValue]) -> AxisValue:
     if written in stored:
         return written
-    matches = [value for value in stored if str(value).lower() == folded(written)]
+    matches = [value for value in stored if str(value).lower() == normalized_word(written)]
     if len(matches) == 1:
         return matches[0]
     try:
@@ -113,7 +113,7 @@ def _select_samples(entry: FigureEntry, sources: Sources) -> pd.DataFrame:
 
 def _no_such_value(axis: str, value: AxisValue, present: Sequence[Any]) -> MicrobenchError:
     if isinstance(value, str) or any(isinstance(other, str) for other in present):
-        return unknown(f"value of {axis}:", str(value), map(str, present))
+        return unknown_name_error(f"value of {axis}:", str(value), map(str, present))
     nearest = sorted(sorted(present, key=lambda other: abs(other - value))[:4])
     return MicrobenchError(f"No sample has {axis} = {value}. The nearest values are {', '.join(map(str, nearest))}.")
 
@@ -151,7 +151,7 @@ def _draw_with_probe(samples: pd.DataFrame, entry: FigureEntry, sources: Sources
         probe_file.probe.draw(samples, figure.add_subplot())
     except Exception as error:
         if not entry.where:
-            raise probe_file.fault("draw", error) from error
+            raise probe_file.error_in("draw", error) from error
         cause = f"{type(error).__name__}: {error}"
         raise MicrobenchError(f"{entry.probe} cannot draw this part of its sweep ({cause}). Widen `where`.") from error
     figure.set_layout_engine("none")

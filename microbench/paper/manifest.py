@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import field
 
-from microbench.core.choices import choice, folded
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.choices import choice, normalized_word
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.labels import parse_label
 from microbench.core.probe import AxisValue
 from microbench.core.toml_files import TomlTable, convert, errors_in, read_toml
@@ -76,11 +76,13 @@ def _resolve(manifest: Manifest, store: Store) -> Manifest:
     figures, tables = {}, {}
     for name, figure in manifest.figures.items():
         gpus = _resolve_gpus(figure.gpus, runs, f"figures.{name}")
-        figures[name] = FigureEntry(folded(figure.probe), gpus, figure.where)
+        figures[name] = FigureEntry(normalized_word(figure.probe), gpus, figure.where)
     for name, table in manifest.tables.items():
         if not table.findings:
             raise MicrobenchError(f"tables.{name} is empty. Name its findings, or leave it out.")
-        tables[name] = TableEntry(tuple(map(folded, table.findings)), _resolve_gpus(table.gpus, runs, f"tables.{name}"))
+        tables[name] = TableEntry(
+            tuple(map(normalized_word, table.findings)), _resolve_gpus(table.gpus, runs, f"tables.{name}")
+        )
     numbers = {name: _resolve_number(name, number, runs) for name, number in manifest.numbers.items()}
     return Manifest(runs, figures, tables, numbers)
 
@@ -90,7 +92,7 @@ def _resolve_runs(gpu: str, names: Sequence[str], store: Store) -> list[str]:
     if not names:
         raise MicrobenchError(f"runs.{gpu} is empty. Name a run, or leave it out.")
     stored_names = {name for stored in store.results(gpu) for name in (stored.run.id, stored.folder.parent.name)}
-    return [store.select(gpu, name if name in stored_names else folded(name)).run for name in names]
+    return [store.select(gpu, name if name in stored_names else normalized_word(name)).run for name in names]
 
 
 def _resolve_gpus(gpus: Sequence[str], pinned: Collection[str], key: str) -> tuple[str, ...]:
@@ -99,7 +101,7 @@ def _resolve_gpus(gpus: Sequence[str], pinned: Collection[str], key: str) -> tup
 
 def _resolve_gpu(gpu: str, pinned: Collection[str], key: str) -> str:
     if (label := parse_label(gpu, pinned)) not in pinned:
-        raise unknown(f"pinned GPU in {key}:", gpu, pinned)
+        raise unknown_name_error(f"pinned GPU in {key}:", gpu, pinned)
     return label
 
 
@@ -108,12 +110,12 @@ def _resolve_number(name: str, number: NumberEntry, pinned: Collection[str]) -> 
     if latex.is_defined(name):
         raise MicrobenchError(f"{key}: LaTeX or a common package defines \\{name}. Use a name such as {name}Value.")
     form = choice(f"form in {key}:", number.form, _FORMS)
-    over = number.over and folded(number.over)
+    over = number.over and normalized_word(number.over)
     if over is not None and form == "share":
         raise MicrobenchError(f"{key} is a ratio, which has no ceiling. Leave out `over` or `form`.")
     if over is not None and "." not in over:
         over = _resolve_gpu(over, pinned, key)
-    return NumberEntry(_resolve_gpu(number.gpu, pinned, key), folded(number.finding), form, over)
+    return NumberEntry(_resolve_gpu(number.gpu, pinned, key), normalized_word(number.finding), form, over)
 
 
 def _example(store: Store) -> str:

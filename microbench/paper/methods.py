@@ -8,7 +8,7 @@ from microbench.catalog.analyzed import AnalyzedResult
 from microbench.core import conditions
 from microbench.core.ceilings import ALLOWANCE
 from microbench.core.device import Device
-from microbench.core.text import listed
+from microbench.core.text import join_with_and
 from microbench.core.units import format_bytes
 from microbench.core.version import __version__
 from microbench.paper.sources import Sources
@@ -48,12 +48,14 @@ def _hardware(analyzed_results: Sequence[AnalyzedResult]) -> Iterator[str]:
             device.driver and f"driver {device.driver}",
             device.host_cpu and f"host CPU {device.host_cpu}",
         ]
-        opening = f"We ran {listed(result.probe for result in results)} separately, on" if index else "We measured"
+        opening = (
+            f"We ran {join_with_and(result.probe for result in results)} separately, on" if index else "We measured"
+        )
         runs = sorted({result.run.id for result in results})
         yield (
             f"{opening} one {device.name} ({', '.join(map(str, filter(None, details)))}) "
-            f"on {listed(sorted(result.date for result in results))}, "
-            f"in {'runs' if len(runs) > 1 else 'run'} {listed(runs)}."
+            f"on {join_with_and(sorted(result.date for result in results))}, "
+            f"in {'runs' if len(runs) > 1 else 'run'} {join_with_and(runs)}."
         )
         samples = pd.concat(result.samples.loc[~result.samples["warmup"], _CONDITION_COLUMNS] for result in results)
         summary = conditions.summarize(samples)
@@ -68,14 +70,14 @@ def _software_and_checks(analyzed_results: Sequence[AnalyzedResult]) -> Iterator
     points = [point for result in results for point in result.points]
 
     def versions(package: str) -> str:
-        return listed(sorted(result.software.get(package, "(version unknown)") for result in results))
+        return join_with_and(sorted(result.software.get(package, "(version unknown)") for result in results))
 
     yield (
         f"Samples were taken with microbench {versions('microbench')} on CUDA {versions('cuda')}, and analysed with "
         f"microbench {__version__}. The tool changes no clock or other setting of the card."
     )
     if compilers := {listing.compiler for point in points for listing in point.listings}:
-        yield f"Kernels were compiled with {listed(sorted(compilers))}."
+        yield f"Kernels were compiled with {join_with_and(sorted(compilers))}."
     measured = [point for point in points if point.status == "ok"]
     code_checked = sum(point.proofs["machine_code"].outcome == "passed" for point in measured)
     output_checked = sum(point.proofs["output"].outcome == "passed" for point in measured)
@@ -96,9 +98,10 @@ def _software_and_checks(analyzed_results: Sequence[AnalyzedResult]) -> Iterator
 def _caveats(analyzed_results: Sequence[AnalyzedResult]) -> Iterator[str]:
     for caveat, applies in _CAVEATS.items():
         if affected := [analyzed.result for analyzed in analyzed_results if applies(analyzed)]:
-            yield f"{caveat}: {listed(f'{result.probe} on the {result.run.gpu.upper()}' for result in affected)}."
+            names = (f"{result.probe} on the {result.run.gpu.upper()}" for result in affected)
+            yield f"{caveat}: {join_with_and(names)}."
     if runs := sorted({analyzed.result.run.id for analyzed in analyzed_results if analyzed.result.shipped}):
-        yield f"{'Runs' if len(runs) > 1 else 'Run'} {listed(runs)} shipped with microbench."
+        yield f"{'Runs' if len(runs) > 1 else 'Run'} {join_with_and(runs)} shipped with microbench."
 
 
 def _is_complete(analyzed: AnalyzedResult) -> bool:

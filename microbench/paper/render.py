@@ -11,7 +11,7 @@ from microbench.core.paths import bundled, user_path
 from microbench.paper.folder import read_files, write_files
 from microbench.paper.manifest import read_manifest
 from microbench.report.execute import execute
-from microbench.store.files import explained, require_writable
+from microbench.store.files import explaining_write_errors, require_writable
 from microbench.store.folder import Store
 
 
@@ -22,7 +22,7 @@ def render_paper(
     manifest = user_path(manifest)
     out = user_path(out or store.root / ("paper" if manifest.stem == "paper" else f"paper-{manifest.stem}"))
     read_manifest(manifest, store)  # most mistakes are refused before a kernel starts
-    with explained(out, "name another folder with --out"):
+    with explaining_write_errors(out, "name another folder with --out"):
         require_writable(next(folder for folder in (out, *out.absolute().parents) if folder.is_dir()))
     # The executed notebook holds timestamps, so it stays out of the output. It is kept only for a traceback.
     scratch = Path(tempfile.mkdtemp(prefix="microbench-paper-"))

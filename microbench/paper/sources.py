@@ -8,7 +8,7 @@ from typing import Any
 
 from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import Catalog, report_order
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.finding import Finding
 from microbench.store.folder import Store
 from microbench.store.format import StoredResult
@@ -27,7 +27,7 @@ class Sources:
         self._analyzed: dict[str, dict[str, AnalyzedResult]] = {gpu: {} for gpu in runs}
         self._used: dict[str, set[str]] = {gpu: set() for gpu in runs}
         self._probe_of: dict[str, str] = {}
-        self._probe_files = Catalog(probe_folders, with_adopted=bool(probe_folders)).probe_files
+        self._probe_files = Catalog(probe_folders, with_registered=bool(probe_folders)).probe_files
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the arguments, so that a spawned worker loads the results itself."""
@@ -40,7 +40,7 @@ class Sources:
                     f"The pinned runs of {gpu} do not hold {probe}. "
                     f"Pin one that does, or choose the cards that have it: gpus = {json.dumps(others)}."
                 )
-            raise unknown(f"probe in the pinned runs of {gpu}:", probe, self._stored[gpu])
+            raise unknown_name_error(f"probe in the pinned runs of {gpu}:", probe, self._stored[gpu])
         if probe not in self._probe_files:
             raise MicrobenchError(f"{probe} is recorded but was not found. Name its folder with --probe-folder.")
         for needed in self._with_dependencies(gpu, probe):
@@ -77,7 +77,9 @@ class Sources:
         pinned = [(gpu, probe) for gpu in self.gpus for probe in self._stored[gpu]]
         in_family = [(gpu, probe) for gpu, probe in pinned if probe.startswith(f"{family}.")]
         if not in_family:
-            raise unknown(f"pinned family of {name!r}:", family, {probe.partition(".")[0] for _, probe in pinned})
+            raise unknown_name_error(
+                f"pinned family of {name!r}:", family, {probe.partition(".")[0] for _, probe in pinned}
+            )
         candidates = [(gpu, probe) for gpu, probe in in_family if probe in self._probe_files]
         if not candidates:
             raise MicrobenchError(f"The probe of {name} was not found. Name its folder with --probe-folder.")
@@ -88,9 +90,9 @@ class Sources:
 
         for gpu, probe in sorted(candidates, key=search_order):
             analyzed = self._with_dependencies(gpu, probe)[0]
-            if analyzed.may_give((name,)) and any(finding.name == name for finding in analyzed.findings):
+            if analyzed.may_have_finding((name,)) and any(finding.name == name for finding in analyzed.findings):
                 return probe
         names = {finding.name: probe for gpu, probe in candidates for finding in self._analyzed[gpu][probe].findings}
         if name not in names:
-            raise unknown("finding", name, names)
+            raise unknown_name_error("finding", name, names)
         return names[name]

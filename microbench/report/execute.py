@@ -23,7 +23,7 @@ from jupyter_core.utils import run_sync
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from microbench.core.environment import child_environment
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.store import files
 
 _CELL_LIMIT_S = 1800
@@ -50,7 +50,7 @@ def check_parameters(notebook: Path, parameters: Mapping[str, Any]) -> None:
             exec(cell.source, {}, defaults)
     for name, value in parameters.items():
         if name not in defaults:
-            raise unknown(f"{notebook.name} parameter", name, defaults)
+            raise unknown_name_error(f"{notebook.name} parameter", name, defaults)
         expected_type = str if defaults[name] is None else type(defaults[name])
         if type(value) is not expected_type and value != defaults[name]:
             raise MicrobenchError(
@@ -115,7 +115,7 @@ class Kernel(AsyncKernelManager):
     def execute(self, notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
         """Run a notebook, save it as `output` and return it. The kernel stays alive, so the next one skips imports."""
         check_parameters(notebook, parameters)
-        with files.explained(output.parent):
+        with files.explaining_write_errors(output.parent):
             files.require_writable(output.parent)
         draft = self._temp_folder / "executed.ipynb"
         try:
@@ -140,9 +140,9 @@ class Kernel(AsyncKernelManager):
         except (DeadKernelError, CellTimeoutError) as error:
             raise MicrobenchError(f"The kernel of {notebook.name} died or hung ({error}). Try again.") from None
         except OSError as error:
-            if error.errno not in files.NO_ROOM:
+            if error.errno not in files.NO_SPACE_ERRNOS:
                 raise
-            with files.explained(self._temp_folder.parent, "set TMPDIR to another folder"):
+            with files.explaining_write_errors(self._temp_folder.parent, "set TMPDIR to another folder"):
                 raise
         finally:
             while self._clients:  # nbclient closes the clients only of a kernel that it started itself
@@ -156,10 +156,10 @@ def _save_executed(draft: Path, notebook: Path, output: Path) -> None:
     text = draft.read_text(encoding="utf-8")
     for path, name in ((notebook, notebook.name), (draft, output.name)):
         text = text.replace(json.dumps(os.fspath(path), ensure_ascii=False), json.dumps(name))
-    files.write_whole(output, text)
+    files.write_atomically(output, text)
 
 
-def on_kernels(
+def run_on_kernels(
     count: int, working_folder: Path, work: Callable[[Kernel], T], variables: Mapping[str, str] | None = None
 ) -> list[T]:
     """Call `work` on `count` kernels, each in its own thread. The first error, or Ctrl-C, kills them all.
@@ -194,4 +194,4 @@ def on_kernels(
 
 def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
     """Run one notebook on a new kernel, with the folder of `output` as its working directory."""
-    return on_kernels(1, output.parent, lambda kernel: kernel.execute(notebook, output, parameters))[0]
+    return run_on_kernels(1, output.parent, lambda kernel: kernel.execute(notebook, output, parameters))[0]

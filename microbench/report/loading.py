@@ -6,7 +6,7 @@ from pathlib import Path
 
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
-from microbench.catalog.sample import SampleWarning, for_reading
+from microbench.catalog.sample import SampleWarning, store_for_reading
 from microbench.report.results import Results
 from microbench.store.folder import DEFAULT_ROOT, Store
 
@@ -32,13 +32,13 @@ def load(gpu: str, *, run: str | None = None, store: str | Path = DEFAULT_ROOT, 
         >>> h100["latency.l1_cycles"].unit
         'cycles'
     """
-    folder = for_reading(store)
+    folder = store_for_reading(store)
     recording = Recording.stored(folder, gpu, Catalog(probe_folders), run)
-    warn_of_samples(folder, [recording])
+    warn_if_shipped_sample(folder, [recording])
     return Results(recording)
 
 
-def warn_of_samples(store: Store, recordings: Iterable[Recording]) -> None:
+def warn_if_shipped_sample(store: Store, recordings: Iterable[Recording]) -> None:
     """Warn the caller about each recording that came from the shipped sample instead of their own store."""
     for recording in recordings:
         for remark in store.remarks(recording.gpu):

@@ -16,8 +16,8 @@ from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import known_spreads
 from microbench.core.errors import MicrobenchError
 from microbench.display import tables
-from microbench.display.markup import Html, fragment, macro_of, show
-from microbench.families.launch.launch_cost import cost_of
+from microbench.display.markup import Html, fragment, render_macro, show
+from microbench.families.launch.launch_cost import launch_cost_of
 from microbench.families.sm_core import views as sm_core_views
 from microbench.families.unified import views as unified_views
 from microbench.families.unified.workload import Workload
@@ -31,7 +31,7 @@ from microbench.traces.analysis import analyze
 from microbench.traces.result import Trace, trace_path
 
 OVERVIEW = "overview"
-_block = functools.partial(macro_of, "report.html")
+_block = functools.partial(render_macro, "report.html")
 
 
 def families_with_notebooks(families: Iterable[str]) -> list[str]:
@@ -199,7 +199,7 @@ class ReportPage:
             path: The trace file. By default, the example trace is shown.
         """
         try:
-            return Trace(analyze(trace_path(path)), cost_of(self._recording, "the card of this page"))
+            return Trace(analyze(trace_path(path)), launch_cost_of(self._recording, "the card of this page"))
         except MicrobenchError as error:
             return fragment("notes", [str(error)])
 

@@ -39,7 +39,9 @@ def _describe(probe_file: ProbeFile, folder: Path) -> dict[str, Any]:
 
 
 def _runs_on(probe_file: ProbeFile) -> str:
-    supported = tuple(arch for arch in COMPILED_ARCHITECTURES if not probe_file.probe.lacks(planning_device(arch)))
+    supported = tuple(
+        arch for arch in COMPILED_ARCHITECTURES if not probe_file.probe.missing_feature(planning_device(arch))
+    )
     if supported and supported == COMPILED_ARCHITECTURES[-len(supported) :]:
         return f"sm_{supported[0]} and later"
     return ", ".join(f"sm_{arch}" for arch in supported) or "only some cards"

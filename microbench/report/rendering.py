@@ -16,7 +16,7 @@ _VARIABLE = "MICROBENCH_RENDERING"
 
 def environment(store: Store, catalog: Catalog) -> dict[str, str]:
     """Return the environment variables for a kernel that renders pages."""
-    return {_VARIABLE: json.dumps([str(store.root.resolve()), list(map(str, catalog.own_folders))])}
+    return {_VARIABLE: json.dumps([str(store.root.resolve()), list(map(str, catalog.user_folders))])}
 
 
 def rendering() -> tuple[str, list[str]] | None:
@@ -31,4 +31,4 @@ def shown_locations(catalog: Catalog, page_folder: Path) -> dict[str, Any]:
         relative = Path(os.path.relpath(folder, page_folder.resolve()))
         return str(relative) if set(relative.parts[:-1]) <= {os.pardir} else folder.name
 
-    return {"store": os.pardir, "probe_folders": [anonymous(folder) for folder in catalog.own_folders]}
+    return {"store": os.pardir, "probe_folders": [anonymous(folder) for folder in catalog.user_folders]}

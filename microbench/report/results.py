@@ -10,13 +10,13 @@ from microbench.catalog.discovery import ProbeFile
 from microbench.catalog.findings_cache import Encoding
 from microbench.catalog.recording import Recording
 from microbench.core.device import Device
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.finding import Finding
 from microbench.display import tables
 from microbench.plots.frame import Plot
 from microbench.plots.theme import Chart, Picture
 
-PICTURE = Encoding[Picture | None](
+PICTURE_ENCODING = Encoding[Picture | None](
     lambda drawn: json.dumps([drawn.svg, drawn.description]).encode() if drawn else b"",
     lambda content: Picture(*json.loads(content)) if content else None,
 )
@@ -31,10 +31,10 @@ def chart(analyzed_results: Sequence[AnalyzedResult]) -> Chart | None:
 
 def picture(analyzed: AnalyzedResult) -> Picture | None:
     """Return a result's figure as SVG for a page. It is drawn once, and then read from the cache."""
-    return analyzed.cached("figure", lambda: finished(chart([analyzed])), PICTURE)
+    return analyzed.cached("figure", lambda: render_picture(chart([analyzed])), PICTURE_ENCODING)
 
 
-def finished(drawn: Chart | None) -> Picture | None:
+def render_picture(drawn: Chart | None) -> Picture | None:
     return Picture(drawn.svg(), drawn.description) if drawn else None
 
 
@@ -49,13 +49,13 @@ def probe_chart(
         try:
             probe_file.probe.draw(pd.concat(non_empty, ignore_index=True), ax)
         except Exception as error:
-            raise probe_file.fault("draw", error) from error
+            raise probe_file.error_in("draw", error) from error
         if add and drawn.figure.axes == [ax]:
             add(ax)
     return drawn
 
 
-def nothing_to_draw(probe: str) -> MicrobenchError:
+def no_samples_error(probe: str) -> MicrobenchError:
     return MicrobenchError(f"{probe} has no samples to draw. See the notes for why, and measure it again.")
 
 
@@ -111,7 +111,7 @@ class Results:
 
     def _analyzed(self, probe: str) -> AnalyzedResult:
         if (analyzed := self.recording.analyzed.get(probe.strip().lower())) is None:
-            raise unknown("recorded probe", probe, self.recording.analyzed)
+            raise unknown_name_error("recorded probe", probe, self.recording.analyzed)
         return analyzed
 
     def figure(self, probe: str) -> Chart:
@@ -128,7 +128,7 @@ class Results:
         """
         if drawn := chart([self._analyzed(probe)]):
             return drawn
-        raise nothing_to_draw(probe)
+        raise no_samples_error(probe)
 
     def table(self, probe: str) -> pd.DataFrame:
         """Return the table that the report shows under a probe's figure.
@@ -153,7 +153,7 @@ class Results:
         """Return the finding of the given name, such as "latency.l1_cycles"."""
         if finding := self.recording.finding(name) or self.recording.finding(name.strip().lower()):
             return finding
-        raise unknown("finding", name, (finding.name for finding in self.recording.findings))
+        raise unknown_name_error("finding", name, (finding.name for finding in self.recording.findings))
 
     def __repr__(self) -> str:
         lines = (
@@ -163,8 +163,8 @@ class Results:
         return "\n".join([f"{self.device.name}, measured {self.recording.dates}", *lines, *self.notes])
 
     def _repr_html_(self) -> str:
-        from microbench.display.markup import macro_of  # slow to import, and only a notebook needs it
+        from microbench.display.markup import render_macro  # slow to import, and only a notebook needs it
 
         analyzed_results = list(self.recording.analyzed.values())
         figure = chart(analyzed_results) if len(analyzed_results) == 1 else None
-        return macro_of("report.html", "results", self.recording, figure)._repr_html_()
+        return render_macro("report.html", "results", self.recording, figure)._repr_html_()

@@ -5,7 +5,7 @@ import re
 from markupsafe import Markup, escape
 
 from microbench.catalog.recording import Recording
-from microbench.core.errors import unknown
+from microbench.core.errors import unknown_name_error
 from microbench.core.finding import Finding
 from microbench.core.units import format_value
 from microbench.display import tables
@@ -57,7 +57,7 @@ def _placeholder_text(match: re.Match[str], recording: Recording, family: str) -
     name, divisor_name, form = match.groups()
     finding, value = _lookup(recording, family, name)
     if form and form not in _FORMS:
-        raise unknown("form", form, _FORMS)
+        raise unknown_name_error("form", form, _FORMS)
     mark = OTHER_CARD if finding.other_card and form != "method" else ""
     if not divisor_name:
         return _format(finding, form, recording) + mark
@@ -100,5 +100,5 @@ def _format(finding: Finding, form: str | None, recording: Recording) -> str:
     if form == "point":
         analyzed = recording.analyzed[finding.probe]
         axes = [point.axes for point in analyzed.points_matching(finding.where).values()]
-        return str(analyzed.distinguishing(axes) or axes[0])
+        return str(analyzed.distinguishing_axes(axes) or axes[0])
     return tables.value_text(finding)

@@ -18,9 +18,9 @@ from microbench.core.environment import usable_cores
 from microbench.core.paths import bundled
 from microbench.display import markup, tables
 from microbench.report import rendering
-from microbench.report.execute import Kernel, on_kernels
+from microbench.report.execute import Kernel, run_on_kernels
 from microbench.report.pages import OVERVIEW, csv_path, families_with_notebooks
-from microbench.store.files import write_whole
+from microbench.store.files import write_atomically
 from microbench.store.folder import Store
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -48,7 +48,7 @@ def render_report(name: str, recording: Recording, store: Store, catalog: Catalo
             write_page(notebook, folder / pages[page], recording.device.name, pages)
             figures.update(_figures(notebook))
 
-    on_kernels(min(len(pages), usable_cores()), folder, render_pages, rendering.environment(store, catalog))
+    run_on_kernels(min(len(pages), usable_cores()), folder, render_pages, rendering.environment(store, catalog))
     # A report of the shipped sample may have left files for probes that this recording lacks.
     for probe in catalog.probe_files.keys() - recording.analyzed.keys():
         (folder / csv_path(probe)).unlink(missing_ok=True)
@@ -95,7 +95,7 @@ def write_page(notebook: Any, path: Path, subject: str, pages: Mapping[str, str]
     resources = {"subject": subject, "pages": pages, "page": path.name}
     with _EXPORT_LOCK:
         page = _exporter().from_notebook_node(notebook, resources)[0]
-    write_whole(path, page)
+    write_atomically(path, page)
 
 
 def _figures(notebook: Any) -> dict[str, str]:
@@ -110,7 +110,7 @@ def _write_tables(recording: Recording, folder: Path) -> None:
     for probe, analyzed in recording.analyzed.items():
         path = folder / csv_path(probe)
         if analyzed.table is not None and len(analyzed.table):
-            write_whole(path, tables.frame_csv(analyzed.table))
+            write_atomically(path, tables.frame_csv(analyzed.table))
         else:
             path.unlink(missing_ok=True)  # an earlier report's table must not show values that are now withheld
 
@@ -120,6 +120,6 @@ def _write_readme(recording: Recording, folder: Path, figures: Mapping[str, str]
     for probe, analyzed in recording.analyzed.items():
         question = analyzed.probe_file.question
         if question in figures and any(finding.headline for finding in analyzed.findings):
-            write_whole(folder / "figures" / f"{probe}.svg", figures[question])
+            write_atomically(folder / "figures" / f"{probe}.svg", figures[question])
             illustrated.append(analyzed)
-    write_whole(folder / "README.md", markup.render("README.md", recording=recording, illustrated=illustrated))
+    write_atomically(folder / "README.md", markup.render("README.md", recording=recording, illustrated=illustrated))

@@ -8,7 +8,7 @@ from typing import Any, Self
 from rich import progress as bars
 from rich.console import Console
 
-from microbench.core.contention import tenancy
+from microbench.core.contention import card_sharing
 from microbench.core.result import Result
 
 _REDRAW_S = 0.5  # drawing takes host time, which some probes measure
@@ -104,7 +104,7 @@ class Progress:
         if (waited_s := sum(result.overhead_s.values())) > 1:
             self.say(f"  {'compile and start':<32}{waited_s:5.1f} s")
         left = _format_remaining(self._remaining_s()) if self._pending_s else ""
-        state, evidence = tenancy(result)
+        state, evidence = card_sharing(result)
         remark = "  ".join(filter(None, [left, result.reason, evidence if state == "shared" else ""]))
         self.say(f"  {result.probe:<24}{result.status:<8}{result.duration_s:5.1f} s  {remark}".rstrip())
 

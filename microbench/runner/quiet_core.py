@@ -8,7 +8,7 @@ import random
 import time
 from collections.abc import Callable
 
-from microbench.core.conditions import SLOW_HOST
+from microbench.core.conditions import SLOW_HOST_RATIO
 
 _MAX_MOVES = 24
 _WORDS = list(range(256))
@@ -50,7 +50,7 @@ class QuietCore:
     def settle(self) -> None:
         """Move this thread from core to core until it finds one that is not slow, or runs out of attempts."""
         for _ in range(_MAX_MOVES):
-            if self.slowdown() <= SLOW_HOST:
+            if self.slowdown() <= SLOW_HOST_RATIO:
                 return
             self._move_to(next(self._cores))
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from microbench.catalog.discovery import Catalog, ProbeFile
 from microbench.core.device import planning_device
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.labels import parse_label
 from microbench.core.probe import PROFILES, AxisValue, Grid
 from microbench.core.result import RUNNER_COLUMNS
@@ -44,9 +44,9 @@ class Request:
         """Select the probes, validate the options, and return the request. `axes` overrides the probes' axis values."""
         probe_files = catalog.select(patterns)
         if str(profile).lower() not in PROFILES:
-            raise unknown("profile", str(profile), PROFILES)
+            raise unknown_name_error("profile", str(profile), PROFILES)
         if profile.lower() == "quick" and list(patterns) in ([], ["*"]):
-            probe_files = catalog.for_headlines()
+            probe_files = catalog.headline_probes()
         if not isinstance(seed, int) or seed < 0:
             raise MicrobenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
         if not isinstance(allow_oversubscription, bool):
@@ -61,7 +61,7 @@ class Request:
             standard = standard_axes(probe_file)
             for name, values in (axes or {}).items():
                 if name not in standard:
-                    raise unknown(f"{probe_file.id} parameter", name, standard)
+                    raise unknown_name_error(f"{probe_file.id} parameter", name, standard)
                 overrides[name] = _axis_values(name, values, standard[name])
         if gpu is not None:
             parse_label(gpu)  # only validates it, since resolving it needs the visible cards
@@ -74,7 +74,7 @@ def standard_axes(probe_file: ProbeFile) -> dict[str, list[AxisValue]]:
         points = probe_file.probe.points(planning_device())
         axes = {name: list(dict.fromkeys(point[name] for point in points)) for name in points[0]}
     except Exception as error:
-        raise probe_file.fault("axes", error) from error
+        raise probe_file.error_in("axes", error) from error
     if reserved := axes.keys() & _RESERVED_AXES:
         raise MicrobenchError(f"{probe_file.id} has an axis named {reserved.pop()!r}, which is reserved. Rename it.")
     return axes
@@ -91,7 +91,7 @@ def _axis_value(name: str, value: Any, standard: Sequence[AxisValue]) -> AxisVal
     """Validate a value: a string must be a standard one, and a number must match their type and sign."""
     if isinstance(standard[0], str):
         if value not in standard:
-            raise unknown(name, str(value), map(str, standard))
+            raise unknown_name_error(name, str(value), map(str, standard))
         return str(value)
     integers = all(isinstance(item, int) for item in standard)
     positive = all(float(item) > 0 for item in standard)

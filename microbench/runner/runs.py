@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from microbench.catalog.analyzed import AnalyzedResult
-from microbench.core.contention import tenancy
+from microbench.core.contention import card_sharing
 from microbench.core.device import Device
 from microbench.core.result import Run
 from microbench.runner.request import Request
@@ -51,4 +51,4 @@ def _settings(run: Run) -> tuple[object, ...]:
 
 
 def _reusable(analyzed: AnalyzedResult) -> bool:
-    return analyzed.record.status != "failed" and not analyzed.stale and tenancy(analyzed.record).state != "shared"
+    return analyzed.record.status != "failed" and not analyzed.stale and card_sharing(analyzed.record).state != "shared"

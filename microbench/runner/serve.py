@@ -40,7 +40,7 @@ class Server:
         return self._gpu_class.visible_devices()
 
     def usage(self, index: int) -> Any:
-        return self._gpu_class.use_of(index)
+        return self._gpu_class.usage_of(index)
 
     def identities(self) -> Any:
         """Return the UUID and the description of each visible card."""

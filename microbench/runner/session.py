@@ -64,7 +64,7 @@ def measure(request: Request, store: Store) -> list[StoredResult]:
             if run.allow_oversubscription:
                 progress.say(_OVERSUBSCRIPTION_WARNING)
             session = _Session(worker, preparation, index, run, progress, overhead)
-            session.start([file for file in pending if not file.probe.lacks(device)], points)
+            session.start([file for file in pending if not file.probe.missing_feature(device)], points)
 
         # A result is saved in the background if the next probe may overlap other work.
         saver = stack.enter_context(ThreadPoolExecutor(1))
@@ -142,7 +142,7 @@ class _Session:
     def measure(self, probe_file: ProbeFile, points: Sequence[Point]) -> Result:
         measured: dict[int, MeasuredPoint] = {}
         contention: list[Contention] = []
-        skip_reason = probe_file.probe.lacks(self._run.device) or ""
+        skip_reason = probe_file.probe.missing_feature(self._run.device) or ""
         worker_error = None
         started, began = now(), time.monotonic()
         try:

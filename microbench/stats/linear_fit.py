@@ -15,7 +15,7 @@ _MIN_DOMINANCE = 4  # each term must outweigh the other by this factor at one en
 class Line(NamedTuple):
     overhead_us: Interval
     rate_gbps: Interval
-    worst_misfit: float  # the largest relative residual of a size's median time
+    max_residual: float  # the largest relative residual of a size's median time
 
 
 def toll_and_slope(samples: DataFrame, size: str, time_us: str) -> Line | None:
@@ -30,7 +30,7 @@ def toll_and_slope(samples: DataFrame, size: str, time_us: str) -> Line | None:
         time_us: The column that holds the time in microseconds.
 
     Returns:
-        The intervals `overhead_us` and `rate_gbps`, and the largest relative residual `worst_misfit`. `None` if no
+        The intervals `overhead_us` and `rate_gbps`, and the largest relative residual `max_residual`. `None` if no
         line describes the samples, or if the sizes do not determine both terms.
 
     Example:

@@ -50,7 +50,7 @@ def export(store: Store, gpu: str, path: Path, run: str | None = None) -> int:
             if not _MEMBER.fullmatch(name):  # as after copying a folder by hand; it could not be imported
                 raise MicrobenchError(f"{source} cannot be exported. Name its folders in a-z, 0-9, '.', '-' and '_'.")
             archive.write(source, name)
-    files.write_whole(path, content.getvalue(), "name another file")
+    files.write_atomically(path, content.getvalue(), "name another file")
     return len(results)
 
 
@@ -62,7 +62,7 @@ def _current_results(ranking: Ranking) -> list[StoredResult]:
         eligible = filter(None, (ranking.eligible(probe, card) for card in cards))
         bests = [ranking.best_first(attempts)[0] for attempts in eligible]
         since = ranking.best(probe).started  # a later attempt may be preferred once it is analysed
-        results += [stored for stored in ranking.tries(probe) if stored in bests or stored.started > since]
+        results += [stored for stored in ranking.attempts(probe) if stored in bests or stored.started > since]
     return results
 
 
@@ -91,7 +91,7 @@ def import_(store: Store, path: Path) -> tuple[int, int]:
         markers = _markers(store, results)
         added = 0
         # All results are written as drafts first, so that none is added if the disk is full.
-        with files.explained(store.root), files.uninterrupted(), _drafts(new) as drafts:
+        with files.explaining_write_errors(store.root), files.deferring_signals(), _drafts(new) as drafts:
             for stored, target in new.items():
                 if marker := markers[stored]:
                     (target.parent / marker).touch()
@@ -142,12 +142,12 @@ def _drafts(targets: dict[StoredResult, Path]) -> Iterator[dict[StoredResult, Pa
     """Copy each result into a hidden folder beside its target, and yield those copies."""
     with contextlib.ExitStack() as stack:
         runs = {target.parent for target in targets.values()}
-        scratch_of_run = {run: stack.enter_context(files.drafts_in(run)) for run in runs}
+        scratch_of_run = {run: stack.enter_context(files.scratch_folder_in(run)) for run in runs}
         drafts = {stored: scratch_of_run[target.parent] / target.name for stored, target in targets.items()}
         for stored, draft in drafts.items():
             draft.mkdir()
             for name in FILES:
-                files.write_through(draft / name, (stored.folder / name).read_bytes())
+                files.write_and_sync(draft / name, (stored.folder / name).read_bytes())
         yield drafts
 
 
@@ -192,7 +192,7 @@ def _read_record(archive: zipfile.ZipFile, folder: str) -> Any:
 
 def _unpack(path: Path, folder: Path) -> None:
     for name, content in _read_members(path):
-        with files.explained(folder.parent, "set TMPDIR to another folder"):
+        with files.explaining_write_errors(folder.parent, "set TMPDIR to another folder"):
             try:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / name).open("xb") as file:

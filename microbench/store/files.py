@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import shutil
 import signal
@@ -15,7 +16,7 @@ from microbench.core.errors import MicrobenchError
 
 _DRAFT_PREFIX = ".partial-"
 _MAX_DRAFT_AGE_S = 24 * 3600
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_SPACE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _USE_ANOTHER_STORE = "name another folder with --store"
 
@@ -25,19 +26,19 @@ class WriteError(MicrobenchError, OSError):
 
 
 @contextlib.contextmanager
-def explained(place: Path, otherwise: str = _USE_ANOTHER_STORE) -> Iterator[None]:
+def explaining_write_errors(place: Path, otherwise: str = _USE_ANOTHER_STORE) -> Iterator[None]:
     """Turn an `OSError` into a `WriteError` that names `place` and gives a remedy, with `otherwise` as a second one."""
     try:
         yield
     except WriteError:
         raise
     except OSError as error:
-        remedy = "Make room and try again" if error.errno in NO_ROOM else "Check the path and its permissions"
+        remedy = "Make room and try again" if error.errno in NO_SPACE_ERRNOS else "Check the path and its permissions"
         raise WriteError(f"{place} cannot be written ({error.strerror or error}). {remedy}, or {otherwise}.") from None
 
 
 @contextlib.contextmanager
-def drafts_in(folder: Path) -> Iterator[Path]:
+def scratch_folder_in(folder: Path) -> Iterator[Path]:
     """Create a hidden temporary folder, from which a rename into `folder` is atomic.
 
     Such folders that killed processes left behind are removed once they are a day old.
@@ -54,11 +55,11 @@ def drafts_in(folder: Path) -> Iterator[Path]:
 
 def require_writable(folder: Path) -> None:
     """Raise an `OSError` unless the folder can be written, so that a command fails before its work and not after."""
-    with drafts_in(folder) as scratch:
-        write_through(scratch / "trial", b"\n")
+    with scratch_folder_in(folder) as scratch:
+        write_and_sync(scratch / "trial", b"\n")
 
 
-def write_through(path: Path, content: bytes) -> None:
+def write_and_sync(path: Path, content: bytes) -> None:
     """Write a file and wait for the disk, since a network file system reports a lack of space no sooner."""
     with path.open("wb") as file:
         file.write(content)
@@ -66,10 +67,10 @@ def write_through(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def write_whole(path: Path, content: str | bytes, otherwise: str = _USE_ANOTHER_STORE) -> None:
+def write_atomically(path: Path, content: str | bytes, otherwise: str = _USE_ANOTHER_STORE) -> None:
     """Write a file atomically, so that a reader finds either the old or the new one. See `explained` for errors."""
-    with explained(path, otherwise), drafts_in(path.parent) as scratch:
-        write_through(scratch / path.name, content.encode() if isinstance(content, str) else content)
+    with explaining_write_errors(path, otherwise), scratch_folder_in(path.parent) as scratch:
+        write_and_sync(scratch / path.name, content.encode() if isinstance(content, str) else content)
         (scratch / path.name).replace(path)
 
 
@@ -85,7 +86,7 @@ def move_unless_taken(draft: Path, target: Path) -> bool:
 
 
 @contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
+def deferring_signals() -> Iterator[None]:
     """Defer Ctrl-C and SIGTERM until the block ends, so that a group of renames is done completely."""
     if threading.current_thread() is not threading.main_thread():  # only the main thread receives signals
         yield
@@ -101,3 +102,7 @@ def uninterrupted() -> Iterator[None]:
     finally:
         for number in deferred:
             signal.raise_signal(number)
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from microbench.core.errors import ExplainedError, MicrobenchError, unknown
+from microbench.core.errors import ExplainedError, MicrobenchError, unknown_name_error
 from microbench.core.labels import REPORT_FOLDERS, parse_label
 from microbench.core.paths import bundled, user_path
 from microbench.core.result import Result, Run
@@ -60,7 +60,7 @@ class Store:
         """Return the labels of the GPU models that have results."""
         return [folder for folder, label in self._folders().items() if folder == label]
 
-    def strays(self) -> list[str]:
+    def misplaced_folder_notes(self) -> list[str]:
         """Return a note on each folder of results that no command reads, such as a backup."""
         return [
             f"{self.root / folder} is skipped: it holds results of {label}, which belong in {self.root / label}."
@@ -160,7 +160,7 @@ class Store:
             return wanted
         if wanted.lower() not in _RELATIVE_RUNS:
             folders = (stored.folder.parent.name for stored in results)
-            raise unknown(f"run of {label}:", wanted, {*runs, *folders, *_RELATIVE_RUNS, SHIPPED})
+            raise unknown_name_error(f"run of {label}:", wanted, {*runs, *folders, *_RELATIVE_RUNS, SHIPPED})
         standard = sorted((run for run in runs.values() if not run.overrides), key=lambda run: (run.started, run.id))
         back = _RELATIVE_RUNS[wanted.lower()]
         if len(standard) < back:
@@ -186,7 +186,7 @@ class Store:
     def writing(self, run: Run) -> Iterator[bool]:
         """Lock a run's folder against other processes. Yield False if another process already holds the lock."""
         folder = self.run_folder(run)
-        with files.explained(self.root):
+        with files.explaining_write_errors(self.root):
             folder.mkdir(parents=True, exist_ok=True)
             handle = os.open(folder, os.O_RDONLY)
         try:
@@ -195,7 +195,7 @@ class Store:
         except OSError as error:  # some network file systems have no locks
             acquired = not isinstance(error, BlockingIOError)
         try:
-            with files.explained(self.root):
+            with files.explaining_write_errors(self.root):
                 files.require_writable(folder)
             yield acquired
         finally:
@@ -208,7 +208,7 @@ class Store:
         """Save a result atomically and return its folder. A repeated attempt is saved as `<probe>-try2`, and so on."""
         folder = self.run_folder(result.run)
         names = itertools.chain([result.probe], (f"{result.probe}-try{number}" for number in itertools.count(2)))
-        with files.explained(self.root), files.drafts_in(folder) as scratch:
+        with files.explaining_write_errors(self.root), files.scratch_folder_in(folder) as scratch:
             draft = scratch / result.probe
             draft.mkdir()
             result_format.write(result, draft)

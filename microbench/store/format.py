@@ -16,7 +16,7 @@ from microbench.core.errors import ExplainedError, MicrobenchError
 from microbench.core.finding import Proof
 from microbench.core.probe import Point
 from microbench.core.result import CodeHashes, Contention, Listing, PointRecord, Record, Result, Run
-from microbench.store import files, ledger
+from microbench.store import files
 
 FORMAT_VERSION = 6
 FIRST_RELEASED_VERSION = 5  # it lacks only fields of `Device` that are optional
@@ -58,14 +58,14 @@ def write(result: Result, folder: Path) -> None:
         "overhead_s": result.overhead_s,
         "conditions": conditions.summarize(result.samples),
         "compilers": sorted({listing.compiler for listing in listings}),
-        "points_sha256": ledger.checksum(contents[POINTS]),
-        "samples_sha256": ledger.checksum(contents[SAMPLES]),
+        "points_sha256": files.checksum(contents[POINTS]),
+        "samples_sha256": files.checksum(contents[SAMPLES]),
     }
     record[_RECORD_CHECKSUM] = _record_checksum(json.loads(_json(record)))
     lines = ",\n".join(f"{_json(key)}:{_json(value)}" for key, value in record.items())  # one key per line, for diffs
     contents[RECORD] = f"{{\n{lines}\n}}\n".encode()
     for name, content in contents.items():
-        files.write_through(folder / name, content)
+        files.write_and_sync(folder / name, content)
 
 
 def _json(value: object) -> str:
@@ -75,7 +75,7 @@ def _json(value: object) -> str:
 def _record_checksum(record: dict[str, Any]) -> str:
     """Hash the record's values and not its text, so that line endings and spacing do not matter."""
     values = {key: value for key, value in record.items() if key != _RECORD_CHECKSUM}
-    return ledger.checksum(json.dumps(values, sort_keys=True, separators=(",", ":")).encode())
+    return files.checksum(json.dumps(values, sort_keys=True, separators=(",", ":")).encode())
 
 
 def require_readable(version: int, place: object) -> None:
@@ -144,7 +144,7 @@ class StoredResult:
     def _read_verified(self, name: str) -> bytes:
         with self._reporting_damage(name):
             content = (self.folder / name).read_bytes()
-            if ledger.checksum(content) != self._checksums[name]:
+            if files.checksum(content) != self._checksums[name]:
                 raise ValueError("it differs from what was measured")
             return content
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 
 from microbench.core.errors import MicrobenchError
-from microbench.store.files import drafts_in, explained, uninterrupted, write_through
+from microbench.store.files import deferring_signals, explaining_write_errors, scratch_folder_in, write_and_sync
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def update_folder(
         obstacle = path if path.is_dir() else next(filter(Path.is_file, path.parents), None)
         if obstacle:
             raise MicrobenchError(f"{obstacle} is in the way of {name}. Move it, or name another folder with {option}.")
-    with explained(folder, f"name another folder with {option}"), _locked(folder):
+    with explaining_write_errors(folder, f"name another folder with {option}"), _locked(folder):
         old = read_ledger(folder / ledger_name)
         new = {name: checksum(content) for name, content in files.items()}
         existing = (name for name in sorted(old | new) if (folder / name).is_file())
@@ -56,7 +56,7 @@ def update_folder(
         to_write = {name: content for name, content in files.items() if on_disk.get(name) != new[name]}
         to_write[ledger_name] = json.dumps(new, indent=0, sort_keys=True).encode()
         changes = Changes()
-        with uninterrupted(), _drafts(folder, to_write) as drafts:
+        with deferring_signals(), _drafts(folder, to_write) as drafts:
             for name in outdated:
                 path = folder / name
                 is_users = on_disk[name] != old.get(name)
@@ -112,7 +112,7 @@ def _drafts(folder: Path, files: Mapping[str, bytes]) -> Iterator[dict[str, Path
         for name, content in files.items():
             target = folder / name
             if target.parent not in scratch:
-                scratch[target.parent] = stack.enter_context(drafts_in(target.parent))
+                scratch[target.parent] = stack.enter_context(scratch_folder_in(target.parent))
             drafts[name] = scratch[target.parent] / target.name
-            write_through(drafts[name], content)
+            write_and_sync(drafts[name], content)
         yield drafts

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 
-from microbench.core.contention import tenancy
+from microbench.core.contention import card_sharing
 from microbench.store.format import StoredResult
 
 
@@ -21,11 +21,11 @@ class Origin(IntEnum):
 
 def is_clean(stored: StoredResult) -> bool:
     """Return whether a result succeeded without contention."""
-    return stored.status == "ok" and tenancy(stored.record).state != "shared"
+    return stored.status == "ok" and card_sharing(stored.record).state != "shared"
 
 
 @functools.lru_cache(maxsize=1024)
-def wrong_output(stored: StoredResult) -> bool:
+def has_wrong_output(stored: StoredResult) -> bool:
     """Return whether a kernel's output differed from the host reference, which may mean a faulty card."""
     if stored.status != "failed":
         return False
@@ -58,7 +58,7 @@ class Ranking:
         measured = [stored for stored in unshipped if stored.card in self._users_cards and not stored.adopted]
         if measured:
             standard = [stored for stored in measured if not stored.run.overrides] or measured
-            conclusive = (stored for stored in reversed(standard) if is_clean(stored) or wrong_output(stored))
+            conclusive = (stored for stored in reversed(standard) if is_clean(stored) or has_wrong_output(stored))
             return standard[-1].card if self._newest else next(conclusive, standard[-1]).card
         covered = dict.fromkeys((stored.card, stored.probe) for stored in reversed(unshipped or results))
         probe_counts = Counter(card for card, _ in covered)
@@ -75,7 +75,7 @@ class Ranking:
             return Origin.IMPORTED
         return Origin.YOUR_CARD if stored.card == self.main_card else Origin.YOUR_EARLIER_CARD
 
-    def tries(self, probe: str, card: str | None = None) -> list[StoredResult]:
+    def attempts(self, probe: str, card: str | None = None) -> list[StoredResult]:
         """Return every attempt at a probe on one card or on all, oldest first."""
         by_card = self._attempts.get(probe, {})
         attempts = itertools.chain(*by_card.values()) if card is None else by_card.get(card, [])
@@ -83,8 +83,8 @@ class Ranking:
 
     def eligible(self, probe: str, card: str) -> list[StoredResult]:
         """Return the attempts that may represent a card, oldest first. None from before a wrong output may."""
-        attempts = self.tries(probe, card)
-        last_wrong = next(filter(wrong_output, reversed(attempts)), None)
+        attempts = self.attempts(probe, card)
+        last_wrong = next(filter(has_wrong_output, reversed(attempts)), None)
         if last_wrong:
             later = attempts[attempts.index(last_wrong) + 1 :]
             return [last_wrong, *(stored for stored in later if not stored.run.overrides)]
@@ -96,8 +96,8 @@ class Ranking:
         def penalties(stored: StoredResult) -> tuple[int, ...]:
             not_ok = stored.status != "ok"
             # A wrong output says something about the card, even on custom axes. Any other failure does not.
-            custom_axes = bool(stored.run.overrides) and not wrong_output(stored)
-            uninformative = not_ok and not wrong_output(stored)
+            custom_axes = bool(stored.run.overrides) and not has_wrong_output(stored)
+            uninformative = not_ok and not has_wrong_output(stored)
             quick = stored.run.profile != "full"
             return custom_axes, uninformative, self.origin(stored), not_ok, not is_clean(stored), quick
 

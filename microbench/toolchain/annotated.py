@@ -45,12 +45,12 @@ class SourceBlock:
 class Kernel:
     name: str
     resources: dict[str, int]
-    passages: list[SourceBlock]
+    blocks: list[SourceBlock]
 
     @property
     def opcodes(self) -> Counter[str]:
         """The count of each opcode, outside the routines that the kernel calls."""
-        blocks = (block for block in self.passages if not block.routine)
+        blocks = (block for block in self.blocks if not block.routine)
         return Counter(instruction.opcode for block in blocks for instruction in block.code)
 
 
@@ -70,7 +70,9 @@ def annotate(source: str, arch: int, flags: Sequence[str] = ()) -> Compiled:
     flags = [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]  # in nvcc, -O only affects host code
     cuda = Cuda.of_text(source, flags=["--generate-line-info", *_include_flags(), *flags])
     compiled = nvrtc.compile_cuda(cuda, target)
-    listing = sass.printed(bytes.fromhex(compiled["cubin"]), "--print-line-info-inline") if compiled["cubin"] else ""
+    listing = (
+        sass.nvdisasm_listing(bytes.fromhex(compiled["cubin"]), "--print-line-info-inline") if compiled["cubin"] else ""
+    )
     locations = _source_locations(listing)
     kernels = [
         Kernel(name, _resources(name, compiled["log"]), _source_blocks(code, locations[name], source.split("\n")))

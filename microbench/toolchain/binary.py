@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from microbench.core.environment import usable_cores
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.finding import Proof
 from microbench.core.private_paths import without_folders
 from microbench.core.result import CodeHashes, Listing
@@ -34,7 +34,7 @@ class Binary:
 
     def symbol(self, kernel: str) -> str:
         if kernel not in self.symbols:
-            raise unknown('extern "C" kernel', kernel, self.symbols)
+            raise unknown_name_error('extern "C" kernel', kernel, self.symbols)
         return self.symbols[kernel]
 
     def hashes(self, kernels: Collection[str]) -> CodeHashes:

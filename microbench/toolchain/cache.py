@@ -74,7 +74,7 @@ def write_by_rename(path: Path, content: bytes) -> None:
             draft.replace(path)
 
 
-def remember(key: object, make: Callable[[], dict[str, str]]) -> dict[str, str]:
+def get_or_compute(key: object, make: Callable[[], dict[str, str]]) -> dict[str, str]:
     """Return the cached entry for `key`, or cache `make()`. A damaged entry or an unwritable folder only costs time."""
     path = folder() / f"{digest(key)}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):

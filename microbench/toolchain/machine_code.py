@@ -21,7 +21,7 @@ MODULE = ""  # the key for what belongs to no kernel, such as the initial values
 def kernel_hashes(cubin: bytes) -> dict[str, str]:
     """Return a hash for each kernel by its symbol, and one for the rest of the module under `MODULE`."""
     key = ["kernel hashes", cache.content_digest(__file__), cache.digest(cubin)]
-    return cache.remember(key, lambda: _hashes(cubin))
+    return cache.get_or_compute(key, lambda: _hashes(cubin))
 
 
 def _hashes(cubin: bytes) -> dict[str, str]:

@@ -63,7 +63,7 @@ def compile_numba(code: Numba, target: str) -> dict[str, str]:
     if reason := unavailable():
         raise SkipError(reason)
     key = ["numba", installed_versions(), cache.digest(Path(__file__).read_bytes()), code.source_hash(), target]
-    return cache.remember(key, lambda: _compile(code, target))
+    return cache.get_or_compute(key, lambda: _compile(code, target))
 
 
 def warm_up(code: Numba, target: str) -> None:
@@ -72,15 +72,15 @@ def warm_up(code: Numba, target: str) -> None:
         _compile(code, target)
 
 
-def dispatcher(code: Numba, *, afresh: bool = False) -> tuple[Callable[..., Any], bytes]:
-    """Return Numba's own launcher and its cubin. With `afresh`, the kernel is compiled again.
+def dispatcher(code: Numba, *, recompile: bool = False) -> tuple[Callable[..., Any], bytes]:
+    """Return Numba's own launcher and its cubin. With `recompile`, the kernel is compiled again.
 
     The launcher is called as `configure(grid, block, stream, shared_bytes)(*arguments)`.
     """
     from numba import cuda
 
     key = code.source_hash()
-    if key not in _dispatchers or afresh:
+    if key not in _dispatchers or recompile:
         _dispatchers[key] = cuda.jit(_signature(code))(_with_real_globals(code, code.kernel))
     kernel = _dispatchers[key]
 

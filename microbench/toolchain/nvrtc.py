@@ -55,7 +55,9 @@ def compile_cuda(code: Cuda, target: str) -> dict[str, str]:
     options += [f"-D{name}={value}" for name, value in code.defines.items()]
     if version() >= (12, 9):
         options.append("--no-cache")  # NVRTC's own cache skips ptxas, whose log the contracts read
-    return cache.remember(["nvrtc", library_identity(), version(), files, options], lambda: _compile(files, options))
+    return cache.get_or_compute(
+        ["nvrtc", library_identity(), version(), files, options], lambda: _compile(files, options)
+    )
 
 
 def _compile(files: dict[str, str], options: list[str]) -> dict[str, str]:

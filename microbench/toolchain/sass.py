@@ -94,7 +94,7 @@ def find_nvdisasm() -> Path:
     raise MicrobenchError("nvdisasm is missing, so machine code cannot be verified. Install nvidia-cuda-nvdisasm.")
 
 
-def printed(cubin: bytes, *options: str) -> str:
+def nvdisasm_listing(cubin: bytes, *options: str) -> str:
     """Return nvdisasm's listing of the code, with each instruction's encoding."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
@@ -110,4 +110,6 @@ def printed(cubin: bytes, *options: str) -> str:
 @functools.lru_cache(maxsize=256)
 def disassemble(cubin: bytes) -> dict[str, list[Instruction]]:
     key = ["encoded sass", cache.file_identity(find_nvdisasm()), cache.digest(cubin)]
-    return parse(cache.remember(key, lambda: {"listing": _RUNS_OF_SPACES.sub(" ", printed(cubin))})["listing"])
+    return parse(
+        cache.get_or_compute(key, lambda: {"listing": _RUNS_OF_SPACES.sub(" ", nvdisasm_listing(cubin))})["listing"]
+    )

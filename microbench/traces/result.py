@@ -11,7 +11,7 @@ from pandas import DataFrame
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import bundled, user_path
 from microbench.display.markup import standalone
-from microbench.families.launch.launch_cost import LaunchCost, NoCost
+from microbench.families.launch.launch_cost import LaunchCost, MissingLaunchCost
 from microbench.plots.theme import Chart
 from microbench.traces import tables, timeline
 from microbench.traces.analysis import Analysis
@@ -41,7 +41,7 @@ class Trace:
         'CPU-bound'
     """
 
-    def __init__(self, analysis: Analysis, cost: LaunchCost | NoCost) -> None:
+    def __init__(self, analysis: Analysis, cost: LaunchCost | MissingLaunchCost) -> None:
         self._analysis = analysis
         self._summary = summarize(analysis, cost)
 

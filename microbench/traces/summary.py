@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from pandas import DataFrame, Series
 
-from microbench.families.launch.launch_cost import LaunchCost, NoCost
+from microbench.families.launch.launch_cost import LaunchCost, MissingLaunchCost
 from microbench.traces import verdict
 from microbench.traces.analysis import Analysis
 from microbench.traces.chains import Chain
@@ -49,7 +49,7 @@ class GapRow(TypedDict):
     one_off: bool
 
 
-def summarize(analysis: Analysis, cost: LaunchCost | NoCost) -> dict[str, Any]:
+def summarize(analysis: Analysis, cost: LaunchCost | MissingLaunchCost) -> dict[str, Any]:
     kernels, devices = analysis.kernels, analysis.devices
     verdicts = {number: verdict.judge(device, analysis.extent) for number, device in devices.items()}
     overall = verdict.overall(verdicts, devices, analysis.extent)
@@ -136,7 +136,7 @@ def _operator_rows(linked: DataFrame) -> list[OperatorRow]:
     return list(totals.where(totals.notna(), None).to_dict("records"))
 
 
-def _chain_row(chain: Chain, cost: LaunchCost | NoCost) -> ChainRow:
+def _chain_row(chain: Chain, cost: LaunchCost | MissingLaunchCost) -> ChainRow:
     host_saving_us = gpu_saving_us = None
     if isinstance(cost, LaunchCost):
         host_saving_us = chain.launches_saved * cost.call_us
@@ -153,12 +153,12 @@ def _chain_row(chain: Chain, cost: LaunchCost | NoCost) -> ChainRow:
     }
 
 
-def _saving_note(analysis: Analysis, cost: LaunchCost | NoCost) -> str:
+def _saving_note(analysis: Analysis, cost: LaunchCost | MissingLaunchCost) -> str:
     if analysis.negligible_chains:
         return "No chain is suggested: fusing would save a negligible part of the idle time. See the longest gaps."
     if not analysis.chains:
         return "No chain of separately launched compute kernels recurs."
-    if isinstance(cost, NoCost):
+    if isinstance(cost, MissingLaunchCost):
         return f"No saving is estimated. {cost.reason}"
     cost_text = f"A launch costs the host {cost.call_us:.2f} µs and the GPU {cost.gap_us:.2f} µs on {cost.gpu}"
     return f"{cost_text} ({cost.source}). {_SAVING_ASSUMPTIONS}"

@@ -120,7 +120,7 @@ def samples_per_sm(gpu: Gpu, metrics: dict[str, Array]) -> Iterator[Sample]:
     """Yield one sample for each SM of the last launch, all with that launch's clock rate."""
     clock_mhz = round(gpu.conditions()["clock_mhz"])
     for values in zip(*metrics.values(), strict=True):
-        gpu.note_clock(clock_mhz)
+        gpu.set_sample_clock(clock_mhz)
         yield {name: round(value, 3) for name, value in zip(metrics, values, strict=True)}
 
 

@@ -10,7 +10,7 @@ from pandas import DataFrame
 
 from microbench import Interval, KiB, Sample, median_interval, medians, switch
 
-from ._trace import Access, Step, Trace, is_hit, places, sweep, timed_loads
+from ._trace import Access, Step, TraceRunner, is_hit, sweep, sweep_offsets, timed_loads
 
 MAX_TIMED_ADDRESSES = 192
 FULL_HIT_PERCENT = 80  # at or below this hit rate the cache is full, even if its sets fill unevenly
@@ -21,14 +21,14 @@ ResidentCounts: TypeAlias = Mapping[int, NDArray[np.float64]]
 
 
 def measure_fill(
-    trace: Trace, access: Access, stride_bytes: int, counts: Sequence[int], shared_bytes: int = 0
+    trace: TraceRunner, access: Access, stride_bytes: int, counts: Sequence[int], shared_bytes: int = 0
 ) -> Sample:
     """For each count, make two untimed passes over that many addresses, then time an evenly spaced subset of them."""
     rows = []
     for count in counts:
         fill_pass = sweep(access, 0, count, stride_bytes)
         # The newest address is timed first, so that a miss cannot evict a line that is still to be timed.
-        offsets = places(fill_pass, np.linspace(count - 1, 0, min(count, MAX_TIMED_ADDRESSES)).round())
+        offsets = sweep_offsets(fill_pass, np.linspace(count - 1, 0, min(count, MAX_TIMED_ADDRESSES)).round())
         # In the small constant cache, one miss would fetch the next timed word, so neighbours go in separate launches.
         launches = min(len(offsets), math.ceil(256 / stride_bytes)) if access == Access.CONSTANT else 1
         scripts = ([fill_pass, fill_pass, *_hit_tests(access, offsets[start::launches])] for start in range(launches))

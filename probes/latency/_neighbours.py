@@ -35,12 +35,12 @@ def measure_constant_sharing(gpu: Gpu, code: Module) -> Iterator[Sample]:
     yield {"latency_cycles": latencies.get().ravel(), "sm": sms, "other_sm": other_sms}
 
 
-def placer(cluster_blocks: int) -> Cuda:
+def cluster_placement_code(cluster_blocks: int) -> Cuda:
     code = Cuda("_cluster_placement.cu", CLUSTER_BLOCKS=cluster_blocks)
     return code.expect(record_placement=whole(STG=2, others=60))
 
 
-def placements(gpu: Gpu, code: Module, cluster_blocks: int) -> Iterator[Sample]:
+def measure_cluster_placement(gpu: Gpu, code: Module, cluster_blocks: int) -> Iterator[Sample]:
     """Yield samples with one row per block, which gives its SM and its thread block cluster."""
     blocks = np.arange(4 * gpu.device.sm_count // cluster_blocks * cluster_blocks)
     sms, ranks = gpu.empty(len(blocks), np.uint32), gpu.empty(len(blocks), np.uint32)

@@ -87,7 +87,7 @@ def _chase_on(sm: int, gpu: Gpu, code: Module, chain: PointerChain, segments: in
         for cycles, ns, end in zip(elapsed.cycles, elapsed.ns, ends.get(), strict=True):
             position += LOADS_PER_SEGMENT
             check(end == chain.address_after(position), "the pointer chase ended on the wrong node")
-            gpu.note_clock(1000 * cycles / ns)
+            gpu.set_sample_clock(1000 * cycles / ns)
             yield {
                 "latency_cycles": cycles / LOADS_PER_SEGMENT,
                 "latency_ns": ns / LOADS_PER_SEGMENT,

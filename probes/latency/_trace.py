@@ -118,7 +118,7 @@ def sweep(access: Access, first_byte: int, count: int = 1, stride_bytes: int = 4
     return Step(access.value, first_byte // 4, count, stride_bytes // 4)
 
 
-def places(step: Step, indices: ArrayLike | None = None) -> NDArray[np.int64]:
+def sweep_offsets(step: Step, indices: ArrayLike | None = None) -> NDArray[np.int64]:
     """Return the byte offsets that a sweep touches. This is the CPU reference of `word_index` in _trace.cu."""
     i = np.asarray(np.arange(step.repeats) if indices is None else indices, np.uint32)
     scatter = (i * np.uint32(0x9E3779B1) >> 16) & np.uint32((step.stride - 1) & ~7)
@@ -164,7 +164,7 @@ def hit_percent(samples: DataFrame, **where: object) -> Interval | None:
     return median_interval(100 * hit_flags(rows).groupby(rows["sample"]).mean())
 
 
-class Trace:
+class TraceRunner:
     """Runs scripts over `size` bytes of random words that every load path can reach, and verifies what they load.
 
     A probe's points share the words. A script that stores to them needs `private_words`.
@@ -240,7 +240,7 @@ class Trace:
         loaded = script[accesses == _TIMED_LOAD, 1]
         if self._access == Access.NOTHING:
             return np.asarray(loaded, np.uint32)
-        stored = [places(Step(*step)) // 4 for step in script[accesses == Access.STORE.value].tolist()]
+        stored = [sweep_offsets(Step(*step)) // 4 for step in script[accesses == Access.STORE.value].tolist()]
         was_stored = np.isin(loaded, np.concatenate([[], *stored]))
         expected: NDArray[np.uint32] = np.where(was_stored, ticket, self._words.at(loaded))
         return expected
@@ -254,5 +254,5 @@ class Trace:
     def _sweep_sum(self, step: Step) -> int:
         key = step._replace(access=0)  # the sum does not depend on the type of access
         if key not in self._cached_sums:
-            self._cached_sums[key] = int(self._words.at(places(step) // 4).sum(dtype=np.uint32))
+            self._cached_sums[key] = int(self._words.at(sweep_offsets(step) // 4).sum(dtype=np.uint32))
         return self._cached_sums[key]

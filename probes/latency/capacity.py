@@ -36,7 +36,7 @@ from microbench import (
 )
 
 from ._cache_fill import ResidentCounts, capacity_bytes, line_size, measure_fill, resident_counts
-from ._trace import CONSTANT_BYTES, PATHS, Access, Trace, trace_code
+from ._trace import CONSTANT_BYTES, PATHS, Access, TraceRunner, trace_code
 
 CACHES = {**PATHS, "l2": Access.ATOMIC, "l2_near": Access.CG}
 TITLES = {
@@ -77,7 +77,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         nominal_bytes = gpu.device.l2_bytes if point.cache in ("l2", "l2_near") else gpu.device.shared_bytes_per_sm
         min_bytes, max_bytes = nominal_bytes // 4, 16 * nominal_bytes
     counts = geometric(max(1, min_bytes // min(stride, 256)), max_bytes // stride, per_octave=4)
-    trace = Trace(gpu, code, access, max_bytes + 128 * KiB)
+    trace = TraceRunner(gpu, code, access, max_bytes + 128 * KiB)
     while True:
         yield measure_fill(trace, access, stride, counts)
 

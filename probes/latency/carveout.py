@@ -37,7 +37,7 @@ from microbench import (
 )
 
 from ._cache_fill import FULL_HIT_PERCENT, measure_fill, resident_counts
-from ._trace import Access, Trace, max_shared_bytes, trace_code
+from ._trace import Access, TraceRunner, max_shared_bytes, trace_code
 
 SECTOR_BYTES = 32
 
@@ -57,7 +57,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     min_bytes = max(8 * KiB, (gpu.device.shared_bytes_per_sm - point.shared_bytes) // 2)
     max_bytes = 8 * gpu.device.shared_bytes_per_sm
     counts = geometric(min_bytes // SECTOR_BYTES, max_bytes // SECTOR_BYTES, per_octave=4)
-    trace = Trace(gpu, code, Access.CA, max_bytes)
+    trace = TraceRunner(gpu, code, Access.CA, max_bytes)
     while True:
         yield measure_fill(trace, Access.CA, SECTOR_BYTES, counts, point.shared_bytes)
 

@@ -38,7 +38,12 @@ from microbench import (
 )
 
 from ._l2_distance import l2_distance_code, measure_l2_distances
-from ._neighbours import constant_sharing_code, measure_constant_sharing, placements, placer
+from ._neighbours import (
+    cluster_placement_code,
+    constant_sharing_code,
+    measure_cluster_placement,
+    measure_constant_sharing,
+)
 from ._sm_groups import Groups, connected_groups, format_members, l2_partitions, matching_rows, shared_cache_groups
 
 LINES = 128
@@ -51,13 +56,13 @@ def axes(device: Device) -> Axes:
 
 def build(point: Point) -> Cuda:
     if point.source in CLUSTERS:
-        return placer(CLUSTERS[point.source])
+        return cluster_placement_code(CLUSTERS[point.source])
     return l2_distance_code() if point.source == "l2" else constant_sharing_code()
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     if point.source in CLUSTERS:
-        return placements(gpu, code, CLUSTERS[point.source])
+        return measure_cluster_placement(gpu, code, CLUSTERS[point.source])
     if point.source == "constants":
         return measure_constant_sharing(gpu, code)
     offsets = 128 * np.sort(gpu.rng.choice(32 * MiB // 128, LINES, replace=False))

@@ -35,7 +35,7 @@ from microbench import (
     switch,
 )
 
-from ._trace import NEEDS_SM_80, Access, Step, Trace, hit_flags, is_hit, pause, sweep, timed_loads, trace_code
+from ._trace import NEEDS_SM_80, Access, Step, TraceRunner, hit_flags, is_hit, pause, sweep, timed_loads, trace_code
 
 
 class Case(NamedTuple):
@@ -68,7 +68,7 @@ def build(point: Point) -> Cuda:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     case = CASES[point.case]
-    trace = Trace(gpu, code, case.timed_access, MiB)
+    trace = TraceRunner(gpu, code, case.timed_access, MiB)
     first, spacing = (0, 2 * KiB) if point.case == "constant" else (128 * KiB, 12 * KiB)
 
     def script(distance: int) -> list[Step]:

@@ -35,11 +35,11 @@ from ._trace import (
     HIT_TESTS,
     NEEDS_SM_80,
     Access,
-    Trace,
+    TraceRunner,
     hit_flags,
     hit_percent,
-    places,
     sweep,
+    sweep_offsets,
     timed_loads,
     trace_code,
 )
@@ -89,9 +89,9 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     warm_tlb = sweep(Access.CG, 96 * KiB)  # in the same page as the lines
     # Lines loaded with evict_last are demoted at the end, or they would still be in L2 for later tests.
     cleanup = [step._replace(access=Access.DEMOTE.value) for step in setup if step.access == Access.L2_EVICT_LAST.value]
-    trace = Trace(gpu, code, HIT_TESTS[point.cache], 4 * MiB + 2 * device.l2_bytes)
+    trace = TraceRunner(gpu, code, HIT_TESTS[point.cache], 4 * MiB + 2 * device.l2_bytes)
     while True:
-        yield trace.run([*setup, warm_tlb, *timed_loads(places(lines)), *cleanup], cold_l2=True).sample()
+        yield trace.run([*setup, warm_tlb, *timed_loads(sweep_offsets(lines)), *cleanup], cold_l2=True).sample()
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

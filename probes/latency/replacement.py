@@ -39,7 +39,7 @@ from microbench import (
 )
 
 from ._cache_simulator import POLICIES, Cache
-from ._trace import Access, Trace, trace_code
+from ._trace import Access, TraceRunner, trace_code
 
 LINE_BYTES = 128
 PATTERNS = {
@@ -87,7 +87,7 @@ def build(point: Point) -> Cuda:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    trace = Trace(gpu, code, Access.CA, 128 * KiB)
+    trace = TraceRunner(gpu, code, Access.CA, 128 * KiB)
     counts = line_counts(point.pattern)
     sequences = [LINE_BYTES * np.array(access_sequence(point.pattern, lines)) for lines in counts]
     while True:

@@ -36,7 +36,7 @@ from microbench import (
     plots,
 )
 
-from ._trace import Access, Trace, max_steps, trace_code
+from ._trace import Access, TraceRunner, max_steps, trace_code
 
 LINE_BYTES = 128
 TESTED_LINES, SEARCHED_LINES = 128, 448
@@ -79,7 +79,7 @@ def search(thrashes: Thrashes, rng: np.random.Generator) -> Sample:
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    trace = Trace(gpu, code, Access.CA, LINE_BYTES * (point.first_line + TESTED_LINES + SEARCHED_LINES))
+    trace = TraceRunner(gpu, code, Access.CA, LINE_BYTES * (point.first_line + TESTED_LINES + SEARCHED_LINES))
 
     def thrashes(lines: NDArray[np.int64]) -> bool:
         passes = min(MAX_PASSES, max_steps(gpu.device) // len(lines))

@@ -33,12 +33,12 @@ from ._trace import (
     CONSTANT_BYTES,
     PATHS,
     SAMPLING,
-    Trace,
+    TraceRunner,
     hit_flags,
     hit_percent,
     max_shared_bytes,
-    places,
     sweep,
+    sweep_offsets,
     timed_loads,
     trace_code,
 )
@@ -60,8 +60,8 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     passes = (
         [sweep(PATHS[point.streamed], KiB, (CONSTANT_BYTES - KiB) // 32, 32)] * 3 if point.streamed in PATHS else []
     )
-    script = [lines, *passes, *timed_loads(places(lines))]
-    trace = Trace(gpu, code, PATHS[point.held], CONSTANT_BYTES)
+    script = [lines, *passes, *timed_loads(sweep_offsets(lines))]
+    trace = TraceRunner(gpu, code, PATHS[point.held], CONSTANT_BYTES)
     while True:
         yield trace.run(script, shared_bytes=max_shared_bytes(gpu.device)).sample()
 

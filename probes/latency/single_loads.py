@@ -42,7 +42,7 @@ from microbench import (
 )
 
 from ._one_sm import median_sm
-from ._trace import SAMPLING, Access, Step, Trace, places, sweep, timed_loads, trace_code
+from ._trace import SAMPLING, Access, Step, TraceRunner, sweep, sweep_offsets, timed_loads, trace_code
 
 LOADS = 256
 LEVELS = {
@@ -87,20 +87,20 @@ def script(level: str) -> list[Step]:
         lines = sweep(access, 64 * KiB, LOADS, 4 * KiB)
         every_sector = sweep(Access.ATOMIC, 64 * KiB, LOADS * 128, 32)  # a load also requests the adjacent sector
         setup = {"l2": [lines], "l2_home": [every_sector], "dram": []}[level]
-        return [*setup, *timed_loads(places(lines), twice=False)]
+        return [*setup, *timed_loads(sweep_offsets(lines), twice=False)]
     lines = sweep(access, 0, LOADS, 128) if level == "constant_l15" else sweep(access, 0, 16, 32)
-    return [lines, *timed_loads(np.resize(places(lines), LOADS), twice=False)]
+    return [lines, *timed_loads(np.resize(sweep_offsets(lines), LOADS), twice=False)]
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     def choose_sm() -> int:
-        l2_trace = Trace(gpu, gpu.load(trace_code(Access.CG).beside(Path(__file__))), Access.CG, 2 * MiB)
+        l2_trace = TraceRunner(gpu, gpu.load(trace_code(Access.CG).beside(Path(__file__))), Access.CG, 2 * MiB)
         l2_steps = script("l2")
         return median_sm(gpu, lambda sm: l2_trace.run(l2_steps, sm=sm).first.mean())
 
     steps = script(point.level)
     sm = gpu.keep("median SM", choose_sm)
-    trace = Trace(gpu, code, LEVELS[point.level], 2 * MiB)
+    trace = TraceRunner(gpu, code, LEVELS[point.level], 2 * MiB)
     while True:
         yield {"timed_cycles": trace.run(steps, sm=sm, cold_l2=True).first, "sm": sm}
 

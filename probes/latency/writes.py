@@ -35,7 +35,18 @@ from microbench import (
     switch,
 )
 
-from ._trace import HIT_TESTS, SAMPLING, Access, Trace, hit_flags, hit_percent, pause, sweep, timed_loads, trace_code
+from ._trace import (
+    HIT_TESTS,
+    SAMPLING,
+    Access,
+    TraceRunner,
+    hit_flags,
+    hit_percent,
+    pause,
+    sweep,
+    timed_loads,
+    trace_code,
+)
 
 LINES = 32
 
@@ -53,7 +64,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         raise MicrobenchError("stored_bytes must be a multiple of 4.")
     starts = (128 * KiB + np.arange(LINES) * (12 * KiB + 128)).tolist()
     stores = [sweep(Access.STORE, start, point.stored_bytes // 4) for start in starts]
-    trace = Trace(gpu, code, HIT_TESTS[point.cache], MiB, private_words=True)
+    trace = TraceRunner(gpu, code, HIT_TESTS[point.cache], MiB, private_words=True)
     while True:
         yield trace.run([*stores, pause(5000), *timed_loads(starts)], cold_l2=True).sample()
 

@@ -30,7 +30,7 @@ def cycle_samples(gpu: Gpu, code: Module, loop: Loop, target_cycles: int) -> Ite
         block_ends = spans.end_cycle.reshape(-1, loop.warps).max(1)
         clocks_mhz = (1000 * spans.cycles / spans.ns)[:: loop.warps]
         for cycles, clock_mhz in zip(block_ends - block_begins, clocks_mhz, strict=True):
-            gpu.note_clock(round(clock_mhz))  # over so short a span, the nanosecond timer resolves only whole MHz
+            gpu.set_sample_clock(round(clock_mhz))  # over so short a span, the nanosecond timer resolves only whole MHz
             yield {
                 RATE: rounds * loop.fma_per_round / cycles,
                 "step_cycles": cycles / (rounds * loop.tiles),

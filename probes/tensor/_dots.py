@@ -64,7 +64,7 @@ def build(point: Point) -> Cuda:
     return code.with_header("form.cuh", tensor_forms.definition(form)).expect(dots=contract)
 
 
-def on_card(gpu: Gpu, code: Module, form: tensor_forms.Form, cases: Cases) -> NDArray[np.float32]:
+def run_dots(gpu: Gpu, code: Module, form: tensor_forms.Form, cases: Cases) -> NDArray[np.float32]:
     """Return the GPU's result for each case.
 
     Control cases of small integers run in the same launch, and any tensor core must get those exactly right.

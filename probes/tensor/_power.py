@@ -31,7 +31,7 @@ def sustained_samples(gpu: Gpu, load: TensorLoad, *, rest_s: float, window_s: fl
             "rate_tflops": time_slice.calls * load.operations / time_slice.seconds / 1e12,
             "time_ms": 1000 * time_slice.end_s,
             "in_window": time_slice.end_s > SETTLE_S,
-            **({"energy_joules": energy.joules, "energy_seen_ms": 1000 * energy.seen_s} if energy else {}),
+            **({"energy_joules": energy.joules, "energy_seen_ms": 1000 * energy.observed_s} if energy else {}),
         }
     load.verify()
 

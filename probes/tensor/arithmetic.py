@@ -40,7 +40,7 @@ from microbench import (
 from microbench.families.tensor import arithmetic
 
 from ._crafted import SHIFTS, crafted, crafted_digest
-from ._dots import ONE_SAMPLE, build, dot_form, dot_forms, on_card, path_title
+from ._dots import ONE_SAMPLE, build, dot_form, dot_forms, path_title, run_dots
 from ._inference import Inference, bits_kept, by_experiment, infer
 
 SPECIAL = "special_values_percent"
@@ -70,7 +70,7 @@ def axes(device: Device) -> Axes:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     form = dot_form(point.form)
-    first, again = (on_card(gpu, code, form, crafted(form.kind, form.k)).view(np.uint32) for _ in range(2))
+    first, again = (run_dots(gpu, code, form, crafted(form.kind, form.k)).view(np.uint32) for _ in range(2))
     check(np.array_equal(first, again), "the same inputs gave two results")
     yield {
         "result_word": first,

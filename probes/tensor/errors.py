@@ -40,7 +40,7 @@ from microbench import (
 from microbench.families.tensor import arithmetic
 from microbench.families.tensor.formats import FORMATS
 
-from ._dots import Cases, build, dot_form, newest_forms, on_card
+from ._dots import Cases, build, dot_form, newest_forms, run_dots
 
 SAMPLES, CASES = 6, 2048
 CHAINS, MAX_LENGTH = 8, 20  # chains per sample, and products per chain
@@ -79,7 +79,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         products, with_c = OPERATIONS[point.operation]
         a, b = normal(SAMPLES * CASES, products), normal(SAMPLES * CASES, products)
         c = with_c * gpu.rng.standard_normal(SAMPLES * CASES, np.float32)
-        actual = on_card(gpu, code, form, Cases(rounded(a), rounded(b), c))
+        actual = run_dots(gpu, code, form, Cases(rounded(a), rounded(b), c))
         yield from ({"error_ppm": error} for error in error_ppm(actual, (a.astype(np.float64) * b).sum(1) + c))
         return
 
@@ -92,7 +92,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
             break
         factor = normal(SAMPLES * CHAINS, 8, 8)
         a, b = (terms.reshape(-1, 8) for terms in np.broadcast_arrays(operand[:, :, None], rounded(factor)[:, None]))
-        actual = on_card(gpu, code, form, Cases(a, b, np.zeros(len(a), np.float32))).reshape(exact.shape)
+        actual = run_dots(gpu, code, form, Cases(a, b, np.zeros(len(a), np.float32))).reshape(exact.shape)
         exact = exact @ factor.swapaxes(1, 2)
         errors.append(error_ppm(actual, exact))
     for by_length in np.transpose(errors):

@@ -21,7 +21,7 @@ from microbench import Device, Finding, Gpu, Grid, Module, Plot, Point, Probe, S
 from microbench.families.tensor import published_arithmetic
 
 from ._crafted import BIG, Case, to_cases
-from ._dots import ONE_SAMPLE, Cases, build, dot_form, newest_forms, on_card
+from ._dots import ONE_SAMPLE, Cases, build, dot_form, newest_forms, run_dots
 
 ARCHITECTURES = list(published_arithmetic.PUBLISHED)
 TERMS = 32
@@ -49,7 +49,7 @@ def axes(device: Device) -> Grid:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     form = dot_form(point.form)
-    results = on_card(gpu, code, form, inputs(form.kind))
+    results = run_dots(gpu, code, form, inputs(form.kind))
     yield {"result_word": results.view(np.uint32), "case": np.arange(len(results))}
 
 

@@ -40,7 +40,7 @@ from microbench import (
 from microbench.families.tensor import arithmetic
 from microbench.families.tensor.formats import FORMATS
 
-from ._dots import Cases, build, dot_form, dot_forms, on_card, path_title
+from ._dots import Cases, build, dot_form, dot_forms, path_title, run_dots
 from ._fresh import BATCH, digests, fresh_cases
 
 RAW_BATCHES = 2
@@ -68,7 +68,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     form = dot_form(point.form)
     seed = gpu.keep("seed", lambda: int(gpu.rng.integers(2**32)))
     parts = gpu.keep(form.kind, lambda: [fresh_cases(form.kind, seed, *part) for part in PARTS])
-    results = np.concatenate([on_card(gpu, code, form, cases) for cases in parts])
+    results = np.concatenate([run_dots(gpu, code, form, cases) for cases in parts])
     yield {"digest": digests(results), "batch": np.arange(len(results) // BATCH), "case_seed": seed}
     first_of_format = gpu.keep(("stored with", form.kind), lambda: form) == form
     operands = operand_words(form.kind, parts[0]) if first_of_format else {}

@@ -126,11 +126,11 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
             gpu.wall_seconds(work)
         seconds = transfer.checked(lambda: gpu.wall_seconds(work))
         if size >= 64 * MiB and not conditions:
-            conditions = {**gpu.link(), **page_places(gpu.page_nodes(transfer.host), gpu.device)}
+            conditions = {**gpu.link(), **numa_placement(gpu.page_nodes(transfer.host), gpu.device)}
         yield {"time_us": seconds * 1e6, "bandwidth_gbps": size / seconds / 1e9, **conditions}
 
 
-def page_places(nodes: Any, device: Device) -> dict[str, float]:
+def numa_placement(nodes: Any, device: Device) -> dict[str, float]:
     """Return the NUMA node that holds most host pages, and the percentage of them on the GPU's node."""
     if not len(nodes):
         return {}
@@ -138,7 +138,7 @@ def page_places(nodes: Any, device: Device) -> dict[str, float]:
     return {"pages_node": int(np.bincount(nodes).argmax()), **local}
 
 
-def pages_text(rows: DataFrame) -> str:
+def numa_text(rows: DataFrame) -> str:
     """Describe which NUMA node held the host pages."""
     node, local = rows.reindex(columns=["pages_node", "local_percent"]).median()
     if np.isnan(node):
@@ -164,7 +164,7 @@ def curve_findings(samples: DataFrame, route: str, direction: str) -> list[Findi
     rows = select(samples, where)
     line = toll_and_slope(rows, "size_bytes", "time_us")
     reason = "these times do not fit a fixed overhead plus a slope"
-    fitted = "fitted over all sizes" + (f"; the times deviate by up to {line.worst_misfit:.0%}" if line else "")
+    fitted = "fitted over all sizes" + (f"; the times deviate by up to {line.max_residual:.0%}" if line else "")
     details: dict[str, Any] = {"where": where, "method": fitted}
     return [
         typical(
@@ -173,7 +173,7 @@ def curve_findings(samples: DataFrame, route: str, direction: str) -> list[Findi
             "bandwidth_gbps",
             where={**where, "size_bytes": max_bytes(route, direction)},
             title=title,
-            method=f"{format_bytes(max_bytes(route, direction))} in total; host pages {pages_text(rows)}",
+            method=f"{format_bytes(max_bytes(route, direction))} in total; host pages {numa_text(rows)}",
             headline=route == "pinned" and direction != "both",
         ),
         inferred(f"{name}_toll_us", line and line.overhead_us, reason, title=f"{title}: fixed overhead", **details),
@@ -205,8 +205,8 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
                 "Rate at that size (GB/s)": medians(rows, "bandwidth_gbps", "size_bytes").iloc[-1],
                 "Fixed overhead (µs)": line and line.overhead_us.value,
                 "Slope (GB/s)": line and line.rate_gbps.value,
-                "Deviation": line and f"{100 * line.worst_misfit:.0f} %",
-                "Host pages": pages_text(rows),
+                "Deviation": line and f"{100 * line.max_residual:.0f} %",
+                "Host pages": numa_text(rows),
                 "Link": "unavailable" if np.isnan(generation + lanes) else f"PCIe {generation:.0f} x{lanes:.0f}",
             }
         )

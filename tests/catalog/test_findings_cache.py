@@ -41,7 +41,7 @@ class CountingLab(Lab):
     def load(self):
         """Return the findings' values, and the probes that had to be analysed to get them."""
         (log := self.folder / "analyses").write_text("")
-        findings = microbench.load("test-card", **self.places).recording.findings
+        findings = microbench.load("test-card", **self.locations).recording.findings
         return [finding.value for finding in findings], sorted(log.read_text().split())
 
 
@@ -107,7 +107,7 @@ def test_an_edit_to_a_module_that_a_probe_imports_invalidates_the_cache(lab, tmp
     for factor in (3, 4):
         (tmp_path / "constants.py").write_text(f"FACTOR = {factor}")
         elsewhere = {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
-        assert f"{factor}00.0" in command.in_a_process("findings", "test-card", *lab.options, env=elsewhere).stdout
+        assert f"{factor}00.0" in command.in_subprocess("findings", "test-card", *lab.options, env=elsewhere).stdout
 
 
 @pytest.mark.slow
@@ -166,7 +166,9 @@ def test_only_one_of_several_simultaneous_callers_computes(lab):
     computed = []
 
     def ask(_):
-        return findings_cache.remember("key", lambda: computed.append(1) or [7], findings_cache.JSON, lambda: True)
+        return findings_cache.get_or_compute(
+            "key", lambda: computed.append(1) or [7], findings_cache.JSON, lambda: True
+        )
 
     with ThreadPoolExecutor(8) as pool:
         assert (list(pool.map(ask, range(8))), computed) == ([[7]] * 8, [1])
@@ -175,7 +177,7 @@ def test_only_one_of_several_simultaneous_callers_computes(lab):
 def test_pruning_keeps_what_was_used_last(lab):
     for path in findings_cache.folder().iterdir():
         os.utime(path, (0, 0))
-    findings_cache.remember("unused", lambda: 1, findings_cache.JSON, lambda: True)
+    findings_cache.get_or_compute("unused", lambda: 1, findings_cache.JSON, lambda: True)
     os.utime(findings_cache.folder() / "unused", (1, 1))
     lab.load()
     used = {path for path in findings_cache.folder().iterdir() if path.stat().st_mtime > 1}
@@ -189,7 +191,7 @@ def test_pruning_keeps_what_was_used_last(lab):
 def test_a_table_comes_back_exactly_or_is_not_cached(lab, cells):
     table = pd.DataFrame({"odd": pd.Series(cells, dtype=object), "rate": [0.1, float("nan")]}).set_axis([5, 3])
     for _ in range(2):
-        cached = findings_cache.remember("table", lambda: table, findings_cache.FRAME, lambda: True)
+        cached = findings_cache.get_or_compute("table", lambda: table, findings_cache.FRAME, lambda: True)
         pd.testing.assert_frame_equal(cached, table, check_exact=True)
         assert list(map(repr, cached["odd"])) == list(map(repr, cells))
 

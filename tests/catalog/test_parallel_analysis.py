@@ -22,7 +22,7 @@ def measured(lab, **analyses):
         lab.add(filler)
     for name, analyze in analyses.items():
         lab.add(name, options=f"analyze={analyze}")
-    return microbench.run("demo", **lab.places).recording
+    return microbench.run("demo", **lab.locations).recording
 
 
 def test_the_findings_equal_those_of_one_process_even_where_a_probe_uses_others(catalog, repeats):

@@ -34,7 +34,7 @@ def finding(probe, name, value, clock_mhz=1500, **fields):
 def test_where_cublas_uses_tcgen05_only_a_rate_above_the_hardwares_ceiling_is_impossible(roofs, arch, math):
     slow = finding(MMA, "mma_bf16_tflops", 380)
     measured_roofs = roofs(arch, math, slow, finding(GEMM, f"gemm_{math}_tflops", 1500, ceiling=2000))
-    assert (measured_roofs.compute.per_second, measured_roofs.compute.of_library) == (1500e12, True)
+    assert (measured_roofs.compute.per_second, measured_roofs.compute.from_cublas) == (1500e12, True)
     assert [bool(measured_roofs.exceeded(None, tflops * 1e6, 1)) for tflops in (1500, 1900, 2100)] == [
         False,
         False,

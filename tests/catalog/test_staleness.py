@@ -67,7 +67,7 @@ class RecordedLab(Lab):
 
     @property
     def results(self):
-        return microbench.load("test-card", **self.places)
+        return microbench.load("test-card", **self.locations)
 
     @property
     def stale(self):
@@ -192,7 +192,7 @@ def test_a_check_compiles_for_the_recorded_target(lab):
     lab.edit(("step.cuh", "#define STEP 7", "#if __CUDA_ARCH__ < 900\n#define STEP 8\n#else\n#define STEP 7\n#endif"))
     assert "ampere-card: demo.rate is stale" in lab.check()
     assert not lab.stale
-    assert "machine code" in microbench.load("ampere-card", **lab.places).notes[0]
+    assert "machine code" in microbench.load("ampere-card", **lab.locations).notes[0]
 
 
 def test_a_users_code_hash_table_is_in_their_probe_folder_and_a_damaged_one_is_reported(lab):
@@ -208,13 +208,13 @@ def test_a_users_code_hash_table_is_in_their_probe_folder_and_a_damaged_one_is_r
 
 
 def test_the_hashes_of_a_read_only_probe_folder_go_to_the_personal_table(lab, monkeypatch, tmp_path):
-    def refuse(path, text, write=microbench.store.files.write_whole):
+    def refuse(path, text, write=microbench.store.files.write_atomically):
         if lab.probes in path.parents:
             raise microbench.store.files.WriteError("read-only")
         write(path, text)
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr("microbench.store.files.write_whole", refuse)
+    monkeypatch.setattr("microbench.store.files.write_atomically", refuse)
     lab.edit(*SAME_CODE["a variable's name"])
     assert str(personal_path()) in lab.check()
     assert not lab.stale

@@ -185,7 +185,7 @@ def test_a_second_run_does_not_touch_one_in_progress_and_both_are_kept(tmp_path)
         assert "resumed" not in ended(start(lab, "run"), 0)
     finally:
         stop_and_see_all_end(first, signal.SIGINT)
-    assert lab.tries() == [("demo.first", "ok"), ("demo.first", "ok"), ("demo.second", "ok")]
+    assert lab.attempts() == [("demo.first", "ok"), ("demo.first", "ok"), ("demo.second", "ok")]
     assert len({stored.run.id for stored in lab.store.results("test-card")}) == 2
 
 
@@ -212,10 +212,10 @@ def test_a_run_that_runs_out_of_space_keeps_what_it_saved_and_resumes(tmp_path):
     lab = new_lab(tmp_path)
     lab.add("second", 'check(True, "")\nyield {"rate_gbps": 1.0, "noise": gpu.rng.random(4000)}')
     assert "Make room and try again" in ended(start(lab, "run", under=size_limit(100_000)), 1)
-    assert lab.tries() == [("demo.first", "ok")]
+    assert lab.attempts() == [("demo.first", "ok")]
     assert not list(lab.store.root.rglob(".partial-*"))
     assert "resumed with 1 probes done" in ended(start(lab, "run"), 0)
-    assert lab.tries() == [("demo.first", "ok"), ("demo.second", "ok")]
+    assert lab.attempts() == [("demo.first", "ok"), ("demo.second", "ok")]
 
 
 @pytest.mark.parametrize(("name", "size"), [("report", 8000), ("figures", 8000), ("export", 1000), ("import", 1000)])
@@ -253,7 +253,7 @@ def test_a_read_only_store_is_read_and_each_writer_names_it_before_any_work(lab,
         assert len(stderr.splitlines()) == 1
         assert f"{lab.store.root}" in stderr
         assert "cannot be written (Permission denied)" in stderr
-    assert "demo.first_gbps" in command.in_a_process("findings", "test-card", *lab.options, under=under).stdout
+    assert "demo.first_gbps" in command.in_subprocess("findings", "test-card", *lab.options, under=under).stdout
 
 
 def test_a_read_only_home_stops_nothing(lab, read_only):
@@ -262,4 +262,4 @@ def test_a_read_only_home_stops_nothing(lab, read_only):
     under = read_only(home)
     for name in ("run", "report", "figures"):
         ended(start(lab, name, places, under=under), 0)
-    assert len(lab.tries()) == 4
+    assert len(lab.attempts()) == 4

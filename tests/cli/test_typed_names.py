@@ -90,7 +90,7 @@ def test_a_store_that_does_not_exist_is_an_error(tmp_path, name):
 
 
 def test_an_ascii_terminal_gets_no_traceback(store):
-    done = command.in_a_process("findings", "h100", "--store", store.root, env={"PYTHONIOENCODING": "ascii"})
+    done = command.in_subprocess("findings", "h100", "--store", store.root, env={"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, "latency.fence_gpu_cycles" in done.stdout) == (0, True)
 
 

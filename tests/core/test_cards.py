@@ -211,7 +211,7 @@ def test_warm_up_of_a_geforce_card_continues_past_its_typical_clock():
 @each_card
 def test_every_probes_plan_fits_the_card_and_no_point_is_refused(catalog, real_card):
     for probe_file in (
-        probe_file for probe_file in catalog.probe_files.values() if not probe_file.probe.lacks(real_card)
+        probe_file for probe_file in catalog.probe_files.values() if not probe_file.probe.missing_feature(real_card)
     ):
         for profile in ("quick", "full"):
             points = probe_file.probe.points(real_card, profile)

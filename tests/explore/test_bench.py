@@ -68,7 +68,7 @@ class PlantedCard:
     def spin(self, seconds):
         return 1500.0
 
-    def launch_nothing(self):
+    def launch_empty_kernel(self):
         pass
 
     def synchronize(self):
@@ -167,7 +167,7 @@ def test_half_the_rate_of_the_lower_roof_is_half_the_speed_of_light(h100, option
 def test_every_roof_is_recorded_and_under_its_rating(gpu):
     card = dataclasses.replace(recorded(gpu).device, card_id="other")
     lanes = {"fp32": 128, "fp64": 64, "fp64-tensor": 128, "tf32": 1024, "fp16": 2048, "bf16": 2048}
-    for math in roofline.kinds_of_math():
+    for math in roofline.compute_roof_names():
         roofs = roofline.measured(card, None, math, STORE)
         rating = 2e6 * lanes.get(math, 4096) * card.sm_count * card.max_clock_mhz
         assert 0.8 < roofs.compute.per_second / rating < 1.01, math
@@ -178,7 +178,7 @@ def test_a_local_recording_without_roofs_does_not_hide_the_checkouts(h100, lab, 
     monkeypatch.chdir(lab.folder)
     monkeypatch.setenv("TEST_CARDS", h100.device.name)
     lab.add("rate")
-    microbench.run("demo", **lab.places)
+    microbench.run("demo", **lab.locations)
     result = microbench.bench(h100.kernel(20), bytes=h100.device.l2_bytes)
     assert result["A"].bound == "L2"
     assert any("L2" in note for note in result.notes)

@@ -158,7 +158,7 @@ def test_each_instruction_is_listed_under_its_source_line_for_each_architecture(
     listing = microbench.sass(SAXPY, [75, "sm_90a", "12.0"], flags=["-DCOUNT=64"])
     assert [build.target for build in listing.compiled] == ["sm_75", "sm_90a", "sm_120a"]
     for (kernel,) in (build.kernels for build in listing.compiled):
-        lines = {instruction.opcode: passage.line for passage in kernel.passages for instruction in passage.code}
+        lines = {instruction.opcode: passage.line for passage in kernel.blocks for instruction in passage.code}
         assert (lines["STS"], lines["BAR"], lines["FFMA"]) == (4, 5, 6)
         assert kernel.resources["bytes of shared memory"] == 256
     assert "&lt;b&gt;&amp;_%" in listing._repr_html_()
@@ -170,7 +170,7 @@ def test_a_pasted_kernel_compiles_with_its_usual_headers_and_a_subroutine_is_lis
     source += "__global__ void k(float* x, uint32_t i, std::int64_t j) { x[i] = fminf(x[i] / x[j], FLT_MAX); }"
     listing = microbench.sass(source, 90, flags="-O3")
     (kernel,) = listing.compiled[0].kernels
-    assert "slowpath" in kernel.passages[-1].routine
+    assert "slowpath" in kernel.blocks[-1].routine
     assert (kernel.opcodes["MUFU"], kernel.opcodes["RET"]) == (1, 0)
 
 

@@ -108,10 +108,10 @@ def test_a_run_over_other_axes_and_a_failed_one_can_be_browsed(lab):
         microbench.browse(store=lab.store.root)
     lab.add("rate", title="<b>&_%")
     lab.add("wrong", 'check(False, "a planted fault")\nyield {"rate_gbps": 1.0}')
-    microbench.run("demo", **lab.places)
-    widgets = microbench.browse(**lab.places)
+    microbench.run("demo", **lab.locations)
+    widgets = microbench.browse(**lab.locations)
     assert "&lt;b&gt;&amp;_%" in widgets.probe_view.value
-    microbench.run("demo.rate", size_bytes=[7, 9], **lab.places)
+    microbench.run("demo.rate", size_bytes=[7, 9], **lab.locations)
     widgets.choices["Probe"].value = "demo.wrong"
     assert ("a planted fault" in widgets.probe_view.value, widgets.slice_view.value) == (True, "")
     widgets.choices["Run"].value = next(run for run in widgets.choices["Run"].options if "other axes" in run)

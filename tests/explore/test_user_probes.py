@@ -70,7 +70,7 @@ def test_errors_name_the_faulty_function_or_the_unsuitable_folder(shell, lab):
     for folder, message in (("project", "files.py needs a docstring"), ("project/utils/files.py", "cannot be saved")):
         with pytest.raises(MicrobenchError, match=message):
             shell.run_cell_magic("probe", f"demo.next --folder {folder}", cell_of(lab))
-    assert discovery.Catalog().own_folders == [lab.folder / "myprobes"]
+    assert discovery.Catalog().user_folders == [lab.folder / "myprobes"]
 
 
 def test_a_users_family_never_gets_a_bundled_notebook_of_the_same_name():

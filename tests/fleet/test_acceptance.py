@@ -184,7 +184,7 @@ def test_real_quick_runs_pass_both_backstops_and_fail_them_at_half_speed(tmp_pat
     run = recorded[-1].run
     copier([stored for stored in recorded if stored.run.id == run.id])(tmp_path / "real")
     fleet = Planted(tmp_path / "fleet", catalog, run.profile, run.probes)
-    real = summary.renewed(tmp_path / "real", catalog, fleet.code)
+    real = summary.recompute(tmp_path / "real", catalog, fleet.code)
     for planted in (real, with_properties(real, name="NVIDIA Unrecorded")):
         assert rejected(fleet.nodes([planted] * 5).check()) == set()
         for rate in (RATE, "tensor.cublas_bf16_sustained_tflops"):

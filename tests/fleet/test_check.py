@@ -132,7 +132,7 @@ def test_each_way_of_not_passing_keeps_its_own_name(fleet):
         ("invalid", card(finding(RATE, 3200, contended=True))),
         ("invalid", card(profile="full")),
         ("missing", card(None)),
-        ("fail", card(failures=[Attempt(probe, "failed", "a bit flipped", wrong_output=True)])),
+        ("fail", card(failures=[Attempt(probe, "failed", "a bit flipped", has_wrong_output=True)])),
         ("pass", card(failures=[Attempt(probe, "failed", "the worker crashed")])),
     ]
     outcome = fleet.nodes([planted for _, planted in expected]).check(f"{ONLY_LIMITS}peers = false\n{LIMIT}")

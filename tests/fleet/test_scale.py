@@ -25,7 +25,7 @@ def large_fleet(tmp_path, catalog, repeats):
     probes = list(run.probes)
     fleet = Planted(tmp_path / "fleet", catalog, run.profile, probes)
     copier([stored for stored in recorded if stored.run.id == run.id])(tmp_path / "real")
-    real = summary.renewed(tmp_path / "real", catalog, fleet.code)
+    real = summary.recompute(tmp_path / "real", catalog, fleet.code)
     fill = copier(Store(tmp_path / "real").results("h100"), link=True)
     measured = [name for name, finding in real.findings.items() if finding.headline and finding.low != finding.high]
     rng = np.random.default_rng(0)
@@ -39,7 +39,7 @@ def large_fleet(tmp_path, catalog, repeats):
 
 def check(fleet):
     policy = ROOT / "docs" / "fleet-policy.toml"
-    return command.in_a_process("fleet", "check", "--folder", fleet.folder.root, "--policy", policy)
+    return command.in_subprocess("fleet", "check", "--folder", fleet.folder.root, "--policy", policy)
 
 
 @pytest.mark.slow

@@ -41,11 +41,11 @@ def test_only_a_named_throttle_reason_flags_stored_samples():
 
 
 def test_an_integrated_gpu_takes_no_more_than_half_of_what_the_host_has_left():
-    AllocationGuard(lambda: 100 * GiB, lambda: 4 * GiB).admit_plain(3 * GiB)
+    AllocationGuard(lambda: 100 * GiB, lambda: 4 * GiB).admit_device(3 * GiB)
     integrated = AllocationGuard(lambda: 100 * GiB, lambda: 4 * GiB, integrated=True)
-    integrated.admit_plain(2 * GiB)
+    integrated.admit_device(2 * GiB)
     with pytest.raises(SkipError, match="host memory"):
-        integrated.admit_plain(3 * GiB)
+        integrated.admit_device(3 * GiB)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -86,10 +86,10 @@ def test_managed_memory_stays_within_1_gib_in_total_and_a_quarter_of_free_memory
     with pytest.raises(MicrobenchError, match="refused"):
         guard.admit_managed(257 * MiB)
     with pytest.raises(MicrobenchError, match="would fill the card"):
-        guard.admit_plain(70 * GiB)
+        guard.admit_device(70 * GiB)
     del held
     guard.admit_managed(GiB)
-    guard.admit_plain(70 * GiB)
+    guard.admit_device(70 * GiB)
     with pytest.raises(MicrobenchError, match="refused"):
         AllocationGuard(lambda: GiB - 1).admit_managed(256 * MiB)
 

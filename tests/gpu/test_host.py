@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from microbench import GiB, MiB
 from microbench.gpu import data, host, memory
-from probes.unified.transfers import page_places, pages_text
+from probes.unified.transfers import numa_placement, numa_text
 from tests.doubles import device
 
 BUS = "0000:C1:00.0"
@@ -90,7 +90,7 @@ def test_a_memory_limit_of_cgroup_v1_counts(tmp_path, controllers, limited):
     ],
 )
 def test_host_pages_are_labelled_by_where_they_really_are(nodes, card_node, text):
-    assert pages_text(pd.DataFrame([page_places(np.array(nodes), device(numa_node=card_node))])) == text
+    assert numa_text(pd.DataFrame([numa_placement(np.array(nodes), device(numa_node=card_node))])) == text
 
 
 def test_pages_that_were_never_touched_have_no_numa_node():

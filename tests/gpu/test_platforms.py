@@ -231,7 +231,7 @@ def test_each_result_records_its_pcie_link_and_a_run_resumes_after_the_link_chan
     links = [(result.probe, result.run.device.pcie_current_lanes) for result in stored]
     assert links == [("demo.fine", 8), ("demo.flaky", 8), ("demo.flaky", 16)]
     assert len({result.run.id for result in stored}) == 1
-    assert "different" not in " ".join(microbench.load("test-card", **lab.places).notes)
+    assert "different" not in " ".join(microbench.load("test-card", **lab.locations).notes)
 
 
 @pytest.mark.parametrize(("failing", "version"), [("nvmlDeviceGetEnforcedPowerLimit", True), ("everything", False)])
@@ -294,8 +294,8 @@ def test_under_wsl_the_migration_probes_are_skipped_with_the_reason(fake_driver,
     monkeypatch.setattr(platform, "release", lambda: "5.15.153.1-microsoft-standard-WSL2")
     fake_driver(CONCURRENT_MANAGED_ACCESS=0)
     device = driver.describe(0)
-    assert "pages do not migrate" in catalog.probe_files["unified.fault_rate"].probe.lacks(device)
-    assert catalog.probe_files["unified.transfers"].probe.lacks(device) is None
+    assert "pages do not migrate" in catalog.probe_files["unified.fault_rate"].probe.missing_feature(device)
+    assert catalog.probe_files["unified.transfers"].probe.missing_feature(device) is None
     assert "under WSL" in overview_on(device, catalog, tmp_path)[1]
 
 
@@ -323,14 +323,14 @@ def test_an_allocation_that_does_not_fit_is_a_skip_whether_the_guard_or_the_driv
 
 def test_little_free_memory_shrinks_a_sweep_or_skips_it_with_the_reason(lab):
     def with_free(mib):
-        guard = f"AllocationGuard(lambda: {mib} * MiB).admit_plain(point.size_bytes * GiB)"
+        guard = f"AllocationGuard(lambda: {mib} * MiB).admit_device(point.size_bytes * GiB)"
         return f"from microbench.gpu.guard import AllocationGuard\n{guard}\n{STEADY}"
 
     peak = 'analyze=lambda samples, device: [best("demo.peak_gbps", samples, "rate_gbps")]'
     lab.add("part", with_free(1500), f"{peak}, sampling=Sampling(min_samples=12)")
     lab.add("none", with_free(500))
-    results = microbench.run("demo", **lab.places)
-    assert lab.tries() == [("demo.none", "skipped"), ("demo.part", "ok")]
+    results = microbench.run("demo", **lab.locations)
+    assert lab.attempts() == [("demo.none", "skipped"), ("demo.part", "ok")]
     assert (results["demo.none_gbps"].value, results["demo.peak_gbps"].value) == (None, 100)
     assert "500 MiB free" in results["demo.none_gbps"].reason
     assert "1 of 2 points were skipped" in results["demo.peak_gbps"].conditions

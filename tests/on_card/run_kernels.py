@@ -60,7 +60,7 @@ def run_family(family):
     gpu.device = dataclasses.replace(gpu.device, l2_bytes=16 * MiB, memory_bytes=2 * GiB)
     signal.signal(signal.SIGALRM, raise_timeout)
     for probe_file in Catalog().select([family]):
-        if probe_file.probe.lacks(gpu.device):
+        if probe_file.probe.missing_feature(gpu.device):
             continue
         for point in one_point_per_kernel_set(probe_file, gpu.device):
             signal.alarm(POINT_LIMIT_S)

@@ -6,7 +6,7 @@ import threading
 import time
 
 import microbench
-from microbench.core.contention import tenancy
+from microbench.core.contention import card_sharing
 from tests.conftest import ROOT
 
 OTHER_PROCESS = """
@@ -36,7 +36,7 @@ def test_only_the_probes_that_ran_under_contention_are_flagged(tmp_path):
         starter.join()
     before, during = results.recording.analyzed.values()
     print(before.result.contention, during.result.contention, sep="\n")
-    assert (tenancy(before.result).state, tenancy(during.result).state) == ("unknown", "shared")
+    assert (card_sharing(before.result).state, card_sharing(during.result).state) == ("unknown", "shared")
     assert not any(finding.contended for finding in before.findings)
     assert results["bandwidth.dram_read_gbps"].contended
-    assert "Another load was on the card during bandwidth.dram" in " ".join(results.notes)
+    assert "Another process was using the card during bandwidth.dram" in " ".join(results.notes)

@@ -17,7 +17,7 @@ def test_a_model_inferred_now_matches_the_card_on_long_chains_of_normal_data(gpu
         cases = _dots.Cases(a, b, gpu.rng.standard_normal(5000, np.float32))
         code = gpu.load(_dots.build(microbench.Point(form=form.name)).beside(ROOT / "probes/tensor/arithmetic.py"))
         model = microbench.models.tensor_core(gpu.device.label, form.kind, form.instruction, store=tmp_path)
-        assert np.array_equal(model.dot(*cases), _dots.on_card(gpu, code, form, cases)), form.name
+        assert np.array_equal(model.dot(*cases), _dots.run_dots(gpu, code, form, cases)), form.name
 
 
 def test_slices_cover_the_hosts_time_and_the_energy_counter_only_rises(gpu):

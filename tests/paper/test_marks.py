@@ -53,9 +53,9 @@ def after(tmp_path):
 @pytest.fixture
 def of_demo(lab):
     def paper():
-        microbench.run("demo.a", **lab.places)
+        microbench.run("demo.a", **lab.locations)
         run = lab.store.results("test-card")[-1].run.id
-        return write(lab.folder, "test-card", run, "demo.a", "demo.a_gbps", **lab.places)
+        return write(lab.folder, "test-card", run, "demo.a", "demo.a_gbps", **lab.locations)
 
     return paper
 

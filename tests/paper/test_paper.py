@@ -32,7 +32,7 @@ SVG = "{http://www.w3.org/2000/svg}"
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     out, temporary = tmp_path_factory.mktemp("paper"), tmp_path_factory.mktemp("t")
-    done = command.in_a_process("figures", "--out", out, env={"PYTHONHASHSEED": "1", "TMPDIR": str(temporary)})
+    done = command.in_subprocess("figures", "--out", out, env={"PYTHONHASHSEED": "1", "TMPDIR": str(temporary)})
     assert done.returncode == 0, done.stderr
     return out, done, temporary
 

@@ -9,15 +9,15 @@ import pytest
 from microbench import KiB, MicrobenchError, RandomWords
 from probes.latency import capacity, carveout, fetch, hints, replacement, sets, sharing, writes
 from probes.latency._cache_simulator import Cache
-from probes.latency._trace import Access, Trace, sweep, timed_loads
-from tests.planted import DEVICE, HIT, PlantedCache, PureNoise, findings, measured_on, table
+from probes.latency._trace import Access, TraceRunner, sweep, timed_loads
+from tests.planted import DEVICE, HIT, PlantedCache, PureNoise, findings, findings_on_planted_cache, table
 
 FEATURELESS_CACHES = [PlantedCache(miss=HIT), PureNoise()]
 
 
 @pytest.mark.parametrize(("size", "line", "ways"), [(32 * KiB, 128, 8), (48 * KiB, 64, 4), (88 * KiB, 256, 16)])
 def test_size_and_line_are_found(monkeypatch, size, line, ways):
-    results = measured_on(PlantedCache(size, line, ways=ways), capacity, monkeypatch, cache=["l1"])
+    results = findings_on_planted_cache(PlantedCache(size, line, ways=ways), capacity, monkeypatch, cache=["l1"])
     assert results["l1_line_bytes"].value == line
     assert results["l1_size_bytes"].value == pytest.approx(size, rel=0.03)
     assert results["l1_size_bytes"].low <= size <= results["l1_size_bytes"].high
@@ -25,13 +25,13 @@ def test_size_and_line_are_found(monkeypatch, size, line, ways):
 
 @pytest.mark.parametrize(("size", "line"), [(2 * KiB, 64), (4 * KiB, 32)])
 def test_timing_a_tiny_cache_does_not_inflate_its_size(monkeypatch, size, line):
-    results = measured_on(PlantedCache(size, line, line, 4), capacity, monkeypatch, cache=["constant"])
+    results = findings_on_planted_cache(PlantedCache(size, line, line, 4), capacity, monkeypatch, cache=["constant"])
     assert results["constant_l1_line_bytes"].value == line
     assert results["constant_l1_size_bytes"].value == pytest.approx(size, rel=0.05)
 
 
 def test_a_line_longer_than_the_strides_gives_no_size(monkeypatch):
-    results = measured_on(PlantedCache(64 * KiB, 1024), capacity, monkeypatch, cache=["l1"])
+    results = findings_on_planted_cache(PlantedCache(64 * KiB, 1024), capacity, monkeypatch, cache=["l1"])
     assert results["l1_size_bytes"].status == results["l1_line_bytes"].status == "inconclusive"
 
 
@@ -39,22 +39,26 @@ def test_the_smallest_l1_is_the_one_at_the_largest_carveout(monkeypatch):
     def cache_at(point):
         return PlantedCache(64 * KiB if point.shared_bytes < 32 * KiB else 32 * KiB)
 
-    results = measured_on(cache_at, carveout, monkeypatch)
+    results = findings_on_planted_cache(cache_at, carveout, monkeypatch)
     assert results["l1_smallest_bytes"].low <= 32 * KiB <= results["l1_smallest_bytes"].high
 
 
 @pytest.mark.parametrize("fetched", [16, 32, 64, 256])
 def test_the_fetch_granularity_is_found(monkeypatch, fetched):
-    results = measured_on(PlantedCache(line=256, fetch=fetched), fetch, monkeypatch, case=["l1", "constant"])
+    results = findings_on_planted_cache(
+        PlantedCache(line=256, fetch=fetched), fetch, monkeypatch, case=["l1", "constant"]
+    )
     assert (results["l1_fetch_bytes"].low, results["l1_sector_bytes"].high) == (fetched, fetched)
     assert results["constant_l15_fetch_bytes"].status == "inconclusive"
 
 
-@pytest.mark.parametrize("least_store", [None, 4, 32, 64])
-def test_write_allocation_and_the_smallest_allocating_store_are_found(monkeypatch, least_store):
-    results = measured_on(PlantedCache(size=256 * KiB, least_store=least_store), writes, monkeypatch)
-    assert results["l2_write_allocate_percent"].value == (100 if least_store else 0)
-    assert results["l2_sector_bytes"].value == least_store
+@pytest.mark.parametrize("min_store_bytes", [None, 4, 32, 64])
+def test_write_allocation_and_the_smallest_allocating_store_are_found(monkeypatch, min_store_bytes):
+    results = findings_on_planted_cache(
+        PlantedCache(size=256 * KiB, min_store_bytes=min_store_bytes), writes, monkeypatch
+    )
+    assert results["l2_write_allocate_percent"].value == (100 if min_store_bytes else 0)
+    assert results["l2_sector_bytes"].value == min_store_bytes
 
 
 def test_paths_that_evict_each_other_share_a_cache(monkeypatch):
@@ -62,13 +66,13 @@ def test_paths_that_evict_each_other_share_a_cache(monkeypatch):
         separate_caches = (point.held == "constant") != (point.streamed == "constant")
         return PlantedCache(size=256 * KiB if separate_caches else 16 * KiB)
 
-    results = measured_on(cache, sharing, monkeypatch)
+    results = findings_on_planted_cache(cache, sharing, monkeypatch)
     assert results["texture_evicted_by_l1_percent"].value == 100
     assert results["constant_evicted_by_l1_percent"].value == 0
 
 
 def test_a_hint_that_the_cache_ignores_shows_no_effect(monkeypatch):
-    results = measured_on(PlantedCache(ways=32), hints, monkeypatch, cache=["l1"])
+    results = findings_on_planted_cache(PlantedCache(ways=32), hints, monkeypatch, cache=["l1"])
     assert results["l1_no_allocate_kept_percent"].value == 100
     assert results["l1_evict_last_survives_percent"].value == results["l1_evict_first_spares_percent"].value == 0
 
@@ -86,7 +90,7 @@ def test_a_hint_that_the_cache_ignores_shows_no_effect(monkeypatch):
     ],
 )
 def test_a_flat_curve_and_noise_give_no_value(monkeypatch, cache, probe, only):
-    results = measured_on(cache, probe, monkeypatch, **only)
+    results = findings_on_planted_cache(cache, probe, monkeypatch, **only)
     assert {finding.status for finding in results.values()} == {"inconclusive"}
 
 
@@ -166,6 +170,6 @@ def test_stalled_searches_are_not_mistaken_for_a_fully_associative_cache():
 def test_an_out_of_bounds_script_is_refused_before_any_launch(step):
     words = RandomWords(np.zeros(2**18, np.uint32), 1, 0, 0)
     gpu = SimpleNamespace(keep=lambda *_: (words, 0, {}))
-    trace = Trace(gpu, SimpleNamespace(prefer_l1=id), Access.CA, 2**20)
+    trace = TraceRunner(gpu, SimpleNamespace(prefer_l1=id), Access.CA, 2**20)
     with pytest.raises(MicrobenchError, match="outside"):
         trace.run([step])

@@ -31,7 +31,7 @@ CORE_PROBES_FOR_ANY_GPU = {"core.instructions", "core.instruction_cache", "core.
 
 
 def supported_probes(catalog, target):
-    return [probe_file for probe_file in catalog.probe_files.values() if not probe_file.probe.lacks(target)]
+    return [probe_file for probe_file in catalog.probe_files.values() if not probe_file.probe.missing_feature(target)]
 
 
 def broken_contracts(codes, arch):
@@ -110,7 +110,10 @@ def test_an_unknown_future_gpu_gets_scaled_sweeps_and_borrows_no_ceiling(catalog
 
 
 def test_a_feature_that_the_card_lacks_is_skipped_by_name(catalog):
-    lacking = {probe: probe_file.probe.lacks(planning_device(75)) for probe, probe_file in catalog.probe_files.items()}
+    lacking = {
+        probe: probe_file.probe.missing_feature(planning_device(75))
+        for probe, probe_file in catalog.probe_files.items()
+    }
     assert lacking["latency.tma"] == "TMA needs sm_90; this is sm_75"
     assert lacking["bandwidth.async_copy"] == "cp.async needs sm_80; this is sm_75"
     assert "distributed shared memory" in lacking["bandwidth.histogram"]

@@ -7,7 +7,7 @@ import pytest
 
 import microbench
 from microbench import GiB
-from microbench.core.contention import tenancy
+from microbench.core.contention import card_sharing
 from microbench.core.result import Contention
 from tests import command
 from tests.comparison.stores import run_again, small_store
@@ -39,7 +39,7 @@ def contended(result):
 def test_the_evidence_classifies_a_card_as_exclusive_shared_or_unknown(tmp_path, contention, device, state):
     result = small_store(tmp_path, ["latency.dsm"], ["h100"]).results("h100")[0].load()
     run = dataclasses.replace(result.run, device=dataclasses.replace(result.device, **device))
-    assert tenancy(dataclasses.replace(result, run=run, contention=contention)).state == state
+    assert card_sharing(dataclasses.replace(result, run=run, contention=contention)).state == state
 
 
 @pytest.mark.slow
@@ -50,13 +50,13 @@ def test_brief_contention_flags_only_that_probe_and_resuming_repeats_it(lab):
     done = command.microbench("run", "demo", *lab.options, double=True, env={"CONTENDED": "1"})
     assert done.returncode == 1
     assert [note for note in done.stderr.splitlines() if "load" in note and "demo.contended" in note]
-    results = microbench.load("test-card", **lab.places)
+    results = microbench.load("test-card", **lab.locations)
     assert results["demo.contended_gbps"].value == 100
     assert [finding.contended for finding in results.recording.findings] == [True, False]
 
     assert command.microbench("run", "demo", "--resume", *lab.options, double=True).returncode == 0
-    assert [probe for probe, _ in lab.tries()] == ["demo.contended", "demo.zquiet", "demo.contended"]
-    assert not microbench.load("test-card", **lab.places).notes
+    assert [probe for probe, _ in lab.attempts()] == ["demo.contended", "demo.zquiet", "demo.contended"]
+    assert not microbench.load("test-card", **lab.locations).notes
 
 
 def test_a_finding_derived_from_a_contended_result_is_flagged_too(tmp_path):

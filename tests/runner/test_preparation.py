@@ -44,7 +44,7 @@ def test_only_device_timings_overlap_compiling_and_only_with_cores_to_spare(lab,
     lab.add("b_device", TIMESTAMPED, options="timed_on_device=True")
     done = with_slow_compile(lab, lab.store.root if overlaps else None)
     began = time.monotonic()
-    results = microbench.run("demo", **lab.places)
+    results = microbench.run("demo", **lab.locations)
     took_s, compiled_at = time.monotonic() - began, float(done.read_text())
     first = results.samples.groupby("probe").first()
     assert (first.at["demo.b_device", "at"] < compiled_at) == overlaps
@@ -65,7 +65,7 @@ def test_workers_share_a_temporary_cache_where_the_usual_one_cannot_be_written(l
     with_slow_compile(lab)
     entries = 'len(list(Path(os.environ["XDG_CACHE_HOME"], "microbench").glob("*.json")))'
     lab.add("counting", f'check(True, "")\nyield {{"rate_gbps": 1.0, "entries": {entries}}}')
-    assert microbench.run("demo", **lab.places).samples["entries"].min() == 3  # the kernel, its listing and hashes
+    assert microbench.run("demo", **lab.locations).samples["entries"].min() == 3  # the kernel, its listing and hashes
 
 
 def test_the_quick_profile_runs_the_headline_probes_their_inputs_and_user_probes(lab):

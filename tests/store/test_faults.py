@@ -66,7 +66,7 @@ def write(request, tmp_path, result, source, zipped):
         "save": lambda folder: Store(folder).save(result),
         "export": lambda folder: archive.export(source, "h100", folder / "h100.zip"),
         "import": lambda folder: archive.import_(Store(folder), zipped),
-        "page": lambda folder: files.write_whole(folder / "index.html", "new"),
+        "page": lambda folder: files.write_atomically(folder / "index.html", "new"),
         "paper": lambda folder: paper_folder.write_files(folder, NEW_PAPER),
     }[request.param]
 
@@ -217,7 +217,7 @@ def test_a_killed_writers_draft_is_removed_after_a_day_and_a_live_writers_draft_
     for name in ("old", "live"):
         (tmp_path / f".partial-{name}").mkdir()
     os.utime(tmp_path / ".partial-old", (0, 0))
-    files.write_whole(tmp_path / "page", "text")
+    files.write_atomically(tmp_path / "page", "text")
     assert set(snapshot(tmp_path)) == {Path("page"), Path(".partial-live")}
 
 

@@ -15,7 +15,7 @@ import pytest
 
 import microbench
 from microbench import MicrobenchError
-from microbench.core.contention import tenancy
+from microbench.core.contention import card_sharing
 from microbench.store import archive, parquet
 from microbench.store.folder import Store
 from tests.conftest import ROOT, copy_shipped, snapshot
@@ -188,7 +188,7 @@ def test_format_5_opens_whole_and_format_6_only_adds_fields_of_the_device(tmp_pa
     assert set(results.findings["status"]) == {"ok"}
     assert results["latency.dsm_remote_cycles"].value == pytest.approx(192.327, abs=0.001)
     for stored in old.results("h100"):
-        assert tenancy(stored.load()).state == "exclusive"
+        assert card_sharing(stored.load()).state == "exclusive"
         saved_again = Store(tmp_path).save(stored.load())
         old_record, new_record = (
             json.loads((folder / "record.json").read_text()) for folder in (stored.folder, saved_again)

@@ -129,7 +129,7 @@ def test_every_input_of_a_build_is_in_the_cache_key(tmp_path, cold_cache, monkey
 
 
 def _race(writer):
-    return [cache.remember(key, lambda key=key: {"cubin": str(key) * 50_000})["cubin"] for key in range(20)]
+    return [cache.get_or_compute(key, lambda key=key: {"cubin": str(key) * 50_000})["cubin"] for key in range(20)]
 
 
 @pytest.mark.slow
@@ -141,13 +141,13 @@ def test_sixteen_writers_share_one_cache(cold_cache):
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(cold_cache):
-    cache.remember("key", lambda: {"cubin": "right"})
+    cache.get_or_compute("key", lambda: {"cubin": "right"})
     (cached,) = cold_cache.iterdir()
     cached.write_text(cached.read_text().replace("right", "wrong"))
-    assert cache.remember("key", lambda: {"cubin": "right"}) == {"cubin": "right"}
+    assert cache.get_or_compute("key", lambda: {"cubin": "right"}) == {"cubin": "right"}
     shutil.rmtree(cold_cache)
     cold_cache.write_text("a file in the way")
-    assert cache.remember("key", lambda: {"cubin": "again"}) == {"cubin": "again"}
+    assert cache.get_or_compute("key", lambda: {"cubin": "again"}) == {"cubin": "again"}
 
 
 def test_errors_name_the_line_the_kernel_or_the_remedy(tmp_path):

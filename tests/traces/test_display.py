@@ -42,8 +42,8 @@ def costs(monkeypatch):
     [
         ("NVIDIA H200", ["h100", "h200"], None, "h200", "the same model"),
         ("NVIDIA H100 80GB HBM3", ["h100", "h200"], None, "h100", "the same model"),
-        ("NVIDIA H100 80GB HBM3", ["h200"], None, "h200", "a stand-in"),
-        ("NVIDIA H100 PCIe", ["h100", "h200"], None, "h100", "a stand-in"),
+        ("NVIDIA H100 80GB HBM3", ["h200"], None, "h200", "a fallback"),
+        ("NVIDIA H100 PCIe", ["h100", "h200"], None, "h100", "a fallback"),
         (None, ["h100", "h200"], None, "h100", "does not name its card"),
         ("NVIDIA H100 80GB HBM3", ["h100", "h200"], "NVIDIA H200", "h200", "you chose"),
     ],

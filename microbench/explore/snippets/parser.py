@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 
 # Only register-to-register instructions are allowed, since none of them can fault, branch or wait.
 _OPCODES = frozenset(
@@ -190,7 +190,7 @@ def _parse_line(statement: str) -> Line:
     if opcode not in _OPCODES:
         raise MicrobenchError(
             f"`{statement}` cannot be timed here: only register-to-register instructions can. For memory, "
-            f"branches and barriers, write a probe. {unknown('instruction', opcode, _OPCODES)}"
+            f"branches and barriers, write a probe. {unknown_name_error('instruction', opcode, _OPCODES)}"
         )
     operands = tuple(part.strip() for part in re.findall(r"\s*\{[^}]*\}|[^,]+", match[3] or "")) if match else ()
     missing_semicolon = any(re.search(r"[\w}]\s+[\w%$@{]", operand) for operand in operands)

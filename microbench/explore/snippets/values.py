@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.explore.snippets.loops import LANES, MAX_CHAINS
 from microbench.explore.snippets.parser import PREDICATE, Snippet, bits
 
@@ -21,7 +21,7 @@ def initial_values(snippet: Snippet, given: Values) -> dict[str, float | str]:
         raise MicrobenchError(f'values must be a dict, such as {{"x": 1.5}}, not {given!r}.')
     by_name = {str(name).lstrip("%"): value for name, value in given.items()}
     if unknown_names := by_name.keys() - {name.lstrip("%") for name in snippet.inputs}:
-        raise unknown("input register", unknown_names.pop(), snippet.inputs)
+        raise unknown_name_error("input register", unknown_names.pop(), snippet.inputs)
     start_at_one = (*_FLOATS, PREDICATE)
     return {
         name: by_name.get(name.lstrip("%"), 1 if snippet.types[name].partition("x")[0] in start_at_one else 3)

@@ -22,19 +22,19 @@ class LaunchCost:
 
 
 @dataclass(frozen=True)
-class NoCost:
+class MissingLaunchCost:
     """The reason why no launch cost is available."""
 
     reason: str
 
 
-def chosen_cost(gpu: str, store: str | Path | None) -> LaunchCost | NoCost:
+def chosen_cost(gpu: str, store: str | Path | None) -> LaunchCost | MissingLaunchCost:
     """Return the launch cost that is recorded for the GPU with this label."""
-    cost = cost_of(recorded_gpu(gpu, store), "the card that you chose")
-    return NoCost(f"{cost.reason} {_REMEDY}") if isinstance(cost, NoCost) else cost
+    cost = launch_cost_of(recorded_gpu(gpu, store), "the card that you chose")
+    return MissingLaunchCost(f"{cost.reason} {_REMEDY}") if isinstance(cost, MissingLaunchCost) else cost
 
 
-def nearest_cost(card: str | None, store: str | Path | None) -> LaunchCost | NoCost:
+def nearest_cost(card: str | None, store: str | Path | None) -> LaunchCost | MissingLaunchCost:
     """Return the launch cost of the GPU with this product name, or else of the first GPU that has one recorded."""
     recorded, reasons = stores(store), []
     # The choice needs only the small records. A recording's samples are loaded when it is tried.
@@ -47,25 +47,25 @@ def nearest_cost(card: str | None, store: str | Path | None) -> LaunchCost | NoC
     for gpu in dict.fromkeys([*same_model, *recorded]):
         why = "the same model as in the trace" if gpu in same_model else f"a fallback, since {fallback_reason}"
         try:
-            cost = cost_of(recording_of(recorded[gpu], gpu), why)
+            cost = launch_cost_of(recording_of(recorded[gpu], gpu), why)
         except MicrobenchError as error:  # a damaged recording is no reason to refuse a trace
-            cost = NoCost(str(error))
+            cost = MissingLaunchCost(str(error))
         if isinstance(cost, LaunchCost):
             return cost
         reasons.append(cost.reason)
-    return NoCost(" ".join([*(reasons or ["No GPU is recorded."]), _REMEDY]))
+    return MissingLaunchCost(" ".join([*(reasons or ["No GPU is recorded."]), _REMEDY]))
 
 
-def cost_of(recording: Recording, why: str) -> LaunchCost | NoCost:
+def launch_cost_of(recording: Recording, why: str) -> LaunchCost | MissingLaunchCost:
     """Return the launch cost in a recording. `why` tells the reader why this recording was chosen."""
     findings = recording.findings_of("launch")
     values = []
     for name in (CALL, GAP):
         finding = findings.get(name)
         if finding is None:
-            return NoCost(f"The {recording.gpu} recording lacks {name}.")
+            return MissingLaunchCost(f"The {recording.gpu} recording lacks {name}.")
         if finding.value is None:
-            return NoCost(f"On {recording.gpu}, {name} is {finding.status} ({finding.reason}).")
+            return MissingLaunchCost(f"On {recording.gpu}, {name} is {finding.status} ({finding.reason}).")
         values.append(finding.value)
     call, gap = findings[CALL], findings[GAP]
     source = source_of(recording, gap if gap.stale else call, [call.probe, gap.probe])

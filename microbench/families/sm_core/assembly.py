@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.toolchain.control_bits import MAX_STALL_WITHOUT_YIELD as MAX_STALL_WITHOUT_YIELD
 from microbench.toolchain.control_bits import SCOREBOARDS as SCOREBOARDS
 from microbench.toolchain.control_bits import Control
@@ -177,7 +177,7 @@ def line(opcode: str, *registers: int, reuse: str = "", **control: Any) -> str:
         'FADD R30, R16, R17 ; stall=4'
     """
     if opcode not in FORMS:
-        raise unknown("instruction", opcode, FORMS)
+        raise unknown_name_error("instruction", opcode, FORMS)
     bits = Control(**control)
     if not 1 <= bits.stall <= MAX_STALL_WITHOUT_YIELD:
         bits = replace(bits, yields=True)

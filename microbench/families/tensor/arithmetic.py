@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.finding import Finding
 from microbench.families.tensor.formats import FORMATS, Format
 
@@ -56,10 +56,10 @@ class Arithmetic:
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
-            raise unknown("dtype", self.dtype, DTYPES)
+            raise unknown_name_error("dtype", self.dtype, DTYPES)
         for name, options in CHOICES.items():
             if getattr(self, name) not in options:
-                raise unknown(name, getattr(self, name), options)
+                raise unknown_name_error(name, getattr(self, name), options)
         if self.block < 1 or self.depth % self.block or self.block % (self.run or self.block):
             raise MicrobenchError("The run must divide the block, and the block must divide the depth.")
 

@@ -95,7 +95,7 @@ def tensor_core(gpu: str, dtype: str, path: str | None = None, *, store: str | P
 def _measured_model(recording: Recording, label: str, dtype: str, path: str | None) -> TensorCore | None:
     findings: dict[str, Finding] = {}
     for analyzed in recording.analyzed.values():  # this avoids analysing the rest of the family, which is slow
-        if analyzed.probe_file.family == "tensor" and analyzed.may_give((CRAFTED_MATCH, FRESH_MATCH)):
+        if analyzed.probe_file.family == "tensor" and analyzed.may_have_finding((CRAFTED_MATCH, FRESH_MATCH)):
             findings |= {finding.name: finding for finding in analyzed.findings}
     families = {
         name: {PATHS[family]: family for family in PATHS if finding_name(family, name, "block") in findings}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from microbench.core.choices import choice, folded
+from microbench.core.choices import choice, normalized_word
 from microbench.core.errors import MicrobenchError
 
 
@@ -97,7 +97,7 @@ _FORMAT_SYNONYMS = {
 
 def format_choice(kind: str, given: object, choices: Collection[str]) -> str:
     """Return the chosen number format, like `choice`, but suggest by meaning: fp8 is not a misspelling of fp16."""
-    word = folded(given).removeprefix("torch.")
+    word = normalized_word(given).removeprefix("torch.")
     if word in choices or (word not in FORMATS and word not in _FORMAT_SYNONYMS):
         return choice(kind, given, choices)
     meant = " or ".join(repr(name) for name in _FORMAT_SYNONYMS.get(word, ()) if name in choices)

@@ -3,7 +3,7 @@
 import pytest
 
 import microbench
-from microbench.core.conditions import SLOW_HOST
+from microbench.core.conditions import SLOW_HOST_RATIO
 from probes.launch import decode, layers
 from probes.launch._layers import LAYERS
 from tests.conftest import RECORDED, copy_shipped
@@ -31,7 +31,7 @@ def test_every_launch_finding_has_a_value(results):
 
 @pytest.mark.slow
 def test_the_notes_mention_a_busy_host_if_and_only_if_it_was_observed(results):
-    slow_share = (results.samples["host_slowdown_ratio"].dropna() > SLOW_HOST).mean()
+    slow_share = (results.samples["host_slowdown_ratio"].dropna() > SLOW_HOST_RATIO).mean()
     assert any("host was busy" in note for note in results.notes) == (slow_share > 0.25)
 
 

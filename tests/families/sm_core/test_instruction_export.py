@@ -38,16 +38,16 @@ def test_a_probes_table_is_written_beside_the_report_and_printed_by_the_command(
 
     shown = []
     monkeypatch.setattr(pages, "_show", lambda *blocks: shown.extend(blocks))
-    microbench.open_report("overview", **lab.places).probe("demo.tabled")
+    microbench.open_report("overview", **lab.locations).probe("demo.tabled")
     notebook_link = BeautifulSoup(shown[-1].text, "html.parser").a["href"]
     assert unquote(notebook_link.partition(",")[2]) == written
 
 
 def test_a_probe_describes_its_points_in_columns_and_an_error_in_describe_is_reported(lab):
     lab.add("good", options='describe=lambda point, listings: {"words": f"{point}, {len(listings)} listings"}')
-    assert set(microbench.run("demo.good", **lab.places).samples["words"]) == {
+    assert set(microbench.run("demo.good", **lab.locations).samples["words"]) == {
         f"size_bytes={size}, 0 listings" for size in (1, 2)
     }
     lab.add("bad", options="describe=lambda point, listings: listings[0]")
     with pytest.raises(microbench.MicrobenchError, match=r"describe\(\) of demo.bad failed"):
-        _ = microbench.run("demo.bad", **lab.places).samples
+        _ = microbench.run("demo.bad", **lab.locations).samples

@@ -9,7 +9,7 @@ import pytest
 
 from microbench import Finding, MicrobenchError, Point
 from microbench.families.tensor import gemm_model
-from microbench.gpu.sustained import EnergyWatch
+from microbench.gpu.sustained import EnergyMonitor
 from probes.tensor import fp8_casting, gemm_power, mma_forms, sustained
 from probes.tensor import gemm_model as model_probe
 from tests import planted
@@ -118,12 +118,12 @@ def test_an_oscillating_load_is_reported_by_its_total_work_and_energy_not_by_its
 
 def test_the_energy_watch_records_each_update_since_its_first_reading():
     readings, began = itertools.chain([10.0, 10.0, 12.0, None, 12.0], itertools.repeat(15.0)), time.monotonic()
-    with EnergyWatch(lambda: next(readings)) as watch:
+    with EnergyMonitor(lambda: next(readings)) as watch:
         while (latest := watch.latest(began, 60)) is None or latest.joules < 5:
             assert time.monotonic() < began + 30
             time.sleep(0.01)
     assert latest.joules == 5
-    assert watch.latest(began, latest.seen_s - 1e-6).joules == 2
+    assert watch.latest(began, latest.observed_s - 1e-6).joules == 2
     assert watch.latest(began, 0) is None
 
 

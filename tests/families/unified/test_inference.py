@@ -37,7 +37,7 @@ def test_a_planted_overhead_and_slope_are_found_despite_a_stalled_sample(overhea
     samples.loc[3, "time_us"] *= 50
     line = toll_and_slope(samples, "size_bytes", "time_us")
     assert (line.overhead_us.value, line.rate_gbps.value) == pytest.approx((overhead_us, gbps), rel=0.03)
-    assert line.worst_misfit < 0.04
+    assert line.max_residual < 0.04
 
 
 @pytest.mark.parametrize(

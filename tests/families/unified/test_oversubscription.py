@@ -72,7 +72,7 @@ def test_the_flag_warns_is_recorded_and_lifts_the_guard_for_one_probe_alone(lab)
     lab.add("plain", RECORDS_THE_FLAG)
     for flag, expected in (([], (2, 1, 1)), (["--allow-oversubscription"], (3, 2, 1))):
         done = command.microbench("run", "demo", *flag, *lab.options, double=True)
-        results = microbench.load("test-card", **lab.places)
+        results = microbench.load("test-card", **lab.locations)
         result = results.recording.analyzed["demo.large"].result
         assert (len(result.points), results["demo.large_gbps"].value, results["demo.plain_gbps"].value) == expected
         assert ("can hang the GPU" in done.stderr) == result.run.allow_oversubscription == bool(flag)
@@ -121,7 +121,7 @@ def test_without_migration_on_demand_managed_memory_is_skipped_with_the_reason(c
     skipped = {
         probe_file.id
         for probe_file in catalog.select(["unified"])
-        if "limited" in (probe_file.probe.lacks(limited) or "")
+        if "limited" in (probe_file.probe.missing_feature(limited) or "")
     }
     assert skipped == {f"unified.{name}" for name in ("capacity", "false_sharing", "fault_rate", "faults", "residency")}
     with pytest.raises(SkipError, match="limited"):

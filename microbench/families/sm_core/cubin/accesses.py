@@ -25,7 +25,7 @@ class Access:
 
 def accesses(cubin: bytes) -> dict[str, list[Access]]:
     """Return the register accesses of each kernel's instructions, in order."""
-    listing = sass.printed(with_newer_header(cubin), "--print-life-ranges", "--life-range-mode", "narrow")
+    listing = sass.nvdisasm_listing(with_newer_header(cubin), "--print-life-ranges", "--life-range-mode", "narrow")
     kernels = {}
     for section in re.split(r"(?m)^(?=\s*\.section\s)", listing):
         for kernel, code in sass.parse(section).items():

@@ -79,7 +79,7 @@ class Bench(Edited):
 
     def edit(self, cubin: bytes) -> bytes:
         key = ["bench", editor_identity(), cache.digest(cubin), self.sequences]
-        return bytes.fromhex(cache.remember(key, lambda: {"cubin": Edited.edit(self, cubin).hex()})["cubin"])
+        return bytes.fromhex(cache.get_or_compute(key, lambda: {"cubin": Edited.edit(self, cubin).hex()})["cubin"])
 
 
 def kernel_name(index: int) -> str:

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.families.sm_core import assembly
 from microbench.families.sm_core.cubin import encoding
 from microbench.families.sm_core.cubin.accesses import accesses
@@ -52,7 +52,7 @@ class Editor:
             kernel: The kernel's name.
         """
         if kernel not in self.kernels:
-            raise unknown("kernel", kernel, self.kernels)
+            raise unknown_name_error("kernel", kernel, self.kernels)
         if kernel in self._drafts:
             return list(self._drafts[kernel].code)
         return [access.instruction for access in self._original[kernel]]
@@ -75,7 +75,7 @@ class Editor:
             **changes: New values for any of the fields of `Control`. `wait` also accepts a single scoreboard.
         """
         if unknown_fields := sorted(changes.keys() - set(_CONTROL_FIELDS)):
-            raise unknown("control field", unknown_fields[0], _CONTROL_FIELDS)
+            raise unknown_name_error("control field", unknown_fields[0], _CONTROL_FIELDS)
         if isinstance(changes.get("wait"), int):
             changes["wait"] = (changes["wait"],)
         with self._editing(kernel) as draft:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from microbench.core.errors import MicrobenchError, unknown
+from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.families.tensor.formats import FORMATS, Format
 
 
@@ -173,7 +173,7 @@ def named(name: str) -> Form:
         >>> form = microbench.tensor_forms.named("mma_bf16_m16n8k16")
     """
     if name not in FORMS:
-        raise unknown("tensor form", name, FORMS)
+        raise unknown_name_error("tensor form", name, FORMS)
     return FORMS[name]
 
 
@@ -191,7 +191,7 @@ def wgmma(kind: str, n: int, *, sparse: bool = False) -> Form:
     """
     widest = {form.kind: form for form in FORMS.values() if form.is_wgmma and form.sparse == sparse}
     if kind not in widest:
-        raise unknown("wgmma type", kind, widest)
+        raise unknown_name_error("wgmma type", kind, widest)
     if not 0 < n <= 256 or n % (16 if kind == "int8" and n > 32 else 8):
         raise MicrobenchError(f"wgmma has no N of {n}. Choose a multiple of 8 up to 256, or of 16 for INT8 above 32.")
     return replace(widest[kind], n=n)
