@@ -184,7 +184,7 @@ def test_only_a_straight_line_between_clock_reads_can_be_edited(shared_editor, k
         ("LDS R0, [R2] ; write=0", "needs an address"),
         ("FADD R0, R0, 1.5", "encoding is not known"),
         ("NOP ; stall=13", "no encoding unless it yields"),
-        ("NOP ; wait=6", "no .*(scoreboard|counter)\\)? 6"),
+        ("NOP ; wait=6", "no scoreboard 6"),
         ("BRA `(.L_x_0)", "BRA is not known"),
         ("@P0 FADD R0, R0, R0", "@P0 is not known"),
         ("DADD R1, R2, R4", "R1 cannot begin a register pair"),
@@ -241,5 +241,5 @@ def test_another_architecture_is_refused(tmp_path, arch):
 
 def test_a_file_that_is_not_a_cubin_is_refused(original):
     for content in (b"", b"PTX", original[:200], original[:18] + b"\x3e\0" + original[20:]):
-        with pytest.raises(MicrobenchError, match="no cubin that can be read"):
+        with pytest.raises(MicrobenchError, match="cannot be read as a cubin"):
             cubin.Editor(content)
