@@ -98,7 +98,7 @@ class FleetFolder:
             yield self.plan() if self.has_plan() else initial
 
     def save_plan(self, plan: Plan) -> None:
-        write_atomically(self._plan, msgspec.json.format(msgspec.json.encode(plan)))
+        _write(self._plan, plan)
 
     def nodes(self, plan: Plan) -> dict[str, PlannedNode]:
         """Return the planned nodes and any others that reported, in natural order."""
@@ -116,7 +116,7 @@ class FleetFolder:
         return status
 
     def save_status(self, status: NodeStatus) -> None:
-        write_atomically(self.node(status.node) / "node.json", msgspec.json.format(msgspec.json.encode(status)))
+        _write(self.node(status.node) / "node.json", status)
 
     @contextlib.contextmanager
     def lock_node(self, node: str) -> Iterator[None]:
@@ -135,10 +135,8 @@ class FleetFolder:
                 self.node(node).rename(earlier)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    with files.explaining_write_errors(path, _REMEDY), files.scratch_folder_in(path.parent) as scratch:
-        files.write_and_sync(scratch / path.name, content)
-        (scratch / path.name).replace(path)
+def _write(path: Path, record: msgspec.Struct) -> None:
+    files.write_atomically(path, msgspec.json.format(msgspec.json.encode(record)), _REMEDY)
 
 
 def _read(path: Path, record: type[T], remedy: str) -> T:

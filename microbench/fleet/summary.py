@@ -25,9 +25,9 @@ from microbench.catalog.recording import Recording
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding, Status
-from microbench.fleet.folder import write_atomically
 from microbench.fleet.verdicts import Problem, short_list
 from microbench.stats.intervals import Interval
+from microbench.store.files import write_atomically
 from microbench.store.folder import Store
 from microbench.store.format import StoredResult
 from microbench.toolchain.cache import content_digest
