@@ -1,4 +1,4 @@
-"""The manual's links."""
+"""Every link in the manual leads to a file and a heading."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.conftest import ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "docs/api/README.md"]
 
 
 def prose(path):
