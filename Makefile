@@ -2,6 +2,7 @@
 # make compare [GPUS="h100 h200"]
 # make figures [MANIFEST=paper.toml]
 # make lab
+# make docs    regenerates docs/reference and docs/api
 # make test | test-all | test-gpu | benchmark | release-check    see CONTRIBUTING.md
 # make slurm | slurm-stop    a one-node Slurm for the fleet tests; needs root
 #
@@ -27,7 +28,7 @@ installed = $(addprefix .venv/installed-,base $(1))
 endif
 endif
 
-.PHONY: report compare figures lab test test-all test-gpu test-install benchmark release-check shipped-pages lint lock slurm slurm-stop
+.PHONY: report compare figures lab test test-all test-gpu test-install benchmark release-check docs shipped-pages lint lock slurm slurm-stop
 .NOTPARALLEL:
 
 report: $(call installed,$(MEASURING))
@@ -67,6 +68,10 @@ benchmark: $(call installed,test $(CUDA))
 
 release-check: $(call installed,test $(CUDA))
 	"$(PYTHON)" -m tests.release_check
+
+docs: $(call installed,test)
+	"$(PYTHON)" -m microbench reference
+	"$(PYTHON)" -m tests.docs.api_reference
 
 # Renders the shipped cards' pages into docs/reports, to be read in the repository. reports/ belongs to the user.
 shipped-pages: $(call installed)

@@ -1,4 +1,4 @@
-"""The lab from Python: measure, compare, and read a trace."""
+"""The entry points that join several subjects: measuring, comparing, traces and the notebooks' pages."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ from microbench.traces.analysis import analyze
 from microbench.traces.result import EXAMPLE_TRACE as EXAMPLE_TRACE
 from microbench.traces.result import Trace, trace_path
 
-# One kernel renders several pages, and neither results nor probes change meanwhile.
+# One Jupyter kernel renders several pages. Results and probes do not change meanwhile, so the pages share a recording.
 _being_rendered: dict[tuple[object, ...], Recording] = {}
 
 
@@ -39,9 +39,21 @@ def run(
     allow_oversubscription: bool = False,
     **axes: Any,
 ) -> Results:
-    """Measure probes, by id, family or wildcard, and store the results. Other keywords replace an axis's values.
+    """Measure probes on a GPU, store the results, and return them.
 
-    `allow_oversubscription` can hang a GPU, and is only for a card that you own.
+    Args:
+        probe: The probes to measure: an id, a family or a wildcard, or a list of those.
+        gpu: The GPU to measure, in any spelling. The default is the first visible one.
+        profile: "full", or "quick" for only what the headline findings need.
+        seed: The seed of all test data.
+        store: The results folder.
+        probe_folders: Folders with your own probes and tables.
+        allow_oversubscription: Lifts the limit on managed memory. This can hang a GPU, so use only a card that you own.
+        **axes: Values that replace those of the axis with the same name.
+
+    Example:
+        results = microbench.run("latency.chase", order="random", footprint_bytes=[4096, 2**20])
+        print(results.ok, results.findings)
     """
     if isinstance(probe, Probe):
         raise MicrobenchError(
@@ -57,10 +69,16 @@ def run(
 
 
 def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> Comparison:
-    """Two or more GPUs, with ratios to the first that is recorded.
+    """Compare two or more GPUs or runs. Ratios are relative to the first recorded GPU.
 
-    A name is a recorded GPU, one run of it ("h100@RUN", "h100@latest", "h100@shipped"), or a card or an architecture
-    that has published figures ("a100", "ampere").
+    Args:
+        *gpus: Each is a recorded GPU ("h100"), one of its runs ("h100@RUN", "h100@latest", "h100@shipped"), or a card
+            or architecture that has published values ("a100", "ampere").
+        store: The results folder.
+        probe_folders: Folders with your own probes and tables.
+
+    Example:
+        >>> table = microbench.compare("h100", "a100").table("per_sm")
     """
     folder = store_for_reading(store)
     comparison = compare_in(folder, gpus, Catalog(probe_folders))
@@ -69,17 +87,26 @@ def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_
 
 
 def compare_in(store: Store, gpus: Iterable[str | Sequence[str]], catalog: Catalog) -> Comparison:
+    """Do what `compare` does, with a store and a catalog that are already open."""
     words = [text for gpu in gpus for text in ([gpu] if isinstance(gpu, str) else gpu)]
-    sides = ComparisonInputs.named(words, store, catalog)
-    comparison = Comparison(sides.measured, sides.published, catalog)
-    data_of(comparison).baseline_added = sides.baseline_added
+    inputs = ComparisonInputs.named(words, store, catalog)
+    comparison = Comparison(inputs.measured, inputs.published, catalog)
+    data_of(comparison).baseline_added = inputs.baseline_added
     return comparison
 
 
 def trace(path: str | Path | None = None, *, gpu: str | None = None, store: str | Path | None = None) -> Trace:
-    """Analyse a PyTorch profiler trace, `.json` or `.json.gz`; by default, the example. Needs no PyTorch and no GPU.
+    """Analyse a PyTorch profiler trace. This needs neither PyTorch nor a GPU.
 
-    Savings are estimated from the launch cost of `gpu`. By default that is the trace's own card, if it is recorded.
+    Args:
+        path: A `.json` or `.json.gz` file. The default is the example that comes with microbench.
+        gpu: The recorded GPU whose launch cost is used to estimate savings. The default is the trace's own model, or
+            another if that is not recorded.
+        store: The results folder.
+
+    Example:
+        >>> microbench.trace().verdict
+        'CPU-bound'
     """
     file = trace_path(path)
     chosen = None if gpu is None else launch_cost.chosen_cost(gpu, store)  # a misspelt card fails before a long read
@@ -96,14 +123,28 @@ def open_report(
     store: str | Path = DEFAULT_ROOT,
     probe_folders: Folders = (),
 ) -> ReportPage:
-    """A family's page, or the "overview". With no `gpu`: the visible card if measuring, else the first recorded."""
+    """Open one page of a GPU's report. A notebook's cells call the methods of the result.
+
+    Args:
+        family: A family of probes, or "overview".
+        gpu: The GPU. The default is the visible one if `measure` is true, and otherwise the first recorded one.
+        measure: Whether to measure the family first.
+        profile: The profile to measure, "full" or "quick".
+        store: The results folder.
+        probe_folders: Folders with your own probes and tables.
+
+    Example:
+        >>> page = microbench.open_report("latency", "h100")
+        >>> sentence = page.say("An L1 hit takes {l1_cycles}.")
+    """
     if not isinstance(measure, bool):
         raise MicrobenchError(f"measure must be True or False, not {measure!r}.")
     store, probe_folders = rendering() or (store, probe_folders)
-    # A notebook reaches the default folder by a relative path. A report's GPU was looked up before it began.
+    # A notebook names the default folder as ../reports. `microbench report` has already checked its GPU's name.
     with_sample = rendering() or Path(store).resolve().name == DEFAULT_ROOT
-    folder, catalog = StoreWithSample(store) if with_sample else Store(store), Catalog(probe_folders)
-    families = {OVERVIEW, *(entry.family for entry in catalog.probe_files.values())}
+    folder = StoreWithSample(store) if with_sample else Store(store)
+    catalog = Catalog(probe_folders)
+    families = {OVERVIEW, *(probe_file.family for probe_file in catalog.probe_files.values())}
     if family not in families:
         raise unknown_name_error("family", family, families)
     if measure:
@@ -122,7 +163,18 @@ def open_report(
 def open_comparison(
     gpus: Sequence[str], *, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = (), with_sample: bool = False
 ) -> ComparisonPage:
-    """`with_sample` lets the shipped sample stand in for a GPU that `store` lacks, as it does in the default folder."""
+    """Open the page of a comparison. A notebook's cells call the methods of the result.
+
+    Args:
+        gpus: The names to compare, as for `compare`.
+        store: The results folder.
+        probe_folders: Folders with your own probes and tables.
+        with_sample: Whether to fall back to the shipped sample for a GPU that `store` lacks.
+
+    Example:
+        >>> cards = microbench.open_comparison(["h100", "a100"]).cards()
+    """
     store, probe_folders = rendering() or (store, probe_folders)
-    folder, catalog = StoreWithSample(store) if with_sample else store_for_reading(store), Catalog(probe_folders)
+    folder = StoreWithSample(store) if with_sample else store_for_reading(store)
+    catalog = Catalog(probe_folders)
     return ComparisonPage(compare_in(folder, [gpus], catalog), catalog)

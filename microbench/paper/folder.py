@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from microbench.core.errors import MicrobenchError
-from microbench.store.output_folder import checksum, read_ledger, update_folder
+from microbench.store.files import checksum
+from microbench.store.output_folder import read_ledger, update_folder
 
 _LEDGER = ".written.json"
 _OWNER = ".manifest"  # identifies the manifest that the folder belongs to

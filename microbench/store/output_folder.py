@@ -5,7 +5,6 @@ A ledger in the folder lists the checksum of each generated file. Any other file
 
 import contextlib
 import fcntl
-import hashlib
 import itertools
 import json
 import os
@@ -16,7 +15,13 @@ from pathlib import Path
 import msgspec
 
 from microbench.core.errors import MicrobenchError
-from microbench.store.files import deferring_signals, explaining_write_errors, scratch_folder_in, write_and_sync
+from microbench.store.files import (
+    checksum,
+    deferring_signals,
+    explaining_write_errors,
+    scratch_folder_in,
+    write_and_sync,
+)
 
 
 @dataclass(frozen=True)
@@ -70,10 +75,6 @@ def update_folder(
             for name, draft in drafts.items():
                 draft.replace(folder / name)
     return changes
-
-
-def checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def read_ledger(path: Path) -> dict[str, str]:

@@ -33,7 +33,7 @@ class Group(NamedTuple):
 def groups():
     """Return the stub's groups. Each starts with a comment of the form `# Title: summary`."""
     blocks = re.findall(r"(?m)^# ([^:\n]+): (.*)\n((?:from .*\n)+)", STUB.read_text())
-    return [Group(title, summary, re.findall(r" as (\w+)", imports)) for title, summary, imports in blocks]
+    return [Group(title, summary, re.findall(r"import \w+ as (\w+)", imports)) for title, summary, imports in blocks]
 
 
 def members(name, value):
@@ -99,7 +99,7 @@ def _heading(name, value):
 
 
 def _signature(name, value):
-    is_constructible = inspect.isclass(value) and is_ours(value) and not issubclass(value, Exception)
+    is_constructible = inspect.isclass(value) and is_ours(value) and not issubclass(value, Exception | dict)
     if not (is_function(value) or is_constructible):
         return ""
     plain = [

@@ -58,7 +58,7 @@ def test_every_way_of_saving_it_means_the_same(tmp_path, content):
         (PLAIN.replace("min = 9", ""), "needs a bound"),
         (PLAIN.replace("min =", "minimum ="), "Did you mean 'min'"),
         (PLAIN.replace("nodes", "node"), "Did you mean 'nodes'"),
-        (PLAIN.replace("nodes = 2", "nodes = 2\nNodes = 3"), "only in case"),
+        (PLAIN.replace("nodes = 2", "nodes = 2\nNodes = 3"), "different letter case"),
         (PLAIN.replace("limits", "limit"), "Did you mean 'limits'"),
         (PLAIN.replace("models.", "model."), "Did you mean 'models"),
         (PLAIN.replace("h100-pcie.", ""), r"\[models.h100.limits\]"),

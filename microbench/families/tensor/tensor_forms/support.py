@@ -49,7 +49,12 @@ def overview(arch: int) -> DataFrame:
 
 @functools.cache
 def architectures() -> list[int]:
-    """Return the architectures in the stored table, such as 90 for sm_90, oldest first."""
+    """Return the architectures in the stored table, such as 90 for sm_90, oldest first.
+
+    Example:
+        >>> 90 in tensor_forms.architectures()
+        True
+    """
     return sorted(set(table()["arch"]))
 
 
