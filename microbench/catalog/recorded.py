@@ -6,12 +6,12 @@ from pathlib import Path
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
-from microbench.catalog.selection import short_list
 from microbench.catalog.staleness import code_hashes_digest
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 from microbench.core.labels import parse_label
 from microbench.core.paths import bundled
+from microbench.core.text import short_list
 from microbench.store.folder import DEFAULT_ROOT, Store
 from microbench.store.format import SHIPPED
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import Catalog, report_order
-from microbench.catalog.selection import Note, ResultSelector, short_list
+from microbench.catalog.selection import Note, ResultSelector
 from microbench.core.contention import card_sharing
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 from microbench.core.result import Record, Result
+from microbench.core.text import short_list
 from microbench.store.folder import Selection, Store
 from microbench.store.format import StoredResult
 

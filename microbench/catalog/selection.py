@@ -13,11 +13,11 @@ from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.catalog.tolerances import Tolerance, judge, tolerance_for, tolerances_of
 from microbench.core.finding import Finding
+from microbench.core.text import short_list
 from microbench.stats.estimates import interval_of
 from microbench.store.format import StoredResult
 from microbench.store.ranking import Origin, Ranking, has_wrong_output, is_clean
 
-_MAX_LISTED = 4
 _CARD_DESCRIPTIONS = {
     Origin.YOUR_EARLIER_CARD: "another card of yours",
     Origin.IMPORTED: "another card, imported",
@@ -211,10 +211,3 @@ def _is_full_and_clean(stored: StoredResult) -> bool:
 def _newest_run(by_probe: Mapping[str, StoredResult]) -> str:
     run = max(by_probe.values(), key=lambda stored: stored.started).run
     return f"{run.gpu}@{run.id}"
-
-
-def short_list(probes: Sequence[str]) -> str:
-    """Return the probes as a list that is short enough for a note."""
-    if len(probes) <= _MAX_LISTED + 1:
-        return ", ".join(probes)
-    return f"{', '.join(probes[:_MAX_LISTED])} and {len(probes) - _MAX_LISTED} more probes"

@@ -1,9 +1,11 @@
 """Reads text files that people write by hand, and joins words into a list."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from microbench.core.errors import MicrobenchError
+
+_MAX_LISTED = 3
 
 
 def read_text(path: Path) -> str:
@@ -25,3 +27,10 @@ def join_with_and(words: Iterable[object]) -> str:
     """Join the distinct words as in "a, b and c"."""
     *others, last = dict.fromkeys(map(str, words))
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def short_list(names: Sequence[str]) -> str:
+    """Join the first few names and count the rest, as in "a, b, c and 5 more"."""
+    if len(names) <= _MAX_LISTED + 1:  # "and 1 more" would be no shorter than the name
+        return ", ".join(names)
+    return f"{', '.join(names[:_MAX_LISTED])} and {len(names) - _MAX_LISTED} more"
