@@ -15,7 +15,7 @@ from microbench.catalog.finding_names import names_of
 from microbench.catalog.findings_cache import FINDINGS, FRAME, JSON, Encoding
 from microbench.catalog.proofs import Prover
 from microbench.core import conditions
-from microbench.core.contention import card_sharing
+from microbench.core.contention import CONTENTION_NOTE, card_sharing
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding, Proof
 from microbench.core.probe import Point
@@ -180,18 +180,14 @@ class AnalyzedResult:
 
         probe, points, rows = self.probe_file.probe, self.result.points, self._prover.samples
         if probe.describe and not rows.empty:
-            try:
+            with self.probe_file.calling("describe"):
                 columns = {i: probe.describe(points[i].axes, points[i].listings) for i in rows["point"].unique()}
                 rows = rows.join(DataFrame.from_dict(columns, orient="index"), on="point")
-            except Exception as error:
-                raise self.probe_file.error_in("describe", error) from error
         if probe.derive is None or rows.empty:
             return rows
-        used = self._used_findings  # outside the try block, since an error here belongs to another probe
-        try:
+        used = self._used_findings  # outside the block, since an error here belongs to another probe
+        with self.probe_file.calling("derive"):
             return probe.derive(rows, self.result.device, used)
-        except Exception as error:
-            raise self.probe_file.error_in("derive", error) from error
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
@@ -233,7 +229,7 @@ class AnalyzedResult:
         if contention.state == "shared":
             return [contention.reason]
         contended = sorted({used.probe for used in self._used_findings.values() if used.contended})
-        return [f"{conditions.CONTENTION_NOTE} during {', '.join(contended)}, which this uses"] if contended else []
+        return [f"{CONTENTION_NOTE} during {', '.join(contended)}, which this uses"] if contended else []
 
     @functools.cached_property
     def _run_flags(self) -> list[str]:
@@ -257,21 +253,18 @@ class AnalyzedResult:
         if self.probe_file.probe.tabulate is None or self.samples.empty:
             return None
         findings = {finding.name: finding for finding in self.findings}
-        try:
+        with self.probe_file.calling("tabulate"):
             return self.probe_file.probe.tabulate(self.samples, findings)
-        except Exception as error:
-            raise self.probe_file.error_in("tabulate", error) from error
 
     @property
     def kernels(self) -> list[tuple[Listing, Point]]:
         """Each distinct kernel that was checked, with the axis values that all of its points share."""
-        listings: dict[tuple[str, str], Listing] = {}
-        points: dict[tuple[str, str], list[Point]] = {}
+        kernels: dict[tuple[str, str], tuple[Listing, list[Point]]] = {}
         for point in self.result.points:
             for listing in point.listings:
-                listings.setdefault((listing.cubin_hash, listing.kernel), listing)
-                points.setdefault((listing.cubin_hash, listing.kernel), []).append(point.axes)
-        return [(listing, self.distinguishing_axes(points[key])) for key, listing in listings.items()]
+                _, points = kernels.setdefault((listing.cubin_hash, listing.kernel), (listing, []))
+                points.append(point.axes)
+        return [(listing, self.distinguishing_axes(points)) for listing, points in kernels.values()]
 
     def distinguishing_axes(self, points: Sequence[Point]) -> Point:
         """Return the axis values that these points share, except those that every point of the sweep has."""

@@ -28,7 +28,7 @@ class CodeHashTable:
 
     def __init__(self) -> None:
         self._codes: dict[tuple[str, int], dict[str, str]] = {}  # by source and architecture, and then by compiler
-        self._same_as: dict[str, str] = {}  # from the hash of a recorded source to its hash without comments
+        self.same_as: dict[str, str] = {}  # from the hash of a recorded source to its hash without comments
 
     @classmethod
     def read(cls, *paths: Path) -> "CodeHashTable":
@@ -68,10 +68,6 @@ class CodeHashTable:
         """Return the hash of the machine code that each compiler produced from this source."""
         return self._codes.get((source or "", arch), {})
 
-    def same_as(self, source: str) -> str | None:
-        """Return the hash that a recorded source has without its comments, if it is known."""
-        return self._same_as.get(source)
-
     @property
     def compilers(self) -> set[str]:
         return {compiler for codes in self._codes.values() for compiler in codes}
@@ -83,13 +79,13 @@ class CodeHashTable:
     def add(self, source: str, compiler: str, arch: int, code: str, same_as: str | None = None) -> None:
         self._codes.setdefault((source, arch), {})[compiler] = code
         if same_as:
-            self._same_as[source] = same_as
+            self.same_as[source] = same_as
 
     def update(self, other: "CodeHashTable", unless_in: "CodeHashTable | None" = None) -> None:
         """Add the hashes of `other`, except those that `unless_in` already has."""
         for source, compiler, arch, code in other._hashes():
             if unless_in is None or unless_in.codes(source, arch).get(compiler) != code:
-                self.add(source, compiler, arch, code, other.same_as(source))
+                self.add(source, compiler, arch, code, other.same_as.get(source))
 
     def merge_into(self, path: Path) -> bool:
         """Add these hashes to a file, and return whether that changed it."""
@@ -111,5 +107,5 @@ class CodeHashTable:
         writer.writerow([*_COLUMNS, *(f"sm_{arch}" for arch in architectures)])
         for source, compiler in sorted({(source, compiler) for source, compiler, _, _ in self._hashes()}):
             codes = [self.codes(source, arch).get(compiler) for arch in architectures]
-            writer.writerow([source, self.same_as(source), compiler, *codes])
+            writer.writerow([source, self.same_as.get(source), compiler, *codes])
         return text.getvalue()

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec.inspect import Field, FloatType, IntType, LiteralType, UnionType, type_info
+from msgspec.inspect import Field, FloatType, IntType, LiteralType, type_info
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.table_files import files_named, refuse_misnamed
 from microbench.core.errors import MicrobenchError
 from microbench.core.text import read_text
+from microbench.core.toml_files import without_none
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0)]
@@ -100,7 +101,7 @@ def _convert(cells: Mapping[str, str], row_type: type[Row], fields: Mapping[str,
         raise ValueError(f"its {blank[0]} is blank")
     values: dict[str, object] = dict(cells)
     for column, cell in cells.items():
-        cell_type = _without_none(fields[column])
+        cell_type = without_none(fields[column].type)
         if isinstance(cell_type, LiteralType) or column in ("probe", "finding"):
             values[column] = cell.lower()
         elif isinstance(cell_type, IntType | FloatType):
@@ -109,16 +110,12 @@ def _convert(cells: Mapping[str, str], row_type: type[Row], fields: Mapping[str,
         return msgspec.convert(values, row_type, strict=False)
     except msgspec.ValidationError as error:
         column = str(error).rpartition("$.")[2].rstrip("`")  # msgspec ends its message with the field's path
-        cell_type = _without_none(fields[column])
+        cell_type = without_none(fields[column].type)
         if isinstance(cell_type, LiteralType):
             rule = f"must be one of {', '.join(map(str, cell_type.values))}"
         else:
             rule = "must be a whole number above 0" if isinstance(cell_type, IntType) else "cannot be negative"
         raise ValueError(f"{column} is {cells[column]!r}, but it {rule}") from None
-
-
-def _without_none(field: Field) -> object:
-    return field.type.types[0] if isinstance(field.type, UnionType) else field.type
 
 
 def parse_number(text: str, column: str) -> float:

@@ -1,5 +1,6 @@
 """Finds and imports probes. `<folder>/<family>/<name>.py` is `family.name`; a name that starts with `_` is a helper."""
 
+import contextlib
 import fnmatch
 import functools
 import importlib
@@ -7,7 +8,7 @@ import inspect
 import re
 import sys
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from microbench.catalog.analysis_code import AnalysisCode, folder_digest
@@ -70,16 +71,20 @@ class ProbeFile:
         cause = f"{type(error).__name__}: {error}"
         return MicrobenchError(f"{function}() of {self.id} failed ({cause}). Fix the probe; no stored result is lost.")
 
+    @contextlib.contextmanager
+    def calling(self, function: str) -> Iterator[None]:
+        """Report an exception in the block as a failure of one of the probe's functions."""
+        try:
+            yield
+        except Exception as error:
+            raise self.error_in(function, error) from error
+
     def code(self, point: Point) -> Code:
         """Return the code that the probe builds for a point."""
         code = self.probe.build(point)
         if not isinstance(code, Code):
             raise MicrobenchError(f"build() of {self.id} must return Cuda(...), Numba(...) or Library(...).")
-        return code.beside(self.path)
-
-
-def load_probe_file(path: Path) -> ProbeFile:
-    return ProbeFile(path).load()
+        return code.with_probe_path(self.path)
 
 
 def _import_probe(probe_file: ProbeFile) -> types.ModuleType:

@@ -1,10 +1,10 @@
 """Lists the findings that probes can give, and checks the names in a user's tables. It reads no recording."""
 
 import fnmatch
+import functools
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from microbench.catalog.discovery import ProbeFile
 from microbench.core.device import COMPILED_ARCHITECTURES, planning_device
@@ -22,14 +22,9 @@ class ProbeNames(NamedTuple):
     findings: Sequence[str]
 
 
-_names_cache: WeakKeyDictionary[ProbeFile, dict[int, ProbeNames]] = WeakKeyDictionary()
-
-
 def axis_names(probe_file: ProbeFile, arch: int = 90) -> list[str]:
-    try:
+    with probe_file.calling("axes"):
         return list(probe_file.probe.points(planning_device(arch))[0])
-    except Exception as error:
-        raise probe_file.error_in("axes", error) from error
 
 
 def possible_findings(probe_file: ProbeFile, arch: int = 90) -> list[Finding]:
@@ -37,10 +32,8 @@ def possible_findings(probe_file: ProbeFile, arch: int = 90) -> list[Finding]:
     from pandas import DataFrame
 
     no_samples = DataFrame(columns=[*axis_names(probe_file, arch), *RUNNER_COLUMNS, "gpu"])
-    try:
+    with probe_file.calling("analyze"):
         return list(probe_file.probe.analyze(no_samples, planning_device(arch)))
-    except Exception as error:
-        raise probe_file.error_in("analyze", error) from error
 
 
 def require_finding(name: str, probe_files: Sequence[ProbeFile]) -> ProbeNames:
@@ -63,16 +56,14 @@ def _all_names(probe_files: Sequence[ProbeFile]) -> Iterator[ProbeNames]:
     return (names_of(probe_file, arch) for arch in _ARCHITECTURES for probe_file in probe_files)
 
 
+@functools.lru_cache(maxsize=1024)
 def names_of(probe_file: ProbeFile, arch: int) -> ProbeNames:
     """Return the names of a probe's axes and findings. Both are empty if the probe cannot list them."""
-    by_arch = _names_cache.setdefault(probe_file, {})
-    if arch not in by_arch:
-        try:
-            findings = [finding.name for finding in possible_findings(probe_file, arch)]
-            by_arch[arch] = ProbeNames(axis_names(probe_file, arch), findings)
-        except Exception:  # for example, the probe does not support this architecture
-            by_arch[arch] = ProbeNames((), ())
-    return by_arch[arch]
+    try:
+        findings = [finding.name for finding in possible_findings(probe_file, arch)]
+        return ProbeNames(axis_names(probe_file, arch), findings)
+    except Exception:  # for example, the probe does not support this architecture
+        return ProbeNames((), ())
 
 
 def _suggestion(typed: str, probe_files: Sequence[ProbeFile]) -> str:

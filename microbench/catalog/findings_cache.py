@@ -1,13 +1,12 @@
 """Caches the findings, derived columns, tables and figures of stored results in the user's cache folder.
 
-An entry is one checksummed file, named by its key. If it cannot be read or written, the analysis simply runs again.
+If an entry cannot be read or written, the analysis simply runs again.
 """
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
-import hashlib
 import io
 import json
 import os
@@ -45,7 +44,7 @@ def folder() -> Path:
 
 
 def contains(key: str) -> bool:
-    return _read(folder() / key) is not None
+    return cache.read_entry(folder() / key) is not None
 
 
 def get_or_compute(
@@ -56,10 +55,10 @@ def get_or_compute(
     Nothing is cached without a key, or if `still_valid()` reports that the key's inputs changed in the meantime.
     """
     path = folder() / key if key else None
-    if path and (content := _read(path)) is not None:
+    if path and (content := cache.read_entry(path)) is not None:
         return encoding.decode(content)
     with _locked(path) if path else contextlib.nullcontext():
-        if path and (content := _read(path)) is not None:
+        if path and (content := cache.read_entry(path)) is not None:
             return encoding.decode(content)
         value = compute()
         try:
@@ -67,30 +66,10 @@ def get_or_compute(
         except Exception:  # a user's probe may return anything
             return value
         if path and still_valid():
-            _write(path, content)
+            cache.write_entry(path, content)
+            if path.name.startswith("00"):  # one write in 256
+                prune()
     return encoding.decode(content)  # so that a cache miss returns the same types as a hit
-
-
-def _checksum(path: Path, content: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + content).hexdigest().encode()
-
-
-def _read(path: Path) -> bytes | None:
-    try:
-        checksum, _, content = path.read_bytes().partition(b"\n")
-    except OSError:
-        return None
-    if checksum != _checksum(path, content):
-        return None
-    with contextlib.suppress(OSError):
-        os.utime(path)  # pruning removes the least recently used entries
-    return content
-
-
-def _write(path: Path, content: bytes) -> None:
-    cache.write_by_rename(path, _checksum(path, content) + b"\n" + content)
-    if path.name.startswith("00"):  # one write in 256
-        prune()
 
 
 @contextlib.contextmanager

@@ -110,8 +110,9 @@ class Prover:
         if claim.metric and claim.metric in self._probe_file.probe.ceilings:
             ceiling = self._probe_file.probe.ceilings[claim.metric](rows, self._result.device)
             return _check_ceiling(ceiling, claim.metric, claim.value), ceiling.value
-        quantity = unit_of(claim.name).quantity
-        return _NO_CEILING if quantity == "rate" else Proof("not applicable", f"a {quantity} has no ceiling"), None
+        if claim.name.endswith(RATE_ENDINGS):
+            return _NO_CEILING, None
+        return Proof("not applicable", f"a {unit_of(claim.name).quantity} has no ceiling"), None
 
     @functools.cached_property
     def ceilings(self) -> dict[str, dict[int, Ceiling]]:

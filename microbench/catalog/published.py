@@ -19,7 +19,6 @@ from microbench.core.units import format_bytes, parse_count, unit_of
 Match = Literal["like", "unlike", "rating"]
 ARCHITECTURES = architectures()
 _SIGNED = re.compile(r"_(exponent|percent)$|_(extra|saving|saved|gain|added)_")  # findings that may be negative
-_NEVER_ZERO = ("rate", "frequency", "ratio", "power reading")
 
 
 class _Row(Struct):
@@ -65,7 +64,7 @@ def all_published(catalog: Catalog) -> list[Published]:
         finding_unit = unit_of(row.finding)
         given = parse_number(row.value, "value")
         value, unit = to_finding_unit(given, row.unit, finding_unit.symbol)
-        if (value < 0 and not _SIGNED.search(row.finding)) or (value == 0 and finding_unit.quantity in _NEVER_ZERO):
+        if (value < 0 and not _SIGNED.search(row.finding)) or (value == 0 and not finding_unit.may_be_zero):
             raise ValueError(f"{row.finding} cannot be {row.value}; leave out a row whose value is not known")
         arch = parse_architecture(row.arch)
         is_size = unit == "bytes"

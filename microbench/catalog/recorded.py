@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from microbench.catalog.discovery import Catalog
-from microbench.catalog.recording import Recording
+from microbench.catalog.recording import Recording, probes_by_other_card
 from microbench.catalog.staleness import code_hashes_digest
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 from microbench.core.labels import parse_label
 from microbench.core.paths import bundled
-from microbench.core.text import short_list
 from microbench.store.folder import DEFAULT_ROOT, Store
 from microbench.store.format import SHIPPED
 
@@ -61,8 +60,5 @@ def source_of(recording: Recording, finding: Finding, also: Iterable[str] = ()) 
 def inputs_from_other_cards(recording: Recording, finding: Finding, also: Iterable[str] = ()) -> list[str]:
     """Return a phrase for each other card that supplied some of a model's inputs."""
     probes = dict.fromkeys([finding.probe, *recording.analyzed[finding.probe].uses, *also])
-    cards = {probe: recording.analyzed[probe].other_card for probe in probes if probe in recording.analyzed}
-    return [
-        f"with {short_list([probe for probe in cards if cards[probe] == card])} from {card}"
-        for card in dict.fromkeys(filter(None, cards.values()))
-    ]
+    by_card = probes_by_other_card(recording.analyzed[probe] for probe in probes if probe in recording.analyzed)
+    return [f"with {supplied} from {card}" for card, supplied in by_card.items()]

@@ -32,8 +32,7 @@ class Recording:
         for result in ordered:
             if result.probe in catalog.probe_files:
                 analyzed[result.probe] = AnalyzedResult(catalog.probe_files[result.probe], result, analyzed)
-        records = [result.record if isinstance(result, StoredResult) else result for result in ordered]
-        return cls._with_notes(max(records, key=lambda record: record.started).device, analyzed, records, ())
+        return cls._with_notes(max(ordered, key=lambda result: result.started).device, analyzed, ordered, ())
 
     @classmethod
     def stored(cls, store: Store, gpu: str, catalog: Catalog, run: str | None = None) -> "Recording":
@@ -44,7 +43,7 @@ class Recording:
     def selected(cls, store: Store, selection: Selection, catalog: Catalog, *, newest: bool = False) -> "Recording":
         """Return the recording of the results that count in a selection, or with `newest`, of the latest attempts."""
         selector = ResultSelector(selection.results, catalog, newest=newest)
-        records = [stored.record for stored in selector.chosen.values()]
+        records = list(selector.chosen.values())
         on_main_card = [record for record in records if record.device.card_id == selector.main_card] or records
         device = max(on_main_card, key=lambda record: (not record.shipped, record.started)).device
         notes = [*map(Note, store.remarks(selection.gpu)), *selector.notes()]
@@ -54,7 +53,9 @@ class Recording:
     def _with_notes(
         cls, device: Device, analyzed: dict[str, AnalyzedResult], records: Sequence[Record], notes: Iterable[Note]
     ) -> "Recording":
-        general = [*_platform_notes(device), *_other_card_notes(analyzed.values()), *_mixed_run_notes(records)]
+        by_card = probes_by_other_card(analyzed.values())
+        other_cards = [f"The findings of {probes} are from {card}. Each is marked." for card, probes in by_card.items()]
+        general = [*_platform_notes(device), *other_cards, *_mixed_run_notes(records)]
         missing = [
             Note(f"{probe} is recorded but its probe was not found; name its folder with --probe-folder.", probe)
             for probe in (record.probe for record in records)
@@ -146,13 +147,12 @@ def _platform_notes(device: Device) -> Iterator[str]:
         yield "This ran under WSL, where launches pass through Windows and pages do not migrate on demand."
 
 
-def _other_card_notes(results: Iterable[AnalyzedResult]) -> Iterator[str]:
+def probes_by_other_card(results: Iterable[AnalyzedResult]) -> dict[str, str]:
+    """Return a short list of the probes that each card other than the main one supplied."""
     by_card: dict[str, list[str]] = {}
     for analyzed in results:
-        if analyzed.other_card:
-            by_card.setdefault(analyzed.other_card, []).append(analyzed.probe_file.id)
-    for card, probes in by_card.items():
-        yield f"The findings of {short_list(probes)} are from {card}. Each is marked."
+        by_card.setdefault(analyzed.other_card, []).append(analyzed.probe_file.id)
+    return {card: short_list(probes) for card, probes in by_card.items() if card}
 
 
 def _mixed_run_notes(records: Sequence[Record]) -> Iterator[str]:

@@ -30,7 +30,7 @@ class StoreWithSample(Store):
         return [stored for stored in self._sample.results(gpu, skip_damaged=skip_damaged) if stored.shipped]
 
     def remarks(self, gpu: str) -> list[str]:
-        days = sorted({stored.started[:10] for stored in self.results(gpu)}) if self._uses_sample(gpu) else []
+        days = sorted({stored.date for stored in self.results(gpu)}) if self._uses_sample(gpu) else []
         if not days:
             return []
         dates = " to ".join(dict.fromkeys([days[0], days[-1]]))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import Catalog, report_order
 from microbench.catalog.tolerances import Tolerance, judge, tolerance_for, tolerances_of
+from microbench.core.contention import CONTENTION_NOTE
 from microbench.core.finding import Finding
 from microbench.core.text import short_list
 from microbench.stats.estimates import interval_of
@@ -42,7 +43,7 @@ class ResultSelector:
         self._results, self._catalog, self._newest = results, catalog, newest
         self._ranking = Ranking(results, newest=newest)
         self.main_card = self._ranking.main_card
-        self._by_probe_and_card: dict[tuple[str, str], tuple[StoredResult, AnalyzedResult]] = {}
+        self._on_card = functools.cache(self._choose)
         self._degraded: dict[StoredResult, str] = {}  # the notes on newer results that count because they are worse
         self.chosen: dict[str, StoredResult] = {}
         self.analyzed: dict[str, AnalyzedResult] = {}
@@ -64,12 +65,6 @@ class ResultSelector:
                     return card
         return next(iter(cards), None)
 
-    def _on_card(self, probe: str, card: str) -> tuple[StoredResult, AnalyzedResult]:
-        """Return the result that counts for a probe on one card."""
-        if (probe, card) not in self._by_probe_and_card:
-            self._by_probe_and_card[probe, card] = self._choose(probe, card)
-        return self._by_probe_and_card[probe, card]
-
     def _analyzed_on(self, card: str, probe: str) -> AnalyzedResult | None:
         if probe not in self._catalog.probe_files or not self._ranking.attempts(probe, card):
             return None
@@ -77,6 +72,7 @@ class ResultSelector:
         return analyzed
 
     def _choose(self, probe: str, card: str) -> tuple[StoredResult, AnalyzedResult]:
+        """Return the result that counts for a probe on one card."""
         eligible = self._ranking.eligible(probe, card)
         if self._newest:
             newest = ([stored for stored in eligible if not stored.shipped] or eligible)[-1]
@@ -126,12 +122,11 @@ class ResultSelector:
 
     def _clearly_worse(self, before: AnalyzedResult, after: AnalyzedResult) -> Finding | None:
         """Return the first finding that `compare` would call worse."""
-        tolerances = self._tolerances
         earlier = {finding.name: finding for finding in before.findings}
         # Only headline findings measure the same quantity in every profile.
         for finding in [finding for finding in after.findings if finding.headline] or after.findings:
             old, new = interval_of(earlier.get(finding.name)), interval_of(finding)
-            if old and new and judge(finding, old, new, tolerance_for(finding, tolerances)).verdict == "worse":
+            if old and new and judge(finding, old, new, tolerance_for(finding, self._tolerances)).verdict == "worse":
                 return finding
         return None
 
@@ -171,13 +166,13 @@ class ResultSelector:
         last = failures[-1] if failures else None
         for attempt in attempts:
             if attempt.card == chosen.card and has_wrong_output(attempt) and attempt not in (chosen, last):
-                yield f"{probe}: an attempt on {attempt.record.date} gave a wrong output ({attempt.reason})."
+                yield f"{probe}: an attempt on {attempt.date} gave a wrong output ({attempt.reason})."
         if last:
             which = "a later attempt" if last.started > chosen.started else "your attempt"
-            yield f"{probe}: {which} on {last.record.date} ended as {last.status} ({last.reason})."
+            yield f"{probe}: {which} on {last.date} ended as {last.status} ({last.reason})."
 
     def _is_other_version(self, other: StoredResult, chosen: StoredResult) -> bool:
-        return other.card == self.main_card and other.record.probe_version != chosen.record.probe_version
+        return other.card == self.main_card and other.probe_version != chosen.probe_version
 
     def _why_displaced(self, other: StoredResult, chosen: StoredResult) -> str | None:
         """Return why a successful result does not count, if the user would expect it to."""
@@ -198,7 +193,7 @@ class ResultSelector:
         if self._ranking.origin(other) > self._ranking.origin(chosen):
             return "it is from another card"
         if not is_clean(other):
-            return "another process was using the card"
+            return CONTENTION_NOTE
         if other.run.profile != "full":
             return f"it is from the {other.run.profile} profile"
         return "it is from another card" if other.card != chosen.card else "it is stale"

@@ -20,21 +20,17 @@ CANNOT_BUILD = (MicrobenchError, AttributeError, LookupError)  # raised when a p
 
 def code_hashes_digest(probe_folder: Path) -> tuple[str, ...]:
     """Return a value that changes whenever the code hash tables for this folder do."""
-    return tuple(map(cache.content_digest, _table_paths(probe_folder)))
+    return cache.content_digest(probe_folder / CODE_HASH_FILE), cache.content_digest(personal_path())
 
 
 def code_hash_table(probe_folder: Path) -> CodeHashTable:
     """Return the folder's code hash table, merged with the user's personal table, which takes priority."""
-    return _read_tables(_table_paths(probe_folder), code_hashes_digest(probe_folder))
-
-
-def _table_paths(probe_folder: Path) -> tuple[Path, Path]:
-    return probe_folder / CODE_HASH_FILE, personal_path()
+    return _read_tables(probe_folder, personal_path(), code_hashes_digest(probe_folder))
 
 
 @functools.lru_cache(maxsize=4)
-def _read_tables(paths: tuple[Path, ...], cache_key: object) -> CodeHashTable:
-    return CodeHashTable.read(*paths)
+def _read_tables(probe_folder: Path, personal: Path, cache_key: object) -> CodeHashTable:
+    return CodeHashTable.read(probe_folder / CODE_HASH_FILE, personal)
 
 
 def kernel_names(point: PointRecord) -> list[str]:
@@ -77,7 +73,7 @@ def _point_staleness(
 ) -> Staleness:
     compiler = point.listings[0].compiler
     source_now = source_id(without_comments, code.contracts)
-    source_then = point.code_hashes.source if point.code_hashes else table.same_as(recorded_id(point))
+    source_then = point.code_hashes.source if point.code_hashes else table.same_as.get(recorded_id(point))
     codes_now = table.codes(source_now, arch)
     codes_then = table.codes(source_then, arch) | table.codes(recorded_id(point), arch)
     recorded = point.code_hashes.machine_code if point.code_hashes else codes_then.get(compiler)

@@ -15,7 +15,6 @@ from microbench.stats.intervals import Interval
 EXACT_UNITS = ("choice", "exponent", "bits")
 _DEFAULT_PERCENT = 3.0
 _DEFAULT_FLOORS = {"cycles": 0.5, "%": 1.0}  # a percentage of a value near zero would allow no difference at all
-_BETTER = {"rate": "higher", "frequency": "higher", "latency": "lower", "time": "lower", "cost in energy": "lower"}
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def judge(finding: Finding, old: Interval, new: Interval, tolerance: Tolerance) 
     if gap <= max(floor, scale * percent / 100):
         why = f": {tolerance.why}" if tolerance.why else ""
         return Judgement("inconclusive", f"the gap is within the {percent:g} % that runs may differ by{why}")
-    better = tolerance.better or _BETTER.get(unit_of(finding.name).quantity, "neither")
+    better = tolerance.better or unit_of(finding.name).better
     reason = f"the gap is over {percent:g} % of the smaller value" if percent else "it should be exact"
     if better == "neither":
         return Judgement("changed", reason)

@@ -1,12 +1,12 @@
 """Writes a starter probe, or the text of a notebook cell, into a user's folder. It never overwrites their edits."""
 
-import hashlib
 import string
 from pathlib import Path
 
-from microbench.catalog.discovery import PROBE_ID, Catalog, ProbeFile, load_probe_file, register_folder
+from microbench.catalog.discovery import PROBE_ID, Catalog, ProbeFile, register_folder
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import bundled, user_path
+from microbench.store.files import checksum
 
 DEFAULT_FOLDER = "myprobes"
 _STARTER = Path(__file__).with_name("starter")
@@ -44,7 +44,7 @@ def write_cell(probe: str, folder: Path, suffix: str, text: str) -> ProbeFile | 
     new = text.encode()
     hash_file = path.with_name(f".{path.name}.cell")  # the hash of what a cell last wrote to the file
     old = path.read_bytes() if path.exists() else None
-    if old is not None and old != new and not (hash_file.exists() and hash_file.read_text() == _hash(old)):
+    if old is not None and old != new and not (hash_file.exists() and hash_file.read_text() == checksum(old)):
         raise MicrobenchError(
             f"{path} holds text that no cell wrote, so it is left unchanged. Move it away, or choose another name."
         )
@@ -58,7 +58,7 @@ def write_cell(probe: str, folder: Path, suffix: str, text: str) -> ProbeFile | 
         else:
             path.write_bytes(old)
         raise
-    hash_file.write_text(_hash(new))
+    hash_file.write_text(checksum(new))
     if probe_file:
         register_folder(folder)
     return probe_file
@@ -67,10 +67,6 @@ def write_cell(probe: str, folder: Path, suffix: str, text: str) -> ProbeFile | 
 def load_saved(probe: str, folder: Path) -> ProbeFile | None:
     """Return the probe as it is saved in the folder, or None if it is missing or fails to load."""
     try:
-        return load_probe_file(path_of(probe, folder))
+        return ProbeFile(path_of(probe, folder)).load()
     except (MicrobenchError, OSError):
         return None
-
-
-def _hash(text: bytes) -> str:
-    return hashlib.sha256(text).hexdigest()

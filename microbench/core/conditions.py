@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from microbench.core.result import TELEMETRY_COLUMNS
+
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _MAX_CLOCK_DROP = 0.03
 HOST_SLOWDOWN = "host_slowdown_ratio"  # a sample column of the probes that ask for a quiet host
-CONTENTION_NOTE = "another process was using the card"
 SLOW_HOST_RATIO = 1.35  # a higher slowdown ratio is slow; a busy SMT sibling gives about 2
 
 
 def summarize(samples: DataFrame) -> dict[str, Any]:
     """Return the range and median of each telemetry column and all throttle reasons, with None for missing data."""
     summary: dict[str, Any] = {}
-    for column in ("clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c"):
+    for column in TELEMETRY_COLUMNS:
         values = samples[column].dropna().astype(float)
         stats = {"min": values.min(), "median": values.median(), "max": values.max()}
         summary[column] = {name: round(float(value), 1) for name, value in stats.items()} if len(values) else None

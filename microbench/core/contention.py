@@ -2,10 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from microbench.core.conditions import CONTENTION_NOTE
 from microbench.core.result import Record
 from microbench.core.units import MiB, format_bytes
 
+CONTENTION_NOTE = "another process was using the card"
 _MAX_QUIET_GAP_US = 50  # the timer ticks at least every microsecond, and another process's time slice is far longer
 _MIN_CONTEXT_BYTES = 256 * MiB  # about the least memory that a process with a CUDA context holds
 

@@ -117,12 +117,7 @@ class Finding:
 
     @staticmethod
     def required(findings: Mapping[str, "Finding"], name: str) -> "Finding":
-        """Return a finding that a model needs, or raise a `MicrobenchError` if it has no value.
-
-        Args:
-            findings: The available findings, by name.
-            name: The name of the finding that is needed.
-        """
+        """Return the named finding, which a model needs, or raise a `MicrobenchError` if it has no value."""
         finding = findings.get(name)
         if finding is None or finding.value is None:
             state = "not recorded with a value" if finding is None else f"{finding.status} ({finding.reason})"
@@ -140,10 +135,5 @@ class Finding:
         return self.value / self.ceiling if self.value is not None and self.ceiling else None
 
     def withheld(self, status: Status, reason: str) -> Self:
-        """Return a copy that has no value.
-
-        Args:
-            status: The copy's status: "skipped", "failed" or "inconclusive".
-            reason: Why the value is withheld.
-        """
+        """Return a copy that has no value, with the status "skipped", "failed" or "inconclusive" and the reason."""
         return replace(self, value=None, low=None, high=None, meaning="", status=status, reason=reason)

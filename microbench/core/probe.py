@@ -114,24 +114,13 @@ class Probe:
     headline: bool = False
 
     def missing_feature(self, device: Device) -> str | None:
-        """Return why this probe cannot run on a card, or `None` if it can.
-
-        Args:
-            device: The card to check the probe's `needs` against.
-        """
+        """Return which of the probe's `needs` a card does not meet, or `None` if it can run the probe."""
         return "; ".join(filter(None, (need(device) for need in self.needs))) or None
 
     def points(
         self, device: Device, profile: str = "full", overrides: Grid | None = None, *, oversubscribe: bool = False
     ) -> list[Point]:
-        """Return the points of the sweep in order, without duplicates.
-
-        Args:
-            device: The card that the axes are sized for.
-            profile: Either "full" or "quick".
-            overrides: Values that replace those of some axes.
-            oversubscribe: Whether to use `oversubscribed_axes`, if the probe has them.
-        """
+        """Return the sweep's points in order, without duplicates. `overrides` replaces the values of some axes."""
         if oversubscribe and self.oversubscribed_axes:
             axes = self.oversubscribed_axes(device)
         elif profile == "quick" and self.quick_axes:

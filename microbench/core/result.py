@@ -11,18 +11,9 @@ from microbench.core.probe import Grid, Point
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+TELEMETRY_COLUMNS = ("clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c")
 # Columns that the runner adds to every sample, beside the axes and the probe's own metrics.
-RUNNER_COLUMNS = (
-    "point",
-    "sample",
-    "warmup",
-    "elapsed_s",
-    "clock_mhz",
-    "nvml_clock_mhz",
-    "power_w",
-    "temperature_c",
-    "throttle",
-)
+RUNNER_COLUMNS = ("point", "sample", "warmup", "elapsed_s", *TELEMETRY_COLUMNS, "throttle")
 
 
 @dataclass(frozen=True)

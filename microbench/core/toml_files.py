@@ -46,7 +46,7 @@ def convert(value: Any, target: type[T], key: str = "") -> T:
 
     Tables are converted entry by entry, because msgspec's own errors leave out dictionary keys.
     """
-    expected = _without_none(inspect.type_info(target))
+    expected = without_none(inspect.type_info(target))
     if isinstance(expected, inspect.StructType):
         value = _convert_fields(value, target, key)
     elif isinstance(expected, inspect.DictType) and isinstance(value, dict):
@@ -64,11 +64,10 @@ def fold_keys(table: Mapping[str, T], key: str) -> dict[str, T]:
     """Return the table at the dotted `key` with its keys in lower case."""
     lowered = {}
     for name, value in table.items():
-        if normalized_word(name) in lowered:
-            raise MicrobenchError(
-                f"{key or 'The file'} has {normalized_word(name)} twice, in different letter case. Merge the two."
-            )
-        lowered[normalized_word(name)] = value
+        word = normalized_word(name)
+        if word in lowered:
+            raise MicrobenchError(f"{key or 'The file'} has {word} twice, in different letter case. Merge the two.")
+        lowered[word] = value
     return lowered
 
 
@@ -88,8 +87,8 @@ def _convert_fields(value: Any, record: Any, key: str) -> Any:
     return converted
 
 
-def _without_none(expected: inspect.Type) -> inspect.Type:
-    """Return the X of `X | None`, since TOML has no null."""
+def without_none(expected: inspect.Type) -> inspect.Type:
+    """Return the X of `X | None`, since a file can only leave a value out."""
     return expected.types[0] if isinstance(expected, inspect.UnionType) and expected.includes_none else expected
 
 

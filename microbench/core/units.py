@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from microbench.core.errors import MicrobenchError
 
@@ -16,24 +17,26 @@ _BINARY_PREFIXES = {"GiB": GiB, "MiB": MiB, "KiB": KiB}
 class Unit:
     symbol: str
     quantity: str
+    better: Literal["higher", "lower", "neither"] = "neither"
+    may_be_zero: bool = True
 
 
 # Longer suffixes come first, since the first match wins.
 _UNITS = {
-    "fma_per_cycle_per_sm": Unit("FMA/cycle/SM", "rate"),
-    "bytes_per_cycle_per_sm": Unit("B/cycle/SM", "rate"),
-    "results_per_cycle_per_sm": Unit("results/cycle/SM", "rate"),
-    "gbps": Unit("GB/s", "rate"),
-    "tflops": Unit("TFLOP/s", "rate"),
-    "per_ms": Unit("per ms", "frequency"),
-    "cycles": Unit("cycles", "latency"),
-    "ns": Unit("ns", "latency"),
-    "us": Unit("µs", "latency"),
-    "ms": Unit("ms", "time"),
-    "watts": Unit("W", "power reading"),
-    "pj": Unit("pJ", "cost in energy"),
+    "fma_per_cycle_per_sm": Unit("FMA/cycle/SM", "rate", "higher", may_be_zero=False),
+    "bytes_per_cycle_per_sm": Unit("B/cycle/SM", "rate", "higher", may_be_zero=False),
+    "results_per_cycle_per_sm": Unit("results/cycle/SM", "rate", "higher", may_be_zero=False),
+    "gbps": Unit("GB/s", "rate", "higher", may_be_zero=False),
+    "tflops": Unit("TFLOP/s", "rate", "higher", may_be_zero=False),
+    "per_ms": Unit("per ms", "frequency", "higher", may_be_zero=False),
+    "cycles": Unit("cycles", "latency", "lower"),
+    "ns": Unit("ns", "latency", "lower"),
+    "us": Unit("µs", "latency", "lower"),
+    "ms": Unit("ms", "time", "lower"),
+    "watts": Unit("W", "power reading", may_be_zero=False),
+    "pj": Unit("pJ", "cost in energy", "lower"),
     "bytes": Unit("bytes", "size"),
-    "ratio": Unit("ratio", "ratio"),
+    "ratio": Unit("ratio", "ratio", may_be_zero=False),
     "percent": Unit("%", "share"),
     "ppm": Unit("ppm", "share"),
     "count": Unit("count", "count"),

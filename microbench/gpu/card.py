@@ -174,9 +174,8 @@ class Gpu:
         linear = texture.ResourceDescriptor(
             runtime.cudaResourceTypeLinear, arr=words, chDesc=channel, sizeInBytes=words.nbytes
         )
-        texture_object = texture.TextureObject(
-            linear, texture.TextureDescriptor(readMode=runtime.cudaReadModeElementType)
-        )
+        descriptor = texture.TextureDescriptor(readMode=runtime.cudaReadModeElementType)
+        texture_object = texture.TextureObject(linear, descriptor)
         self._kept["texture", texture_object.ptr] = texture_object, words
         return int(texture_object.ptr)
 
@@ -237,12 +236,7 @@ class Gpu:
         return memory.system(self._guard, count, dtype)
 
     def allocation_seconds(self, kind: str, size: int) -> tuple[float, float]:
-        """Return the seconds that the driver takes to allocate memory, and to free it.
-
-        Args:
-            kind: "device", "managed", "pinned" or "registered".
-            size: The size in bytes.
-        """
+        """Return the driver's seconds to allocate and to free "device", "managed", "pinned" or "registered" bytes."""
         return memory.allocation_seconds(self._guard, kind, size)
 
     def prefetch(self, array: Any, *, to_host: bool = False) -> None:
@@ -305,12 +299,7 @@ class Gpu:
         return data.RandomWords(array, seed, *data.reference_sums(count, seed))
 
     def fill_random(self, words: Any, seed: int) -> None:
-        """Queue a kernel that writes the same words as `random_words`.
-
-        Args:
-            words: The device array to fill.
-            seed: The seed of the words.
-        """
+        """Queue a kernel that fills a device array with the same words as `random_words`."""
         self._support.launch("fill_random", *self._full_grid, words, words.size, seed)
 
     def normal(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -335,12 +324,7 @@ class Gpu:
         return int(self._checksum.get()[0])
 
     def fill_bytes(self, array: Any, byte: int) -> None:
-        """Set every byte of an array.
-
-        Args:
-            array: A device array, for which the fill is queued, or a NumPy array.
-            byte: The value, from 0 to 255.
-        """
+        """Set every byte of a NumPy or device array. For a device array, the fill is only queued."""
         if isinstance(array, np.ndarray):
             data.fill(array.view(np.uint8), byte)
         else:
@@ -367,11 +351,7 @@ class Gpu:
     # Work and time
 
     def load(self, code: Code) -> Module:
-        """Compile code, check its contracts, and return it ready to launch.
-
-        Args:
-            code: What a probe's `build` would return.
-        """
+        """Compile code such as a probe's `build` returns, check its contracts, and return it ready to launch."""
         return Module(code, self.device.arch)
 
     def synchronize(self) -> None:
@@ -425,11 +405,7 @@ class Gpu:
         return transfers.at_once(self.stream, works)
 
     def hold(self, seconds: float) -> None:
-        """Queue a one-thread kernel that keeps the stream busy.
-
-        Args:
-            seconds: How long the kernel spins.
-        """
+        """Queue a one-thread kernel that keeps the stream busy for `seconds`."""
         self._support.launch("spin", 1, 1, self._spin_spans, int(seconds * 1e9))
 
     def link(self) -> dict[str, int]:
@@ -473,19 +449,11 @@ class Gpu:
         return spans
 
     def set_sample_clock(self, mhz: float) -> None:
-        """Set the SM clock of the next sample, for a launch that yields several samples.
-
-        Args:
-            mhz: The clock that the kernel measured.
-        """
+        """Set the next sample's SM clock as the kernel measured it, for a launch that yields several samples."""
         self._sample_clock_mhz = float(mhz)
 
     def graph(self, work: Callable[[], object]) -> Callable[[], None]:
-        """Capture work into a CUDA graph, and return a function that launches the graph through CuPy.
-
-        Args:
-            work: Queues the work to capture.
-        """
+        """Capture what `work` queues into a CUDA graph, and return a function that launches it through CuPy."""
         executable = graphs.Graph(native.Stream(self.stream.ptr), work, relaxed=True).instantiate()
         runtime, handle, stream = self._cupy.cuda.runtime, int(executable.handle), self.stream.ptr
         runtime.graphUpload(handle, stream)
@@ -496,14 +464,10 @@ class Gpu:
         return replay
 
     def gemm(self, data_type: str, a: Any, b: Any, product: Any, *, scales: Any = None) -> Callable[[], None]:
-        """Return a function that queues `product = a @ b.T` with cuBLAS.
+        """Return a function that queues `product = a @ b.T` with cuBLAS, for shapes (m, n), (m, k) and (n, k).
 
-        Args:
-            data_type: The operands' type: "fp64", "fp32", "tf32", "fp16", "bf16", "e4m3" or "int8".
-            a: A device array of shape (m, k).
-            b: A device array of shape (n, k).
-            product: A device array of shape (m, n).
-            scales: For FP8, a device array whose first column holds the scale factors of `a` and `b`.
+        `data_type` is "fp64", "fp32", "tf32", "fp16", "bf16", "e4m3" or "int8". For FP8, `scales` is a device array
+        whose first column holds the scale factors of `a` and `b`.
         """
         workspace = self.keep("gemm workspace", lambda: self.empty(cublas.WORKSPACE_BYTES, np.uint8))
         return cublas.Gemm(data_type, a, b, product, workspace, self.stream.ptr, scales)

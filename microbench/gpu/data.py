@@ -37,8 +37,8 @@ class RandomWords:
 
     array: Any
     seed: int
-    total: int  # modulo 2^32
-    checksum: int  # what Gpu.checksum must return; linear, so a + k*b has the checksum of a plus k times b's
+    total: int
+    checksum: int
 
     def at(self, indices: ArrayLike) -> NDArray[np.uint32]:
         """Compute chosen words on the CPU.
@@ -49,20 +49,11 @@ class RandomWords:
         return _words_at(np.atleast_1d(indices).astype(np.uint32), self.seed)
 
     def first(self, count: int) -> "RandomWords":
-        """Return a prefix of the words, with its total and checksum.
-
-        Args:
-            count: The length of the prefix.
-        """
+        """Return the first `count` words, with their total and checksum."""
         return RandomWords(self.array[:count], self.seed, *reference_sums(count, self.seed))
 
     def square_times(self, index: int, vector: NDArray[np.uint32]) -> NDArray[np.uint32]:
-        """Compute a matrix-vector product modulo 2^32 on the CPU, treating the words as 1024 by 1024 matrices.
-
-        Args:
-            index: Which matrix to use.
-            vector: 1024 words.
-        """
+        """Treat the words as 1024 by 1024 matrices, and multiply one by a vector on the CPU, modulo 2^32."""
         product: NDArray[np.uint32] = np.einsum("rc,c->r", _first_row(self.seed).reshape(1024, 1024), vector)
         return product * np.uint32(_row_scale(index * _ROW_WORDS) % WORD_RANGE)
 

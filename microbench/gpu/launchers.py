@@ -141,15 +141,10 @@ class Native(_DriverLauncher):
         cluster_blocks: int = 0,
         dependent: bool = False,
     ) -> Step:
-        """Return a step that launches the kernel with cuLaunchKernelEx.
+        """Return a step like that of `call`, but which launches the kernel with cuLaunchKernelEx.
 
-        Args:
-            grid: The number of blocks, or a tuple of up to three dimensions.
-            block: The threads per block, in the same form.
-            *arguments: The kernel's arguments.
-            cooperative: Whether the launch is cooperative.
-            cluster_blocks: The blocks per cluster, or 0 for no clusters.
-            dependent: Whether it is a programmatic dependent launch, which may start before the previous kernel ends.
+        `cluster_blocks` is the blocks per cluster, or 0 for no clusters. `dependent` makes it a programmatic dependent
+        launch, which may start before the previous kernel ends.
         """
         bindings = driver.bindings()
         attributes = []
@@ -274,9 +269,8 @@ class NumbaLauncher(Launcher):
 
     def _call(self, grid: Dim3, block: Dim3, values: list[Any], shared_bytes: int, stream: Stream) -> Call:
         arguments = (numba_backend.device_array(value) if _on_device(value) else value for value in values)
-        return _keep_alive(
-            functools.partial(self._configure(grid, block, stream.handle, shared_bytes), *arguments), stream
-        )
+        configured = self._configure(grid, block, stream.handle, shared_bytes)
+        return _keep_alive(functools.partial(configured, *arguments), stream)
 
 
 def _keep_alive(call: functools.partial[Any], *objects: object) -> Call:

@@ -29,11 +29,11 @@ class SharedArray:
     host: NDArray[Any]
 
 
+@dataclass(eq=False)
 class _Owner:
     """Keeps an allocation alive for as long as either view of it exists."""
 
-    def __init__(self, allocation: Any) -> None:
-        self.allocation = allocation
+    allocation: Any
 
 
 def managed(guard: AllocationGuard, count: int, dtype: DTypeLike) -> SharedArray:

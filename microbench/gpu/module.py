@@ -123,11 +123,7 @@ class Module:
         cupy.cuda.get_current_stream().synchronize()
 
     def cupy_kernel(self, kernel: str) -> Any:
-        """Return the `cupy.RawKernel`, for setting its attributes or timing CuPy. It does not check its arguments.
-
-        Args:
-            kernel: The kernel's name.
-        """
+        """Return the `cupy.RawKernel`, for setting its attributes or timing CuPy. It does not check its arguments."""
         if kernel not in self._raw_kernels:
             self._raw_kernels[kernel] = self._cupy_module.get_function(self.binary.symbol(kernel))
         self._launched.add(kernel)

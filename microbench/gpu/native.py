@@ -82,7 +82,7 @@ def script(calls: Sequence[Call]) -> Script:
         raise MicrobenchError("A script mixes native steps with Python functions. Make a separate script for each.")
     table = np.array([step.row + (0,) * (host_loop.WIDTH - len(step.row)) for step in steps], np.int64)
     loop = numba_backend.compile_host(host_loop.run)
-    clock, timespec = _clock_gettime_address(), np.zeros(2, np.int64)
+    clock, timespec = _entry_point("clock_gettime", None), np.zeros(2, np.int64)
     loop(table[:0], np.empty(1, np.int64), clock, timespec, WAIT_LIMIT_NS)  # compiles the loop before any timing
 
     def run() -> NDArray[np.int64]:
@@ -122,15 +122,6 @@ def _run_in_python(calls: Sequence[Call]) -> NDArray[np.int64]:
     return np.array(timestamps)
 
 
-def _address_of(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-@functools.cache
-def _clock_gettime_address() -> int:
-    return _address_of(ctypes.CDLL(None).clock_gettime)
-
-
 def driver_step(function: str, *arguments: Any, kept: object = None, operation: int = host_loop.CALL) -> Step:
     """Return a step that calls a function of libcuda. A driver that lacks the function skips the point.
 
@@ -147,9 +138,10 @@ def driver_step(function: str, *arguments: Any, kept: object = None, operation: 
 
 
 @functools.cache
-def _entry_point(function: str) -> int:
+def _entry_point(function: str, library: str | None = "libcuda.so.1") -> int:
+    """Return the address of a C function. The library `None` is this process, which includes the C library."""
     try:
-        return _address_of(getattr(ctypes.CDLL("libcuda.so.1"), function))
+        return ctypes.cast(getattr(ctypes.CDLL(library), function), ctypes.c_void_p).value or 0
     except AttributeError:
         raise SkipError(f"this driver lacks {function}") from None
 
@@ -240,12 +232,7 @@ class Event:
         return driver_step("cuEventQuery", self.handle, kept=self, operation=host_loop.POLL)
 
     def since(self, earlier: Self, milliseconds: NDArray[np.float32]) -> Step:
-        """Return a step that reads the time between two completed events.
-
-        Args:
-            earlier: The event at the start.
-            milliseconds: A host array, whose first element receives the time.
-        """
+        """Return a step that writes the time since an earlier event into `milliseconds[0]`. Both must be complete."""
         arguments = milliseconds.ctypes.data, earlier.handle, self.handle
         return driver_step("cuEventElapsedTime", *arguments, kept=(self, earlier, milliseconds))
 
@@ -285,11 +272,7 @@ class Stream:
         return driver_step("cuStreamQuery", self.handle, kept=self, operation=host_loop.POLL)
 
     def record(self, event: Event) -> Step:
-        """Return a step that records an event in this stream.
-
-        Args:
-            event: The event to record.
-        """
+        """Return a step that records an event in this stream."""
         return driver_step("cuEventRecord", event.handle, self.handle, kept=(self, event))
 
     def wait(self, event: Event) -> Step:
@@ -301,23 +284,14 @@ class Stream:
         return driver_step("cuStreamWaitEvent", self.handle, event.handle, 0, kept=(self, event))
 
     def after(self, other: Self) -> list[Step]:
-        """Return steps that make this stream's later work wait for another stream's earlier work.
-
-        Args:
-            other: The stream to wait for.
-        """
+        """Return steps that make this stream's later work wait for another stream's earlier work."""
         if other.handle == self.handle:
             return []
         event = Event()
         return [other.record(event), self.wait(event)]
 
     def fetch(self, target: NDArray[Any], source: Any) -> Step:
-        """Return a step that queues a copy from the device to the host.
-
-        Args:
-            target: A NumPy array.
-            source: A device array of the same size.
-        """
+        """Return a step that queues a copy from a device array to a NumPy array of the same size."""
         if target.nbytes != source.nbytes:
             raise ValueError(f"cannot copy {source.nbytes} bytes into {target.nbytes}")
         arguments = target.ctypes.data, source.data.ptr, source.nbytes, self.handle

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 
-from microbench.catalog.discovery import load_probe_file
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.probe import Point
 from microbench.toolchain.binary import fill_cache
 from microbench.toolchain.source import Code, Library, Numba
@@ -21,7 +21,7 @@ def _distinct_codes(path: Path, points: Sequence[Point]) -> dict[str, tuple[Poin
     """Return each distinct code by its source hash, with a point that builds it."""
     codes: dict[str, tuple[Point, Code]] = {}
     with contextlib.suppress(Exception):  # an error in build() is reported when its point is measured
-        probe_file = load_probe_file(path)
+        probe_file = ProbeFile(path)
         for point in points:
             if not isinstance(code := probe_file.code(point), Library):
                 codes.setdefault(code.source_hash(), (point, code))

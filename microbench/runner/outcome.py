@@ -11,7 +11,7 @@ from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import ProbeFile
 from microbench.core.finding import Proof, Status
 from microbench.core.probe import Point
-from microbench.core.result import RUNNER_COLUMNS, Contention, PointRecord, Result
+from microbench.core.result import RUNNER_COLUMNS, TELEMETRY_COLUMNS, Contention, PointRecord, Result
 from microbench.runner.sweep import MeasuredPoint, explain
 
 
@@ -60,5 +60,5 @@ def _long_form(samples: Sequence[dict[str, Any]]) -> pd.DataFrame:
 def sample_table(points: Sequence[Point], measured: Mapping[int, MeasuredPoint]) -> pd.DataFrame:
     samples = [{**points[index], **sample} for index in sorted(measured) for sample in measured[index].rows]
     table = _long_form(samples) if samples else pd.DataFrame(columns=[*(points[0] if points else ()), *RUNNER_COLUMNS])
-    float_columns = dict.fromkeys(("elapsed_s", "clock_mhz", "nvml_clock_mhz", "power_w", "temperature_c"), float)
+    float_columns = dict.fromkeys(("elapsed_s", *TELEMETRY_COLUMNS), float)
     return table.astype({"point": "int32", "sample": "int32", "warmup": bool, "throttle": "string", **float_columns})

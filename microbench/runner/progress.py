@@ -104,8 +104,8 @@ class Progress:
         if (waited_s := sum(result.overhead_s.values())) > 1:
             self.say(f"  {'compile and start':<32}{waited_s:5.1f} s")
         left = _format_remaining(self._remaining_s()) if self._pending_s else ""
-        state, evidence = card_sharing(result)
-        remark = "  ".join(filter(None, [left, result.reason, evidence if state == "shared" else ""]))
+        sharing = card_sharing(result)
+        remark = "  ".join(filter(None, [left, result.reason, sharing.reason if sharing.state == "shared" else ""]))
         self.say(f"  {result.probe:<24}{result.status:<8}{result.duration_s:5.1f} s  {remark}".rstrip())
 
     def _remaining_s(self) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from microbench.catalog.discovery import Catalog, ProbeFile
+from microbench.core.choices import choice
 from microbench.core.device import planning_device
 from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.labels import parse_label
@@ -43,18 +44,15 @@ class Request:
     ) -> "Request":
         """Select the probes, validate the options, and return the request. `axes` overrides the probes' axis values."""
         probe_files = catalog.select(patterns)
-        if str(profile).lower() not in PROFILES:
-            raise unknown_name_error("profile", str(profile), PROFILES)
-        if profile.lower() == "quick" and list(patterns) in ([], ["*"]):
+        profile = choice("profile", profile, PROFILES)
+        if profile == "quick" and list(patterns) in ([], ["*"]):
             probe_files = catalog.headline_probes()
         if not isinstance(seed, int) or seed < 0:
             raise MicrobenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
         if not isinstance(allow_oversubscription, bool):
             raise MicrobenchError(f"allow_oversubscription must be True or False, not {allow_oversubscription!r}.")
         if allow_oversubscription and not any(probe_file.probe.oversubscribed_axes for probe_file in probe_files):
-            capable = ", ".join(
-                probe_file.id for probe_file in catalog.select() if probe_file.probe.oversubscribed_axes
-            )
+            capable = ", ".join(other.id for other in catalog.select() if other.probe.oversubscribed_axes)
             raise MicrobenchError(f"None of these probes oversubscribes. Leave the option out, or add {capable}.")
         overrides: dict[str, list[AxisValue]] = {}
         for probe_file in probe_files:
@@ -65,16 +63,14 @@ class Request:
                 overrides[name] = _axis_values(name, values, standard[name])
         if gpu is not None:
             parse_label(gpu)  # only validates it, since resolving it needs the visible cards
-        return cls(probe_files, gpu, profile.lower(), seed, overrides, resume, allow_oversubscription)
+        return cls(probe_files, gpu, profile, seed, overrides, resume, allow_oversubscription)
 
 
 def standard_axes(probe_file: ProbeFile) -> dict[str, list[AxisValue]]:
     """Return the default values of each of a probe's axes, on a typical device."""
-    try:
+    with probe_file.calling("axes"):
         points = probe_file.probe.points(planning_device())
         axes = {name: list(dict.fromkeys(point[name] for point in points)) for name in points[0]}
-    except Exception as error:
-        raise probe_file.error_in("axes", error) from error
     if reserved := axes.keys() & _RESERVED_AXES:
         raise MicrobenchError(f"{probe_file.id} has an axis named {reserved.pop()!r}, which is reserved. Rename it.")
     return axes

@@ -1,14 +1,22 @@
-"""The order of a run's probes, the processes that they need, and how long they should take."""
+"""Plans a run: whether it resumes an earlier one, the order of its probes, their processes and their durations."""
 
+import secrets
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import ProbeFile
+from microbench.core.contention import card_sharing
+from microbench.core.device import Device
 from microbench.core.environment import usable_cores
 from microbench.core.probe import Point
 from microbench.core.result import Run
 from microbench.runner.preparation import WorkerAssignment
+from microbench.runner.request import Request
 from microbench.store.format import StoredResult
+
+_RESUME_WITHIN = timedelta(days=1)
 
 _GUESSED_POINT_S = 0.07
 _MAX_PARALLEL_STARTS = 10  # each process takes about 300 MB
@@ -16,10 +24,7 @@ _MAX_PARALLEL_STARTS = 10  # each process takes about 300 MB
 
 def execution_order(probe_files: Sequence[ProbeFile]) -> list[ProbeFile]:
     """Put device-timed probes first, since they can overlap compiling, and those that need new processes last."""
-    return sorted(
-        probe_files,
-        key=lambda probe_file: (probe_file.probe.process_axis is not None, not probe_file.probe.timed_on_device),
-    )
+    return sorted(probe_files, key=lambda file: (file.probe.process_axis is not None, not file.probe.timed_on_device))
 
 
 def max_parallel_starts() -> int:
@@ -63,3 +68,40 @@ def expected_seconds(
         if stored.status == "ok" and (stored.run.profile, stored.run.overrides) == (run.profile, run.overrides)
     }
     return {probe: previous_s.get(probe, _GUESSED_POINT_S * len(points[probe])) for probe in points}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def new_run(request: Request, device: Device) -> Run:
+    name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    probes = [probe_file.id for probe_file in request.probe_files]
+    options = request.profile, request.seed, request.overrides, request.allow_oversubscription
+    return Run(name, now(), device, probes, *options)
+
+
+def resumable(
+    request: Request, device: Device, history: Sequence[StoredResult]
+) -> tuple[Run, dict[str, StoredResult]] | None:
+    """Return the latest run of this request on this card and its reusable results, or None if it should not resume."""
+    wanted = _settings(new_run(request, device))
+    matching = [stored for stored in history if _settings(stored.run) == wanted and not stored.shipped]
+    if request.resume == "no" or not matching:
+        return None
+    run = matching[-1].run
+    attempts = {stored.probe: stored for stored in matching if stored.run.id == run.id}
+    interrupted = len(attempts) < len(run.probes)
+    recent = datetime.now(UTC) - datetime.fromisoformat(run.started) < _RESUME_WITHIN
+    if request.resume == "yes" or (interrupted and recent):
+        done = [file for file in request.probe_files if file.id in attempts]
+        return run, {file.id: attempts[file.id] for file in done if _reusable(AnalyzedResult(file, attempts[file.id]))}
+    return None
+
+
+def _settings(run: Run) -> tuple[object, ...]:
+    return run.device, list(run.probes), run.profile, run.seed, run.overrides, run.allow_oversubscription
+
+
+def _reusable(analyzed: AnalyzedResult) -> bool:
+    return analyzed.record.status != "failed" and not analyzed.stale and card_sharing(analyzed.record).state != "shared"

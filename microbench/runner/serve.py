@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from microbench.catalog.discovery import load_probe_file
+from microbench.catalog.discovery import ProbeFile
 from microbench.core.errors import MicrobenchError
 from microbench.core.probe import Point
 from microbench.core.result import Contention, Run
@@ -53,7 +53,7 @@ class Server:
     def warm_up(self, plan: Plan, arch: int) -> None:
         """Do the per-process set-up that no cache can save, without opening the card."""
         self._gpu_class.import_libraries()
-        probes = [load_probe_file(path).probe for path in plan]
+        probes = [ProbeFile(path).probe for path in plan]
         # The rest is for probes that need a quiet host. Workers of a process axis are too many and short-lived for it.
         if all(probe.process_axis or not probe.sampling.quiet_host for probe in probes):
             return
@@ -76,7 +76,7 @@ class Server:
         return dict(self._gpu.trained_link())
 
     def measure(self, path: Path, points: dict[int, Point], run: Run) -> Contention:
-        contention = sweep(self._gpu, load_probe_file(path), points, run, self._report)
+        contention = sweep(self._gpu, ProbeFile(path).load(), points, run, self._report)
         self._gpu.end_probe()
         gc.freeze()  # otherwise every collection would traverse this probe's listings again
         return contention

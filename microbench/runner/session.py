@@ -6,6 +6,7 @@ import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from microbench.catalog.discovery import ProbeFile
 from microbench.core.device import Device
@@ -20,7 +21,6 @@ from microbench.runner.outcome import check_physics, combined_contention, overal
 from microbench.runner.preparation import Preparation, may_overlap
 from microbench.runner.progress import Progress
 from microbench.runner.request import Request
-from microbench.runner.runs import new_run, now, resumable
 from microbench.runner.sweep import MeasuredPoint
 from microbench.runner.worker import Worker
 from microbench.store.folder import Store
@@ -49,9 +49,9 @@ def measure(request: Request, store: Store) -> list[StoredResult]:
             preparation = stack.enter_context(Preparation())
             index, device = _choose_card(worker.ask("devices"), request.gpu)
             history = store.results(device.label, skip_damaged=True)
-            run, finished = resumable(request, device, history) or (None, {})
+            run, finished = schedule.resumable(request, device, history) or (None, {})
             if run is None or not stack.enter_context(store.writing(run)):
-                run, finished = new_run(request, device), {}
+                run, finished = schedule.new_run(request, device), {}
                 stack.enter_context(store.writing(run))
             pending = schedule.execution_order([file for file in request.probe_files if file.id not in finished])
             points = {
@@ -144,11 +144,11 @@ class _Session:
         contention: list[Contention] = []
         skip_reason = probe_file.probe.missing_feature(self._run.device) or ""
         worker_error = None
-        started, began = now(), time.monotonic()
+        started, began = schedule.now(), time.monotonic()
         try:
             if not skip_reason:
                 self._prepare_for(probe_file)
-            started, began = now(), time.monotonic()
+            started, began = schedule.now(), time.monotonic()
             self._progress.begin(probe_file.id)
             if not skip_reason:
                 contention += self._sweeps(probe_file, points, measured)
@@ -194,18 +194,6 @@ class _Session:
             self._served_families.add(family)
             self._open_card()
 
-    def _sweep(
-        self, worker: Worker, probe_file: ProbeFile, points: dict[int, Point], measured: dict[int, MeasuredPoint]
-    ) -> Contention:
-        def receive(finished_point: MeasuredPoint | None) -> None:
-            if finished_point:
-                measured[finished_point.index] = finished_point
-            self._progress.tick()
-
-        request = "measure", probe_file.path, points, self._run
-        contention: Contention = worker.ask(*request, deadline_s=probe_file.probe.deadline_s, on_progress=receive)
-        return contention
-
     def _sweeps(
         self, probe_file: ProbeFile, points: Sequence[Point], measured: dict[int, MeasuredPoint]
     ) -> Iterator[Contention]:
@@ -214,13 +202,22 @@ class _Session:
         Each value of a process axis gets a new process. A batch of them starts in parallel. Once all of those are idle,
         they open the card and measure one at a time.
         """
-        if probe_file.probe.process_axis is None:
-            yield self._sweep(self._worker, probe_file, dict(enumerate(points)), measured)
-            return
+
+        def receive(finished_point: MeasuredPoint | None) -> None:
+            if finished_point:
+                measured[finished_point.index] = finished_point
+            self._progress.tick()
 
         def prepare(worker: Worker, group: dict[int, Point]) -> None:
             worker.ask("prepare", {probe_file.path: list(group.values())}, self._run.device.arch)
 
+        def sweep(worker: Worker, group: dict[int, Point]) -> Any:
+            request = "measure", probe_file.path, group, self._run
+            return worker.ask(*request, deadline_s=probe_file.probe.deadline_s, on_progress=receive)
+
+        if probe_file.probe.process_axis is None:
+            yield sweep(self._worker, dict(enumerate(points)))
+            return
         groups = schedule.by_process(points, probe_file.probe.process_axis)
         batch_size = schedule.max_parallel_starts()
         for first in range(0, len(groups), batch_size):
@@ -230,7 +227,7 @@ class _Session:
                 list(pool.map(prepare, workers, batch))
                 for worker, group in zip(workers, batch, strict=True):
                     self._software = worker.ask("open", self._index)
-                    yield self._sweep(worker, probe_file, group, measured)
+                    yield sweep(worker, group)
                     worker.stop()
 
     def _close_card(self) -> None:

@@ -1,5 +1,6 @@
-"""Measures a probe's points on an open card. It runs inside the worker."""
+"""Measures a probe's points on an open card, and checks for contention between samples. It runs inside the worker."""
 
+import contextlib
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -20,8 +21,10 @@ from microbench.core.result import RUNNER_COLUMNS, Contention, PointRecord, Run
 from microbench.gpu.card import Gpu
 from microbench.gpu.module import Module
 from microbench.runner import stopping
-from microbench.runner.contention_monitor import ContentionMonitor
 from microbench.runner.quiet_core import QuietCore, quiet_core
+
+_CHECK_S = 0.005  # longer than a process's time slice on the card
+_CHECK_INTERVAL_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def sweep(gpu: Gpu, probe_file: ProbeFile, points: Mapping[int, Point], run: Run
     oversubscribe = run.allow_oversubscription and probe_file.probe.oversubscribed_axes is not None
     gpu.begin_probe(probe_file.id, run.seed, oversubscribe=oversubscribe)
     awake = stopping.wake(gpu.spin, top_mhz=run.device.highest_clock_mhz)
-    monitor = ContentionMonitor(gpu)
+    monitor = _ContentionMonitor(gpu)
     began = time.monotonic()
     sampling = probe_file.probe.sampling
     core = quiet_core() if sampling.quiet_host else None
@@ -176,3 +179,26 @@ class _Sampler:
         self._samples = self._module = None  # releases the point's memory
         record = PointRecord(self.point, status, reason, stopped, self.settled, self._proofs, listings, hashes)
         return MeasuredPoint(self.index, record, self._rows)
+
+
+class _ContentionMonitor:
+    """Checks whether another process is using the card."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._gaps_us: list[float] = []
+        self._check()
+
+    def check_if_due(self) -> None:
+        if time.monotonic() - self._checked_at > _CHECK_INTERVAL_S:
+            self._check()
+
+    def finish(self) -> Contention:
+        """Check once more, and return everything that was observed."""
+        self._check()
+        return Contention(self._gaps_us, self._gpu.other_processes())
+
+    def _check(self) -> None:
+        with contextlib.suppress(RuntimeError):  # a sticky CUDA error, which the point that caused it reports
+            self._gaps_us.append(round(self._gpu.longest_gap_us(_CHECK_S), 1))
+        self._checked_at = time.monotonic()

@@ -21,10 +21,6 @@ GPU_CLASS = "microbench.gpu.card:Gpu"
 SET_UP_DEADLINE_S = 180
 
 
-class WorkerLostError(MicrobenchError):
-    """The worker crashed, or missed a deadline and was stopped."""
-
-
 @functools.cache
 def _temporary_cache() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="microbench-")
@@ -59,7 +55,7 @@ class Worker:
         """Start the process now, so that the first request need not wait for it."""
         with self._start_lock:
             if self._shut_down:
-                raise WorkerLostError("the run has ended")
+                raise MicrobenchError("the run has ended")
             if self._process is None:
                 self._spawn()
 
@@ -101,9 +97,9 @@ class Worker:
                 if on_progress:
                     on_progress(value)
         except (EOFError, OSError):
-            raise WorkerLostError(f"the worker process crashed ({self.stop(grace_s=2)})") from None
+            raise MicrobenchError(f"the worker process crashed ({self.stop(grace_s=2)})") from None
         self.stop()
-        raise WorkerLostError(f"the worker process hung for {deadline_s:g} s and was stopped")
+        raise MicrobenchError(f"the worker process hung for {deadline_s:g} s and was stopped")
 
     def stop(self, grace_s: float = 0) -> str:
         """Kill the worker and its children after `grace_s`, and return a description of how it ended."""

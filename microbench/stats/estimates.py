@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -226,7 +226,7 @@ def best(
     Example:
         best("bandwidth.dram_read_gbps", samples, "bandwidth_gbps", where={"operation": "read"})
     """
-    return _quote_winner(name, samples, metric, where or {}, lambda medians: medians.idxmax(), about)
+    return _quote_winner(name, samples, metric, where or {}, about, highest=True)
 
 
 def least(
@@ -244,20 +244,16 @@ def least(
     Example:
         least("demo.reduction_us", samples, "time_us", where={"size_bytes": MiB})
     """
-    return _quote_winner(name, samples, metric, where or {}, lambda medians: medians.idxmin(), about)
+    return _quote_winner(name, samples, metric, where or {}, about, highest=False)
 
 
 def _quote_winner(
-    name: str,
-    samples: DataFrame,
-    metric: str,
-    where: Mapping[str, Any],
-    choose: Callable[[Series], Any],
-    about: dict[str, Any],
+    name: str, samples: DataFrame, metric: str, where: Mapping[str, Any], about: dict[str, Any], *, highest: bool
 ) -> Finding:
     rows = select(samples, where)
     choosing = rows[rows["sample"] % 2 == 0]
     if choosing.empty:
         return typical(name, choosing, metric, where=where, **about)
-    winner = int(choose(choosing.groupby("point")[metric].median()))
+    by_point = choosing.groupby("point")[metric].median()
+    winner = int(by_point.idxmax() if highest else by_point.idxmin())
     return typical(name, rows[rows["sample"] % 2 == 1], metric, where={"point": winner}, among=where, **about)

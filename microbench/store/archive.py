@@ -87,15 +87,19 @@ def import_(store: Store, path: Path) -> tuple[int, int]:
             if target.exists():
                 _require_same(stored, target, path)
             else:
-                new[stored] = target
+                new[target] = stored
         markers = _markers(store, results)
         added = 0
         # All results are written as drafts first, so that none is added if the disk is full.
-        with files.explaining_write_errors(store.root), files.deferring_signals(), _drafts(new) as drafts:
-            for stored, target in new.items():
+        with files.explaining_write_errors(store.root), files.deferring_signals(), files.draft_paths(new) as drafts:
+            for target, stored in new.items():
+                drafts[target].mkdir()
+                for name in FILES:
+                    files.write_and_sync(drafts[target] / name, (stored.folder / name).read_bytes())
+            for target, stored in new.items():
                 if marker := markers[stored]:
                     (target.parent / marker).touch()
-                if files.move_unless_taken(drafts[stored], target):
+                if files.move_unless_taken(drafts[target], target):
                     added += 1
                 else:  # another import was quicker
                     _require_same(stored, target, path)
@@ -137,20 +141,6 @@ def _require_same(stored: StoredResult, target: Path, archive: Path) -> None:
         )
 
 
-@contextlib.contextmanager
-def _drafts(targets: dict[StoredResult, Path]) -> Iterator[dict[StoredResult, Path]]:
-    """Copy each result into a hidden folder beside its target, and yield those copies."""
-    with contextlib.ExitStack() as stack:
-        runs = {target.parent for target in targets.values()}
-        scratch_of_run = {run: stack.enter_context(files.scratch_folder_in(run)) for run in runs}
-        drafts = {stored: scratch_of_run[target.parent] / target.name for stored, target in targets.items()}
-        for stored, draft in drafts.items():
-            draft.mkdir()
-            for name in FILES:
-                files.write_and_sync(draft / name, (stored.folder / name).read_bytes())
-        yield drafts
-
-
 def _require_replaceable(path: Path, store: Store, label: str) -> None:
     """Refuse to replace a file unless it is an export of this model, with all its results intact in the store."""
     archived = _archived_checksums(path)
@@ -172,7 +162,7 @@ def _require_replaceable(path: Path, store: Store, label: str) -> None:
 
 
 def _archived_checksums(path: Path) -> dict[str, str] | None:
-    """Return the checksum of each result in an export by its folder, or `None` if it is not a whole export."""
+    """Return the checksum of each result in an export by its folder, or `None` if it is not a complete export."""
     if not path.is_file():
         return None
     try:
@@ -219,7 +209,7 @@ def _read_members(path: Path) -> Iterator[tuple[str, bytes]]:
                 with archive.open(member) as packed:  # the read is bounded by the declared size
                     yield name, packed.read(member.file_size + 1)
     except _DAMAGE as error:
-        raise MicrobenchError(f"it is not a whole zip file ({error})") from None
+        raise MicrobenchError(f"it is not a complete zip file ({error})") from None
 
 
 def _with_export_names(members: Sequence[zipfile.ZipInfo]) -> list[tuple[str, zipfile.ZipInfo]]:

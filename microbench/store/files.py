@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import hashlib
 import os
 import shutil
@@ -9,7 +10,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from microbench.core.errors import MicrobenchError
@@ -26,15 +27,16 @@ class WriteError(MicrobenchError, OSError):
 
 
 @contextlib.contextmanager
-def explaining_write_errors(place: Path, otherwise: str = _USE_ANOTHER_STORE) -> Iterator[None]:
-    """Turn an `OSError` into a `WriteError` that names `place` and gives a remedy, with `otherwise` as a second one."""
+def explaining_write_errors(place: Path, other_remedy: str = _USE_ANOTHER_STORE) -> Iterator[None]:
+    """Turn an `OSError` into a `WriteError` that names `place` and gives a remedy, followed by `other_remedy`."""
     try:
         yield
     except WriteError:
         raise
     except OSError as error:
-        remedy = "Make room and try again" if error.errno in NO_SPACE_ERRNOS else "Check the path and its permissions"
-        raise WriteError(f"{place} cannot be written ({error.strerror or error}). {remedy}, or {otherwise}.") from None
+        remedy = "Free space and try again" if error.errno in NO_SPACE_ERRNOS else "Check the path and its permissions"
+        cause = f"{place} cannot be written ({error.strerror or error})."
+        raise WriteError(f"{cause} {remedy}, or {other_remedy}.") from None
 
 
 @contextlib.contextmanager
@@ -53,6 +55,31 @@ def scratch_folder_in(folder: Path) -> Iterator[Path]:
         yield Path(scratch)
 
 
+@contextlib.contextmanager
+def draft_paths(targets: Collection[Path]) -> Iterator[dict[Path, Path]]:
+    """Yield a temporary path for each target. Write them all before any rename, so that a full disk changes nothing."""
+    with contextlib.ExitStack() as stack:
+        folders = {target.parent for target in targets}
+        scratch = {folder: stack.enter_context(scratch_folder_in(folder)) for folder in folders}
+        yield {target: scratch[target.parent] / target.name for target in targets}
+
+
+@contextlib.contextmanager
+def locked(folder: Path, *, wait: bool) -> Iterator[bool]:
+    """Create a folder and lock it against other processes. Without `wait`, yield False if one holds the lock."""
+    folder.mkdir(parents=True, exist_ok=True)
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        acquired = True
+    except OSError as error:  # some network file systems have no locks
+        acquired = not isinstance(error, BlockingIOError)
+    try:
+        yield acquired
+    finally:
+        os.close(handle)
+
+
 def require_writable(folder: Path) -> None:
     """Raise an `OSError` unless the folder can be written, so that a command fails before its work and not after."""
     with scratch_folder_in(folder) as scratch:
@@ -67,9 +94,9 @@ def write_and_sync(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def write_atomically(path: Path, content: str | bytes, otherwise: str = _USE_ANOTHER_STORE) -> None:
-    """Write a file atomically, so that a reader finds either the old or the new one. See `explained` for errors."""
-    with explaining_write_errors(path, otherwise), scratch_folder_in(path.parent) as scratch:
+def write_atomically(path: Path, content: str | bytes, other_remedy: str = _USE_ANOTHER_STORE) -> None:
+    """Write a file atomically, so that a reader finds either the old or the new one."""
+    with explaining_write_errors(path, other_remedy), scratch_folder_in(path.parent) as scratch:
         write_and_sync(scratch / path.name, content.encode() if isinstance(content, str) else content)
         (scratch / path.name).replace(path)
 

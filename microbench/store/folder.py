@@ -1,7 +1,6 @@
 """The store, a folder of results laid out as <root>/<gpu>/runs/<run>/<probe>/. A saved result never changes."""
 
 import contextlib
-import fcntl
 import itertools
 import os
 import re
@@ -52,7 +51,14 @@ def _is_empty(folder: Path) -> bool:
         return False
 
 
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
 class Store:
+    """A results folder, which holds the runs of any number of GPU models."""
+
     def __init__(self, root: str | Path = DEFAULT_ROOT) -> None:
         self.root = user_path(root)
 
@@ -109,19 +115,15 @@ class Store:
         results = []
         for folder in _result_folders(self.root / label / "runs"):
             try:
-                results.append(self._require_label(label, StoredResult(folder)))
+                stored = StoredResult(folder)
+                if stored.run.gpu != label:
+                    cause = f"{folder} was measured on {stored.run.device.name}, which is not {label}."
+                    raise ExplainedError(cause, f"Move its run to {self.root / stored.run.gpu / 'runs'}.")
+                results.append(stored)
             except MicrobenchError:
                 if not skip_damaged:
                     raise
         return sorted(results, key=lambda stored: (stored.started, stored.folder))
-
-    def _require_label(self, label: str, stored: StoredResult) -> StoredResult:
-        if stored.run.gpu != label:
-            raise ExplainedError(
-                f"{stored.folder} was measured on {stored.run.device.name}, which is not {label}.",
-                f"Move its run to {self.root / stored.run.gpu / 'runs'}.",
-            )
-        return stored
 
     def select(self, name: str, run: str | None = None) -> Selection:
         """Return the results of a GPU, whose name may have any spelling.
@@ -186,23 +188,12 @@ class Store:
     def writing(self, run: Run) -> Iterator[bool]:
         """Lock a run's folder against other processes. Yield False if another process already holds the lock."""
         folder = self.run_folder(run)
-        with files.explaining_write_errors(self.root):
-            folder.mkdir(parents=True, exist_ok=True)
-            handle = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            acquired = True
-        except OSError as error:  # some network file systems have no locks
-            acquired = not isinstance(error, BlockingIOError)
-        try:
+        with contextlib.ExitStack() as stack:
             with files.explaining_write_errors(self.root):
+                if acquired := stack.enter_context(files.locked(folder, wait=False)):
+                    stack.callback(_remove_if_empty, folder)
                 files.require_writable(folder)
             yield acquired
-        finally:
-            if acquired:
-                with contextlib.suppress(OSError):
-                    folder.rmdir()  # only if nothing was saved
-            os.close(handle)
 
     def save(self, result: Result) -> Path:
         """Save a result atomically and return its folder. A repeated attempt is saved as `<probe>-try2`, and so on."""

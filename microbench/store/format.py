@@ -91,7 +91,7 @@ def require_readable(version: int, place: object) -> None:
         )
 
 
-class StoredResult:
+class StoredResult(Record):
     """A result on disk. Its record is read at once, and its points and samples only by `load`."""
 
     def __init__(self, folder: Path) -> None:
@@ -112,15 +112,8 @@ class StoredResult:
                 shipped=(folder.parent / SHIPPED).exists(),
                 imported=(folder.parent / IMPORTED).exists(),
             )
-        self.probe = self.record.probe
-        self.run = self.record.run
-        self.card = self.record.device.card_id
-        self.started = self.record.started
-        self.duration_s = self.record.duration_s
-        self.status = self.record.status
-        self.reason = self.record.reason
-        self.shipped = self.record.shipped
-        self.imported = self.record.imported
+        super().__init__(**vars(self.record))
+        self.card = self.device.card_id
         self.adopted = (folder.parent / ADOPTED).exists()
 
     def load(self) -> Result:
@@ -136,7 +129,7 @@ class StoredResult:
             with self._reporting_damage(SAMPLES):
                 samples = pd.read_parquet(io.BytesIO(samples_file))
             with self._reporting_damage(POINTS):
-                points = _parse_points(json.loads(lzma.decompress(points_file)))
+                points = list(_parse_points(json.loads(lzma.decompress(points_file))))
             return Result(**vars(self.record), points=points, samples=samples)
 
         return parse
@@ -159,18 +152,11 @@ class StoredResult:
             ) from None
 
 
-def _parse_points(values: dict[str, Any]) -> list[PointRecord]:
+def _parse_points(values: dict[str, Any]) -> Iterator[PointRecord]:
     listings = [Listing(**{**listing, "proof": Proof(**listing["proof"])}) for listing in values["listings"]]
     code_hashes = values.get("code_hashes", [None] * len(values["points"]))
-    return [
-        PointRecord(
-            **{
-                **point,
-                "axes": Point(point["axes"]),
-                "proofs": {name: Proof(**proof) for name, proof in point["proofs"].items()},
-                "listings": [listings[index] for index in point["listings"]],
-                "code_hashes": CodeHashes(*hashes) if hashes else None,
-            }
-        )
-        for point, hashes in zip(values["points"], code_hashes, strict=True)
-    ]
+    for fields, hashes in zip(values["points"], code_hashes, strict=True):
+        fields["axes"] = Point(fields["axes"])
+        fields["proofs"] = {name: Proof(**proof) for name, proof in fields["proofs"].items()}
+        fields["listings"] = [listings[index] for index in fields["listings"]]
+        yield PointRecord(**fields, code_hashes=CodeHashes(*hashes) if hashes else None)

@@ -3,25 +3,16 @@
 A ledger in the folder lists the checksum of each generated file. Any other file or content is the user's.
 """
 
-import contextlib
-import fcntl
 import itertools
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from microbench.core.errors import MicrobenchError
-from microbench.store.files import (
-    checksum,
-    deferring_signals,
-    explaining_write_errors,
-    scratch_folder_in,
-    write_and_sync,
-)
+from microbench.store import files
 
 
 @dataclass(frozen=True)
@@ -35,33 +26,36 @@ class Changes:
 
 def update_folder(
     folder: Path,
-    files: Mapping[str, bytes],
+    contents: Mapping[str, bytes],
     *,
     ledger_name: str,
     option: str,
     guard: Callable[[list[str]], None] = lambda displaced: None,
 ) -> Changes:
-    """Replace the previously generated files with `files`, in the given order. Nothing changes until all are on disk.
+    """Replace the previously generated files with `contents`, in order. Nothing changes until all are on disk.
 
     `option` is the command-line option that names the folder, for error messages. `guard` gets the names of the
     generated files that would be replaced or removed, and may raise to refuse the update.
     """
-    for name in files:
+    for name in contents:
         path = folder / name
         obstacle = path if path.is_dir() else next(filter(Path.is_file, path.parents), None)
         if obstacle:
             raise MicrobenchError(f"{obstacle} is in the way of {name}. Move it, or name another folder with {option}.")
-    with explaining_write_errors(folder, f"name another folder with {option}"), _locked(folder):
+    # Another writer's files would be mistaken for the user's, so this waits for it.
+    with files.explaining_write_errors(folder, f"name another folder with {option}"), files.locked(folder, wait=True):
         old = read_ledger(folder / ledger_name)
-        new = {name: checksum(content) for name, content in files.items()}
+        new = {name: files.checksum(content) for name, content in contents.items()}
         existing = (name for name in sorted(old | new) if (folder / name).is_file())
-        on_disk = {name: checksum((folder / name).read_bytes()) for name in existing}
+        on_disk = {name: files.checksum((folder / name).read_bytes()) for name in existing}
         outdated = [name for name in on_disk if on_disk[name] != new.get(name)]
         guard([name for name in outdated if name in old])
-        to_write = {name: content for name, content in files.items() if on_disk.get(name) != new[name]}
-        to_write[ledger_name] = json.dumps(new, indent=0, sort_keys=True).encode()
+        to_write = {folder / name: content for name, content in contents.items() if on_disk.get(name) != new[name]}
+        to_write[folder / ledger_name] = json.dumps(new, indent=0, sort_keys=True).encode()
         changes = Changes()
-        with deferring_signals(), _drafts(folder, to_write) as drafts:
+        with files.deferring_signals(), files.draft_paths(to_write) as drafts:
+            for target, draft in drafts.items():
+                files.write_and_sync(draft, to_write[target])
             for name in outdated:
                 path = folder / name
                 is_users = on_disk[name] != old.get(name)
@@ -72,8 +66,8 @@ def update_folder(
                 elif name not in new:
                     path.unlink()
                     changes.removed.append(name)
-            for name, draft in drafts.items():
-                draft.replace(folder / name)
+            for target, draft in drafts.items():
+                draft.replace(target)
     return changes
 
 
@@ -89,31 +83,3 @@ def read_ledger(path: Path) -> dict[str, str]:
 def _set_aside(path: Path) -> Path:
     candidates = (path.with_name(f"{path.stem}.kept{number}{path.suffix}") for number in itertools.count(1))
     return path.rename(next(candidate for candidate in candidates if not candidate.exists()))
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Wait for any other writer, whose files would otherwise be mistaken for the user's."""
-    folder.mkdir(parents=True, exist_ok=True)
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # some network file systems have no locks
-            fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(handle)
-
-
-@contextlib.contextmanager
-def _drafts(folder: Path, files: Mapping[str, bytes]) -> Iterator[dict[str, Path]]:
-    """Write each file next to its target, so that a full disk or read-only folder fails before anything is replaced."""
-    with contextlib.ExitStack() as stack:
-        scratch: dict[Path, Path] = {}
-        drafts = {}
-        for name, content in files.items():
-            target = folder / name
-            if target.parent not in scratch:
-                scratch[target.parent] = stack.enter_context(scratch_folder_in(target.parent))
-            drafts[name] = scratch[target.parent] / target.name
-            write_and_sync(drafts[name], content)
-        yield drafts

@@ -21,7 +21,7 @@ class Origin(IntEnum):
 
 def is_clean(stored: StoredResult) -> bool:
     """Return whether a result succeeded without contention."""
-    return stored.status == "ok" and card_sharing(stored.record).state != "shared"
+    return stored.status == "ok" and card_sharing(stored).state != "shared"
 
 
 @functools.lru_cache(maxsize=1024)
@@ -50,6 +50,7 @@ class Ranking:
         self._attempts: dict[str, dict[str, list[StoredResult]]] = {}  # by probe and card, oldest first
         for stored in results:
             self._attempts.setdefault(stored.probe, {}).setdefault(stored.card, []).append(stored)
+        self.probes = list(self._attempts)
         self.main_card = self._main_card(results)
 
     def _main_card(self, results: Sequence[StoredResult]) -> str:
@@ -63,10 +64,6 @@ class Ranking:
         covered = dict.fromkeys((stored.card, stored.probe) for stored in reversed(unshipped or results))
         probe_counts = Counter(card for card, _ in covered)
         return max(probe_counts, key=probe_counts.__getitem__)
-
-    @property
-    def probes(self) -> list[str]:
-        return list(self._attempts)
 
     def origin(self, stored: StoredResult) -> Origin:
         if stored.shipped:

@@ -1,4 +1,4 @@
-"""The compile cache. Each entry is one file that is written by rename, so any number of writers may race."""
+"""The user's cache folder. Each entry is a checksummed file that is written by rename, so that writers may race."""
 
 import contextlib
 import functools
@@ -64,23 +64,37 @@ def _content_digest(path: str | Path, state: object) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_by_rename(path: Path, content: bytes) -> None:
+def read_entry(path: Path) -> bytes | None:
+    """Return the content of a cache entry, or None if it is missing or damaged."""
+    try:
+        checksum, _, content = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    if checksum != _checksum(path, content):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # pruning removes the least recently used entries
+    return content
+
+
+def write_entry(path: Path, content: bytes) -> None:
     """Write a cache entry atomically, and ignore any failure."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             draft = Path(scratch, path.name)
-            draft.write_bytes(content)
+            draft.write_bytes(_checksum(path, content) + b"\n" + content)
             draft.replace(path)
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    return digest(path.name.encode() + content).encode()
 
 
 def get_or_compute(key: object, make: Callable[[], dict[str, str]]) -> dict[str, str]:
     """Return the cached entry for `key`, or cache `make()`. A damaged entry or an unwritable folder only costs time."""
-    path = folder() / f"{digest(key)}.json"
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        checksum, stored = json.loads(path.read_bytes())
-        if checksum == digest(stored):
-            return dict(stored)
-    entry = make()
-    write_by_rename(path, json.dumps([digest(entry), entry]).encode())
-    return entry
+    path = folder() / f"{digest(key)}.entry"
+    if (content := read_entry(path)) is None:
+        content = json.dumps(make()).encode()
+        write_entry(path, content)
+    return dict(json.loads(content))

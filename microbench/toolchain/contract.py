@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Proof
-from microbench.toolchain.sass import Instruction
+from microbench.toolchain.sass import Instruction, clock_reads
 
 _SPILLS = ("LDL", "STL")
 _FP64_OPCODES = ("DADD", "DFMA", "DMUL", "DSETP")
@@ -34,7 +34,7 @@ class Contract:
         """Return the instructions that the contract covers, or `None` unless the clock reads enclose one region."""
         if not self.between_clock_reads:
             return code
-        reads = [index for index, instruction in enumerate(code) if "SR_CLOCKLO" in instruction.text]
+        reads = clock_reads(code)
         return code[reads[0] + 1 : reads[1]] if len(reads) == 2 else None
 
     def verify(self, code: Sequence[Instruction], compiler_log: str = "") -> Proof:
@@ -48,8 +48,7 @@ class Contract:
         faults = self._count_faults([instruction for instruction in region if not instruction.is_padding])
         if any(instruction.opcode in _SPILLS for instruction in code):
             faults.append("the kernel spills to local memory")
-        if _SERIALISATION_WARNING.search(compiler_log):
-            warning = next(filter(_SERIALISATION_WARNING.search, compiler_log.splitlines()))
+        if warning := next(filter(_SERIALISATION_WARNING.search, compiler_log.splitlines()), None):
             faults.append(f"the compiler warned: {warning.strip()}")
         return Proof("failed", "; ".join(faults)) if faults else Proof("passed", str(self))
 

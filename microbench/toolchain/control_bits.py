@@ -43,11 +43,7 @@ class Control:
 
     @classmethod
     def decode(cls, word: int) -> Self:
-        """Return the control bits of an instruction.
-
-        Args:
-            word: The instruction's 128 bits.
-        """
+        """Return the control bits of a 128-bit instruction."""
         return cls._from_bits((word & MASK) >> _FIRST_BIT)
 
     @classmethod
@@ -58,11 +54,7 @@ class Control:
         return cls(bits & 15, not bits & 16, write, read, wait, bits >> 17)
 
     def encode(self, word: int = 0) -> int:
-        """Return an instruction with its control bits replaced by these.
-
-        Args:
-            word: The instruction's 128 bits.
-        """
+        """Return a 128-bit instruction with its control bits replaced by these."""
         self.validate()
         write, read = (_NO_SCOREBOARD if index is None else index for index in (self.write, self.read))
         wait: int = sum(1 << index for index in set(self.wait))

@@ -48,10 +48,7 @@ class CubinFile:
             sections[".symtab"].get_symbol(symbol).name: count
             for symbol, count in register_counts(sections[".nv.info"].data())
         }
-
-    @property
-    def kernels(self) -> list[str]:
-        return [name for name in self._code_ranges if name in self.register_counts]
+        self.kernels = [name for name in self._code_ranges if name in self.register_counts]
 
     def words(self, kernel: str) -> list[int]:
         """Return each instruction of a kernel as a 128-bit integer."""

@@ -1,15 +1,13 @@
 """Compiles Python to a cubin or to CPU code. Only this module imports Numba, so that a successor can replace it."""
 
-import contextlib
 import functools
 import re
 import threading
 import types
 import typing
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,7 +60,7 @@ def compile_numba(code: Numba, target: str) -> dict[str, str]:
     """Return the "cubin" in hex, the "ptx", the assembler's "log" and the name of the "compiler"."""
     if reason := unavailable():
         raise SkipError(reason)
-    key = ["numba", installed_versions(), cache.digest(Path(__file__).read_bytes()), code.source_hash(), target]
+    key = ["numba", installed_versions(), cache.content_digest(__file__), code.source_hash(), target]
     return cache.get_or_compute(key, lambda: _compile(code, target))
 
 
@@ -146,9 +144,8 @@ def _host_names() -> dict[str, Any]:
         return builder.sext(builder.call(target, operands), int64)
 
     def load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.zext(
-            builder.load_atomic(builder.inttoptr(arguments[0], int32.as_pointer()), "acquire", 4), int64
-        )
+        source = builder.inttoptr(arguments[0], int32.as_pointer())
+        return builder.zext(builder.load_atomic(source, "acquire", 4), int64)
 
     def store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         target = builder.inttoptr(arguments[0], int32.as_pointer())
@@ -163,6 +160,8 @@ def _host_names() -> dict[str, Any]:
 
 
 def _compile(code: Numba, target: str) -> dict[str, str]:
+    from unittest import mock
+
     with _COMPILER_LOCK:
         try:
             from cuda.bindings import nvjitlink
@@ -170,8 +169,10 @@ def _compile(code: Numba, target: str) -> dict[str, str]:
         except ImportError as error:
             raise SkipError(f"numba-cuda cannot be imported: {error}") from None
         capability = divmod(int(target.removeprefix("sm_")), 10)
+        # Numba compiles device functions for the current card whatever `cc` says, and there may be no real one.
+        card = types.SimpleNamespace(compute_capability=capability)
         try:
-            with _targeting(capability):
+            with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=card):
                 ptx, _ = cuda.compile_ptx(_with_real_globals(code, code.kernel), _signature(code), cc=capability)
         except Exception as error:
             raise MicrobenchError(f"Numba cannot compile {code.kernel.__name__}: {error}") from None
@@ -187,19 +188,6 @@ def _compile(code: Numba, target: str) -> dict[str, str]:
         nvjitlink.destroy(linker)
     compiler = "numba-cuda {}, nvJitLink {}.{}".format(installed_versions()["numba-cuda"], *nvjitlink.version())
     return {"cubin": cubin.hex(), "ptx": ptx, "log": log.rstrip(b"\0").decode().strip(), "compiler": compiler}
-
-
-@contextlib.contextmanager
-def _targeting(capability: tuple[int, int]) -> Iterator[None]:
-    """Fake the current card, for which Numba compiles device functions whatever `cc` says. There may be no real one."""
-    from numba.cuda import dispatcher as module
-
-    original = module.get_current_device
-    module.get_current_device = lambda: types.SimpleNamespace(compute_capability=capability)
-    try:
-        yield
-    finally:
-        module.get_current_device = original
 
 
 def _signature(code: Numba) -> tuple[Any, ...]:

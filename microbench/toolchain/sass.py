@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,6 +95,11 @@ def find_nvdisasm() -> Path:
     raise MicrobenchError("nvdisasm is missing, so machine code cannot be verified. Install nvidia-cuda-nvdisasm.")
 
 
+def clock_reads(code: Sequence[Instruction]) -> list[int]:
+    """Return the indices of the instructions that read the cycle counter."""
+    return [index for index, instruction in enumerate(code) if "SR_CLOCKLO" in instruction.text]
+
+
 def nvdisasm_listing(cubin: bytes, *options: str) -> str:
     """Return nvdisasm's listing of the code, with each instruction's encoding."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
@@ -110,6 +116,5 @@ def nvdisasm_listing(cubin: bytes, *options: str) -> str:
 @functools.lru_cache(maxsize=256)
 def disassemble(cubin: bytes) -> dict[str, list[Instruction]]:
     key = ["encoded sass", cache.file_identity(find_nvdisasm()), cache.digest(cubin)]
-    return parse(
-        cache.get_or_compute(key, lambda: {"listing": _RUNS_OF_SPACES.sub(" ", nvdisasm_listing(cubin))})["listing"]
-    )
+    entry = cache.get_or_compute(key, lambda: {"listing": _RUNS_OF_SPACES.sub(" ", nvdisasm_listing(cubin))})
+    return parse(entry["listing"])

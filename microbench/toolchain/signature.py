@@ -87,9 +87,8 @@ def bind(kernel: str, parameters: Sequence[Parameter], arguments: Sequence[Any])
     names = [parameter.name for parameter in parameters]
     if len(arguments) != len(parameters):
         missing = f" Missing: {', '.join(names[len(arguments) :])}." if len(arguments) < len(names) else ""
-        raise MicrobenchError(
-            f"{kernel}({', '.join(names)}) takes {len(names)} arguments, not {len(arguments)}.{missing}"
-        )
+        prototype = f"{kernel}({', '.join(names)})"
+        raise MicrobenchError(f"{prototype} takes {len(names)} arguments, not {len(arguments)}.{missing}")
     values: list[Any] = []
     for parameter, argument in zip(parameters, arguments, strict=True):
         convert = _by_value if parameter.kind in ("scalar", "struct") else _by_address

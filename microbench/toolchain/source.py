@@ -47,20 +47,15 @@ class Code(ABC):
         bound.contracts = {**self.contracts, **contracts}
         return bound
 
-    def beside(self, probe_file: Path) -> Self:
-        """Return the same code, with any relative file name resolved from the probe's folder.
-
-        Args:
-            probe_file: The path of the probe's `.py` file.
-        """
+    def with_probe_path(self, path: Path) -> Self:
+        """Return the same code, with any relative file name resolved from the probe's `.py` file at `path`."""
         return self
 
     @abstractmethod
     def source_hash(self, *, comments: bool = True) -> str:
         """Return a hash of everything that determines the machine code, except the compiler.
 
-        Args:
-            comments: Whether comments, indentation and the source file's name count too.
+        With `comments`, the comments, the indentation and the source file's name count too.
         """
 
     def source_key(self) -> Hashable:
@@ -94,12 +89,7 @@ class Cuda(Code):
 
     @classmethod
     def of_text(cls, text: str, *, flags: Sequence[str] = ()) -> Self:
-        """Return code whose source is a string. Its quoted includes are searched for in the working directory.
-
-        Args:
-            text: The CUDA C++ source.
-            flags: More options for NVRTC.
-        """
+        """Return code whose source is a string. Its quoted includes are searched for in the working directory."""
         return cls(Path.cwd() / TEXT_NAME, flags=flags).with_header(TEXT_NAME, text)
 
     def with_header(self, name: str, text: str) -> Self:
@@ -113,17 +103,13 @@ class Cuda(Code):
         extended.headers = {**self.headers, name: text}
         return extended
 
-    def beside(self, probe_file: Path) -> Self:
+    def with_probe_path(self, path: Path) -> Self:
         located = copy.copy(self)
-        located.file = probe_file.parent / (self.file or probe_file.with_suffix(".cu").name)
+        located.file = path.parent / (self.file or path.with_suffix(".cu").name)
         return located
 
     def edit(self, cubin: bytes) -> bytes:
-        """Return the cubin to check and load. It is unchanged here, but `cubin.Edited` overrides this.
-
-        Args:
-            cubin: The compiler's output.
-        """
+        """Return the cubin to check and load. It is the compiler's output, unless `cubin.Edited` overrides this."""
         return cubin
 
     def files(self) -> dict[str, str]:
@@ -193,11 +179,7 @@ class Numba(Code):
         self.constants = constants
 
     def globals_used(self, function: Callable[..., Any]) -> dict[str, Any]:
-        """Return the globals and constants that a function refers to, by name.
-
-        Args:
-            function: The kernel, or a function that it calls.
-        """
+        """Return the globals and constants that the kernel or one of its helpers refers to, by name."""
         known = {**function.__globals__, **self.constants}
         return {name: known[name] for name in function.__code__.co_names if name in known}
 
@@ -241,15 +223,10 @@ class OnDevice:
     name: str
 
 
+# microbench/__init__.pyi says what each of these does.
 cuda: Any = OnDevice("cuda")
-"""In a `Numba` kernel, this is the module `numba.cuda`."""
 cycles: Any = OnDevice("cycles")
-"""In a `Numba` kernel, `cycles()` reads the SM's cycle counter, `%clock64`."""
 nanoseconds: Any = OnDevice("nanoseconds")
-"""In a `Numba` kernel, `nanoseconds()` reads `%globaltimer`."""
 sm_id: Any = OnDevice("sm_id")
-"""In a `Numba` kernel, `sm_id()` reads `%smid`."""
-load_u64: Any = OnDevice("load_u64")
-"""In a `Numba` kernel, `load_u64(address)` loads 64 bits from global memory through L1."""
+load_u64: Any = OnDevice("load_u64")  # from global memory, through L1
 no_unroll: Any = OnDevice("no_unroll")
-"""In a `Numba` kernel, `no_unroll()` keeps the loop that calls it from being unrolled."""

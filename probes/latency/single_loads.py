@@ -94,7 +94,7 @@ def script(level: str) -> list[Step]:
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     def choose_sm() -> int:
-        l2_trace = TraceRunner(gpu, gpu.load(trace_code(Access.CG).beside(Path(__file__))), Access.CG, 2 * MiB)
+        l2_trace = TraceRunner(gpu, gpu.load(trace_code(Access.CG).with_probe_path(Path(__file__))), Access.CG, 2 * MiB)
         l2_steps = script("l2")
         return median_sm(gpu, lambda sm: l2_trace.run(l2_steps, sm=sm).first.mean())
 

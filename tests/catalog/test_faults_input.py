@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 from microbench import Cuda, MicrobenchError
-from microbench.catalog.discovery import Catalog, load_probe_file
+from microbench.catalog.discovery import Catalog, ProbeFile
 from microbench.catalog.published import all_published, published_for_name
 from microbench.catalog.spreads import known_spreads
 from microbench.catalog.tolerances import Tolerance, tolerances_of
@@ -232,16 +232,18 @@ def probe(tmp_path):
 @pytest.mark.parametrize("saved", list(ENCODERS)[:3])
 def test_a_probe_loads_however_it_is_saved_and_other_line_ends_do_not_make_it_stale(probe, saved):
     python, kernel = probe
-    before = load_probe_file(python).doc, Cuda(kernel).source_hash()
+    before = ProbeFile(python).doc, Cuda(kernel).source_hash()
     for path in probe:
         path.write_bytes(ENCODERS[saved](path.read_text(encoding="utf-8")))
-    assert load_probe_file(python).doc == before[0]
+    assert ProbeFile(python).doc == before[0]
     assert Cuda(kernel).source_hash() == before[1]
 
 
 @pytest.mark.parametrize("encoding", OTHER_ENCODINGS)
 def test_a_probe_in_another_encoding_is_refused_with_the_cause(probe, encoding):
-    for path, read in zip(probe, (load_probe_file, lambda kernel: Cuda(kernel).source_hash()), strict=True):
+    for path, read in zip(
+        probe, (lambda python: ProbeFile(python).load(), lambda kernel: Cuda(kernel).source_hash()), strict=True
+    ):
         path.write_text(path.read_text(encoding="utf-8"), encoding=encoding)
         with pytest.raises(MicrobenchError, match=f"{path.name} .*UTF-16.*Save it as UTF-8"):
             read(path)

@@ -101,18 +101,18 @@ def test_an_uncontended_quick_run_is_preferred_to_a_contended_full_one(store):
 
 def test_your_own_card_is_preferred_to_a_newer_import_and_a_newer_shipped_recording(store, tmp_path):
     plant(store, "mine", 1, profile="quick", contention=Contention([2400.0]))
-    imported(store, tmp_path, "theirs", 2, card="theirs", rate=0.5)
+    imported(store, tmp_path, "foreign", 2, card="foreign", rate=0.5)
     (plant(store, "pulled", 3, card="shipped") / "shipped").touch()
     run, notes = selected_run(store)
     assert run == "mine"
-    assert all(phrase in notes for phrase in ("h100@theirs", "another card", "h100@pulled", "shipped recording"))
+    assert all(phrase in notes for phrase in ("h100@foreign", "another card", "h100@pulled", "shipped recording"))
     assert microbench.load("h100", store=store.root).device.card_id == "mine"
     assert selected_run(store, "h100@shipped")[0] == "pulled"
 
 
 def test_the_first_import_is_your_own_and_so_is_a_later_one_of_the_same_card(store, tmp_path):
     imported(store, tmp_path, "first", 1)
-    imported(store, tmp_path, "colleague", 3, card="theirs")
+    imported(store, tmp_path, "colleague", 3, card="foreign")
     assert selected_run(store)[0] == "first"
     imported(store, tmp_path, "second", 2)
     assert selected_run(store)[0] == "second"
@@ -122,9 +122,9 @@ def test_the_first_import_is_your_own_and_so_is_a_later_one_of_the_same_card(sto
 
 
 def test_a_card_that_you_measure_comes_before_one_that_you_only_imported(store, tmp_path):
-    imported(store, tmp_path, "first", 1, card="theirs")
+    imported(store, tmp_path, "first", 1, card="foreign")
     plant(store, "mine", 2)
-    imported(store, tmp_path, "again", 3, card="theirs", rate=0.9)
+    imported(store, tmp_path, "again", 3, card="foreign", rate=0.9)
     run, notes = selected_run(store)
     assert (run, "h100@again" in notes) == ("mine", True)
 

@@ -15,8 +15,12 @@ from microbench.gpu.clocks import BothClocks, Offset
 from microbench.toolchain import host_loop
 
 
+def address_of(function):
+    return ctypes.cast(function, ctypes.c_void_p).value
+
+
 def c_call(function, *arguments, operation=host_loop.CALL):
-    return native.Step(function, (operation, native._address_of(getattr(ctypes.CDLL(None), function)), *arguments))
+    return native.Step(function, (operation, address_of(getattr(ctypes.CDLL(None), function)), *arguments))
 
 
 def test_each_step_is_timestamped_on_pythons_monotonic_clock():
@@ -35,7 +39,7 @@ def test_all_eleven_arguments_arrive_in_order():
     seen = []
     function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 11)(lambda *arguments: seen.extend(arguments) or 0)
     arguments = [2**40 + index for index in range(11)]
-    native.Step("a callback", (host_loop.CALL, native._address_of(function), *arguments))()
+    native.Step("a callback", (host_loop.CALL, address_of(function), *arguments))()
     assert seen == arguments
 
 

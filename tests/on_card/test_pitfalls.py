@@ -47,7 +47,7 @@ def test_the_per_sm_rate_is_constant_and_the_total_rate_scales_with_the_sms_used
 def test_a_kernel_runs_in_clusters_of_the_requested_size(gpu, blocks):
     if gpu.device.arch < 90:
         pytest.skip("clusters need sm_90")
-    code = gpu.load(_neighbours.cluster_placement_code(blocks).beside(ROOT / "probes/latency/_neighbours.py"))
+    code = gpu.load(_neighbours.cluster_placement_code(blocks).with_probe_path(ROOT / "probes/latency/_neighbours.py"))
     placed = pd.DataFrame(
         next(_neighbours.measure_cluster_placement(gpu, code, blocks))
     )  # this checks each block's rank

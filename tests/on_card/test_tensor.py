@@ -15,7 +15,9 @@ def test_a_model_inferred_now_matches_the_card_on_long_chains_of_normal_data(gpu
     for form in _dots.dot_forms(gpu.device):
         a, b = form.operands.rounded(gpu.rng.standard_normal((2, 5000, 200)))
         cases = _dots.Cases(a, b, gpu.rng.standard_normal(5000, np.float32))
-        code = gpu.load(_dots.build(microbench.Point(form=form.name)).beside(ROOT / "probes/tensor/arithmetic.py"))
+        code = gpu.load(
+            _dots.build(microbench.Point(form=form.name)).with_probe_path(ROOT / "probes/tensor/arithmetic.py")
+        )
         model = microbench.models.tensor_core(gpu.device.label, form.kind, form.instruction, store=tmp_path)
         assert np.array_equal(model.dot(*cases), _dots.run_dots(gpu, code, form, cases)), form.name
 

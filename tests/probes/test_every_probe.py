@@ -14,7 +14,7 @@ from microbench.catalog.code_hashes import CodeHashTable
 from microbench.catalog.contracts import check_contracts, planned_codes
 from microbench.catalog.discovery import FAMILIES
 from microbench.catalog.finding_names import possible_findings
-from microbench.catalog.published import published_figures
+from microbench.catalog.published import all_published
 from microbench.catalog.staleness import staleness
 from microbench.core.device import COMPILED_ARCHITECTURES, planning_device
 from microbench.core.paths import bundled
@@ -128,7 +128,7 @@ def test_with_no_samples_every_analysis_names_its_findings_and_gives_no_value(ca
 
 def test_notebooks_and_published_values_name_real_findings(catalog):
     names = {finding.name for probe_file in catalog.probe_files.values() for finding in possible_findings(probe_file)}
-    used = {published.finding for published in published_figures(catalog)}
+    used = {published.finding for published in all_published(catalog)}
     for notebook in bundled("notebooks").glob("*.ipynb"):
         text = notebook.read_text()
         fields = re.findall(r"\{([\w.]+)(?:/([\w.]+))?(?::\w+)?\}", text)

@@ -74,4 +74,4 @@ def test_a_contended_run_gets_no_verdict(tmp_path):
     run_again(store, {"latency.dsm": contended})
     changes = microbench.compare("h100@previous h100@latest", store=store.root).table("changes")
     assert set(changes["verdict"]) == {"not compared"}
-    assert changes["reason"].str.contains("load").all()
+    assert changes["reason"].str.contains("another process").all()

@@ -63,7 +63,7 @@ def test_workers_share_a_temporary_cache_where_the_usual_one_cannot_be_written(l
     monkeypatch.setenv("XDG_CACHE_HOME", str(blocked / ".cache"))
     assert not cache.writable()
     with_slow_compile(lab)
-    entries = 'len(list(Path(os.environ["XDG_CACHE_HOME"], "microbench").glob("*.json")))'
+    entries = 'len(list(Path(os.environ["XDG_CACHE_HOME"], "microbench").glob("*.entry")))'
     lab.add("counting", f'check(True, "")\nyield {{"rate_gbps": 1.0, "entries": {entries}}}')
     assert microbench.run("demo", **lab.locations).samples["entries"].min() == 3  # the kernel, its listing and hashes
 

@@ -137,7 +137,7 @@ def test_sixteen_writers_share_one_cache(cold_cache):
     with ProcessPoolExecutor(16, multiprocessing.get_context("forkserver")) as pool:
         results = list(pool.map(_race, range(16)))
     assert results == [[str(key) * 50_000 for key in range(20)]] * 16
-    assert [path.suffix for path in cold_cache.iterdir()] == [".json"] * 20
+    assert [path.suffix for path in cold_cache.iterdir()] == [".entry"] * 20
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(cold_cache):

@@ -71,4 +71,5 @@ def launch_cost_of(recording: Recording, why: str) -> LaunchCost | MissingLaunch
     source = source_of(recording, gap if gap.stale else call, [call.probe, gap.probe])
     # The call's time depends on the host, so it does not carry over to another machine with the same GPU.
     host = recording.analyzed[call.probe].record.device.host_cpu or "a CPU that is not recorded"
-    return LaunchCost(recording.gpu, values[0], values[1], f"{source}, with calls from {host}; {why}")
+    call_us, gap_us = values
+    return LaunchCost(recording.gpu, call_us, gap_us, f"{source}, with calls from {host}; {why}")

@@ -76,15 +76,11 @@ class _Warp:
     releases: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))  # sorted cycles, by scoreboard
 
     def wait_for_scoreboards(self, statement: Statement) -> None:
+        targets = [(scoreboard, 0) for scoreboard in statement.control.wait]  # each with the count to fall to
         self.scoreboards_clear = 0
-        for scoreboard in statement.control.wait:
-            self._wait_until(scoreboard, 0)
-        if statement.depbar:
-            self._wait_until(*statement.depbar)
-
-    def _wait_until(self, scoreboard: int, count: int) -> None:
-        if len(self.releases[scoreboard]) > count:
-            self.scoreboards_clear = max(self.scoreboards_clear, self.releases[scoreboard][-1 - count])
+        for scoreboard, count in [*targets, statement.depbar] if statement.depbar else targets:
+            if len(self.releases[scoreboard]) > count:
+                self.scoreboards_clear = max(self.scoreboards_clear, self.releases[scoreboard][-1 - count])
 
 
 class _SubCore:

@@ -16,17 +16,9 @@ from microbench.core.errors import MicrobenchError
 from microbench.core.extrapolation import ExtrapolationWarning
 from microbench.core.finding import Finding
 from microbench.core.units import format_bytes
+from microbench.families.tensor import gemm_model
 from microbench.families.tensor.formats import format_choice
-from microbench.families.tensor.gemm_model import (
-    DRAM_RATE,
-    TYPES,
-    GemmPower,
-    GemmTime,
-    Numbers,
-    Plan,
-    dimensions,
-    error_name,
-)
+from microbench.families.tensor.gemm_model import DRAM_RATE, TYPES, GemmPower, GemmTime, Numbers, Plan, error_name
 from microbench.stats.estimates import select
 
 _POWER_ERROR = "tensor.gemm_power_mape_percent"
@@ -154,7 +146,7 @@ class Gemm:
         return outside
 
     def _checked_shape(self, m: ArrayLike, n: ArrayLike, k: ArrayLike) -> list[Numbers]:
-        shape = dimensions(m, n, k)
+        shape = gemm_model.dimensions(m, n, k)
         needed = np.asarray(self.parameters.matrix_bytes(*shape))
         too_large = needed > self._device.memory_bytes
         if too_large.any():

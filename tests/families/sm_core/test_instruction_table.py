@@ -79,7 +79,7 @@ def test_chains_that_the_compiler_really_folds_fail_their_contracts(monkeypatch)
     claimed = {form.name: Lowering({sass: 1}, 0, False) for form, sass in naive.items()}
     monkeypatch.setattr(_loops, "lowerings", lambda: claimed)
     loops = tuple(_loops.Loop((form,), 1, 16, 8, 32) for form in naive)
-    code: Cuda = _loops.code_for(loops, loops).beside(ROOT / "probes/core/instructions.py")
+    code: Cuda = _loops.code_for(loops, loops).with_probe_path(ROOT / "probes/core/instructions.py")
     binary = build(code, 90)
     assert {binary.verify(kernel, contract).proof.outcome for kernel, contract in code.contracts.items()} == {"failed"}
 

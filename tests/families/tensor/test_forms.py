@@ -35,7 +35,7 @@ def test_the_table_has_every_form_on_every_architecture_and_all_three_marks():
 @pytest.mark.parametrize(("name", "native"), [("mma_bf16_m16n8k16", True), ("mma_e4m3_m16n8k32", False)])
 def test_a_contract_tells_native_from_emulated_and_counts_the_work_of_both(name, native):
     loop = Loop(tensor_forms.named(name), warps=1, tiles=2, unroll=2)
-    code = mma_code(loop).beside(ROOT / "probes/tensor/mma.py")
+    code = mma_code(loop).with_probe_path(ROOT / "probes/tensor/mma.py")
     binary = build(code, 90)
     listing = binary.verify(loop.kernel, code.contracts[loop.kernel])
     assert (listing.proof.outcome, tensor_forms.is_native(listing, loop.form)) == ("passed", native)

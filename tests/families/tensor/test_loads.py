@@ -117,14 +117,14 @@ def test_an_oscillating_load_is_reported_by_its_total_work_and_energy_not_by_its
 
 
 def test_the_energy_watch_records_each_update_since_its_first_reading():
-    readings, began = itertools.chain([10.0, 10.0, 12.0, None, 12.0], itertools.repeat(15.0)), time.monotonic()
-    with EnergyMonitor(lambda: next(readings)) as watch:
-        while (latest := watch.latest(began, 60)) is None or latest.joules < 5:
+    joules, began = itertools.chain([10.0, 10.0, 12.0, None, 12.0], itertools.repeat(15.0)), time.monotonic()
+    with EnergyMonitor(lambda: next(joules)) as monitor:
+        while (latest := monitor.latest(began, 60)) is None or latest.joules < 5:
             assert time.monotonic() < began + 30
             time.sleep(0.01)
     assert latest.joules == 5
-    assert watch.latest(began, latest.observed_s - 1e-6).joules == 2
-    assert watch.latest(began, 0) is None
+    assert monitor.latest(began, latest.observed_s - 1e-6).joules == 2
+    assert monitor.latest(began, 0) is None
 
 
 def break_even(fp8_us, seed=0):

@@ -15,7 +15,7 @@ from microbench.families.sm_core.cubin.edited import Edited, editor_identity
 from microbench.families.sm_core.cubin.editor import Editor
 from microbench.toolchain import cache
 from microbench.toolchain.contract import Contract
-from microbench.toolchain.sass import Instruction
+from microbench.toolchain.sass import Instruction, clock_reads
 from microbench.toolchain.source import Cuda
 
 QUADS = 16  # groups of four registers, each of which is one 128-bit load and store
@@ -114,7 +114,7 @@ class _ExactSequence(Contract):
         return f"exactly the {len(self.statements)} instructions that were laid out, with their control bits"
 
     def region(self, code: Sequence[Instruction]) -> Sequence[Instruction] | None:
-        reads = [index for index, instruction in enumerate(code) if "SR_CLOCKLO" in instruction.text]
+        reads = clock_reads(code)
         return code[max(0, reads[-1] - len(self.statements)) : reads[-1]] if reads else None
 
     def verify(self, code: Sequence[Instruction], compiler_log: str = "") -> Proof:

@@ -11,7 +11,7 @@ from microbench.families.sm_core import assembly
 from microbench.families.sm_core.cubin import encoding, taint
 from microbench.families.sm_core.cubin.accesses import Access
 from microbench.toolchain.control_bits import MAX_STALL, SCOREBOARDS
-from microbench.toolchain.sass import Instruction
+from microbench.toolchain.sass import Instruction, clock_reads
 
 _RESERVED_REGISTERS = 2  # a kernel's register count includes two that the hardware reserves
 _SCOREBOARD_DELAY = 2  # a wait sees a scoreboard only this many cycles after the instruction that sets it
@@ -153,7 +153,7 @@ def _with_reuse_flags(text: str, reuse: int) -> str:
 
 def _timed_region(code: Sequence[Instruction]) -> range:
     """Return the indices between the first and the last clock read, which must be straight-line code."""
-    reads = [index for index, instruction in enumerate(code) if "SR_CLOCKLO" in instruction.text]
+    reads = clock_reads(code)
     if len(reads) < 2 or any(code[index].text.startswith("@") for index in (reads[0], reads[-1])):
         raise MicrobenchError("it does not have two unpredicated clock reads. Put a Stopwatch around the code to edit.")
     opening, closing = reads[0], reads[-1]
