@@ -3,7 +3,7 @@
 
 # Results: Measure a GPU, load its findings, and compare it with others.
 from .api import run as run
-from .report.loading import load as load
+from .report.results import load as load
 from .api import compare as compare
 from .report.results import Results as Results
 from .comparison.result import Comparison as Comparison

@@ -1,27 +1,25 @@
 """The entry points that join several subjects: measuring, comparing, traces and the notebooks' pages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
 from microbench.catalog.sample import StoreWithSample, store_for_reading
-from microbench.comparison.inputs import ComparisonInputs
+from microbench.comparison.inputs import resolve_names
 from microbench.comparison.page import ComparisonPage
-from microbench.comparison.result import Comparison, data_of
+from microbench.comparison.result import Comparison
 from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.probe import Probe
 from microbench.families.launch import launch_cost
-from microbench.report.loading import warn_if_shipped_sample
 from microbench.report.pages import OVERVIEW, ReportPage
-from microbench.report.rendering import rendering
-from microbench.report.results import Results
+from microbench.report.rendering import rendering_locations
+from microbench.report.results import Results, warn_if_shipped_sample
 from microbench.runner import session
 from microbench.runner.request import Request
 from microbench.store.folder import DEFAULT_ROOT, Store
 from microbench.traces.analysis import analyze
-from microbench.traces.result import EXAMPLE_TRACE as EXAMPLE_TRACE
 from microbench.traces.result import Trace, trace_path
 
 # One Jupyter kernel renders several pages. Results and probes do not change meanwhile, so the pages share a recording.
@@ -81,18 +79,9 @@ def compare(*gpus: str | Sequence[str], store: str | Path = DEFAULT_ROOT, probe_
         >>> table = microbench.compare("h100", "a100").table("per_sm")
     """
     folder = store_for_reading(store)
-    comparison = compare_in(folder, gpus, Catalog(probe_folders))
-    warn_if_shipped_sample(folder, data_of(comparison).recordings)
-    return comparison
-
-
-def compare_in(store: Store, gpus: Iterable[str | Sequence[str]], catalog: Catalog) -> Comparison:
-    """Do what `compare` does, with a store and a catalog that are already open."""
-    words = [text for gpu in gpus for text in ([gpu] if isinstance(gpu, str) else gpu)]
-    inputs = ComparisonInputs.named(words, store, catalog)
-    comparison = Comparison(inputs.measured, inputs.published, catalog)
-    data_of(comparison).baseline_added = inputs.baseline_added
-    return comparison
+    data = resolve_names(gpus, folder, Catalog(probe_folders))
+    warn_if_shipped_sample(folder, data.recordings)
+    return Comparison(data)
 
 
 def trace(path: str | Path | None = None, *, gpu: str | None = None, store: str | Path | None = None) -> Trace:
@@ -139,9 +128,9 @@ def open_report(
     """
     if not isinstance(measure, bool):
         raise MicrobenchError(f"measure must be True or False, not {measure!r}.")
-    store, probe_folders = rendering() or (store, probe_folders)
+    store, probe_folders = rendering_locations() or (store, probe_folders)
     # A notebook names the default folder as ../reports. `microbench report` has already checked its GPU's name.
-    with_sample = rendering() or Path(store).resolve().name == DEFAULT_ROOT
+    with_sample = rendering_locations() or Path(store).resolve().name == DEFAULT_ROOT
     folder = StoreWithSample(store) if with_sample else Store(store)
     catalog = Catalog(probe_folders)
     families = {OVERVIEW, *(probe_file.family for probe_file in catalog.probe_files.values())}
@@ -153,7 +142,7 @@ def open_report(
     label = gpu or next(iter(folder.gpus()), None)
     if label is None:
         raise MicrobenchError(f"Nothing is recorded in {store}. Set `store` to the results folder, or measure = True.")
-    if measure or not rendering():
+    if measure or not rendering_locations():
         return ReportPage(family, Recording.stored(folder, label, catalog), catalog)
     if (key := (folder.root, label, *catalog.folders)) not in _being_rendered:
         _being_rendered[key] = Recording.stored(folder, label, catalog)
@@ -174,7 +163,6 @@ def open_comparison(
     Example:
         >>> cards = microbench.open_comparison(["h100", "a100"]).cards()
     """
-    store, probe_folders = rendering() or (store, probe_folders)
+    store, probe_folders = rendering_locations() or (store, probe_folders)
     folder = StoreWithSample(store) if with_sample else store_for_reading(store)
-    catalog = Catalog(probe_folders)
-    return ComparisonPage(compare_in(folder, [gpus], catalog), catalog)
+    return ComparisonPage(resolve_names([gpus], folder, Catalog(probe_folders)))

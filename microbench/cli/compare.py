@@ -1,21 +1,24 @@
-"""The `compare` command: a comparison as a page, in the terminal, or as CSV or JSON."""
+"""The `compare` and `spread` commands, which show how findings differ between GPUs and between runs."""
 
-import json
-from typing import Annotated, Any
+import sys
+from typing import Annotated
 
 import typer
 from pandas import DataFrame
 
-from microbench import api
 from microbench.catalog.discovery import Catalog
+from microbench.catalog.parallel_analysis import analyze_ahead
 from microbench.catalog.sample import store_for_reading
+from microbench.catalog.spreads import comparable_runs, spreads_over
 from microbench.catalog.table_files import unread_notes
 from microbench.cli import terminal
-from microbench.cli.options import ROOT, Format, ProbeFoldersOption, StoreOption
+from microbench.cli.options import ROOT, Format, FormatOption, GpuArgument, ProbeFoldersOption, StoreOption
 from microbench.comparison import changes, conditions
-from microbench.comparison.result import Comparison, ComparisonData, data_of
+from microbench.comparison.inputs import resolve_names
+from microbench.comparison.result import Comparison, ComparisonData
 from microbench.core.errors import MicrobenchError
 from microbench.display import tables
+from microbench.report import runs
 from microbench.store.folder import Store
 
 _EXIT_REGRESSION = 3  # 1 is any error, and 2 is a usage error
@@ -42,13 +45,12 @@ def compare(
     """Compare GPUs, or two runs of one. For two runs, exit with 3 if a finding is worse, changed or lost."""
     folder, recorded = store_for_reading(store), Store(store).gpus()
     default_gpus = recorded if len(recorded) > 1 else folder.gpus()
-    comparison = api.compare_in(folder, gpus or default_gpus, Catalog(probe_folders or ()))
-    data = data_of(comparison)
+    data = resolve_names(gpus or default_gpus, folder, Catalog(probe_folders or ()))
     if data.baseline_added:
         terminal.show_notes([f"these have only published values, so they are set beside {data.names[0]}."])
     terminal.show_notes([*folder.misplaced_folder_notes(), *unread_notes(data.catalog)])
-    sass_fails = fail_on_sass and bool(data.edits.edits)
-    if data.two_runs and not data.judged:
+    sass_fails = fail_on_sass and bool(data.sass.diffs)
+    if data.two_runs and not data.any_compared:
         reasons = "; ".join(dict.fromkeys(change.reason for change in data.verdicts)) or "they have none"
         raise MicrobenchError(
             f"The two runs have no finding to compare ({reasons}). Name two runs of the same probes and profile."
@@ -58,15 +60,15 @@ def compare(
 
         print(f"Wrote {render_comparison(data.names, folder, data.catalog, data.warm_cache_in_reverse())}")
     if form or data.two_runs:
-        _show(comparison, form or Format.table)
+        _show(data, form or Format.table)
     else:
         terminal.show_remarks(folder, (recording.gpu for recording in data.recordings))
     if sass_fails or (data.two_runs and any(change.verdict in changes.FAILING for change in data.verdicts)):
         raise typer.Exit(_EXIT_REGRESSION)
 
 
-def _show(comparison: Comparison, form: Format) -> None:
-    data = data_of(comparison)
+def _show(data: ComparisonData, form: Format) -> None:
+    comparison = Comparison(data)
     if form is Format.table and data.two_runs:
         _show_runs(data)
     elif form is Format.table:
@@ -77,36 +79,43 @@ def _show(comparison: Comparison, form: Format) -> None:
             terminal.show_frame(frame, form)
         else:
             table_names = ("conditions", "sass") if data.two_runs else ("conditions",)
-            document = {"findings": _records(frame), **{name: _records(comparison.table(name)) for name in table_names}}
-            print(json.dumps(document, indent=2, allow_nan=False))
+            frames = {"findings": frame, **{name: comparison.table(name) for name in table_names}}
+            terminal.show_json({name: tables.frame_records(table) for name, table in frames.items()})
     for label, recording in data.measured.items():
         terminal.show_notes(f"{label}: {note}" for note in recording.notes)
 
 
-def _records(frame: DataFrame) -> Any:
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
-
-
 def _show_runs(data: ComparisonData) -> None:
     print(f"Before: {data.names[0]}\nAfter:  {data.names[1]}\n")
-    rows = [
-        (
-            change.about.name,
-            *(tables.value_text(side) if side else "" for side in (change.before, change.after)),
-            "" if change.percent is None else f"{change.percent:+.1f} %",
-            change.verdict,
-            change.reason,
-        )
-        for change in data.verdicts
-        if change.verdict in (*changes.FAILING, "better")
-    ]
-    kernels = data.edits.frame.groupby(["probe", "cause"], sort=False).size().reset_index(name="kernels")
+    rows = []
+    for change in data.verdicts:
+        if change.verdict in (*changes.FAILING, "better"):
+            values = [tables.value_text(side) if side else "" for side in (change.before, change.after)]
+            percent = "" if change.percent is None else f"{change.percent:+.1f} %"
+            rows.append((change.finding.name, *values, percent, change.verdict, change.reason))
+    kernels = data.sass.frame.groupby(["probe", "cause"], sort=False).size().reset_index(name="kernels")
     for frame in (
         DataFrame(rows, columns=["Finding", "Before", "After", "Change", "Verdict", "Reason"]),
-        conditions.differences(data.short).rename(columns=str.capitalize),
+        conditions.differences(data.by_short_label).rename(columns=str.capitalize),
         kernels.set_axis(["SASS differs in", "Cause", "Kernels"], axis="columns"),
     ):
         if len(frame):
             terminal.show_frame(frame)
             print()
-    print(f"Findings: {changes.summary(data.verdicts)}. {data.edits.summary}")
+    print(f"Findings: {changes.summary(data.verdicts)}. {data.sass.summary}")
+
+
+def spread(
+    gpu: GpuArgument,
+    form: FormatOption = Format.table,
+    store: StoreOption = ROOT,
+    probe_folders: ProbeFoldersOption = None,
+) -> None:
+    """Print how much findings vary between runs on one card. The table shows only headline findings."""
+    repeats = list(map(analyze_ahead, comparable_runs(Store(store), gpu, Catalog(probe_folders or ()))))
+    spreads = spreads_over(repeats)
+    print(f"{len(repeats)} runs on card {repeats[-1].device.card_id}", file=sys.stderr)
+    if form is Format.table:
+        terminal.show_frame(runs.spread_table(repeats[-1].findings, {spread.finding: spread for spread in spreads}))
+    else:
+        terminal.show_frame(runs.spread_records(spreads), form)

@@ -1,6 +1,5 @@
 """The `figures` command."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -37,7 +36,4 @@ def figures(
     """
     from microbench.paper.render import render_paper  # slow to import, and needed by no other command
 
-    summary, notes = render_paper(manifest, out, Store(store), probe_folders or ())
-    print(summary)
-    for line in notes:
-        print(line, file=sys.stderr)
+    render_paper(manifest, out, Store(store), probe_folders or ())

@@ -1,6 +1,5 @@
 """The `findings` and `table` commands, which print stored results."""
 
-import json
 from typing import Annotated
 
 import typer
@@ -28,9 +27,9 @@ def findings(
         terminal.show_findings(recording)
         return
     if form is Format.json:
-        print(json.dumps(list(map(tables.as_record, recording.findings)), indent=2, allow_nan=False))
+        terminal.show_json(list(map(tables.as_record, recording.findings)))
     else:
-        print(tables.as_csv(recording.findings), end="")
+        terminal.show_frame(tables.as_frame(recording.findings), form)
     terminal.show_notes(recording.notes)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, TextIO, cast
@@ -15,6 +14,7 @@ from microbench.cli import terminal
 from microbench.cli.options import ROOT, ProbeFoldersOption, StoreOption
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import user_path
+from microbench.display.tables import counts_text
 from microbench.fleet import checking, running, slurm
 from microbench.fleet.folder import FleetFolder
 from microbench.fleet.outcome import Outcome
@@ -93,8 +93,7 @@ def _show_unfinished(fleet: FleetFolder, names: list[str]) -> None:
     nodes_done = len(nodes) - len({node for node, _, _, _ in unfinished})
     print(f"Measured in full: {nodes_done} of {len(nodes)} nodes, {cards_done} cards. The results are in {fleet.root}.")
     if unfinished:
-        counts = Counter(state for _, _, state, _ in unfinished)
-        states = ", ".join(f"{count} {state}" for state, count in counts.items())
+        states = counts_text(state for _, _, state, _ in unfinished)
         raise MicrobenchError(f"The fleet is incomplete ({states}). The same command repeats only what is missing.")
     print("Check them with `microbench fleet check`.")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import re
 import shutil
 import sys
@@ -79,6 +80,10 @@ def show_frame(frame: DataFrame, form: Format = Format.table) -> None:
         show_table(list(map(str, frame.columns)), rows)
 
 
+def show_json(document: object) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
 def show_notes(notes: Iterable[str]) -> None:
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
@@ -99,8 +104,7 @@ def show_findings(recording: Recording) -> None:
             value += " (another card)"
         interval = tables.interval_text(finding) or finding.reason
         conditions = "; ".join(finding.conditions)
-        rows.append(
-            (finding.name, value, interval, tables.share_text(finding), tables.proofs_text(finding), conditions)
-        )
+        share, proofs = tables.share_text(finding), tables.proofs_text(finding)
+        rows.append((finding.name, value, interval, share, proofs, conditions))
     show_table(("Finding", "Value", "Interval", "Of ceiling", "Proofs passed", "Conditions"), rows)
     show_notes(recording.notes)

@@ -1,6 +1,8 @@
 """The `trace` command."""
 
-import json
+import shutil
+import sys
+import textwrap
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +10,8 @@ from typing import Annotated
 import typer
 
 from microbench import api
-from microbench.cli import trace_terminal
+from microbench.cli import terminal
+from microbench.traces import tables
 
 
 class TraceFormat(StrEnum):
@@ -27,6 +30,27 @@ def trace(
     """Find launch overhead, idle time and chains worth fusing in a trace. Needs no PyTorch and no GPU."""
     summary = api.trace(file, gpu=gpu, store=store).summary
     if form is TraceFormat.json:
-        print(json.dumps(summary, indent=2, allow_nan=False))
+        terminal.show_json(summary)
     else:
-        trace_terminal.show_trace(summary)
+        show_trace(summary)
+
+
+def show_trace(summary: tables.Summary) -> None:
+    headline = tables.headline(summary)
+    indent = max(len(label) for label, _ in headline) + 2
+    for label, text in headline:
+        _show_wrapped(label.ljust(indent) + text, indent)
+    for title, headings, rows, remark in tables.tables(summary):
+        typer.secho(f"\n{title}", bold=True)
+        if rows:
+            terminal.show_table(headings, rows, numeric=True)
+        _show_wrapped(remark)
+    print()
+    for note in summary["notes"]:
+        _show_wrapped(f"Note: {note}")
+
+
+def _show_wrapped(text: str, indent: int = 0) -> None:
+    width = shutil.get_terminal_size().columns
+    for line in text.splitlines():
+        print(textwrap.fill(line, width, subsequent_indent=" " * indent) if sys.stdout.isatty() else line)

@@ -4,7 +4,6 @@ An interval covers one run, and separate runs differ by more. So a change counts
 intervals is wider than the finding's tolerance, which comes from tolerances.csv and the spreads in spreads.csv.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,7 @@ from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import Spread
 from microbench.catalog.tolerances import EXACT_UNITS, Tolerance, judge, tolerance_for
 from microbench.core.finding import Finding
+from microbench.display.tables import counts_text
 from microbench.stats.estimates import interval_of
 from microbench.stats.intervals import Interval
 
@@ -27,7 +27,7 @@ _SPREAD_FACTOR = 2  # the range of five runs is about 2.3 standard deviations
 class Change:
     """The verdict on one finding."""
 
-    about: Finding  # from either run, for its name, title and unit
+    finding: Finding  # from either run, for its name, title and unit
     before: Finding | None
     after: Finding | None
     verdict: str
@@ -37,7 +37,7 @@ class Change:
     @property
     def percent(self) -> float | None:
         old, new = interval_of(self.before), interval_of(self.after)
-        if not old or not new or old.value <= 0 or self.about.unit in EXACT_UNITS or self.verdict == "not compared":
+        if not old or not new or old.value <= 0 or self.finding.unit in EXACT_UNITS or self.verdict == "not compared":
             return None
         return 100 * (new.value / old.value - 1)
 
@@ -68,8 +68,7 @@ def changes_between(
 
 
 def summary(changes: Iterable[Change]) -> str:
-    counts = Counter(change.verdict for change in changes)
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+    return counts_text((change.verdict for change in changes), VERDICTS)
 
 
 def as_frame(changes: Iterable[Change]) -> DataFrame:
@@ -77,7 +76,7 @@ def as_frame(changes: Iterable[Change]) -> DataFrame:
     numbers = (*values, "change_percent", "tolerance_percent")
     rows = []
     for change in changes:
-        finding = change.about
+        finding = change.finding
         before, after = (interval_of(side) or [None] * 3 for side in (change.before, change.after))
         cells = (*before, *after, change.percent, change.tolerance_percent)
         rows.append((finding.name, change.verdict, change.reason, finding.unit, *cells, finding.probe, finding.title))

@@ -2,17 +2,15 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.published import Published
 from microbench.core.finding import Finding
 from microbench.plots.frame import Plot, axis_label, size_axis
 from microbench.plots.theme import INK, MUTED, Chart, colours
-from microbench.report.results import probe_chart
 from microbench.stats.intervals import Interval
 
 LEGEND_STYLE: dict[str, Any] = {"loc": "outside upper center", "columnspacing": 1.2}
@@ -100,14 +98,7 @@ def _format_ratio_axis(ax: Plot) -> None:
     ax.set_xlim(left, right)
 
 
-def overlay(results: Mapping[str, AnalyzedResult], values: Iterable[Published], palette: Palette) -> Chart | None:
-    """Draw one probe's figure from the samples of all GPUs, and add published values to it."""
-    samples = [analyzed.samples.assign(gpu=label) for label, analyzed in results.items()]
-    probe_file = next(iter(results.values())).probe_file
-    return probe_chart(probe_file, samples, lambda ax: _add_published(ax, values, palette))
-
-
-def _add_published(ax: Plot, values: Iterable[Published], palette: Palette) -> None:
+def add_published(ax: Plot, values: Iterable[Published], palette: Palette) -> None:
     """Add the published values that were measured by our method and that match the plot's two axes."""
     markers = {}
     x_values = list(ax.dataLim.intervalx)

@@ -1,11 +1,11 @@
 """Resolves the names in a comparison to recordings, single runs, and cards with published values."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.published import ARCHITECTURES, Published, all_published, published_for_name
 from microbench.catalog.recording import Recording
+from microbench.comparison.result import ComparisonData
 from microbench.core.errors import MicrobenchError
 from microbench.core.labels import BRANDS, OLD_BRANDS
 from microbench.store.folder import Selection, Store
@@ -13,56 +13,50 @@ from microbench.store.folder import Selection, Store
 _NAME_PREFIXES = (*BRANDS, *OLD_BRANDS, "rtx", "gtx")
 
 
-@dataclass(frozen=True)
-class ComparisonInputs:
-    measured: Mapping[str, Recording]  # by label: "h100", or "h100@RUN"
-    published: Mapping[str, Sequence[Published]]  # by the name that selected them
-    baseline_added: bool  # whether a recording was added because the names have only published values
+def resolve_names(gpus: Iterable[str | Sequence[str]], store: Store, catalog: Catalog) -> ComparisonData:
+    """Return the comparison of the named GPUs. One string may hold several names."""
+    texts = [text for gpu in gpus for text in ([gpu] if isinstance(gpu, str) else gpu)]
+    recorded = store.gpus()
+    all_values = all_published(catalog)
+    selections: dict[str, Selection] = {}
+    published: dict[str, Sequence[Published]] = {}
 
-    @classmethod
-    def named(cls, texts: Sequence[str], store: Store, catalog: Catalog) -> "ComparisonInputs":
-        """Resolve the names in `texts`, each of which may hold several."""
-        recorded = store.gpus()
-        all_values = all_published(catalog)
-        selections: dict[str, Selection] = {}
-        published: dict[str, Sequence[Published]] = {}
+    def is_one_name(words: Sequence[str]) -> bool:
+        words = [word.partition("@")[0] for word in words]
+        label = store.label(" ".join(words))
+        # A published card matches any subset of its words, so "h100 h100" would otherwise count as one name.
+        ends_in_name = words[-1].lower() in (*recorded, *ARCHITECTURES) and words[0].lower() not in _NAME_PREFIXES
+        return label in recorded or (not ends_in_name and bool(published_for_name(label, all_values)))
 
-        def is_one_name(words: Sequence[str]) -> bool:
-            words = [word.partition("@")[0] for word in words]
-            label = store.label(" ".join(words))
-            # A published card matches any subset of its words, so "h100 h100" would otherwise count as one name.
-            ends_in_name = words[-1].lower() in (*recorded, *ARCHITECTURES) and words[0].lower() not in _NAME_PREFIXES
-            return label in recorded or (not ends_in_name and bool(published_for_name(label, all_values)))
-
-        for name in (name for text in texts for name in _split_names(text, is_one_name)):
-            label = store.label(name.partition("@")[0])
-            if "@" in name or label in recorded:
-                selection = store.select(name)
-                selections[selection.name] = selection
-            elif recorded and (values := published_for_name(label, all_values)):
-                published[label] = values
-            else:
-                cards = sorted({value.card for value in all_values if value.arch and not value.any_card})
-                raise MicrobenchError(
-                    f"{store.not_recorded(label)} For published values, name an architecture "
-                    f"({', '.join(ARCHITECTURES)}) or a card, with hyphens for spaces ({', '.join(cards)})."
-                )
-        if len(selections) + len(published) < 2:
+    for name in (name for text in texts for name in _split_names(text, is_one_name)):
+        label = store.label(name.partition("@")[0])
+        if "@" in name or label in recorded:
+            selection = store.select(name)
+            selections[selection.name] = selection
+        elif recorded and (values := published_for_name(label, all_values)):
+            published[label] = values
+        else:
+            cards = sorted({value.card for value in all_values if value.arch and not value.any_card})
             raise MicrobenchError(
-                "A comparison needs two different GPUs, or two runs of one, as in h100@previous h100@latest. "
-                f"Name them from those recorded: {', '.join(recorded) or 'none'}."
+                f"{store.not_recorded(label)} For published values, name an architecture "
+                f"({', '.join(ARCHITECTURES)}) or a card, with hyphens for spaces ({', '.join(cards)})."
             )
-        only_published = not selections
-        if only_published:  # a measured card supplies the findings, and the baseline of the ratios
-            selections[recorded[0]] = store.select(recorded[0])
-        first, *others = selections.values()
-        # Two names of one model ask for a verdict on the second, so its newest results count even if they failed.
-        under_test = others[0] if len(others) == 1 and others[0].gpu == first.gpu and not others[0].run else None
-        measured = {
-            name: Recording.selected(store, selection, catalog, newest=selection is under_test)
-            for name, selection in selections.items()
-        }
-        return cls(measured, published, only_published)
+    if len(selections) + len(published) < 2:
+        raise MicrobenchError(
+            "A comparison needs two different GPUs, or two runs of one, as in h100@previous h100@latest. "
+            f"Name them from those recorded: {', '.join(recorded) or 'none'}."
+        )
+    only_published = not selections
+    if only_published:  # a measured card supplies the findings, and the baseline of the ratios
+        selections[recorded[0]] = store.select(recorded[0])
+    first, *others = selections.values()
+    # Two names of one model ask for a verdict on the second, so its newest results count even if they failed.
+    under_test = others[0] if len(others) == 1 and others[0].gpu == first.gpu and not others[0].run else None
+    measured = {
+        name: Recording.selected(store, selection, catalog, newest=selection is under_test)
+        for name, selection in selections.items()
+    }
+    return ComparisonData(measured, published, catalog, baseline_added=only_published)
 
 
 def _split_names(text: str, is_one_name: Callable[[Sequence[str]], bool]) -> Iterator[str]:

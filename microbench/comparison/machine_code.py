@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 from pandas import DataFrame
 
@@ -11,8 +11,7 @@ from microbench.catalog.recording import Recording
 from microbench.core.result import Listing, Result
 
 
-@dataclass(frozen=True)
-class SassDiff:
+class SassDiff(NamedTuple):
     """How one kernel's timed region differs. The fields are the columns of the "sass" table."""
 
     probe: str
@@ -24,37 +23,33 @@ class SassDiff:
     diff: str
 
 
-@dataclass(frozen=True)
 class SassComparison:
-    compared: int  # distinct pairs of kernels
-    differ_elsewhere: int  # the pairs whose cubins differ only outside the timed region
-    edits: Sequence[SassDiff]
+    """Compares the kernels that have the same probe, point and name in both runs."""
+
+    def __init__(self, before: Recording, after: Recording) -> None:
+        pairs: dict[tuple[str, ...], tuple[str, str, Listing, Listing]] = {}
+        for probe in (probe for probe in before.analyzed if probe in after.analyzed):
+            new_listings = _listings(after.analyzed[probe].result)
+            for (point, kernel), old in _listings(before.analyzed[probe].result).items():
+                if new := new_listings.get((point, kernel)):
+                    pairs.setdefault((probe, kernel, old.cubin_hash, new.cubin_hash), (probe, point, old, new))
+        rebuilt = [pair for (_, _, old_hash, new_hash), pair in pairs.items() if old_hash != new_hash]
+        self.compared = len(pairs)
+        self.diffs = [diff for pair in rebuilt if (diff := _diff(*pair))]
+        self.differ_elsewhere = len(rebuilt) - len(self.diffs)  # their cubins differ only outside the timed region
 
     @property
     def summary(self) -> str:
         if not self.compared:
             return "The two runs have no kernel in common."
-        text = f"The timed SASS differs in {len(self.edits)} of {self.compared} kernels."
+        text = f"The timed SASS differs in {len(self.diffs)} of {self.compared} kernels."
         if self.differ_elsewhere:
             text += f" In {self.differ_elsewhere} others, only the rest of the cubin differs."
         return text
 
     @property
     def frame(self) -> DataFrame:
-        return DataFrame(map(vars, self.edits), columns=[field.name for field in fields(SassDiff)])
-
-
-def compare_sass(before: Recording, after: Recording) -> SassComparison:
-    """Compare the kernels that have the same probe, point and name in both runs."""
-    pairs: dict[tuple[str, ...], tuple[str, str, Listing, Listing]] = {}
-    for probe in (probe for probe in before.analyzed if probe in after.analyzed):
-        new_listings = _listings(after.analyzed[probe].result)
-        for (point, kernel), old in _listings(before.analyzed[probe].result).items():
-            if new := new_listings.get((point, kernel)):
-                pairs.setdefault((probe, kernel, old.cubin_hash, new.cubin_hash), (probe, point, old, new))
-    rebuilt = [pair for (_, _, old_hash, new_hash), pair in pairs.items() if old_hash != new_hash]
-    diffs = [diff for pair in rebuilt if (diff := _diff(*pair))]
-    return SassComparison(len(pairs), len(rebuilt) - len(diffs), diffs)
+        return DataFrame(self.diffs, columns=SassDiff._fields)
 
 
 def _listings(result: Result) -> dict[tuple[str, str], Listing]:

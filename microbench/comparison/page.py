@@ -1,12 +1,15 @@
 """The object that the cells of compare.ipynb call. Each method returns one block of the page."""
 
-from microbench.catalog.discovery import Catalog
+import functools
+
 from microbench.comparison import changes, conditions, views
-from microbench.comparison.result import Comparison, Row, data_of
+from microbench.comparison.result import Comparison, ComparisonData, Row
 from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.display import tables
-from microbench.display.markup import Html, comparison_fragment, fragment, show
+from microbench.display.markup import Html, fragment, render_macro, show
 from microbench.plots.theme import Chart
+
+_block = functools.partial(render_macro, "comparison.html")
 
 
 class ComparisonPage:
@@ -19,12 +22,12 @@ class ComparisonPage:
         >>> page = microbench.open_comparison(["h100", "a100"])
     """
 
-    def __init__(self, comparison: Comparison, catalog: Catalog) -> None:
-        self.comparison, self._data = comparison, data_of(comparison)
-        self._probe_files = catalog.probe_files
+    def __init__(self, data: ComparisonData) -> None:
+        self._data = data
+        self.comparison = Comparison(data)
 
     def _repr_html_(self) -> str:
-        return comparison_fragment("banner", self._data)._repr_html_()
+        return _block("banner", self._data)._repr_html_()
 
     def __repr__(self) -> str:
         return f"comparison of {', '.join(self._data.names)}"
@@ -33,21 +36,21 @@ class ComparisonPage:
         """Return the verdicts and the SASS differences for two runs of one GPU, and otherwise None."""
         if not self._data.two_runs:
             return None
-        return comparison_fragment("changes", self._data, changes.summary(self._data.verdicts), changes.FAILING)
+        return _block("changes", self._data, changes.summary(self._data.verdicts), changes.FAILING)
 
     def cards(self) -> Html:
         """Return a table of everything that the driver reports about each measured card."""
-        return comparison_fragment("cards", self.comparison.recordings)
+        return _block("cards", self.comparison.recordings)
 
     def conditions(self) -> Html:
         """Return a table of the conditions that differed between the recordings, such as the driver and the clocks."""
-        return comparison_fragment("conditions", conditions.differences(self._data.short))
+        return _block("conditions", conditions.differences(self._data.by_short_label))
 
     def ratios(self) -> Html:
         """Return the ratios of the headline findings, and of those with a value published by our method."""
         data = self._data
         rows = [row for row in data.rows if row.published_ratios or (row.finding.headline and len(data.gpus) > 1)]
-        return comparison_fragment("ratios", data.gpus, rows, any(row.published_ratios for row in rows))
+        return _block("ratios", data.gpus, rows, any(row.published_ratios for row in rows))
 
     def figure(self, name: str) -> Chart | Html:
         """Return a figure, or a note that says why it cannot be drawn.
@@ -75,20 +78,20 @@ class ComparisonPage:
                 return name != "absolute" or not row.finding.unit.endswith("/cycle/SM")  # "per_cycle" shows those
             return row.finding.headline and (row.finding.name in data.view_rules or name == "per_cycle")
 
-        groups = data.view(name, [row for row in data.rows if is_shown(row)], data.short)
-        return comparison_fragment("view", data, groups, tables.csv_data_url(views.as_frame(groups)), f"{name}.csv")
+        groups = data.view(name, [row for row in data.rows if is_shown(row)], data.by_short_label)
+        return _block("view", data, groups, tables.csv_data_url(views.as_frame(groups)), f"{name}.csv")
 
     def reproduction(self) -> Html:
         """Return a table of the published results that the lab reproduces, beside the measured values."""
         link = tables.csv_data_url(self.comparison.table("reproduction"))
-        return comparison_fragment("reproduction", self._data.gpus, self._data.reproductions, link)
+        return _block("reproduction", self._data.gpus, self._data.reproductions, link)
 
     def probes(self) -> None:
         """Display each probe's figure with all GPUs overlaid, and the ratios of all its findings."""
         data = self._data
-        probe_files = [self._probe_files[probe] for probe in data.probes]
-        show(comparison_fragment("contents", probe_files))
+        probe_files = [data.catalog.probe_files[probe] for probe in data.probes]
+        show(_block("contents", probe_files))
         for probe_file in probe_files:
             rows = [row for row in data.rows if row.finding.probe == probe_file.id]
-            ratios = comparison_fragment("folded_ratios", data.gpus, rows, probe_file.id)
+            ratios = _block("folded_ratios", data.gpus, rows, probe_file.id)
             show(fragment("question", probe_file), data.picture(probe_file.id), ratios)

@@ -1,10 +1,10 @@
 """Compares the published results in reproductions.csv with the lab's own measurements of them."""
 
+import functools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from pandas import DataFrame, isna
@@ -46,22 +46,39 @@ class ClaimSpec(Struct, kw_only=True):
     source: str = ""
 
 
-@dataclass(frozen=True)
 class Claim:
     """A published result, parsed and converted to the unit of our finding."""
 
-    spec: ClaimSpec
-    operands: Sequence[str]  # the names of its one or two findings
-    operator: str | None  # "/" or "-", if there are two
-    text: str  # the published value, followed by any converted value that is compared
-    bounds: tuple[float, float] | None  # None for a choice
-    unit: str
-    arch: int | None
-    secondhand: bool  # whether it was read in a third party's quotation of the source
+    def __init__(self, catalog: Catalog, spec: ClaimSpec, from_user: bool) -> None:
+        if bool(spec.row) != bool(spec.column):
+            raise ValueError("a cell of a probe's table needs both its row and its column")
+        if spec.reason and not spec.basis:
+            raise ValueError("a reason needs its basis: known, guess or unknown")
+        self.spec = spec
+        expression = re.fullmatch("(.*?) ([/-]) (.*)", spec.finding)
+        self.operands = [expression[1], expression[3]] if expression else [spec.finding]
+        self.operator = expression[2] if expression else None
+        if from_user and spec.row:
+            with_tables = [probe_file.id for probe_file in catalog.select() if probe_file.probe.tabulate]
+            if spec.finding not in with_tables:
+                raise unknown_name_error("probe with a table", spec.finding, with_tables)
+        elif from_user:
+            for name in self.operands:
+                require_finding(name, catalog.select())
+        self.text, self.bounds, self.unit = _parse_published(spec, "" if spec.row else self._measured_unit())
+        self.arch = parse_architecture(spec.arch)
+        self.secondhand = spec.source.endswith("as quoted")  # it was read in a third party's quotation of the source
+
+    def _measured_unit(self) -> str:
+        units = {unit_of(name).symbol for name in self.operands}
+        if len(units) > 1:
+            raise ValueError(f"the two findings of {self.spec.finding} have different units")
+        if self.operator == "/":
+            return "ratio"
+        return _OF_CEILING if self.spec.unit == _OF_CEILING else units.pop()
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     gpu: str
     verdict: str  # "agrees", "higher", "lower", "differs", "inconclusive" or "not measured"
     text: str = ""
@@ -69,12 +86,12 @@ class Outcome:
     stale: bool = False
 
 
-@dataclass(frozen=True)
 class Reproduction:
     """A published result, and its outcome on each measured GPU."""
 
-    claim: Claim
-    outcomes: Sequence[Outcome]
+    def __init__(self, claim: Claim, measured: Mapping[str, Recording]) -> None:
+        self.claim = claim
+        self.outcomes = [_outcome(claim, gpu, recording) for gpu, recording in measured.items()]
 
     @property
     def reasons(self) -> list[str]:
@@ -87,39 +104,11 @@ class Reproduction:
 
 
 def claims_of(catalog: Catalog) -> list[Claim]:
-    def parse(spec: ClaimSpec, from_user: bool) -> Claim:
-        if bool(spec.row) != bool(spec.column):
-            raise ValueError("a cell of a probe's table needs both its row and its column")
-        if spec.reason and not spec.basis:
-            raise ValueError("a reason needs its basis: known, guess or unknown")
-        expression = re.fullmatch("(.*?) ([/-]) (.*)", spec.finding)
-        operands = [expression[1], expression[3]] if expression else [spec.finding]
-        operator = expression[2] if expression else None
-        if from_user and spec.row:
-            with_tables = [probe_file.id for probe_file in catalog.select() if probe_file.probe.tabulate]
-            if spec.finding not in with_tables:
-                raise unknown_name_error("probe with a table", spec.finding, with_tables)
-        elif from_user:
-            for name in operands:
-                require_finding(name, catalog.select())
-        text, bounds, unit = _parse_published(spec, "" if spec.row else _unit_of(spec, operands, operator))
-        arch = parse_architecture(spec.arch)
-        return Claim(spec, operands, operator, text, bounds, unit, arch, spec.source.endswith("as quoted"))
-
-    return read_rows(catalog, "reproductions.csv", ClaimSpec, _COLUMNS, parse)
-
-
-def _unit_of(spec: ClaimSpec, operands: Sequence[str], operator: str | None) -> str:
-    units = {unit_of(name).symbol for name in operands}
-    if len(units) > 1:
-        raise ValueError(f"the two findings of {spec.finding} have different units")
-    if operator == "/":
-        return "ratio"
-    return _OF_CEILING if spec.unit == _OF_CEILING else units.pop()
+    return read_rows(catalog, "reproductions.csv", ClaimSpec, _COLUMNS, functools.partial(Claim, catalog))
 
 
 def _parse_published(spec: ClaimSpec, unit: str) -> tuple[str, tuple[float, float] | None, str]:
-    """Return the text, the bounds and the unit of a claim."""
+    """Return a claim's text, which ends in any converted value, its bounds (None for a choice), and its unit."""
     text = with_unit(spec.published, spec.unit or unit)
     if unit == "choice":
         return text, None, unit
@@ -139,7 +128,7 @@ def _parse_published(spec: ClaimSpec, unit: str) -> tuple[str, tuple[float, floa
 
 def reproduce(claims: Iterable[Claim], measured: Mapping[str, Recording]) -> list[Reproduction]:
     """Return the outcomes of the claims that at least one recording has attempted."""
-    results = [Reproduction(claim, [_outcome(claim, gpu, measured[gpu]) for gpu in measured]) for claim in claims]
+    results = [Reproduction(claim, measured) for claim in claims]
     return [result for result in results if any(outcome.text or outcome.reason for outcome in result.outcomes)]
 
 
@@ -148,7 +137,7 @@ def as_frame(reproductions: Iterable[Reproduction]) -> DataFrame:
     for reproduction in reproductions:
         spec = reproduction.claim.spec
         published = (spec.paper, spec.result, spec.finding, spec.card, reproduction.claim.text, spec.source)
-        rows += [(*published, *astuple(outcome)) for outcome in reproduction.outcomes]
+        rows += [(*published, *outcome) for outcome in reproduction.outcomes]
     return DataFrame(rows, columns=[*_COLUMNS, "gpu", "verdict", "measured", "reason", "stale"])
 
 

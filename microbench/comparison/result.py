@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import get_args
 
 import pandas as pd
 
-from microbench.catalog import findings_cache
 from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import Catalog, report_order
+from microbench.catalog.findings_cache import JSON, get_or_compute
 from microbench.catalog.published import Match, Published
 from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import known_spreads
@@ -17,9 +17,9 @@ from microbench.catalog.tolerances import tolerances_of
 from microbench.comparison import changes, charts, conditions, machine_code, reproduction, rooflines, views
 from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.finding import Finding
-from microbench.display.markup import comparison_fragment
+from microbench.display.markup import render_macro
 from microbench.plots.theme import Chart, Picture
-from microbench.report.results import PICTURE_ENCODING, Results, no_samples_error, render_picture
+from microbench.report.results import Results, chart, no_samples_error, svg_text
 from microbench.stats.estimates import interval_of
 from microbench.stats.intervals import Interval
 from microbench.toolchain.cache import digest
@@ -44,7 +44,7 @@ class Row:
 
     finding: Finding  # from any of the GPUs, for its name, title and unit
     cells: Sequence[Cell]
-    published: Sequence[Published]
+    published: list[Published]
 
     def ratio_of(self, published: Published) -> tuple[float | None, str]:
         """Return the ratio of a published value to the first GPU's, or None and the reason."""
@@ -68,18 +68,24 @@ class ComparisonData:
     """Everything that a comparison can show. Each part is computed on first use."""
 
     def __init__(
-        self, measured: Mapping[str, Recording], published: Mapping[str, Sequence[Published]], catalog: Catalog
+        self,
+        measured: Mapping[str, Recording],  # by label: "h100", or "h100@RUN"
+        published: Mapping[str, Sequence[Published]],  # by the name that selected them
+        catalog: Catalog,
+        baseline_added: bool,  # whether a recording was added because the names have only published values
     ) -> None:
         self.measured, self.catalog = measured, catalog
         self.recordings = list(measured.values())
         self.names = [*measured, *published]
         self.published_names = list(published)
-        self.baseline_added = False  # whether a recording was added because the names have only published values
+        self.baseline_added = baseline_added
         self.published = list(dict.fromkeys(value for values in published.values() for value in values))
         self.published_cards = list(dict.fromkeys(value.card for value in self.published))
         self.two_runs = len(measured) == 2 and len({recording.gpu for recording in self.recordings}) == 1
         self.gpus = ["before", "after"] if self.two_runs else list(measured)  # a run's id is too long for a legend
-        self.short = dict(zip(self.gpus, self.recordings, strict=True))
+        self.by_short_label = dict(zip(self.gpus, self.recordings, strict=True))
+        recorded_probes = {probe for recording in self.recordings for probe in recording.analyzed}
+        self.probes = sorted(recorded_probes, key=report_order)
         self.palette = charts.Palette(self.gpus, self.published_cards)
 
     @cached_property
@@ -122,7 +128,7 @@ class ComparisonData:
 
     def view(self, view: str, rows: Sequence[Row], recordings: Mapping[str, Recording]) -> list[views.BarGroup]:
         shown = (row for row in rows if views.applies(view, row.finding, self.view_rules))
-        return [views.bar_group(view, row.finding, recordings, row.published) for row in shown]
+        return [views.BarGroup(view, row.finding, recordings, row.published) for row in shown]
 
     def ratio_chart(self) -> Chart | None:
         """Draw the ratios of the headline findings, and of those with a published value."""
@@ -145,28 +151,24 @@ class ComparisonData:
         if positioned:  # otherwise the figure needs no findings
             names = {finding.name for analyzed in results.values() for finding in analyzed.findings}
             positioned = [value for value in positioned if value.finding in names]
-        return charts.overlay(results, positioned, self.palette)
+        add_published = partial(charts.add_published, values=positioned, palette=self.palette)
+        return chart(list(results.values()), list(results), add_published)
 
     def _results_of(self, probe: str) -> dict[str, AnalyzedResult]:
-        return {gpu: recording.analyzed[probe] for gpu, recording in self.short.items() if probe in recording.analyzed}
-
-    @property
-    def probes(self) -> list[str]:
-        """The probes that any of the recordings has, in the order of the page."""
-        return sorted({probe for recording in self.recordings for probe in recording.analyzed}, key=report_order)
+        recordings = self.by_short_label.items()
+        return {gpu: recording.analyzed[probe] for gpu, recording in recordings if probe in recording.analyzed}
 
     def picture(self, probe: str) -> Picture | None:
         """Return the rendered `overlay`, from the cache if possible."""
         results = self._results_of(probe)
         keys = {gpu: analyzed.key for gpu, analyzed in results.items()}
-        key = digest(["overlay", list(keys.items()), self.gpus, repr(self.published)]) if all(keys.values()) else None
+        key = digest(["svg", list(keys.items()), self.gpus, repr(self.published)]) if all(keys.values()) else None
 
         def code_unchanged() -> bool:
             return all(analyzed.probe_file.analysis_code.unchanged() for analyzed in results.values())
 
-        return findings_cache.get_or_compute(
-            key, lambda: render_picture(self.overlay(probe)), PICTURE_ENCODING, code_unchanged
-        )
+        svg = get_or_compute(key, lambda: svg_text(self.overlay(probe)), JSON, code_unchanged)
+        return Picture(svg, self.catalog.probe_files[probe].question) if svg else None
 
     def warm_cache_in_reverse(self) -> Iterator[object]:
         """Cache the slow parts of the page one by one, in reverse order, while the notebook works from the start."""
@@ -176,7 +178,7 @@ class ComparisonData:
 
     @cached_property
     def reproductions(self) -> list[reproduction.Reproduction]:
-        return reproduction.reproduce(reproduction.claims_of(self.catalog), self.short)
+        return reproduction.reproduce(reproduction.claims_of(self.catalog), self.by_short_label)
 
     @cached_property
     def verdicts(self) -> list[changes.Change]:
@@ -185,11 +187,11 @@ class ComparisonData:
         return changes.changes_between(before, after, tolerances_of(self.catalog), spreads)
 
     @cached_property
-    def edits(self) -> machine_code.SassComparison:
-        return machine_code.compare_sass(*self._before_and_after())
+    def sass(self) -> machine_code.SassComparison:
+        return machine_code.SassComparison(*self._before_and_after())
 
     @property
-    def judged(self) -> bool:
+    def any_compared(self) -> bool:
         """Whether any finding of the two runs could be compared. If none could, the comparison must not pass."""
         return any(change.verdict not in ("not compared", "new") for change in self.verdicts)
 
@@ -213,11 +215,10 @@ class Comparison:
         ['h100', 'h200']
     """
 
-    def __init__(
-        self, recordings: Mapping[str, Recording], published: Mapping[str, Sequence[Published]], catalog: Catalog
-    ) -> None:
-        self.gpus, self.recordings = list(recordings), list(recordings.values())
-        self._data = ComparisonData(recordings, published, catalog)
+    def __init__(self, data: ComparisonData) -> None:
+        self._data = data
+        self.gpus = list(data.measured)
+        self.recordings = data.recordings
 
     @property
     def findings(self) -> pd.DataFrame:
@@ -266,7 +267,7 @@ class Comparison:
             return conditions.differences(data.measured)
         if name == "reproduction":
             return reproduction.as_frame(data.reproductions)
-        return changes.as_frame(data.verdicts) if name == "changes" else data.edits.frame
+        return changes.as_frame(data.verdicts) if name == "changes" else data.sass.frame
 
     def figure(self, probe: str) -> Chart:
         """Draw a probe's figure with all GPUs overlaid, or one of the two summary figures.
@@ -279,17 +280,17 @@ class Comparison:
         """
         data, probe = self._data, probe.strip().lower()
         if probe in data.probes:
-            if chart := data.overlay(probe):
-                return chart
-            raise no_samples_error(probe)
-        if probe == "ratios":
-            chart = data.ratio_chart()
+            drawn = data.overlay(probe)
+        elif probe == "ratios":
+            drawn = data.ratio_chart()
         elif probe == "rooflines":
-            chart = rooflines.draw(data.short, data.published, data.view_rules.values(), data.palette)
+            drawn = rooflines.draw(data.by_short_label, data.published, data.view_rules.values(), data.palette)
         else:
             raise unknown_name_error("recorded probe", probe, ("ratios", "rooflines", *data.probes))
-        if chart:
-            return chart
+        if drawn:
+            return drawn
+        if probe in data.probes:
+            raise no_samples_error(probe)
         if probe == "ratios" and len(self.gpus) == 1:
             raise MicrobenchError(
                 f"None of these published values was measured like a finding of {self.gpus[0]}, so there is no ratio. "
@@ -304,13 +305,8 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         data = self._data
-        groups = data.view("absolute", [row for row in data.rows if row.published], data.short)
-        return comparison_fragment("comparison", data, groups)._repr_html_()
-
-
-def data_of(comparison: Comparison) -> ComparisonData:
-    """Return a comparison's internal data, for the page and the command, which show more than the public API."""
-    return comparison._data
+        groups = data.view("absolute", [row for row in data.rows if row.published], data.by_short_label)
+        return render_macro("comparison.html", "comparison", data, groups)._repr_html_()
 
 
 def _overrides(recording: Recording, finding: Finding) -> object:

@@ -9,29 +9,21 @@ from microbench.catalog.discovery import Catalog
 from microbench.catalog.sample import StoreWithSample
 from microbench.core.text import join_with_and
 from microbench.report import rendering
-from microbench.report.execute import run_on_kernels
-from microbench.report.site import notebook_paths, write_page
+from microbench.report.execute import execute, notebook_paths
+from microbench.report.site import write_page
 from microbench.store.folder import Store
 
 
 def render_comparison(gpus: Sequence[str], store: Store, catalog: Catalog, steps: Iterable[object] = ()) -> Path:
     """Write the page and return its path. While the notebook runs, this process fills the cache by running `steps`."""
     folder = store.root / "compare"
-    parameters = {
-        "gpus": list(gpus),
-        "with_sample": isinstance(store, StoreWithSample),
-        **rendering.shown_locations(catalog, folder),
-    }
+    locations = rendering.shown_locations(catalog, folder)
+    parameters = {"gpus": list(gpus), "with_sample": isinstance(store, StoreWithSample), **locations}
     finished = threading.Event()
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: any(finished.is_set() for _ in steps))  # the notebook reports any error that a step raises
         try:
-            (notebook,) = run_on_kernels(
-                1,
-                folder,
-                lambda kernel: kernel.execute(*notebook_paths("compare", folder), parameters),
-                rendering.environment(store, catalog),
-            )
+            notebook = execute(*notebook_paths("compare", folder), parameters, **rendering.environment(store, catalog))
         finally:
             finished.set()
     models = list(dict.fromkeys(gpu.partition("@")[0] for gpu in gpus))

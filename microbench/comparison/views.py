@@ -1,6 +1,6 @@
 """Puts measured and published values side by side in three views: absolute, per SM, and per cycle per SM."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -54,19 +54,19 @@ class Bar:
     uses_clock: bool = False  # whether it was divided by the measured clock
 
 
-@dataclass(frozen=True)
 class BarGroup:
     """The bars of one finding in one view."""
 
-    finding: Finding
-    unit: str
-    bars: Sequence[Bar]
-    omitted: Mapping[str, Sequence[str]]  # the series that the view cannot show, by reason
-
-    @property
-    def title(self) -> str:
-        title = self.finding.title or self.finding.name
-        return title if self.unit == self.finding.unit else title.removesuffix(", whole card")
+    def __init__(self, view: str, finding: Finding, measured: Mapping[str, Recording], values: list[Published]) -> None:
+        self.finding = finding
+        self.unit = _unit_in(view, finding.unit)
+        attempts = [(gpu, _measured_bar(view, gpu, recording, finding.name)) for gpu, recording in measured.items()]
+        attempts += [(published.card, _published_bar(view, published)) for published in values]
+        self.bars = [bar for _, bar in attempts if isinstance(bar, Bar)]
+        self.omitted: dict[str, list[str]] = {}  # the series that the view cannot show, by reason
+        for series, bar_or_reason in dict.fromkeys(attempts):
+            if isinstance(bar_or_reason, str):
+                self.omitted.setdefault(bar_or_reason, []).append(series)
 
 
 def view_rules(catalog: Catalog) -> dict[str, ViewRule]:
@@ -87,17 +87,6 @@ def applies(view: str, finding: Finding, rules: Mapping[str, ViewRule]) -> bool:
     if view == "absolute" or finding.unit.endswith("/cycle/SM"):
         return view != "per_sm"
     return finding.name in rules and getattr(rules[finding.name], view) == "yes"
-
-
-def bar_group(view: str, finding: Finding, measured: Mapping[str, Recording], values: Iterable[Published]) -> BarGroup:
-    attempts = [(label, _measured_bar(view, label, recording, finding.name)) for label, recording in measured.items()]
-    attempts += [(published.card, _published_bar(view, published)) for published in values]
-    omitted: dict[str, list[str]] = {}
-    for series, bar_or_reason in dict.fromkeys(attempts):
-        if isinstance(bar_or_reason, str):
-            omitted.setdefault(bar_or_reason, []).append(series)
-    bars = [bar for _, bar in attempts if isinstance(bar, Bar)]
-    return BarGroup(finding, _unit_in(view, finding.unit), bars, omitted)
 
 
 def as_frame(groups: Iterable[BarGroup]) -> DataFrame:

@@ -1,6 +1,7 @@
 """Renders the Jinja templates for HTML and Markdown. Every value is escaped unless it is marked as `Markup`."""
 
 import functools
+import inspect
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,28 +13,13 @@ from markupsafe import Markup
 
 from microbench.core import conditions, contention
 from microbench.core.finding import PROOF_NAMES
-from microbench.core.units import format_bytes
 from microbench.display import tables
 from microbench.stats import estimates
 
 # Each package keeps its own templates. They include one another by file name.
 TEMPLATE_FOLDERS = sorted(Path(__file__).parents[1].glob("*/templates"))
 _MARKDOWN = MarkdownIt("commonmark", {"html": False})
-_FILTERS = (
-    tables.cell_text,
-    tables.numeric_columns,
-    tables.value_text,
-    tables.interval_text,
-    tables.reported_text,
-    tables.share_text,
-    tables.proofs_text,
-    tables.device_facts,
-    tables.tally,
-    format_bytes,
-    contention.card_sharing,
-    conditions.summarize,
-    estimates.one_row_per_sample,
-)
+_FILTERS = (contention.card_sharing, conditions.summarize, estimates.one_row_per_sample)
 
 
 @dataclass(frozen=True)
@@ -74,6 +60,7 @@ def _environment(for_html: bool) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters |= inspect.getmembers(tables, inspect.isfunction)  # such as value_text and format_bytes
     environment.filters |= {function.__name__: function for function in (*_FILTERS, prose, inline_prose)}
     environment.globals["proof_names"] = PROOF_NAMES
     return environment
@@ -82,11 +69,6 @@ def _environment(for_html: bool) -> jinja2.Environment:
 def fragment(macro: str, *arguments: Any) -> Html:
     """Render a macro of fragments.html, which holds the macros that several products share."""
     return render_macro("fragments.html", macro, *arguments)
-
-
-def comparison_fragment(macro: str, *arguments: Any) -> Html:
-    """Render a macro of comparison.html."""
-    return render_macro("comparison.html", macro, *arguments)
 
 
 def render_macro(template: str, macro: str, *arguments: Any) -> Html:

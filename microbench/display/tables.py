@@ -40,8 +40,9 @@ def as_frame(findings: Iterable[Finding]) -> DataFrame:
     return frame.astype(dict.fromkeys(_NUMERIC_FIELDS, "Float64")).assign(conditions=frame["conditions"].map("; ".join))
 
 
-def as_csv(findings: Iterable[Finding]) -> str:
-    return frame_csv(as_frame(findings))
+def frame_records(frame: DataFrame) -> list[dict[str, Any]]:
+    """Return a table's rows as plain data, with None for a missing value."""
+    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
 
 
 def frame_csv(frame: DataFrame) -> str:
@@ -110,9 +111,10 @@ def tally(words: Iterable[str]) -> str:
     return ", ".join(f"{word} ({count})" for word, count in Counter(words).most_common())
 
 
-def _access_mode(device: Device) -> str:
-    modes = {"MIG instance": device.mig, "MPS": device.mps, "WSL": device.wsl}
-    return ", ".join(mode for mode, used in modes.items() if used) or "direct"
+def counts_text(words: Iterable[str], order: Iterable[str] = ()) -> str:
+    """Count equal words, as in "3 pass, 1 fail". They come in the given order, or else in order of appearance."""
+    counts = Counter(words)
+    return ", ".join(f"{counts[word]} {word}" for word in order or counts if counts[word])
 
 
 def device_facts(device: Device) -> dict[str, str]:
@@ -126,6 +128,8 @@ def device_facts(device: Device) -> dict[str, str]:
         highest_clock += f" (typical: {device.rated_clock_mhz:g} MHz)"
     # An integrated GPU reports its SM clock, a data rate or nothing as the memory clock, and may misreport the width.
     bus = (None,) if device.shares_host_memory else (device.memory_bus_bits, device.memory_clock_mhz)
+    modes = {"MIG instance": device.mig, "MPS": device.mps, "WSL": device.wsl}
+    access_mode = ", ".join(mode for mode, used in modes.items() if used) or "direct"
     return {
         "Architecture": f"sm_{device.arch}, {device.sm_count} SMs",
         "Highest SM clock": highest_clock,
@@ -136,7 +140,7 @@ def device_facts(device: Device) -> dict[str, str]:
         "Copy engines": if_known("{}", device.copy_engines),
         "Unified memory mode": if_known("{}", device.unified_mode),
         "Confidential computing": {True: "on", False: "off", None: "unavailable"}[device.confidential_computing],
-        "Access mode": "unavailable" if device.mig is None else _access_mode(device),
+        "Access mode": "unavailable" if device.mig is None else access_mode,
         "Host CPU": if_known("{}", device.host_cpu),
         "Host NUMA nodes": if_known("{}", device.host_numa_nodes),
         "GPU NUMA node": if_known("{} (measuring CPUs: {})", device.numa_node, device.cpu_binding),

@@ -10,7 +10,6 @@ from microbench.fleet.folder import FleetFolder
 from microbench.fleet.model_check import ModelCheck
 from microbench.fleet.outcome import Outcome
 from microbench.fleet.policy import FleetRules, Policy
-from microbench.fleet.privacy import without_folders
 from microbench.fleet.references import References
 from microbench.fleet.survey import SurveyedNode, survey
 from microbench.fleet.verdicts import Row
@@ -49,7 +48,7 @@ def check(
         else:
             outcome.notes.append(f"The policy names {model}, but no card of that model was measured.")
     for row in outcome.rows:
-        row.reason = without_folders(row.reason, folder.root)
+        row.reason = folder.without_paths(row.reason)
     return outcome
 
 

@@ -1,16 +1,18 @@
 """The acceptance criteria for one finding, and the verdicts that they give within one peer group."""
 
 import functools
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
+
+import numpy as np
 
 from microbench.catalog.tolerances import Tolerance, judge
 from microbench.comparison.changes import FAILING
 from microbench.core.finding import Finding
 from microbench.core.units import format_value, unit_of
 from microbench.fleet.backstop import Backstop
-from microbench.fleet.peers import MIN_PEERS, Spread, exact
 from microbench.fleet.policy import FleetRules, Limit
 from microbench.fleet.summary import CachedFinding
 from microbench.fleet.survey import MeasuredCards
@@ -22,6 +24,26 @@ _SPEEDS = ("rate", "frequency", "latency", "time")
 _MAX_DISAGREEING_SHARE = 0.25
 # However widely the peers scatter, they pass no card that is worse than their median by this many tolerances.
 _MAX_TOLERANCES = 2
+_MAX_FACTOR = 100  # between a limit and the nearest card's value
+_UNITLESS = ("share", "ratio", "count", "width", "power of two", "choice")
+MIN_PEERS = 5
+_SIGMAS_PER_MAD = 1.4826  # for a normal distribution
+
+
+class Spread:
+    """The peers' median and scaled median absolute deviation (MAD). A minority of bad cards cannot move either far."""
+
+    def __init__(self, values: Sequence[float]) -> None:
+        self.values = values
+        # The lower median is a value that some card really has, which matters for a count or a choice.
+        self.median = statistics.median_low(values)
+        self.sigma = _SIGMAS_PER_MAD * float(np.median(np.abs(np.asarray(values) - np.median(values))))
+
+    def is_outlier(self, value: float, sigmas: float) -> bool:
+        return abs(value - self.median) > sigmas * self.sigma
+
+    def percent_from_median(self, value: float) -> float | None:
+        return 100 * (value - self.median) / abs(self.median) if self.median else None
 
 
 @dataclass(frozen=True)
@@ -50,7 +72,9 @@ class AcceptanceCriteria:
     def limits_the_worse_side(self) -> bool:
         if self.better == "neither":
             return self.limit.has_bound
-        return self.limit.max is not None if self.better == "lower" else self.limit.has_lower_bound
+        if self.better == "lower":
+            return self.limit.max is not None
+        return bool(self.limit.min or self.limit.min_percent_of_ceiling)
 
     @property
     def has_user_standard(self) -> bool:
@@ -98,7 +122,7 @@ def check_finding(
             usable.append((row, summary.findings[name]))
     if not usable:
         return rows, None
-    spread = Spread.of([finding.interval.value for _, finding in usable])
+    spread = Spread([finding.interval.value for _, finding in usable])
     peers = _Peers(criteria, spread, rules)
     for row in rows:
         row.median = spread.median
@@ -175,3 +199,28 @@ def _problems(criteria: AcceptanceCriteria, finding: CachedFinding, peers: _Peer
         yield Problem("no reference", reference)
     elif not limit.has_bound and reference is None and (reason := peers.why_inconclusive(measured.value)):
         yield Problem("no reference", f"{reason}, and it has no limit or reference")
+
+
+def wrong_unit(limit: Limit, names: Sequence[str], cards: MeasuredCards) -> Iterator[str]:
+    """Yield a message for each bound that must be a mistake, being far from every card's value of `names`."""
+    findings = (summary.findings.get(name) for name in names for _, summary in cards)
+    values = [finding.value for finding in findings if finding and finding.value is not None]
+    if not values or min(values) <= 0 or any(unit_of(name).quantity in _UNITLESS for name in names):
+        return
+    unit = unit_of(names[0]).symbol
+    for key, bound in {"min": limit.min, "max": limit.max}.items():
+        if bound and not min(values) / _MAX_FACTOR < bound < max(values) * _MAX_FACTOR:
+            nearest = format_value(min(values) if bound < min(values) else max(values), unit)
+            cause = f"Its {key} of {bound:g} differs from every card's value ({nearest})"
+            yield f"{cause} by a factor over {_MAX_FACTOR}. Write it in {unit}."
+
+
+def wrong_side(criteria: AcceptanceCriteria) -> Iterator[str]:
+    """Yield a message if a speed is bounded only on its fast side."""
+    given, needed = ("max", "min") if criteria.better == "higher" else ("min", "max")
+    if criteria.is_speed and getattr(criteria.limit, given) is not None and not criteria.limits_the_worse_side:
+        yield f"A {given} alone passes the slowest card, since {criteria.better} is better. Write {needed}, or both."
+
+
+def exact(value: float) -> Interval:
+    return Interval(value, value, value)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 
 from microbench.catalog.discovery import Catalog
+from microbench.core import private_paths
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import user_path
@@ -126,6 +128,15 @@ class FleetFolder:
                 raise MicrobenchError(f"Another `fleet run` is measuring {node} into {self.root}. Wait until it ends.")
             yield
 
+    def without_paths(self, text: str) -> str:
+        """Prepare text for sharing: make paths in this or the home folder relative, and cut others to a name."""
+        if os.sep not in text:
+            return text
+        prefixes = {str(self.root.resolve()), str(self.root.absolute()), str(self.root), str(user_path("~"))}
+        for prefix in sorted(prefixes, key=len, reverse=True):
+            text = re.sub(rf"(?<![\w./-]){re.escape(prefix)}/", "", text)
+        return private_paths.without_folders(text)
+
     def set_aside(self, node: str) -> None:
         """Move the node's results to earlier/, so that it counts as never measured."""
         if self.node(node).exists():
@@ -162,3 +173,9 @@ def _locked(folder: Path, *, wait: bool) -> Iterator[bool]:
 
 def _natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", name)]
+
+
+def last_name(folder: str | Path) -> str:
+    """Return the last part of a path, or "~" for the home folder, whose name would identify the user."""
+    resolved = Path(folder).resolve()
+    return "~" if resolved == user_path("~").resolve() else resolved.name

@@ -11,9 +11,8 @@ from microbench.catalog.tolerances import tolerances_of
 from microbench.comparison.changes import FAILING, tolerance_between_cards
 from microbench.core.finding import Finding
 from microbench.core.units import RATE_ENDINGS
-from microbench.fleet import plausibility
 from microbench.fleet.backstop import Backstops, check_clocks
-from microbench.fleet.criteria import AcceptanceCriteria, check_finding
+from microbench.fleet.criteria import AcceptanceCriteria, check_finding, wrong_side, wrong_unit
 from microbench.fleet.outcome import Outcome
 from microbench.fleet.policy import HEADLINE, Limit, ModelRules, Policy, suggestion
 from microbench.fleet.properties import check_properties
@@ -121,9 +120,8 @@ class ModelCheck:
         if left_out and self._policy.fleet.require is None:
             self._outcome.notes.append(f"{cause} Those findings of {self._model} are not checked.")
         elif left_out:
-            self._reject_model(
-                HEADLINE, "missing", f"{cause} Measure a new --folder with no --probes, or require less."
-            )
+            remedy = "Measure a new --folder with no --probes, or require less."
+            self._reject_model(HEADLINE, "missing", f"{cause} {remedy}")
 
     def _check_findings(self) -> None:
         for pattern in self._policy.fleet.ignore:
@@ -136,7 +134,7 @@ class ModelCheck:
         for pattern in sorted(self._rules.limits, key=lambda pattern: pattern in self._findings):
             limit, names = self._rules.limits[pattern], sorted(self._matching([pattern]))
             limits |= {name: limit.overriding(limits.get(name, Limit())) for name in names}
-            implausible |= {(pattern, reason) for reason in plausibility.wrong_unit(limit, names, self._cards)}
+            implausible |= {(pattern, reason) for reason in wrong_unit(limit, names, self._cards)}
         shown = sorted(self._required | (self._matching([HEADLINE, *limits]) - self._ignored), key=report_order)
         for group in dict.fromkeys(card.group for card, _ in self._cards):
             cards = [(card, summary) for card, summary in self._cards if card.group == group]
@@ -144,7 +142,7 @@ class ModelCheck:
             required = []
             for name in shown:
                 criteria = self._criteria(group, name, limits.get(name, Limit()))
-                implausible |= {(name, reason) for reason in plausibility.wrong_side(criteria)}
+                implausible |= {(name, reason) for reason in wrong_side(criteria)}
                 rows, spread = check_finding(criteria, cards, self._policy.fleet)
                 self._outcome.rows.extend(rows)
                 if spread:
@@ -162,9 +160,8 @@ class ModelCheck:
         tolerance = tolerance_between_cards(finding, self._tolerances, self._run_spreads)
         if limit.tolerance_percent is not None:
             tolerance = replace(tolerance, percent=limit.tolerance_percent, floor=0)
-        criteria = AcceptanceCriteria(
-            finding, name in self._required, limit, self._reference(group, finding), tolerance
-        )
+        reference = self._reference(group, finding)
+        criteria = AcceptanceCriteria(finding, name in self._required, limit, reference, tolerance)
         if self._uses_backstops and self._is_card_speed(criteria):
             backstop = self._backstops.find(group, finding, higher_is_better=criteria.better == "higher")
             return replace(criteria, backstop=backstop)
@@ -175,7 +172,7 @@ class ModelCheck:
             return None
         for reference in self._references:
             if PeerGroup(reference.model, reference.device.sm_count) == group:
-                value = reference.figure(finding.name, finding.probe)
+                value = reference.value_of(finding.name, finding.probe)
                 return f"the reference {reference.name} cannot be used: {value}" if isinstance(value, str) else value
         return f"there is no reference for {group}"
 
@@ -203,9 +200,8 @@ class ModelCheck:
             )
             self._reject_model("backstop", "no reference", reason)
         elif peers_only := [criteria.finding.name for criteria in required if not has_standard(criteria)]:
-            self._outcome.notes.append(
-                f"The {self._model} is compared only with its peers in {short_list(peers_only)}."
-            )
+            note = f"The {self._model} is compared only with its peers in {short_list(peers_only)}."
+            self._outcome.notes.append(note)
 
     def _note_slower_than_shipped(self, group: PeerGroup, required: Sequence[AcceptanceCriteria]) -> None:
         slower = []

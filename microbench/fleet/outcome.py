@@ -1,36 +1,28 @@
 """The outcome of a check: its verdicts, grouped by card and by node."""
 
 import functools
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from microbench.display.tables import counts_text
+from microbench.fleet.criteria import Spread
 from microbench.fleet.folder import Plan
-from microbench.fleet.peers import Spread
 from microbench.fleet.survey import PeerGroup, SurveyedCard, SurveyedNode
-from microbench.fleet.verdicts import VERDICTS, Row, Verdict, most_severe
+from microbench.fleet.verdicts import VERDICTS, Row, most_severe
 
 
-@dataclass(frozen=True)
 class Subject:
     """A card, a node or the whole fleet, with its rows."""
 
-    node: str
-    card: str
-    model: str
-    rows: Sequence[Row]
-
-    @functools.cached_property
-    def notable(self) -> list[Row]:
-        """The notable rows: first those that reject it, then the most severe, then the farthest from the median."""
-        return sorted(
-            (row for row in self.rows if row.notable),
+    def __init__(self, node: str, card: str, rows: Sequence[Row]) -> None:
+        self.node, self.card, self.rows = node, card, rows
+        self.model = rows[0].model if card else ""
+        self.verdict = most_severe(row.verdict for row in rows if row.required)
+        # First come the rows that reject it, then the most severe, then the farthest from the median.
+        self.notable = sorted(
+            (row for row in rows if row.notable),
             key=lambda row: (not row.rejects, row.verdict != self.verdict, -abs(row.from_median_percent or 0)),
         )
-
-    @functools.cached_property
-    def verdict(self) -> Verdict:
-        return most_severe(row.verdict for row in self.rows if row.required)
 
     def remarks(self, limit: int = 2) -> list[str]:
         """Return why it does not pass or is unusual. The fleet's remarks are never cut, since it has no detail page."""
@@ -66,9 +58,7 @@ class Outcome:
             grouped |= {(node.name, card.card.uuid): [] for card in node.cards}
         for row in self.rows:
             grouped[row.node, row.card].append(row)
-        return [
-            Subject(node, card, rows[0].model if card else "", rows) for (node, card), rows in grouped.items() if rows
-        ]
+        return [Subject(node, card, rows) for (node, card), rows in grouped.items() if rows]
 
     def subjects_by_severity(self) -> list[Subject]:
         return sorted(
@@ -78,16 +68,12 @@ class Outcome:
 
     def conclusion(self) -> str:
         """Return the line that accepts or rejects the fleet, with the counts of nodes and cards."""
-        cards = _count_verdicts([subject for subject in self.subjects if subject.card])
-        node_problems = _count_verdicts([subject for subject in self.subjects if subject.node and not subject.card])
+        cards = counts_text((subject.verdict for subject in self.subjects if subject.card), reversed(VERDICTS))
+        node_verdicts = (subject.verdict for subject in self.subjects if subject.node and not subject.card)
+        node_problems = counts_text(node_verdicts, reversed(VERDICTS))
         rejected = {row.node for row in self.rows if row.rejects}
         nodes = f"{sum(node.name not in rejected for node in self.nodes)} of {len(self.nodes)} pass"
         if node_problems:
             nodes += f" ({node_problems})"
         line = f"{'Accepted' if self.passed else 'Not accepted'}. Nodes: {nodes}. Cards: {cards or 'none'}."
         return f"{line} The fleet as a whole does not pass." if "" in rejected else line
-
-
-def _count_verdicts(subjects: Sequence[Subject]) -> str:
-    counts = Counter(subject.verdict for subject in subjects)
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(VERDICTS) if counts[verdict])

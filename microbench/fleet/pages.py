@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,18 +14,25 @@ from pandas import DataFrame
 
 from microbench.core.units import format_value
 from microbench.display import markup, tables
-from microbench.fleet.folder import FleetFolder, Plan
+from microbench.fleet.criteria import Spread
+from microbench.fleet.folder import FleetFolder, Plan, last_name
 from microbench.fleet.outcome import Outcome, Subject
-from microbench.fleet.peers import Spread
-from microbench.fleet.privacy import last_name
-from microbench.fleet.spread_chart import spread_chart
 from microbench.fleet.survey import PeerGroup, SurveyedCard
 from microbench.fleet.verdicts import Row
-from microbench.plots.theme import Chart
+from microbench.plots.theme import MUTED, Chart
 from microbench.store.output_folder import update_folder
 
 INDEX, CSV = "index.html", "verdicts.csv"
 _BINS, _HISTOGRAM_HEIGHT = 60, 14  # the size of the SVG's view box in fleet_card.html
+_MAX_FINDINGS = 80
+_MAX_VECTOR_DOTS = 2000  # more than this are rasterized
+_STYLES: dict[str, dict[str, Any]] = {
+    "within the spread": {"color": "#0072b2", "marker": "o", "s": 7},
+    "unusual": {"color": "#e69f00", "marker": "D", "s": 20},
+    "no verdict": {"color": MUTED, "marker": "s", "s": 14},
+    "fails": {"color": "#c2410c", "marker": "X", "s": 38},
+}
+_TICKS = (1, 3, 10, 30, 100, 300, 1000)
 
 
 class _Histogram(NamedTuple):
@@ -58,9 +65,8 @@ def write(outcome: Outcome, fleet: FleetFolder, output: Path, standards: Sequenc
         standards=standards,
         checked=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         measured=sorted({card.summary.started[:10] for card in cards.values() if card.summary}),
-        absent=[node.name for node in outcome.nodes if node.problem],
         links=links,
-        charts={name: chart.description for name, chart in charts.items()},
+        charts=charts,
         csv=CSV,
     )
     files = {name: text.encode() for name, text in contents.items()}
@@ -75,7 +81,7 @@ def _charts_by_file_name(outcome: Outcome, cards: Mapping[tuple[str, str], Surve
     charts = {}
     for group, rows in rows_by_group.items():
         if (count := len({row.card for row in rows})) > 1:
-            charts[f"spread-{group.model}-{group.sm_count}sm.svg"] = spread_chart(f"{group}, {count} cards", rows)
+            charts[f"spread-{group.model}-{group.sm_count}sm.svg"] = _spread_chart(f"{group}, {count} cards", rows)
     return charts
 
 
@@ -102,7 +108,6 @@ def _outlier_page(
         "fleet_card.html",
         subject=subject,
         card=card,
-        other_rows=[row for row in subject.rows if not row.notable],
         histogram_of=functools.partial(histogram, card.group),
         amount=lambda value, unit: "" if value is None else format_value(value, unit),
         report_command=shlex.join(report),
@@ -110,3 +115,43 @@ def _outlier_page(
         on_slurm=on_slurm,
         index=f"../{INDEX}",
     )
+
+
+def _spread_chart(title: str, rows: Sequence[Row]) -> Chart:
+    """Plot each card's distance from the median, in a row per finding. If rows must be cut, the notable ones stay."""
+    names = list(dict.fromkeys(row.check for row in rows))
+    notable = {row.check for row in rows if row.notable}
+    shown = set(sorted(names, key=lambda name: name not in notable)[:_MAX_FINDINGS])
+    y_of = {name: y for y, name in enumerate(name for name in names if name in shown)}
+    rows = [row for row in rows if row.check in shown]
+    jitter = np.random.default_rng(0)
+    with Chart.drawing(f"{title}: each card's distance from the median, for each finding") as (chart, ax):
+        chart.figure.set_size_inches(9, 1.5 + 0.2 * max(len(shown), 3))
+        chart.figure.set_dpi(160)  # for the rasterized dots
+        for label, style in _STYLES.items():
+            if dots := [(row.from_median_percent, y_of[row.check]) for row in rows if _legend_label(row) == label]:
+                x, y = np.array(dots).T
+                y = y + jitter.uniform(-0.28, 0.28, len(y))
+                many = len(dots) > _MAX_VECTOR_DOTS
+                ax.scatter(x, y, lw=0, alpha=0.4 if many else 0.9, rasterized=many, label=label, **style)
+        x_limit = 1.3 * max(3.0, *(abs(row.from_median_percent or 0) for row in rows))
+        ticks = sorted(sign * tick for tick in _TICKS if tick < x_limit for sign in (-1, 1))
+        ax.set_xscale("symlog", linthresh=1, linscale=0.5)
+        ax.set_xticks([*ticks, 0], [*(f"{tick:+d}".replace("-", "\N{MINUS SIGN}") for tick in ticks), "0"])
+        ax.minorticks_off()
+        ax.set(xlim=(-x_limit, x_limit), ylim=(len(shown) - 0.4, -0.6), xlabel="Distance from the peers' median (%)")
+        ax.set_yticks(range(len(shown)), list(y_of), fontsize=8.5)
+        ax.tick_params(top=True, labeltop=len(shown) > 20)
+        if len(shown) < len(names):
+            title += f", {len(shown)} of {len(names)} findings"
+        chart.figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
+        chart.figure.legend(loc="outside lower center", ncols=len(_STYLES), markerscale=1.4)
+    return chart
+
+
+def _legend_label(row: Row) -> str:
+    if row.verdict == "fail":
+        return "fails"
+    if row.unusual:
+        return "unusual"
+    return "within the spread" if row.verdict == "pass" else "no verdict"

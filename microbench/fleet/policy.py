@@ -36,10 +36,6 @@ class Limit(TomlTable, frozen=True):
     def has_bound(self) -> bool:
         return (self.min, self.max, self.min_percent_of_ceiling) != (None, None, None)
 
-    @property
-    def has_lower_bound(self) -> bool:
-        return bool(self.min or self.min_percent_of_ceiling)
-
     def overriding(self, base: "Limit") -> "Limit":
         """Return `base` with the fields that this limit sets."""
         return replace(base, **{key: value for key, value in msgspec.structs.asdict(self).items() if value is not None})

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from microbench.core.device import Device
-from microbench.fleet.peers import MIN_PEERS
+from microbench.fleet.criteria import MIN_PEERS
 from microbench.fleet.survey import MeasuredCards
 from microbench.fleet.verdicts import Row
 

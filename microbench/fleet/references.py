@@ -9,9 +9,8 @@ from microbench.catalog.recording import Recording
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
 from microbench.core.paths import user_path
-from microbench.fleet.folder import FleetFolder
-from microbench.fleet.peers import Spread, exact
-from microbench.fleet.privacy import last_name
+from microbench.fleet.criteria import Spread, exact
+from microbench.fleet.folder import FleetFolder, last_name
 from microbench.fleet.summary import CachedFinding
 from microbench.fleet.survey import PeerGroup, SurveyedCard, survey
 from microbench.stats.intervals import Interval
@@ -23,7 +22,8 @@ class Reference:
     name: str
     model: str
     device: Device
-    figure: Callable[[str, str], Interval | str]  # from a finding's name and probe to its value, or why there is none
+    # From a finding's name and probe to its value, or to the reason why there is none.
+    value_of: Callable[[str, str], Interval | str]
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class References:
                 return f"its {probe} has other points than the {self.profile} profile"
             findings = (card.summary.findings.get(finding_name) for card in cards if card.summary)
             values = [finding.interval.value for finding in findings if finding and not finding.problem()]
-            return exact(Spread.of(values).median) if values else "none of its cards has this finding"
+            return exact(Spread(values).median) if values else "none of its cards has this finding"
 
         return Reference(name, cards[0].model, device, value_of)
 

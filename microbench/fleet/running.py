@@ -4,11 +4,11 @@ import os
 import socket
 import sys
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from microbench.catalog.discovery import Catalog, Folders
 from microbench.core.errors import MicrobenchError, unknown_name_error
+from microbench.display.tables import counts_text
 from microbench.fleet import slurm
 from microbench.fleet.folder import FleetFolder, Plan, PlannedNode, folder_name
 from microbench.fleet.node import measure_node
@@ -118,8 +118,7 @@ def wait(folder: FleetFolder, names: Sequence[str]) -> None:
                 if down or queued[job].never_starts or blocked_polls.get(job) == _LIMIT_POLLS:
                     _progress(f"Job {job} of {name} cannot start: {down or queued[job].reason}")
                     del jobs[job]
-            states = Counter(str(queued[job]) for job in jobs)
-            report = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+            report = counts_text(sorted(str(queued[job]) for job in jobs))
             if jobs and report != last_report:
                 _progress(f"Jobs: {report}")
                 last_report = report

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from microbench.core.environment import child_environment
 from microbench.core.errors import MicrobenchError
-from microbench.fleet.cards import VISIBLE_DEVICES
+from microbench.fleet.node import VISIBLE_DEVICES
 
 _REFUSED = {
     **dict.fromkeys(
@@ -89,6 +89,5 @@ def _overrides(variable: str, options: Mapping[str, str]) -> bool:
         return False
     suffix = variable.removeprefix("SBATCH_")
     option = _OPTION_OF.get(variable, suffix.lower().replace("_", "-"))
-    return bool(_OVERRIDDEN.fullmatch(suffix)) or any(
-        option.startswith(name) for name in options if name not in _MEMORY
-    )
+    is_given = any(option.startswith(name) for name in options if name not in _MEMORY)
+    return is_given or bool(_OVERRIDDEN.fullmatch(suffix))

@@ -12,7 +12,6 @@ import os
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -58,28 +57,15 @@ class CachedFinding(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @classmethod
     def of(cls, finding: Finding) -> "CachedFinding":
-        numbers: dict[str, Any] = {}
-        for name in ("value", "low", "high", "ceiling", "clock_mhz"):
-            if (number := getattr(finding, name)) is not None:
-                numbers[name] = float(number)  # msgspec cannot encode NumPy scalars
-        return cls(
-            finding.probe,
-            finding.status,
-            finding.contended,
-            **numbers,
-            headline=bool(finding.headline),
-            stale=bool(finding.stale),
-            disproved=any(proof.outcome == "failed" for proof in finding.proofs.values()),
-            reason=finding.reason,
-            conditions=finding.conditions,
-        )
+        disproved = any(proof.outcome == "failed" for proof in finding.proofs.values())
+        fields = vars(finding) | {"disproved": disproved, "headline": bool(finding.headline)}
+        needed = {name: fields[name] for name in cls.__struct_fields__}
+        return msgspec.convert(msgspec.to_builtins(needed, enc_hook=lambda numpy_scalar: numpy_scalar.item()), cls)
 
     @property
     def interval(self) -> Interval:
-        assert self.value is not None
-        assert self.low is not None
-        assert self.high is not None
-        return Interval(self.value, self.low, self.high)
+        """The value with its bounds. Only a finding without a `problem` has them."""
+        return Interval._make((self.value, self.low, self.high))
 
     def problem(self) -> Problem | None:
         """Return why the finding says nothing about its card, or None if it is usable."""
@@ -166,9 +152,8 @@ def code_digest(catalog: Catalog) -> str:
 
 def _sources(folder: Path) -> list[Path]:
     paths = (path for path in folder.rglob("[!.]*") if path.suffix in _SOURCE_SUFFIXES)
-    return sorted(
-        path for path in paths if path.name not in _TOLERANCE_FILES and ".ipynb_checkpoints" not in path.parts
-    )
+    saved = (path for path in paths if ".ipynb_checkpoints" not in path.parts)
+    return sorted(path for path in saved if path.name not in _TOLERANCE_FILES)
 
 
 def load(folder: Path, code_hash: str) -> Summary | None:

@@ -37,22 +37,16 @@ class PeerGroup(NamedTuple):
         return f"{self.model} with {self.sm_count} SMs"
 
 
-@dataclass(frozen=True, eq=False)
 class SurveyedCard:
-    node: str
-    card: Card
-    summary: Summary | None = None
-    problem: Problem | None = None  # why there is no usable summary
+    """A card of a node, with its summary, or the problem that explains why it has no usable one."""
 
-    @functools.cached_property
-    def model(self) -> str:
-        """The card's label. A MIG slice never has the label of the whole card."""
-        label = self.card.device.label
-        return f"{label}-mig" if self.card.uuid.startswith("MIG-") and "mig" not in label.split("-") else label
-
-    @functools.cached_property
-    def group(self) -> PeerGroup:
-        return PeerGroup(self.model, self.card.device.sm_count)
+    def __init__(self, node: str, card: Card, summary: Summary | None = None, problem: Problem | None = None) -> None:
+        self.node, self.card = node, card
+        self.summary, self.problem = summary, problem
+        label = card.device.label
+        # A MIG slice never has the label of the whole card.
+        self.model = f"{label}-mig" if card.uuid.startswith("MIG-") and "mig" not in label.split("-") else label
+        self.group = PeerGroup(self.model, card.device.sm_count)
 
     def row(self, check: str, verdict: Verdict, reason: str, *, required: bool = True, unusual: bool = False) -> Row:
         return Row(self.node, self.card.uuid, self.model, check, verdict, reason, required, unusual)

@@ -1,7 +1,6 @@
 """LaTeX tables of findings, with one row per finding and one column per card."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
@@ -26,19 +25,16 @@ class _Cell(NamedTuple):
     latex: str
 
 
-@dataclass(frozen=True)
 class Table:
-    name: str
-    gpus: Sequence[str]
-    rows: Sequence[Sequence[Finding | None]]  # None where a card's pinned runs lack the finding
+    """One table of the manifest. A row holds None where a card's pinned runs lack its finding."""
 
-    @classmethod
-    def of(cls, name: str, entry: TableEntry, sources: Sources) -> "Table":
-        rows = [[sources.finding(gpu, finding) for gpu in entry.gpus] for finding in entry.findings]
-        for finding, row in zip(entry.findings, rows, strict=True):
+    def __init__(self, name: str, entry: TableEntry, sources: Sources) -> None:
+        self.name = name
+        self.gpus = entry.gpus
+        self.rows = [[sources.finding(gpu, finding) for gpu in entry.gpus] for finding in entry.findings]
+        for finding, row in zip(entry.findings, self.rows, strict=True):
             if not any(row):
                 raise MicrobenchError(f"No card of this table has {finding}. Add one to `gpus`, or drop the row.")
-        return cls(name, entry.gpus, rows)
 
     def frame(self) -> pd.DataFrame:
         cells = [cell for row in self.rows for cell in zip(self.gpus, row, strict=True)]

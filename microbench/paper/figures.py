@@ -1,8 +1,11 @@
-"""Renders one figure of the manifest with its probe's `draw`, as PDF and SVG in both widths."""
+"""Renders the manifest's figures in worker processes, each with its probe's `draw`, as PDF and SVG in both widths."""
 
 import io
+import multiprocessing
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +17,13 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from microbench.core.choices import normalized_word
+from microbench.core.conditions import slow_host_samples
+from microbench.core.environment import exit_with_parent, usable_cores
 from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.probe import AxisValue
 from microbench.core.units import parse_count
 from microbench.display import tables
 from microbench.paper import fonts, layout
-from microbench.paper.caveats import caveats_of
 from microbench.paper.manifest import FigureEntry
 from microbench.paper.print_style import CARD_STYLES, FONT_SIZE, restyle
 from microbench.paper.sources import Sources
@@ -48,6 +52,9 @@ _STYLE = {
     **dict.fromkeys(("xtick.major.width", "ytick.major.width"), 0.5),
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), "black"),
 }
+_MAX_NAMED_FINDINGS = 2  # more than this are only counted
+_MAX_WORKERS = 8
+_sources: list[Sources] = []  # set once in each worker
 
 
 @dataclass(frozen=True)
@@ -118,10 +125,11 @@ def _no_such_value(axis: str, value: AxisValue, present: Sequence[Any]) -> Micro
     return MicrobenchError(f"No sample has {axis} = {value}. The nearest values are {', '.join(map(str, nearest))}.")
 
 
-def draw(name: str, entry: FigureEntry, sources: Sources) -> RenderedFigure:
+def _draw(name: str, entry: FigureEntry) -> RenderedFigure:
+    (sources,) = _sources
     entry = _with_stored_spelling(entry, sources)
     samples = _select_samples(entry, sources)
-    caveats = {gpu: "; ".join(caveats_of(entry, gpu, sources)) for gpu in entry.gpus}
+    caveats = {gpu: "; ".join(_caveats(entry, gpu, sources)) for gpu in entry.gpus}
     footnote = " ".join(f"{gpu.upper()}: {text}." for gpu, text in caveats.items() if text)
     files = {f"data/{name}.csv": _csv(samples, caveats)}
     notes = [f"Figure {name} has a caveat. {footnote}"] if footnote else []
@@ -176,3 +184,51 @@ def _svg(figure: Figure) -> bytes:
     canvas: Any = FigureCanvasSVG(figure)
     canvas.print_svg(content, metadata={"Date": None, "Creator": None})
     return fonts.embed(content.getvalue()).encode()
+
+
+def _caveats(entry: FigureEntry, gpu: str, sources: Sources) -> Iterator[str]:
+    """Yield the caveats to print under a figure, since its readers never see the command's notes."""
+    analyzed = sources.analyzed(gpu, entry.probe)
+    result, shown = analyzed.result, analyzed.points_matching(entry.where)
+    if sources.is_stale(gpu, entry.probe):
+        yield "stale recording"
+    has_failed_points = "failed" in (result.status, analyzed.physics.outcome)
+    if has_failed_points:
+        yield "failed points left out"
+    if skipped := sum(point.status == "skipped" for point in shown.values()):
+        yield f"{skipped} of {len(shown)} points skipped"
+    # A probe may draw what it infers, such as a plateau, even where the finding is withheld.
+    for status in ("inconclusive",) if has_failed_points else ("failed", "inconclusive"):
+        titles = [
+            finding.title or finding.name
+            for finding in analyzed.findings
+            if finding.status == status and shown.keys() & analyzed.points_matching(finding.where).keys()
+        ]
+        if titles:
+            yield f"{status} ({', '.join(titles) if len(titles) <= _MAX_NAMED_FINDINGS else f'{len(titles)} findings'})"
+    if result.run.profile != "full":
+        yield f"{result.run.profile} profile"
+    if result.run.overrides:
+        yield f"custom values of {', '.join(result.run.overrides)}"
+    if slow_host_samples(result.samples):
+        yield "busy host"
+    if analyzed.contention_notes:
+        yield "contention from another process"
+
+
+def start_drawing(entries: Mapping[str, FigureEntry], sources: Sources) -> dict[str, Future[RenderedFigure]]:
+    """Start drawing and return at once. The workers exit after the last figure."""
+    if not entries:
+        return {}
+    fonts.install()
+    # A forked worker need not import and load everything again, but only Linux forks safely.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    pool = ProcessPoolExecutor(min(len(entries), usable_cores(), _MAX_WORKERS), context, _start_worker, (sources,))
+    jobs = {name: pool.submit(_draw, name, entry) for name, entry in entries.items()}
+    pool.shutdown(wait=False)
+    return jobs
+
+
+def _start_worker(sources: Sources) -> None:
+    _sources.append(sources)
+    exit_with_parent()

@@ -50,9 +50,8 @@ def embed(svg: str) -> str:
 
 @functools.cache
 def _subset(family: str, characters: Iterable[int]) -> bytes:
-    font: Any = ttLib.TTFont(
-        Path(matplotlib.get_data_path(), "fonts", "ttf", _FONT_FILES[family]), recalcTimestamp=False
-    )
+    path = Path(matplotlib.get_data_path(), "fonts", "ttf", _FONT_FILES[family])
+    font: Any = ttLib.TTFont(path, recalcTimestamp=False)
     options = subset.Options(hinting=False, layout_features=[], notdef_outline=True, name_IDs=[0, 1, 2, 4, 6, 13])
     options.drop_tables += ["FFTM", "GSUB", "GPOS", "GDEF", "MATH", "kern"]
     subsetter = subset.Subsetter(options)

@@ -1,6 +1,7 @@
-"""Escapes text for LaTeX, so that no character of a label is read as a command."""
+"""Writes LaTeX: escaped text, in which no character is read as a command, and the sample document."""
 
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 HEADER = "% Written by `microbench figures`. Edit the manifest, not this file.\n"
@@ -24,6 +25,16 @@ _REPLACEMENTS = str.maketrans(
         "\u2212": r"\ensuremath{-}",
     }
 )
+_PREAMBLE = r"""\documentclass[10pt,twocolumn]{article}
+\usepackage{booktabs,graphicx}
+\usepackage[textwidth=7in,textheight=9.25in,columnsep=0.33in]{geometry}
+\setlength{\belowcaptionskip}{4pt}
+\input{numbers}
+\begin{document}
+\raggedbottom
+\section*{Methods}
+{\sloppy\input{methods}\par}
+"""
 
 
 def is_defined(macro: str) -> bool:
@@ -44,3 +55,18 @@ def quantity(value: str) -> str:
     """Escape a formatted value or interval, with true minus signs and a thin space before each unit."""
     signed = re.sub(r"(?<!\S)-(?=\d)", "\u2212", value)
     return re.sub(r"(?<=\d) (?!to )", r"\\,", text(signed))
+
+
+def sample_document(captions: Mapping[str, str], tables: Iterable[str], macros: Iterable[str]) -> str:
+    """Return a two-column document that uses every generated file, for proofreading and as an example."""
+    lines = [r"\section*{Numbers}", *(rf"\noindent\texttt{{{macro}}}: \{macro}{{}}\par" for macro in macros)]
+    for width, star in (("single", ""), ("double", "*")):
+        floats = [("table", rf"\caption{{{text(name)}}}\small\input{{tables/{width}/{name}}}") for name in tables]
+        for name, caption in captions.items():
+            escaped = text(f"{name}: {caption}")
+            floats.append(("figure", rf"\includegraphics{{{width}/{name}.pdf}}\caption{{{escaped}}}"))
+        for count, (environment, body) in enumerate(floats, 1):
+            lines.append(rf"\begin{{{environment}{star}}}[tp]\centering{body}\end{{{environment}{star}}}")
+            if count % 24 == 0 or count == len(floats):  # LaTeX can hold only a limited number of unplaced floats
+                lines.append(r"\clearpage")
+    return HEADER + _PREAMBLE + "\n".join([*lines, r"\end{document}"]) + "\n"

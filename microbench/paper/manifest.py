@@ -80,9 +80,8 @@ def _resolve(manifest: Manifest, store: Store) -> Manifest:
     for name, table in manifest.tables.items():
         if not table.findings:
             raise MicrobenchError(f"tables.{name} is empty. Name its findings, or leave it out.")
-        tables[name] = TableEntry(
-            tuple(map(normalized_word, table.findings)), _resolve_gpus(table.gpus, runs, f"tables.{name}")
-        )
+        gpus = _resolve_gpus(table.gpus, runs, f"tables.{name}")
+        tables[name] = TableEntry(tuple(map(normalized_word, table.findings)), gpus)
     numbers = {name: _resolve_number(name, number, runs) for name, number in manifest.numbers.items()}
     return Manifest(runs, figures, tables, numbers)
 

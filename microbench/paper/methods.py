@@ -48,9 +48,8 @@ def _hardware(analyzed_results: Sequence[AnalyzedResult]) -> Iterator[str]:
             device.driver and f"driver {device.driver}",
             device.host_cpu and f"host CPU {device.host_cpu}",
         ]
-        opening = (
-            f"We ran {join_with_and(result.probe for result in results)} separately, on" if index else "We measured"
-        )
+        probes = join_with_and(result.probe for result in results)
+        opening = f"We ran {probes} separately, on" if index else "We measured"
         runs = sorted({result.run.id for result in results})
         yield (
             f"{opening} one {device.name} ({', '.join(map(str, filter(None, details)))}) "
@@ -81,9 +80,8 @@ def _software_and_checks(analyzed_results: Sequence[AnalyzedResult]) -> Iterator
     measured = [point for point in points if point.status == "ok"]
     code_checked = sum(point.proofs["machine_code"].outcome == "passed" for point in measured)
     output_checked = sum(point.proofs["output"].outcome == "passed" for point in measured)
-    exceptions = (
-        "; for the others the check does not apply" if min(code_checked, output_checked) < len(measured) else ""
-    )
+    all_checked = code_checked == output_checked == len(measured)
+    exceptions = "" if all_checked else "; for the others the check does not apply"
     yield (
         f"Of the {len(measured)} configurations measured, {code_checked} had their timed machine code checked "
         f"against the intended instructions and {output_checked} their output against a host reference{exceptions}."

@@ -1,7 +1,7 @@
 """A LaTeX macro for each quoted number. An unreliable number is flagged on the page and in LaTeX's log."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
@@ -17,16 +17,28 @@ _FLAG = r"\DeclareRobustCommand*{\microbenchflag}[2]{\PackageWarning{microbench}
 _UNITS_WITHOUT_RATIOS = ("choice", "exponent")
 
 
-@dataclass(frozen=True)
 class Quote:
-    """One number that the paper quotes."""
+    """One number that the paper quotes. Its `flag` is "stale", the status that replaces its value, or empty."""
 
-    macro: str
-    source: str
-    conditions: str
-    text: str = ""  # empty if there is no value
-    flag: str = ""  # "stale", or the status that replaces the value
-    reason: str = ""  # for the flag
+    def __init__(self, macro: str, entry: NumberEntry, sources: Sources) -> None:
+        self.macro = macro
+        operands = [_look_up(sources, entry.gpu, entry.finding)]
+        if entry.over is not None:
+            gpu, name = (entry.gpu, entry.over) if "." in entry.over else (entry.over, entry.finding)
+            operands.append(_look_up(sources, gpu, name))
+            _require_comparable(*operands[0], *operands[1])
+        findings = [finding for finding, _ in operands]
+        origins = (f"{finding.name} of {result.run.gpu}, run {result.run.id}" for finding, result in operands)
+        self.source = " over ".join(origins)
+        self.conditions = "; ".join(dict.fromkeys(text for finding in findings for text in finding.conditions))
+        withheld = next((finding for finding in findings if finding.value is None), None)
+        quoted = withheld or (_ratio(*findings) if entry.over else findings[0])
+        self.text = "" if quoted.value is None else _format(quoted, entry.form)
+        self.flag = self.reason = ""
+        if quoted.value is None:
+            self.flag, self.reason = quoted.status, quoted.reason
+        elif any(finding.stale for finding in findings):
+            self.flag, self.reason = "stale", "its probe has changed since the pinned run"
 
     def notes(self) -> Iterator[str]:
         if self.flag:
@@ -41,27 +53,8 @@ class Quote:
         return f"% {comment}\n\\newcommand*{{\\{self.macro}}}{{{body}}}\n"
 
 
-def macros(quotes: list[Quote]) -> str:
+def macros(quotes: Iterable[Quote]) -> str:
     return latex.HEADER + _FLAG + "".join(quote.definition() for quote in quotes)
-
-
-def quote(macro: str, entry: NumberEntry, sources: Sources) -> Quote:
-    operands = [_look_up(sources, entry.gpu, entry.finding)]
-    if entry.over is not None:
-        gpu, name = (entry.gpu, entry.over) if "." in entry.over else (entry.over, entry.finding)
-        operands.append(_look_up(sources, gpu, name))
-        _require_comparable(*operands[0], *operands[1])
-    findings = [finding for finding, _ in operands]
-    source = " over ".join(f"{finding.name} of {result.run.gpu}, run {result.run.id}" for finding, result in operands)
-    conditions = "; ".join(dict.fromkeys(condition for finding in findings for condition in finding.conditions))
-    withheld = next((finding for finding in findings if finding.value is None), None)
-    quoted = withheld or (_ratio(*findings) if entry.over else findings[0])
-    if quoted.value is None:
-        return Quote(macro, source, conditions, flag=quoted.status, reason=quoted.reason)
-    text = _format(quoted, entry.form)
-    if any(finding.stale for finding in findings):
-        return Quote(macro, source, conditions, text, "stale", "its probe has changed since the pinned run")
-    return Quote(macro, source, conditions, text)
 
 
 def _look_up(sources: Sources, gpu: str, name: str) -> tuple[Finding, Result]:

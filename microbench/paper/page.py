@@ -17,12 +17,11 @@ from microbench.core.errors import MicrobenchError
 from microbench.core.paths import user_path
 from microbench.display import tables
 from microbench.display.markup import Html, fragment
-from microbench.paper import latex, methods, numbers, sample, workers
+from microbench.paper import latex, methods, numbers
 from microbench.paper.booktabs import Table
-from microbench.paper.figures import RenderedFigure
+from microbench.paper.figures import RenderedFigure, start_drawing
 from microbench.paper.folder import write_files
 from microbench.paper.manifest import FigureEntry, read_manifest
-from microbench.paper.numbers import Quote
 from microbench.paper.sources import Sources
 from microbench.store.folder import DEFAULT_ROOT, Store
 
@@ -42,7 +41,7 @@ def open_paper(manifest: str | Path, *, store: str | Path = DEFAULT_ROOT, probe_
         `write(out)` writes all its files.
 
     Raises:
-        MicrobenchError: If the manifest is missing or invalid, or names a run or probe that the store lacks.
+        MicrobenchError: If the manifest is missing or invalid, or names a run, probe or finding that the store lacks.
 
     Example:
         paper = microbench.open_paper("paper.toml")
@@ -60,7 +59,10 @@ class Paper:
         self._manifest = read_manifest(path, store)
         self._sources = Sources(self._manifest.runs, store, probe_folders)
         self._captions = self._for_each("figures", lambda _, entry: self._caption(entry))
-        self._jobs = workers.start(self._manifest.figures, self._sources)
+        self._jobs = start_drawing(self._manifest.figures, self._sources)
+        self._quotes = self._for_each("numbers", functools.partial(numbers.Quote, sources=self._sources)).values()
+        self._tables = self._for_each("tables", functools.partial(Table, sources=self._sources)).values()
+        self._methods = methods.paragraph(self._sources)  # last, since it describes the results that the rest used
 
     def __repr__(self) -> str:
         return "\n".join(f"{gpu}: {', '.join(runs)}" for gpu, runs in self._manifest.runs.items())
@@ -92,14 +94,13 @@ class Paper:
     def write(self, out: str | Path) -> None:
         """Write all the files or none. Print a summary line, followed by the notes that the author should read.
 
-        Args:
-            out: The output folder. Files of your own in it are kept.
+        Files of your own in the folder `out` are kept.
         """
         paragraph = textwrap.fill(latex.text(self._methods), 110, break_long_words=False, break_on_hyphens=False)
         texts = {
             "numbers.tex": numbers.macros(self._quotes),
             "methods.tex": f"{latex.HEADER}{paragraph}\n",
-            "sample.tex": sample.document(self._captions, self._manifest.tables, self._manifest.numbers),
+            "sample.tex": latex.sample_document(self._captions, self._manifest.tables, self._manifest.numbers),
         }
         for table in self._tables:
             texts[f"tables/single/{table.name}.tex"] = table.tabular(intervals=False)
@@ -129,27 +130,14 @@ class Paper:
         return analyzed_results[0].probe_file.question.replace("`", "")
 
     @functools.cached_property
-    def _quotes(self) -> list[Quote]:
-        return list(self._for_each("numbers", functools.partial(numbers.quote, sources=self._sources)).values())
-
-    @functools.cached_property
-    def _tables(self) -> list[Table]:
-        return list(self._for_each("tables", functools.partial(Table.of, sources=self._sources)).values())
-
-    @functools.cached_property
     def _figures(self) -> dict[str, RenderedFigure]:
         return self._for_each("figures", lambda name, _: self._jobs[name].result())
-
-    @functools.cached_property
-    def _methods(self) -> str:
-        _ = self._quotes, self._tables  # their results must count as used before the paragraph is written
-        return methods.paragraph(self._sources)
 
     def _notes(self) -> Iterator[str]:
         for gpu in self._sources.gpus:
             if used := self._sources.used(gpu):
                 device = next(iter(used.values())).record.device
-                yield from (f"{gpu}: {note}" for note in Recording(device, used, ([], [])).notes)
+                yield from (f"{gpu}: {note}" for note in Recording(device, used).notes)
         yield from (note for quote in self._quotes for note in quote.notes())
         yield from (note for table in self._tables for note in table.notes())
         yield from (note for figure in self._figures.values() for note in figure.notes)

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.text import Annotation, Text
 
 from microbench.plots.frame import CEILING_LINE
-from microbench.plots.theme import INK, colours
+from microbench.plots.theme import INK, MUTED, colours
 
 FONT_SIZE = 8  # in points, for all text that a probe does not set smaller
 _SCALE = 0.66  # applied to the report's line widths, markers and offsets
@@ -43,6 +43,7 @@ def restyle(figure: Any, styles: Mapping[str, PrintStyle]) -> dict[str, Any]:
     gpu_by_colour = {colour: gpu for gpu, colour in colours(list(styles)).items()}
     series = [handle for handle in handles.values() if _is_series_handle(handle)]
     markers = [handle.get_marker() for handle in series]
+    ceiling_labels = [label for label, handle in handles.items() if _is_ceiling(handle) and _colour(handle) == MUTED]
     with_ceiling = set()
     for ax in figure.axes:
         for artist in (*ax.lines, *ax.patches, *ax.collections, *ax.texts):
@@ -66,9 +67,10 @@ def restyle(figure: Any, styles: Mapping[str, PrintStyle]) -> dict[str, Any]:
             handles[gpu.upper()] = Line2D([], [], linestyle="None")
         elif gpu.upper() in handles and series:
             handles[gpu.upper()] = Patch(facecolor=style.face, edgecolor=style.edge, linewidth=0.5)
-    if with_ceiling and handles.pop("ceiling", None):
+    for shared_label in ceiling_labels if with_ceiling else ():  # one entry per card replaces the shared one
+        del handles[shared_label]
         for gpu in (gpu for gpu in styles if gpu in with_ceiling):
-            label = f"{gpu.upper()} ceiling" if len(styles) > 1 else "ceiling"
+            label = f"{gpu.upper()} {shared_label}" if len(styles) > 1 else shared_label
             handles[label] = Line2D([], [], **_dotted(styles[gpu]))
     return handles
 

@@ -2,23 +2,22 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from microbench.core.errors import MicrobenchError
-from microbench.core.paths import bundled, user_path
+from microbench.core.paths import user_path
 from microbench.paper.folder import read_files, write_files
 from microbench.paper.manifest import read_manifest
-from microbench.report.execute import execute
+from microbench.report.execute import execute, notebook_paths
 from microbench.store.files import explaining_write_errors, require_writable
 from microbench.store.folder import Store
 
 
-def render_paper(
-    manifest: Path, out: Path | None, store: Store, probe_folders: Sequence[Path]
-) -> tuple[str, list[str]]:
-    """Write the paper's files. Return the summary line, and the lines of notes for the author."""
+def render_paper(manifest: Path, out: Path | None, store: Store, probe_folders: Sequence[Path]) -> None:
+    """Write the paper's files. Print a summary line, and on stderr the notes for the author."""
     manifest = user_path(manifest)
     out = user_path(out or store.root / ("paper" if manifest.stem == "paper" else f"paper-{manifest.stem}"))
     read_manifest(manifest, store)  # most mistakes are refused before a kernel starts
@@ -31,11 +30,8 @@ def render_paper(
         # An interruption can kill the kernel at any point, so only this process writes to the user's folder.
         paths = {"manifest": manifest, "out": scratch / "out", "store": store.root}
         parameters = {name: os.fspath(path.absolute()) for name, path in paths.items()}
-        notebook = execute(
-            bundled("notebooks") / "paper.ipynb",
-            scratch / "paper.ipynb",
-            {**parameters, "probe_folders": [os.fspath(user_path(folder).absolute()) for folder in probe_folders]},
-        )
+        folders = [os.fspath(user_path(folder).absolute()) for folder in probe_folders]
+        notebook = execute(*notebook_paths("paper", scratch), {**parameters, "probe_folders": folders})
         files = read_files(paths["out"])
     except MicrobenchError as error:
         if getattr(error.__context__, "ename", None) == MicrobenchError.__name__:
@@ -47,4 +43,6 @@ def render_paper(
             shutil.rmtree(scratch)
     printed = "".join(output.text for output in notebook.cells[-1].outputs if output.get("name") == "stdout")
     summary, *notes = printed.replace(parameters["out"], os.fspath(out.absolute())).splitlines()
-    return summary, notes + [f"Note: {note}" for note in write_files(out, files, manifest)]
+    notes += [f"Note: {note}" for note in write_files(out, files, manifest)]
+    print(summary)
+    sys.stderr.writelines(f"{note}\n" for note in notes)

@@ -77,9 +77,8 @@ class Sources:
         pinned = [(gpu, probe) for gpu in self.gpus for probe in self._stored[gpu]]
         in_family = [(gpu, probe) for gpu, probe in pinned if probe.startswith(f"{family}.")]
         if not in_family:
-            raise unknown_name_error(
-                f"pinned family of {name!r}:", family, {probe.partition(".")[0] for _, probe in pinned}
-            )
+            families = {probe.partition(".")[0] for _, probe in pinned}
+            raise unknown_name_error(f"pinned family of {name!r}:", family, families)
         candidates = [(gpu, probe) for gpu, probe in in_family if probe in self._probe_files]
         if not candidates:
             raise MicrobenchError(f"The probe of {name} was not found. Name its folder with --probe-folder.")

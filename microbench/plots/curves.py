@@ -10,7 +10,6 @@ from microbench.plots.frame import (
     CEILING_LINE,
     Plot,
     add_legend,
-    add_marker_keys,
     axis_label,
     column_words,
     gpu_colours,
@@ -113,13 +112,12 @@ def errors(
     Example:
         plots.errors(ax, cases, "measured_us", "predicted_us")
     """
-    _scatter(ax, cases, cases[measured], 100 * (cases[predicted] / cases[measured] - 1), style)
+    _scatter(ax, cases, measured, 100 * (cases[predicted] / cases[measured] - 1), style)
     ax.axhline(0, color=INK, linewidth=0.8)
     if not linear_x:
         log_scale(ax, "x", (1, 3))
     largest = max(map(abs, ax.get_ylim()))
     ax.set(xlabel=axis_label(measured), ylabel="Error of the prediction (%)", ylim=(-largest, largest))
-    add_legend(ax, cases, measured)
 
 
 def parity(ax: Plot, cases: DataFrame, measured: str, predicted: str, *, style: str | None = None) -> None:
@@ -135,24 +133,23 @@ def parity(ax: Plot, cases: DataFrame, measured: str, predicted: str, *, style: 
     Example:
         plots.parity(ax, cases, "measured_us", "predicted_us")
     """
-    _scatter(ax, cases, cases[measured], cases[predicted], style)
+    _scatter(ax, cases, measured, cases[predicted], style)
     limits = 0.7 * cases[[measured, predicted]].min(axis=None), 1.4 * cases[[measured, predicted]].max(axis=None)
     ax.plot(limits, limits, color=INK, linewidth=0.8)
     for which in "xy":
         log_scale(ax, which, (1, 3))
     ax.set(xlabel=axis_label(measured), ylabel=axis_label(predicted), xlim=limits, ylim=limits)
-    add_legend(ax, cases, measured)
 
 
-def _scatter(ax: Plot, cases: DataFrame, x: Series, y: Series, style: str | None) -> None:
+def _scatter(ax: Plot, cases: DataFrame, measured: str, y: Series, style: str | None) -> None:
+    x = cases[measured]
     styles = line_styles(ax, cases, style)
     for gpu, colour in gpu_colours(cases).items():
         ax.plot([], [], "s", color=colour, label=gpu.upper())
         for value, line_style in styles.items():
             selected = (cases["gpu"] == gpu) & (cases[style] == value if style else True)
             ax.plot(x[selected], y[selected], line_style["marker"], color=colour, alpha=0.7, markeredgewidth=0)
-    if style:
-        add_marker_keys(ax, styles)
+    add_legend(ax, cases, measured, styles if style else None)
 
 
 def level(ax: Plot, first: float, last: float, value: float, *, gpu: str, row: int = 0) -> None:

@@ -85,12 +85,6 @@ def line_styles(ax: Plot, samples: DataFrame, style: str | None) -> dict[Any, di
     return {value: _LINE_STYLES[assigned.index(value) % len(_LINE_STYLES)] for value in values}
 
 
-def add_marker_keys(ax: Plot, styles: Mapping[Any, Mapping[str, Any]]) -> None:
-    """Add a legend entry for each marker that `line_styles` assigned."""
-    for value, line_style in styles.items():
-        ax.plot([], [], line_style["marker"], color=INK, markeredgewidth=0, label=value)
-
-
 def count_text(value: float) -> str:
     """Format a count for a tick label, with "k" or "M" from 100,000 up.
 
@@ -139,8 +133,10 @@ def log_scale(ax: Plot, which: str, ticks_per_decade: tuple[int, ...]) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def add_legend(ax: Plot, samples: DataFrame, metric: str) -> None:
-    """Add a legend above the plot, with an entry for the metric's ceiling if it has one."""
+def add_legend(ax: Plot, samples: DataFrame, metric: str, markers: Mapping[Any, Any] | None = None) -> None:
+    """Add a legend above the plot, with entries for the `markers` from `line_styles` and for the metric's ceiling."""
+    for value, line_style in (markers or {}).items():
+        ax.plot([], [], line_style["marker"], color=INK, markeredgewidth=0, label=value)
     if f"{metric}_ceiling" in samples and samples[f"{metric}_ceiling"].notna().any():
         ax.plot([], [], color=MUTED, label="ceiling", **CEILING_LINE)
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), **_legend_layout(ax.get_legend_handles_labels()[1]))

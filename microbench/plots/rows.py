@@ -8,16 +8,7 @@ from pandas import DataFrame, Series
 
 from microbench.core.finding import Finding
 from microbench.core.units import format_number
-from microbench.plots.frame import (
-    CEILING_LINE,
-    Plot,
-    add_legend,
-    add_marker_keys,
-    axis_label,
-    gpu_colours,
-    line_styles,
-    log_scale,
-)
+from microbench.plots.frame import CEILING_LINE, Plot, add_legend, axis_label, gpu_colours, line_styles, log_scale
 from microbench.plots.theme import INK, MUTED
 from microbench.stats.change_points import upper_mode
 from microbench.stats.intervals import Interval, median_interval
@@ -58,8 +49,7 @@ def dots(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, style: str)
     for y, _, colour, lane in _lanes(ax, samples, rows, metric):
         for value, median in lane.groupby(style)[metric].median().dropna().items():
             ax.plot(median, y, styles[value]["marker"], color=colour, alpha=0.75, markeredgewidth=0)
-    add_marker_keys(ax, styles)
-    _finish_lanes(ax, samples, metric, log=True)
+    _finish_lanes(ax, samples, metric, log=True, markers=styles)
     ax.grid(True, axis="y")
 
 
@@ -148,13 +138,8 @@ def distributions(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, lo
         counts = np.histogram(lane[metric], edges)[0]
         filled = np.flatnonzero(counts)
         half_height = 0.48 * height * np.sqrt(counts[filled] / counts.max())
-        ax.vlines(
-            np.sqrt(edges[filled] * edges[filled + 1]),
-            y - half_height,
-            y + half_height,
-            colour,
-            linewidth=420 / len(edges),
-        )
+        centres = np.sqrt(edges[filled] * edges[filled + 1])
+        ax.vlines(centres, y - half_height, y + half_height, colour, linewidth=420 / len(edges))
         upper = upper_mode(lane[metric]) if log else None
         modes = [lane[metric]] if upper is None else [lane[metric][~upper], lane[metric][upper]]
         for column, values in enumerate(modes):
@@ -246,12 +231,10 @@ def _value_label(ax: Plot, value: float, y: float, column: int = 0) -> None:
 def _margin_text(ax: Plot, text: str, y: float, column: int, **style: Any) -> None:
     """Write text in a column to the right of the plot, where it cannot cover any data."""
     offset = (38 * (1 + column), 0)
-    ax.annotate(
-        text, (1, y), offset, xycoords=ax.get_yaxis_transform(), textcoords="offset points", ha="right", **style
-    )
+    ax.annotate(text, (1, y), offset, ax.get_yaxis_transform(), "offset points", ha="right", **style)
 
 
-def _finish_lanes(ax: Plot, samples: DataFrame, metric: str, *, log: bool) -> None:
+def _finish_lanes(ax: Plot, samples: DataFrame, metric: str, *, log: bool, markers: Any = None) -> None:
     if log:
         log_scale(ax, "x", (1, 3))
     else:
@@ -259,4 +242,4 @@ def _finish_lanes(ax: Plot, samples: DataFrame, metric: str, *, log: bool) -> No
     ax.grid(False, axis="y")
     ax.tick_params(axis="y", length=0)
     ax.set_xlabel(axis_label(metric))
-    add_legend(ax, samples, metric)
+    add_legend(ax, samples, metric, markers)

@@ -24,6 +24,7 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from microbench.core.environment import child_environment
 from microbench.core.errors import MicrobenchError, unknown_name_error
+from microbench.core.paths import bundled
 from microbench.store import files
 
 _CELL_LIMIT_S = 1800
@@ -90,9 +91,8 @@ class Kernel(AsyncKernelManager):
         return KernelSpec(argv=argv, language="python", display_name="Python 3")
 
     async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-        inherited = {
-            name: value for name, value in child_environment().items() if not _INTERACTIVE_SETTINGS.fullmatch(name)
-        }
+        inherited = child_environment()
+        inherited = {name: value for name, value in inherited.items() if not _INTERACTIVE_SETTINGS.fullmatch(name)}
         # One BLAS thread is enough, since other kernels keep the remaining cores busy.
         environment = {"OPENBLAS_NUM_THREADS": "1", **inherited, **self._variables}
         # The kernel is killed when it is done, so its temporary files go into a folder that is removed for it.
@@ -159,13 +159,11 @@ def _save_executed(draft: Path, notebook: Path, output: Path) -> None:
     files.write_atomically(output, text)
 
 
-def run_on_kernels(
-    count: int, working_folder: Path, work: Callable[[Kernel], T], variables: Mapping[str, str] | None = None
-) -> list[T]:
+def run_on_kernels(count: int, folder: Path, work: Callable[[Kernel], T], variables: Mapping[str, str]) -> list[T]:
     """Call `work` on `count` kernels, each in its own thread. The first error, or Ctrl-C, kills them all.
 
-    `variables` are added to the kernels' environment. Even one kernel gets a thread: in the main thread, nbclient would
-    take over the signal handlers and report an interruption as a dead kernel.
+    The kernels run in `folder`, with `variables` added to their environment. Even one kernel gets a thread: in the main
+    thread, nbclient would take over the signal handlers and report an interruption as a dead kernel.
     """
     kernels: list[Kernel] = []
     stopping = threading.Event()
@@ -173,7 +171,7 @@ def run_on_kernels(
 
     def serve() -> T:
         with tempfile.TemporaryDirectory(dir=temp_root) as temp_folder:
-            kernel = Kernel(Path(temp_folder), working_folder, variables or {})
+            kernel = Kernel(Path(temp_folder), folder, variables)
             kernels.append(kernel)
             if stopping.is_set():
                 kernel.kill()
@@ -192,6 +190,14 @@ def run_on_kernels(
                 kernel.kill()
 
 
-def execute(notebook: Path, output: Path, parameters: Mapping[str, Any]) -> Any:
-    """Run one notebook on a new kernel, with the folder of `output` as its working directory."""
-    return run_on_kernels(1, output.parent, lambda kernel: kernel.execute(notebook, output, parameters))[0]
+def execute(notebook: Path, output: Path, parameters: Mapping[str, Any], /, **variables: str) -> Any:
+    """Run one notebook on a new kernel, with the folder of `output` as its working directory.
+
+    `variables` are added to the kernel's environment.
+    """
+    return run_on_kernels(1, output.parent, lambda kernel: kernel.execute(notebook, output, parameters), variables)[0]
+
+
+def notebook_paths(name: str, folder: Path) -> tuple[Path, Path]:
+    """Return the path of a bundled notebook, and the path of its executed copy in `folder`."""
+    return bundled("notebooks") / f"{name}.ipynb", folder / f"{name}.ipynb"

@@ -9,7 +9,6 @@ from markupsafe import Markup
 from pandas import DataFrame
 
 from microbench import plots
-from microbench.catalog.analyzed import AnalyzedResult
 from microbench.catalog.discovery import FAMILIES, Catalog
 from microbench.catalog.published import all_published
 from microbench.catalog.recording import Recording
@@ -25,7 +24,7 @@ from microbench.plots.theme import Chart, colours
 from microbench.report import runs, sentences
 from microbench.report.diagram import draw_tiers
 from microbench.report.hypotheses import Claim, judge
-from microbench.report.rendering import rendering
+from microbench.report.rendering import rendering_locations
 from microbench.report.results import Results, picture
 from microbench.traces.analysis import analyze
 from microbench.traces.result import Trace, trace_path
@@ -41,13 +40,6 @@ def families_with_notebooks(families: Iterable[str]) -> list[str]:
 def csv_path(probe: str) -> str:
     """Return the path of a probe's table, relative to the report's folder."""
     return f"tables/{probe}.csv"
-
-
-def _csv_link(analyzed: AnalyzedResult) -> str:
-    """Link to a probe's table. An interactive notebook has no CSV file beside it, so its link holds the data."""
-    if rendering():
-        return csv_path(analyzed.probe_file.id)
-    return tables.csv_data_url(analyzed.table)
 
 
 class ReportPage:
@@ -67,12 +59,11 @@ class ReportPage:
         self._recording = recording
         self._catalog = catalog
         self._shown: set[str] = set()
-        with_notebook = families_with_notebooks(probe_file.family for probe_file in catalog.probe_files.values())
         # The overview also shows the probes of any family that has no notebook of its own.
         self._probe_files = [
             probe_file
             for probe_file in catalog.probe_files.values()
-            if (probe_file.family if probe_file.family in with_notebook else OVERVIEW) == family
+            if (probe_file.family if probe_file.family in FAMILIES else OVERVIEW) == family
         ]
 
     def _repr_html_(self) -> str:
@@ -94,7 +85,9 @@ class ReportPage:
         analyzed = self._recording.analyzed.get(probe_file.id)
         show(_block("section", probe_file, analyzed), picture(analyzed) if analyzed else None)
         if analyzed and analyzed.table is not None and len(analyzed.table):
-            show(fragment("table", analyzed.table, f"{self._recording.gpu}-{probe_file.id}.csv", _csv_link(analyzed)))
+            # An interactive notebook has no CSV file beside it, so its link holds the data.
+            link = csv_path(probe_file.id) if rendering_locations() else tables.csv_data_url(analyzed.table)
+            show(fragment("table", analyzed.table, f"{self._recording.gpu}-{probe_file.id}.csv", link))
 
     def other_probes(self) -> None:
         """Show each recorded probe that no cell has shown yet, so that a new probe needs no notebook edit."""
@@ -122,14 +115,10 @@ class ReportPage:
             *templates: The sentences. One that lacks a value is replaced by the reason.
         """
         filled = dict.fromkeys(sentences.fill(text, self._recording, self._family) for text in templates)
-        return Html(Markup('<p class="reading">{}</p>').format(Markup(" ").join(filled)))
+        return fragment("paragraph", Markup(" ").join(filled))
 
     def side_by_side(self, *names: str) -> Chart | None:
-        """Draw findings from different probes as one bar chart, or nothing if none of them has a value.
-
-        Args:
-            *names: The findings' names, without the family's prefix. They must have the same unit.
-        """
+        """Draw findings of one unit, named without the family's prefix, as bars. Return None if none has a value."""
         recorded = self._recording.findings_of(self._family)
         findings = []
         for name in names:
@@ -166,11 +155,7 @@ class ReportPage:
         return chart
 
     def placements(self, workloads: Mapping[str, Workload]) -> Html:
-        """Show the times that the unified memory cost model predicts, and the state of the model's terms.
-
-        Args:
-            workloads: The workloads to predict, by their row titles.
-        """
+        """Show the unified memory cost model's predictions for workloads, by row title, and the state of its terms."""
         return unified_views.placements(self._recording, workloads)
 
     def hypotheses(self, claims: Mapping[str, Claim]) -> Html:
@@ -181,14 +166,12 @@ class ReportPage:
                 or the meaning of a choice. A string instead of the pair says why the statement is not tested.
         """
         findings = self._recording.findings_of(self._family)
-        return fragment("hypotheses", [judge(text, claim, findings, self._family) for text, claim in claims.items()])
+        return _block("hypotheses", [judge(text, claim, findings, self._family) for text, claim in claims.items()])
 
     def timing(self, sequence: str, warps: int | Sequence[int] = 1) -> Html:
         """Show when the SM core model predicts that each instruction of a SASS sequence issues.
 
-        Args:
-            sequence: The SASS, with one instruction per line.
-            warps: The number of warps in the block, or the indices of those that run the sequence.
+        `warps` is the number of warps in the block, or the indices of those that run the sequence.
         """
         return sm_core_views.timing(self._recording, sequence, warps)
 
@@ -232,7 +215,7 @@ class ReportPage:
         # Only a rendered report has family pages to link to.
         pages = {family: f"{family}.html" for family in families_with_notebooks(self._recording.families)}
         links = {probe: f"{pages.get(probe.partition('.')[0], '')}#{probe}" for probe in self._recording.analyzed}
-        return _block("datasheet", headlines, links if rendering() else {})
+        return _block("datasheet", headlines, links if rendering_locations() else {})
 
     def card(self) -> Html:
         """Show the card's properties, as the driver reported them."""

@@ -19,7 +19,7 @@ def environment(store: Store, catalog: Catalog) -> dict[str, str]:
     return {_VARIABLE: json.dumps([str(store.root.resolve()), list(map(str, catalog.user_folders))])}
 
 
-def rendering() -> tuple[str, list[str]] | None:
+def rendering_locations() -> tuple[str, list[str]] | None:
     """Return the store and the probe folders if this kernel is rendering a page, or None in an interactive notebook."""
     return tuple(json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
 

@@ -1,50 +1,49 @@
-"""The results that `run` and `load` return, and the figures drawn from them."""
+"""`load`, the results that it and `run` return, and their figures. It imports neither the runner nor the pages."""
 
-import json
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 import pandas as pd
 
+from microbench.catalog import findings_cache
 from microbench.catalog.analyzed import AnalyzedResult
-from microbench.catalog.discovery import ProbeFile
-from microbench.catalog.findings_cache import Encoding
+from microbench.catalog.discovery import Catalog, Folders
 from microbench.catalog.recording import Recording
+from microbench.catalog.sample import SampleWarning, store_for_reading
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError, unknown_name_error
 from microbench.core.finding import Finding
 from microbench.display import tables
 from microbench.plots.frame import Plot
 from microbench.plots.theme import Chart, Picture
-
-PICTURE_ENCODING = Encoding[Picture | None](
-    lambda drawn: json.dumps([drawn.svg, drawn.description]).encode() if drawn else b"",
-    lambda content: Picture(*json.loads(content)) if content else None,
-)
-
-
-def chart(analyzed_results: Sequence[AnalyzedResult]) -> Chart | None:
-    """Draw one probe's figure over one or more GPUs. Return None if none of them has a sample to show."""
-    if not analyzed_results:
-        return None
-    return probe_chart(analyzed_results[0].probe_file, [analyzed.samples for analyzed in analyzed_results])
+from microbench.store.folder import DEFAULT_ROOT, Store
 
 
 def picture(analyzed: AnalyzedResult) -> Picture | None:
     """Return a result's figure as SVG for a page. It is drawn once, and then read from the cache."""
-    return analyzed.cached("figure", lambda: render_picture(chart([analyzed])), PICTURE_ENCODING)
+    svg = analyzed.cached("figure svg", lambda: svg_text(chart([analyzed])), findings_cache.JSON)
+    return Picture(svg, analyzed.probe_file.question) if svg else None
 
 
-def render_picture(drawn: Chart | None) -> Picture | None:
-    return Picture(drawn.svg(), drawn.description) if drawn else None
+def svg_text(drawn: Chart | None) -> str:
+    return drawn.svg() if drawn else ""
 
 
-def probe_chart(
-    probe_file: ProbeFile, samples: Sequence[pd.DataFrame], add: Callable[[Plot], None] | None = None
+def chart(
+    analyzed_results: Sequence[AnalyzedResult], labels: Sequence[str] = (), add: Callable[[Plot], None] | None = None
 ) -> Chart | None:
-    """Call a probe's `draw` on the samples. `add` then draws on the same plot, unless `draw` split it into panels."""
-    non_empty = [frame for frame in samples if not frame.empty]
+    """Draw one probe's figure over one or more GPUs. Return None if none of them has a sample to show.
+
+    Any `labels` replace the GPUs' own. `add` draws on the same plot afterwards, unless the probe split it into panels.
+    """
+    frames = [analyzed.samples for analyzed in analyzed_results]
+    if labels:
+        frames = [frame.assign(gpu=label) for frame, label in zip(frames, labels, strict=True)]
+    non_empty = [frame for frame in frames if not frame.empty]
     if not non_empty:
         return None
+    probe_file = analyzed_results[0].probe_file
     with Chart.drawing(probe_file.question) as (drawn, ax):
         try:
             probe_file.probe.draw(pd.concat(non_empty, ignore_index=True), ax)
@@ -168,3 +167,37 @@ class Results:
         analyzed_results = list(self.recording.analyzed.values())
         figure = chart(analyzed_results) if len(analyzed_results) == 1 else None
         return render_macro("report.html", "results", self.recording, figure)._repr_html_()
+
+
+def load(gpu: str, *, run: str | None = None, store: str | Path = DEFAULT_ROOT, probe_folders: Folders = ()) -> Results:
+    """Load a GPU's stored results. This needs no GPU.
+
+    If a probe was measured several times, your own card's result is preferred, then one without contention or
+    throttling, then a full profile over a quick one. If the default store has no run of the GPU, the recording that
+    ships with microbench is loaded instead, with a warning.
+
+    Args:
+        gpu: The GPU's label, such as "h100". Write "h100@RUN", "h100@latest" or "h100@shipped" to choose a run.
+        run: A run to load, as an alternative to the "@" form.
+        store: The results folder.
+        probe_folders: Folders that hold your own probes.
+
+    Raises:
+        MicrobenchError: The store has no such GPU or run.
+
+    Example:
+        >>> h100 = microbench.load("h100")
+        >>> h100["latency.l1_cycles"].unit
+        'cycles'
+    """
+    folder = store_for_reading(store)
+    recording = Recording.stored(folder, gpu, Catalog(probe_folders), run)
+    warn_if_shipped_sample(folder, [recording])
+    return Results(recording)
+
+
+def warn_if_shipped_sample(store: Store, recordings: Iterable[Recording]) -> None:
+    """Warn the caller about each recording that came from the shipped sample instead of their own store."""
+    for recording in recordings:
+        for remark in store.remarks(recording.gpu):
+            warnings.warn(remark, SampleWarning, stacklevel=3)

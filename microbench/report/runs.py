@@ -59,7 +59,7 @@ def time_table(recording: Recording) -> DataFrame:
     rows += [(title, overheads[step], "") for step, title in _OVERHEADS.items() if step in overheads]
     total_s = sum(seconds for _, seconds, _ in rows)
     runs = len({analyzed.result.run.id for analyzed in recording.analyzed.values()})
-    rows.append(("In all", total_s, f"parts of {runs} runs" if runs > 1 else ""))
+    rows.append(("Total", total_s, f"parts of {runs} runs" if runs > 1 else ""))
     cells = [(title, _rounded(spent, 1), round(100 * spent / (total_s or 1)), note) for title, spent, note in rows]
     return DataFrame(cells, columns=["Spent on", "Seconds", "Share, %", "Of which"])
 

@@ -15,16 +15,15 @@ import jinja2
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.recording import Recording
 from microbench.core.environment import usable_cores
-from microbench.core.paths import bundled
 from microbench.display import markup, tables
 from microbench.report import rendering
-from microbench.report.execute import Kernel, run_on_kernels
+from microbench.report.execute import Kernel, notebook_paths, run_on_kernels
 from microbench.report.pages import OVERVIEW, csv_path, families_with_notebooks
+from microbench.report.results import picture
 from microbench.store.files import write_atomically
 from microbench.store.folder import Store
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_SVG = "image/svg+xml"
 _EXPORT_LOCK = threading.Lock()
 
 
@@ -40,27 +39,20 @@ def render_report(name: str, recording: Recording, store: Store, catalog: Catalo
     # The families that took longest to measure start first. The overview comes last, when their findings are cached.
     # All threads share this iterator, so each notebook goes to one kernel.
     waiting = iter([*sorted(families, key=lambda family: -measuring_s[family]), OVERVIEW])
-    figures: dict[str, str] = {}
 
     def render_pages(kernel: Kernel) -> None:
         for page in waiting:
             notebook = kernel.execute(*notebook_paths(page, folder), parameters)
             write_page(notebook, folder / pages[page], recording.device.name, pages)
-            figures.update(_figures(notebook))
 
     run_on_kernels(min(len(pages), usable_cores()), folder, render_pages, rendering.environment(store, catalog))
     # A report of the shipped sample may have left files for probes that this recording lacks.
     for probe in catalog.probe_files.keys() - recording.analyzed.keys():
         (folder / csv_path(probe)).unlink(missing_ok=True)
         (folder / "figures" / f"{probe}.svg").unlink(missing_ok=True)
-    _write_readme(recording, folder, figures)
+    _write_readme(recording, folder)
     _write_tables(recording, folder)
     return folder / pages[OVERVIEW]
-
-
-def notebook_paths(name: str, folder: Path) -> tuple[Path, Path]:
-    """Return the path of a bundled notebook, and the path of its executed copy in `folder`."""
-    return bundled("notebooks") / f"{name}.ipynb", folder / f"{name}.ipynb"
 
 
 @functools.cache
@@ -98,14 +90,6 @@ def write_page(notebook: Any, path: Path, subject: str, pages: Mapping[str, str]
     write_atomically(path, page)
 
 
-def _figures(notebook: Any) -> dict[str, str]:
-    """Return each SVG that a notebook drew, by its description."""
-    outputs = (
-        output for cell in notebook.cells for output in cell.get("outputs", ()) if _SVG in output.get("data", ())
-    )
-    return {output.metadata.get(_SVG, {}).get("alt", ""): output.data[_SVG] for output in outputs}
-
-
 def _write_tables(recording: Recording, folder: Path) -> None:
     for probe, analyzed in recording.analyzed.items():
         path = folder / csv_path(probe)
@@ -115,11 +99,10 @@ def _write_tables(recording: Recording, folder: Path) -> None:
             path.unlink(missing_ok=True)  # an earlier report's table must not show values that are now withheld
 
 
-def _write_readme(recording: Recording, folder: Path, figures: Mapping[str, str]) -> None:
+def _write_readme(recording: Recording, folder: Path) -> None:
     illustrated = []
     for probe, analyzed in recording.analyzed.items():
-        question = analyzed.probe_file.question
-        if question in figures and any(finding.headline for finding in analyzed.findings):
-            write_atomically(folder / "figures" / f"{probe}.svg", figures[question])
+        if any(finding.headline for finding in analyzed.findings) and (figure := picture(analyzed)):
+            write_atomically(folder / "figures" / f"{probe}.svg", figure.svg)
             illustrated.append(analyzed)
     write_atomically(folder / "README.md", markup.render("README.md", recording=recording, illustrated=illustrated))

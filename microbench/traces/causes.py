@@ -1,13 +1,12 @@
-"""Finds the cause of each idle gap on a GPU. A gap before a launch is not always the host's fault."""
+"""Finds each idle gap on a GPU, and its cause. A gap before a launch is not always the host's fault."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 from pandas import DataFrame
 
-from microbench.traces import idle, linking, spans
-from microbench.traces.events import DATA_LOADER, Events, Kind, name_matches
+from microbench.traces import linking, spans
+from microbench.traces.events import ABSENT, DATA_LOADER, Events, Kind, name_matches
 from microbench.traces.host import Host
 
 LONG_GAP_NS = 1_000_000  # far above the latency of a launch or of a synchronising call
@@ -31,39 +30,25 @@ class Cause(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
 class Context:
     """The trace-wide facts that explain any one device's gaps. Each array is a set of intervals, as in `spans`."""
 
-    busy: dict[int, np.ndarray]
-    blocking_calls: DataFrame
-    stream_waits: DataFrame
-    lost_launches: DataFrame
-    lost_work: np.ndarray  # when work that was launched and not recorded may have run
-    unrecorded: np.ndarray  # lost work or a long host wait, while no GPU ran recorded work
-    data_loading: np.ndarray
-    setup: np.ndarray  # allocating, loading modules, compiling
-
-
-def context_of(events: Events, work: DataFrame, host: Host) -> Context:
-    calls = events.calls
-    any_busy = spans.of(work)
-    synchronizing = name_matches(calls, "Synchronize")
-    blocking = synchronizing | name_matches(calls, "Memcpy") | (calls["end"] - calls["start"] >= _BLOCKED_NS)
-    lost_launches = linking.lost_launches(events)
-    lost_work = _lost_work(lost_launches, calls[synchronizing], work)
-    unexplained_waits = spans.difference(spans.of(calls[synchronizing]), any_busy)
-    unexplained_waits = unexplained_waits[unexplained_waits[:, 1] - unexplained_waits[:, 0] >= LONG_GAP_NS]
-    return Context(
-        busy={int(rows["device"].iloc[0]): spans.of(rows) for _, rows in work.groupby("device")},
-        blocking_calls=calls[blocking],
-        stream_waits=calls[name_matches(calls, "StreamWait")],
-        lost_launches=lost_launches,
-        lost_work=lost_work,
-        unrecorded=spans.union(spans.difference(lost_work, any_busy), unexplained_waits),
-        data_loading=host.time_in(DATA_LOADER),
-        setup=host.time_in(_SETUP),
-    )
+    def __init__(self, events: Events, work: DataFrame, host: Host) -> None:
+        calls = events.calls
+        any_busy = spans.of(work)
+        synchronizing = name_matches(calls, "Synchronize")
+        blocking = synchronizing | name_matches(calls, "Memcpy") | (calls["end"] - calls["start"] >= _BLOCKED_NS)
+        self.busy = {int(rows["device"].iloc[0]): spans.of(rows) for _, rows in work.groupby("device")}
+        self.blocking_calls = calls[blocking]
+        self.stream_waits = calls[name_matches(calls, "StreamWait")]
+        self.lost_launches = linking.lost_launches(events)
+        self.lost_work = _lost_work(self.lost_launches, calls[synchronizing], work)
+        unexplained_waits = spans.difference(spans.of(calls[synchronizing]), any_busy)
+        long_waits = unexplained_waits[unexplained_waits[:, 1] - unexplained_waits[:, 0] >= LONG_GAP_NS]
+        # Lost work or a long wait of the host, while no GPU ran recorded work.
+        self.unrecorded = spans.union(spans.difference(self.lost_work, any_busy), long_waits)
+        self.data_loading = host.time_in(DATA_LOADER)
+        self.setup = host.time_in(_SETUP)  # allocating, loading modules, compiling
 
 
 def _lost_work(launches: DataFrame, syncs: DataFrame, work: DataFrame) -> np.ndarray:
@@ -85,12 +70,12 @@ def _lost_work(launches: DataFrame, syncs: DataFrame, work: DataFrame) -> np.nda
 
 
 def explain(work: DataFrame, context: Context) -> DataFrame:
-    """Return one device's `idle.gaps`, with each gap's `length`, its main `cause`, and whether it is a one-off `stall`.
+    """Return one device's `_idle_gaps`, with each one's `length`, main `cause`, and whether it is a one-off `stall`.
 
     The columns `host`, `other_gpu`, `unrecorded` and `unexplained` are parts of the length. The rest of the length came
     after the launch.
     """
-    gaps = idle.gaps(work).reset_index(drop=True)
+    gaps = _idle_gaps(work).reset_index(drop=True)
     start, returned, end, linked = gaps["start"], gaps["returned"], gaps["end"], gaps["linked"]
     gaps["length"] = end - start
     before_launch, after_launch = _other_gpu_time(gaps, work, context)
@@ -101,6 +86,33 @@ def explain(work: DataFrame, context: Context) -> DataFrame:
     gaps["cause"] = _main_cause(gaps, context)
     gaps["stall"] = _one_off_stalls(gaps, work, context)
     return gaps
+
+
+def _idle_gaps(work: DataFrame) -> DataFrame:
+    """Return the gaps in which no stream of one device was busy, with when the next launch was `called` and `returned`.
+
+    `next_call` and the threads belong to the work that ends a gap, and `previous_call` to the work before it.
+    """
+    start, end = work["end"].cummax().to_numpy()[:-1], work["start"].to_numpy()[1:]
+
+    def earliest_pending(column: str) -> np.ndarray:
+        # The host is not the bottleneck once any later work has been launched, on any stream.
+        times = work[column].to_numpy(np.int64, na_value=_NEVER)
+        return np.asarray(np.clip(np.minimum.accumulate(times[::-1])[::-1][1:], start, end))
+
+    calls = work["call_start"].to_numpy(np.int64, na_value=0)
+    columns = {
+        "device": work["device"].to_numpy()[1:],
+        "start": start,
+        "called": earliest_pending("call_start"),
+        "returned": earliest_pending("call_end"),
+        "end": end,
+        "linked": work["linked"].to_numpy()[1:],
+        "previous_call": calls[:-1],
+        "next_call": calls[1:],
+        **{key: work[key].to_numpy(np.int64, na_value=ABSENT)[1:] for key in ("thread", "operator_thread")},
+    }
+    return DataFrame(columns)[end > start]
 
 
 def _other_gpu_time(gaps: DataFrame, work: DataFrame, context: Context) -> tuple[np.ndarray, np.ndarray]:

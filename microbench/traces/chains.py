@@ -3,7 +3,6 @@
 import heapq
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from pandas import DataFrame, factorize
@@ -16,18 +15,23 @@ MAX_CHAINS = 10
 _CANDIDATES_PER_LENGTH = 200
 
 
-@dataclass(frozen=True)
 class Chain:
-    kernels: tuple[str, ...]
-    operators: tuple[str | None, ...]  # as in its first occurrence
-    repeats: int
-    kernel_ns: int  # summed over the repeats
-    gaps_ns: int  # between its kernels, summed over the repeats
-    max_gain_ns: int  # each launch saved gains at most the median gap, or the median time between launches
+    """A recurring sequence of `length` kernels, which begins at each of the rows `starts`. Times sum all repeats."""
 
-    @property
-    def launches_saved(self) -> int:
-        return self.repeats * (len(self.kernels) - 1)
+    def __init__(self, work: DataFrame, starts: np.ndarray, length: int) -> None:
+        rows = starts[:, None] + np.arange(length)
+        first = work.iloc[rows[0]]
+        self.kernels = list(first["name"])
+        self.operators = [name if isinstance(name, str) else None for name in first["operator"]]
+        self.repeats = len(starts)
+        self.launches_saved = len(starts) * (length - 1)
+        start, end = work["start"].to_numpy()[rows], work["end"].to_numpy()[rows]
+        self.kernel_ns = int((end - start).sum())
+        gaps = (start[:, 1:] - end[:, :-1]).clip(0)
+        self.gaps_ns = int(gaps.sum())
+        # Each launch saved gains at most the median gap, or the median time between launches.
+        between_launches = np.diff(work["call_start"].to_numpy(np.int64, na_value=0)[rows])
+        self.max_gain_ns = int(len(starts) * np.median(np.maximum(gaps, between_launches), axis=0).sum())
 
 
 def find_chains(work: DataFrame) -> list[Chain]:
@@ -38,7 +42,7 @@ def find_chains(work: DataFrame) -> list[Chain]:
     joined = fusable.to_numpy()[:-1] & fusable.to_numpy()[1:] & (group[:-1] == group[1:]).all(axis=1)
     names = work["name"].cat.codes.to_numpy(np.int64)
     best = itertools.islice(_choose_chains(names, joined), MAX_CHAINS)
-    return [_describe(work, starts, length) for starts, length in best]
+    return [Chain(work, starts, length) for starts, length in best]
 
 
 def _choose_chains(names: np.ndarray, joined: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
@@ -102,19 +106,3 @@ def _without_overlap(starts: np.ndarray, length: int) -> np.ndarray:
         if start >= disjoint[-1] + length:
             disjoint.append(start)
     return np.array(disjoint)
-
-
-def _describe(work: DataFrame, starts: np.ndarray, length: int) -> Chain:
-    rows = starts[:, None] + np.arange(length)
-    start, end = work["start"].to_numpy()[rows], work["end"].to_numpy()[rows]
-    first = work.iloc[rows[0]]
-    gaps = (start[:, 1:] - end[:, :-1]).clip(0)
-    between_launches = np.diff(work["call_start"].to_numpy(np.int64, na_value=0)[rows])
-    return Chain(
-        kernels=tuple(first["name"]),
-        operators=tuple(name if isinstance(name, str) else None for name in first["operator"]),
-        repeats=len(starts),
-        kernel_ns=int((end - start).sum()),
-        gaps_ns=int(gaps.sum()),
-        max_gain_ns=int(len(starts) * np.median(np.maximum(gaps, between_launches), axis=0).sum()),
-    )

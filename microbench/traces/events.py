@@ -6,18 +6,14 @@ import json
 import re
 import zlib
 from array import array
-from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pandas import Categorical, DataFrame
 
 from microbench.core.errors import MicrobenchError
-
-if TYPE_CHECKING:
-    from microbench.traces.document import Document, Event, Scalar
+from microbench.traces.source import Event, Scalar, read_document
 
 
 class Kind(IntEnum):
@@ -45,43 +41,31 @@ _MAX_START_NS, _MAX_DURATION_NS = 4 * 10**18, 10**18  # within these, any two ti
 _EXACT = decimal.Context(prec=30, Emax=30)
 
 
-@dataclass(frozen=True)
 class Events:
     """A trace's events, in sorted tables. Times count from the first event that is not an annotation."""
 
-    annotations: DataFrame
-    operators: DataFrame
-    calls: DataFrame
-    work: DataFrame  # has `device` and `stream` in place of `process` and `thread`
-    cards: dict[int, str]  # each device's name
-    damaged: int  # events without a valid start, which are left out, or without a valid duration, taken as 0
-
-    @property
-    def span_ns(self) -> int:
-        return max(int(table["end"].max()) for table in (self.operators, self.calls, self.work) if len(table))
-
-
-def read_events(path: Path) -> Events:
-    document = _read_document(path)
-    rows, names, damaged = _tabulate(document.trace_events)
-    if rows.empty and not damaged:
-        _require_pytorch(path, document.trace_events)
-    listed = enumerate(document.device_properties or ())
-    cards = {index if card.id is None else card.id: card.name for index, card in listed if card.name}
-    del document  # frees the whole file, which it refers to
-    rows["name"] = Categorical([_decode_name(name) for name in names]).take(rows["name"].to_numpy())
-    if not (rows["kind"] == Kind.KERNEL).any():
-        raise _no_kernels_error(path, has_calls=bool((rows["kind"] == Kind.CALL).any()), damaged=damaged)
-    # The profiler's steps cover everything, and older traces file them as operators.
-    rows = rows[~name_matches(rows, "^ProfilerStep#")].copy()
-    rows[["start", "end"]] -= rows.loc[rows["kind"] != Kind.ANNOTATION, "start"].min()
-    order = ["process", "start", "end", "thread", "correlation", "external", "name", "kind"]
-    rows = rows.sort_values(order)
-    annotations, operators, calls = (
-        rows[rows["kind"] == kind].reset_index(drop=True) for kind in (Kind.ANNOTATION, Kind.OPERATOR, Kind.CALL)
-    )
-    work = rows[rows["kind"] >= Kind.KERNEL].rename(columns={"process": "device", "thread": "stream"})
-    return Events(annotations, operators, calls, work.reset_index(drop=True), cards, damaged)
+    def __init__(self, path: Path) -> None:
+        document = read_document(path)
+        # An event is damaged if it has no valid start, and is left out, or no valid duration, which is taken as 0.
+        rows, names, self.damaged = _tabulate(document.trace_events)
+        if rows.empty and not self.damaged:
+            _require_pytorch(path, document.trace_events)
+        listed = enumerate(document.device_properties or ())
+        self.card_names = {index if card.id is None else card.id: card.name for index, card in listed if card.name}
+        del document  # frees the whole file, which it refers to
+        rows["name"] = Categorical([_decode_name(name) for name in names]).take(rows["name"].to_numpy())
+        if not (rows["kind"] == Kind.KERNEL).any():
+            raise _no_kernels_error(path, has_calls=bool((rows["kind"] == Kind.CALL).any()), damaged=self.damaged)
+        # The profiler's steps cover everything, and older traces file them as operators.
+        rows = rows[~name_matches(rows, "^ProfilerStep#")].copy()
+        rows[["start", "end"]] -= rows.loc[rows["kind"] != Kind.ANNOTATION, "start"].min()
+        rows = rows.sort_values(["process", "start", "end", "thread", "correlation", "external", "name", "kind"])
+        self.annotations = rows[rows["kind"] == Kind.ANNOTATION].reset_index(drop=True)
+        self.operators = rows[rows["kind"] == Kind.OPERATOR].reset_index(drop=True)
+        self.calls = rows[rows["kind"] == Kind.CALL].reset_index(drop=True)
+        work = rows[rows["kind"] >= Kind.KERNEL].reset_index(drop=True)
+        self.work = work.rename(columns={"process": "device", "thread": "stream"})
+        self.span_ns = int(rows.loc[rows["kind"] != Kind.ANNOTATION, "end"].max())
 
 
 def name_matches(table: DataFrame, pattern: str) -> np.ndarray:
@@ -92,15 +76,7 @@ def name_matches(table: DataFrame, pattern: str) -> np.ndarray:
     return matching.take(np.asarray(names.codes))
 
 
-def _read_document(path: Path) -> "Document":
-    try:
-        from microbench.traces.document import read_document
-    except ModuleNotFoundError as error:
-        raise MicrobenchError(f"Reading a trace needs {error.name}. Install it: pip install {error.name}") from None
-    return read_document(path)
-
-
-def _tabulate(events: list["Event"]) -> tuple[DataFrame, list[bytes], int]:
+def _tabulate(events: list[Event]) -> tuple[DataFrame, list[bytes], int]:
     """Return the table of events, the names that its `name` column indexes, and the number of damaged events."""
     cells = array("q")
     damaged = 0
@@ -153,7 +129,7 @@ def _start_ns(digits: bytes) -> int | None:
     return start if abs(start) < _MAX_START_NS else None
 
 
-def _duration_ns(microseconds: "Scalar") -> int | None:
+def _duration_ns(microseconds: Scalar) -> int | None:
     try:
         duration = round(float("" if microseconds is None else microseconds) * 1000)
     except (ArithmeticError, ValueError):
@@ -161,7 +137,7 @@ def _duration_ns(microseconds: "Scalar") -> int | None:
     return duration if 0 <= duration < _MAX_DURATION_NS else None
 
 
-def _id(value: "Scalar") -> int:
+def _id(value: Scalar) -> int:
     if type(value) is int and value.bit_length() < 64:
         return value
     return ABSENT if value is None or value == "" else _parse_id(str(value))
@@ -178,7 +154,7 @@ def _decode_name(name: bytes) -> str:
     return (json.loads(name) if name.startswith(b'"') else "") or "(unnamed)"
 
 
-def _require_pytorch(path: Path, events: list["Event"]) -> None:
+def _require_pytorch(path: Path, events: list[Event]) -> None:
     """Refuse a file that another profiler wrote. Those use the same format, with other event categories."""
     timed = [event for event in events if event.ph == "X"]
     if not timed or any((event.cat or "").lower() in _OTHER_PYTORCH_CATEGORIES for event in timed):

@@ -22,12 +22,13 @@ def link(events: Events) -> DataFrame:
     launches["operator_thread"] = np.append(events.operators["thread"], ABSENT)[operators]
     launches = launches.rename(columns={"name": "call", "start": "call_start", "end": "call_end"})
     integer_columns = ["call_start", "call_end", "process", "thread", "operator_thread", "segment"]
-    launches = launches.astype(
-        dict.fromkeys(integer_columns, "Int64")
-    )  # a plain column with missing values would become float
+    launches = launches.astype(dict.fromkeys(integer_columns, "Int64"))  # or missing values would make them floats
     launches = launches[["correlation", "call", "operator", "graph", *integer_columns]]
     work = events.work.merge(launches, "left", "correlation")
+    streams = [work["device"], work["stream"]]
+    stream_free_at = work["end"].groupby(streams).cummax().groupby(streams).shift(fill_value=0)
     return work.assign(
+        queued=(work["call_start"] < stream_free_at).fillna(False).astype(bool),  # launched while its stream was busy
         linked=work["call_start"].notna(),
         graph=work["graph"].eq(True),
         ambiguous=work["correlation"].isin(ambiguous),
@@ -35,13 +36,9 @@ def link(events: Events) -> DataFrame:
     )
 
 
-def launches_without_work(events: Events) -> int:
-    return int(_without_work(events)["correlation"].nunique())
-
-
 def lost_launches(events: Events) -> DataFrame:
     """Return the launches whose work ran but was not recorded. A launch captured into a graph runs nothing."""
-    launches = _without_work(events)
+    launches = launches_without_work(events)
     calls = events.calls
     begins, ends = (
         np.sort(calls.loc[name_matches(calls, f"Stream{edge}Capture"), "start"]) for edge in ("Begin", "End")
@@ -50,7 +47,7 @@ def lost_launches(events: Events) -> DataFrame:
     return launches[spans.overlap(captures, launches["start"], launches["start"] + 1) == 0]
 
 
-def _without_work(events: Events) -> DataFrame:
+def launches_without_work(events: Events) -> DataFrame:
     launches = events.calls[name_matches(events.calls, "Launch(Cooperative)?Kernel|GraphLaunch")]
     return launches[~launches["correlation"].isin(events.work["correlation"])]
 

@@ -15,7 +15,7 @@ from microbench.families.launch.launch_cost import LaunchCost, MissingLaunchCost
 from microbench.plots.theme import Chart
 from microbench.traces import tables, timeline
 from microbench.traces.analysis import Analysis
-from microbench.traces.summary import ChainRow, GapRow, OperatorRow, summarize
+from microbench.traces.summary import CHAIN_COLUMNS, GAP_COLUMNS, OPERATOR_COLUMNS, summarize
 
 EXAMPLE_TRACE = bundled("notebooks") / "traces" / "decode-h100.json.gz"
 
@@ -77,17 +77,17 @@ class Trace:
     @property
     def gaps(self) -> DataFrame:
         """A table of the longest idle gaps, with what the host was doing in each."""
-        return DataFrame(self._summary["gaps"], columns=list(GapRow.__annotations__))
+        return DataFrame(self._summary["gaps"], columns=GAP_COLUMNS)
 
     @property
     def operators(self) -> DataFrame:
         """A table of the operators that launched kernels, starting with the one that launched the most."""
-        return DataFrame(self._summary["operators"], columns=list(OperatorRow.__annotations__))
+        return DataFrame(self._summary["operators"], columns=OPERATOR_COLUMNS)
 
     @property
     def chains(self) -> DataFrame:
         """A table of the recurring kernel chains that could be fused, with the estimated savings."""
-        return DataFrame(self.summary["chains"], columns=list(ChainRow.__annotations__))
+        return DataFrame(self.summary["chains"], columns=CHAIN_COLUMNS)
 
     @property
     def kernels(self) -> DataFrame:

@@ -1,14 +1,19 @@
-"""Reads a trace file's bytes: decompresses them, checks the size limits, and converts them to UTF-8."""
+"""Reads a trace file: decompresses it, checks the size limits, and decodes the fields that the analysis uses."""
 
 import gzip
 import io
 import json
 import math
+import re
 import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Raw, Struct, field
 
 from microbench.core.errors import MicrobenchError
 from microbench.core.units import GiB, KiB, MiB, format_bytes
@@ -31,9 +36,66 @@ _BASE_BYTES, _BYTES_PER_JSON_BYTE = 200 * MiB, 3.5
 _FEWER_STEPS = "Record fewer steps with torch.profiler.schedule, and leave with_stack and record_shapes off."
 # Some PyTorch versions leave control characters unescaped in names. A space is valid both in a string and outside.
 _CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
+Scalar: TypeAlias = int | float | str | None
+_NULL = Raw(b"null")
+# Some profiler versions write a bare word, as for the bandwidth of a copy that took no time, or no value at all, as for
+# a process group with no description.
+_NO_VALUE = re.compile(rb'":(?<!\\":) *(?:N/A|NaN|-?nan|-?inf|-?Infinity)?(?= *[,}])')
+_LAST_WORD = re.compile(rb"[-+.\w/]* *")
 
 
-def cut_off(path: Path) -> MicrobenchError:
+class Args(Struct, frozen=True, gc=False):
+    correlation: Scalar = None
+    external_id: Scalar = field(name="External id", default=None)
+    old_external_id: Scalar = field(name="external id", default=None)
+    device: Scalar = None
+    stream: Scalar = None
+
+
+class Event(Struct, gc=False):
+    ph: str | None = None
+    cat: str | None = None
+    name: Raw = _NULL  # left undecoded, since names are long and few of them differ
+    ts: Raw = _NULL  # left as digits, since a float holds an epoch time only to a quarter of a microsecond
+    dur: Scalar = None
+    pid: Scalar = None
+    tid: Scalar = None
+    args: Args | None = None
+
+
+class Card(Struct):
+    id: int | None = None
+    name: str | None = None
+
+
+class Document(Struct, rename="camel"):
+    trace_events: list[Event]
+    device_properties: list[Card] | None = None
+
+
+def read_document(path: Path) -> Document:
+    with _opened(path) as stream:
+        _checked_size(path, stream)
+        data = _as_utf8(stream)
+    opening = re.search(rb"\S", data)
+    if opening is None:
+        raise MicrobenchError(f"{path} is empty, or cut off at its start. Copy or export it again.")
+    if opening[0] not in b"{[":
+        raise _not_a_trace(path, "it is not a JSON object or list")
+    try:
+        decoded = _decode(data)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise _not_a_trace(path, str(error)) from None
+    except msgspec.DecodeError as error:
+        raise _malformed_error(path, data, str(error)) from None
+    if isinstance(decoded, Document):
+        return decoded
+    if not any(event.ph for event in decoded):
+        raise _not_a_trace(path, "it is a list, but not of trace events")
+    return Document(decoded)
+
+
+def _cut_off_error(path: Path) -> MicrobenchError:
     return MicrobenchError(f"{path} is cut off. Copy it again, or export it again and let the profiler finish writing.")
 
 
@@ -47,12 +109,6 @@ def out_of_memory(path: Path) -> MicrobenchError:
     )
 
 
-def read_json(path: Path) -> bytearray:
-    with _opened(path) as stream:
-        _checked_size(path, stream)
-        return _as_utf8(stream)
-
-
 @contextmanager
 def _opened(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
     try:
@@ -62,14 +118,14 @@ def _opened(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
             compressed = file.read(2) in (_GZIP_MAGIC, _GZIP_MAGIC[:1])
             file.seek(0)
             if compressed and path.stat().st_size < len(_GZIP_MAGIC):
-                raise cut_off(path)
+                raise _cut_off_error(path)
             stream = gzip.GzipFile(fileobj=file) if compressed else file
             _refuse_archive(path, stream)
             if not compressed:
                 _check_limits(path, path.stat().st_size, objects=0)
             yield stream
     except EOFError:
-        raise cut_off(path) from None
+        raise _cut_off_error(path) from None
     except (gzip.BadGzipFile, zlib.error) as error:
         raise MicrobenchError(f"{path} is a damaged gzip file ({error}). Copy or export it again.") from None
     except OSError as error:
@@ -112,3 +168,35 @@ def _as_utf8(stream: gzip.GzipFile | io.BufferedReader) -> bytearray:
         while chunk := text.read(_CHUNK):
             data += chunk.encode().translate(_CONTROLS_TO_SPACES)
     return data
+
+
+def _decode(data: bytearray) -> Document | list[Event]:
+    decoder: msgspec.json.Decoder[Document | list[Event]] = msgspec.json.Decoder(Document | list[Event])
+    try:
+        return decoder.decode(data)
+    except msgspec.DecodeError as error:
+        if "invalid character" not in str(error):
+            raise
+    data[:] = _NO_VALUE.sub(b'":null', data)
+    return decoder.decode(data)
+
+
+def _malformed_error(path: Path, data: bytearray, fault: str) -> MicrobenchError:
+    position = re.search(r"\(byte (\d+)\)", fault)
+    # msgspec reports a file that ends in the middle of a number as a bad number, at the very end.
+    ends_mid_number = position and "trailing" not in fault and _LAST_WORD.fullmatch(data, int(position[1]))
+    if "truncated" in fault or ends_mid_number:
+        return _cut_off_error(path)
+    if b'"traceEvents"' not in data and b'"ph"' not in data:
+        return _not_a_trace(path, fault)
+    remedy = "Export it again."
+    if "escape" in fault or b'"python_function"' in data:
+        remedy += " Leave with_stack off: some PyTorch versions do not escape the names of Python frames."
+    return MicrobenchError(f"{path} is damaged: {fault}. {remedy}")
+
+
+def _not_a_trace(path: Path, cause: str) -> MicrobenchError:
+    return MicrobenchError(
+        f"{path} is not a PyTorch profiler trace ({cause}). "
+        "Give the .json or .json.gz file that torch.profiler's export_chrome_trace writes."
+    )

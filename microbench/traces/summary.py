@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any, TypedDict
+from typing import Any
 
 from pandas import DataFrame, Series
 
+from microbench.display.tables import frame_records
 from microbench.families.launch.launch_cost import LaunchCost, MissingLaunchCost
 from microbench.traces import verdict
 from microbench.traces.analysis import Analysis
 from microbench.traces.chains import Chain
-from microbench.traces.devices import DeviceActivity, GapGroup
+from microbench.traces.devices import GapGroup
 
 _SAVING_ASSUMPTIONS = (
     "The savings are estimates. They assume that each chain can become one kernel that runs as long as its parts. "
@@ -18,41 +19,17 @@ _SAVING_ASSUMPTIONS = (
     "gaps in the trace. The first shortens a CPU-bound run and the second a GPU-bound one, so they do not add up. "
     "They leave out PyTorch's own time per operator, and the memory traffic that fusing avoids."
 )
-
-
-class OperatorRow(TypedDict):
-    operator: str | None
-    kernels: int
-    launch_calls: int
-    kernel_us: float
-    tklqt_us: float
-
-
-class ChainRow(TypedDict):
-    kernels: list[str]
-    operators: list[str | None]
-    repeats: int
-    launches_saved: int
-    kernel_us: float
-    gaps_us: float
-    estimated_host_saving_us: float | None
-    estimated_gpu_saving_us: float | None
-
-
-class GapRow(TypedDict):
-    device: int
-    start_us: float
-    duration_us: float
-    waiting_for: str
-    host: str | None
-    host_us: float | None
-    one_off: bool
+# The keys of each table's rows, so that an empty table still has its columns.
+OPERATOR_COLUMNS = ["operator", "kernels", "launch_calls", "kernel_us", "tklqt_us"]
+GAP_COLUMNS = ["device", "start_us", "duration_us", "waiting_for", "host", "host_us", "one_off"]
+_SAVING_COLUMNS = ["estimated_host_saving_us", "estimated_gpu_saving_us"]
+CHAIN_COLUMNS = ["kernels", "operators", "repeats", "launches_saved", "kernel_us", "gaps_us", *_SAVING_COLUMNS]
 
 
 def summarize(analysis: Analysis, cost: LaunchCost | MissingLaunchCost) -> dict[str, Any]:
     kernels, devices = analysis.kernels, analysis.devices
-    verdicts = {number: verdict.judge(device, analysis.extent) for number, device in devices.items()}
-    overall = verdict.overall(verdicts, devices, analysis.extent)
+    verdicts = {number: verdict.judge(device, analysis) for number, device in devices.items()}
+    overall = verdict.overall(verdicts, analysis)
     delays = kernels["delay"].dropna()
     return {
         "file": analysis.file,
@@ -68,14 +45,14 @@ def summarize(analysis: Analysis, cost: LaunchCost | MissingLaunchCost) -> dict[
         "copies": len(analysis.work) - len(kernels),
         "damaged_events": analysis.damaged_events,
         "overlong_kernels": int((analysis.work["covers"] > 0).sum()),
-        "idle_us": sum(device.usage.idle_ns for device in devices.values()) / 1000,
-        "any_gpu_busy_us": analysis.extent.any_busy_ns / 1000,
+        "idle_us": sum(device.idle_ns for device in devices.values()) / 1000,
+        "any_gpu_busy_us": analysis.any_busy_ns / 1000,
         "computation_us": sum(device.computation_ns for device in devices.values()) / 1000,
         "communication_us": sum(device.communication_ns for device in devices.values()) / 1000,
         "exposed_communication_us": sum(device.exposed_communication_ns for device in devices.values()) / 1000,
         "verdict": overall.bound,
         "verdict_reason": overall.reason,
-        "devices": [_device_row(devices[number], analysis.cards.get(number), verdicts[number]) for number in devices],
+        "devices": [_device_row(analysis, number, verdicts[number]) for number in devices],
         "gaps": [_gap_row(gap) for gap in analysis.longest_gaps],
         "operators": _operator_rows(kernels[kernels["linked"]]),
         "chains": [_chain_row(chain, cost) for chain in analysis.chains],
@@ -85,23 +62,23 @@ def summarize(analysis: Analysis, cost: LaunchCost | MissingLaunchCost) -> dict[
     }
 
 
-def _device_row(device: DeviceActivity, name: str | None, device_verdict: verdict.Verdict) -> dict[str, Any]:
-    usage = device.usage
+def _device_row(analysis: Analysis, number: int, device_verdict: verdict.Verdict) -> dict[str, Any]:
+    device = analysis.devices[number]
     return {
-        "device": usage.device,
-        "name": name,
-        "kernels": usage.kernels,
-        "queued_kernels": usage.queued_kernels if usage.linked_kernels else None,
-        "window_us": usage.window_ns / 1000,
-        "busy_us": usage.busy_ns / 1000,
+        "device": number,
+        "name": analysis.card_names.get(number),
+        "kernels": device.kernels,
+        "queued_kernels": device.queued_kernels if device.linked_kernels else None,
+        "window_us": device.window_ns / 1000,
+        "busy_us": device.busy_ns / 1000,
         "computation_us": device.computation_ns / 1000,
         "communication_us": device.communication_ns / 1000,
         "exposed_communication_us": device.exposed_communication_ns / 1000,
-        "idle_us": usage.idle_ns / 1000,
-        "idle_before_launch_us": usage.before_launch_ns / 1000,
-        "idle_during_launch_us": usage.during_launch_ns / 1000,
-        "idle_after_launch_us": usage.after_launch_ns / 1000,
-        "idle_unexplained_us": usage.unexplained_ns / 1000,
+        "idle_us": device.idle_ns / 1000,
+        "idle_before_launch_us": device.before_launch_ns / 1000,
+        "idle_during_launch_us": device.during_launch_ns / 1000,
+        "idle_after_launch_us": device.after_launch_ns / 1000,
+        "idle_unexplained_us": device.unexplained_ns / 1000,
         "other_gpu_us": int(device.gaps["other_gpu"].sum()) / 1000,
         "unrecorded_us": int(device.gaps["unrecorded"].sum()) / 1000,
         "one_off_us": device.stalls.length_ns / 1000 if device.stalls else 0.0,
@@ -110,7 +87,7 @@ def _device_row(device: DeviceActivity, name: str | None, device_verdict: verdic
     }
 
 
-def _gap_row(gap: GapGroup) -> GapRow:
+def _gap_row(gap: GapGroup) -> dict[str, Any]:
     row = gap.rows.iloc[0]
     return {
         "device": int(row["device"]),
@@ -123,7 +100,7 @@ def _gap_row(gap: GapGroup) -> GapRow:
     }
 
 
-def _operator_rows(linked: DataFrame) -> list[OperatorRow]:
+def _operator_rows(linked: DataFrame) -> list[dict[str, Any]]:
     times = linked.assign(duration=linked["end"] - linked["start"]).astype({"duration": float, "delay": float})
     totals = times.groupby("operator", observed=True, dropna=False).agg(
         kernels=("kind", "size"),
@@ -132,18 +109,17 @@ def _operator_rows(linked: DataFrame) -> list[OperatorRow]:
         tklqt_us=("delay", "sum"),
     )
     totals[["kernel_us", "tklqt_us"]] /= 1000
-    totals = totals.sort_values(["kernels", "kernel_us"], ascending=False).reset_index().astype(object)
-    return list(totals.where(totals.notna(), None).to_dict("records"))
+    return frame_records(totals.sort_values(["kernels", "kernel_us"], ascending=False).reset_index())
 
 
-def _chain_row(chain: Chain, cost: LaunchCost | MissingLaunchCost) -> ChainRow:
+def _chain_row(chain: Chain, cost: LaunchCost | MissingLaunchCost) -> dict[str, Any]:
     host_saving_us = gpu_saving_us = None
     if isinstance(cost, LaunchCost):
         host_saving_us = chain.launches_saved * cost.call_us
         gpu_saving_us = min(chain.launches_saved * cost.gap_us, chain.gaps_ns / 1000)
     return {
-        "kernels": list(chain.kernels),
-        "operators": list(chain.operators),
+        "kernels": chain.kernels,
+        "operators": chain.operators,
         "repeats": chain.repeats,
         "launches_saved": chain.launches_saved,
         "kernel_us": chain.kernel_ns / 1000,
@@ -154,7 +130,7 @@ def _chain_row(chain: Chain, cost: LaunchCost | MissingLaunchCost) -> ChainRow:
 
 
 def _saving_note(analysis: Analysis, cost: LaunchCost | MissingLaunchCost) -> str:
-    if analysis.negligible_chains:
+    if analysis.fusion_is_negligible:
         return "No chain is suggested: fusing would save a negligible part of the idle time. See the longest gaps."
     if not analysis.chains:
         return "No chain of separately launched compute kernels recurs."

@@ -9,7 +9,6 @@ _MAX_OPERATORS, _MAX_GAPS = 10, 5
 _MAX_REASON_LENGTH = 4000
 # CUTLASS calls every kernel Kernel or Kernel2, and names it in the template's argument.
 _FUNCTION = re.compile(r"void cutlass::Kernel2?<(\w+)>|(?:void )?(?:\w+::)+(\w+)[<(]|void (\w+)[<(]")
-_NO_OPERATOR = "(no operator)"
 
 
 class TextTable(NamedTuple):
@@ -82,33 +81,23 @@ def _devices(summary: Summary) -> TextTable:
 
 def _gaps(summary: Summary) -> TextTable:
     device_column = {"device": "GPU"} if len(summary["devices"]) > 1 else {}
-    rows = [
-        [
-            printable(gap["host"] or "(nothing recorded)", 70),
-            "" if gap["host_us"] is None else _time(gap["host_us"]),
-            _time(gap["duration_us"]),
-            _time(gap["start_us"]),
-            *(str(gap[key]) for key in device_column),
-            gap["waiting_for"] + (", one-off" if gap["one_off"] else ""),
-        ]
-        for gap in summary["gaps"][:_MAX_GAPS]
-    ]
+    rows = []
+    for gap in summary["gaps"][:_MAX_GAPS]:
+        activity = printable(gap["host"] or "(nothing recorded)", 70)
+        times = ["" if gap[key] is None else _time(gap[key]) for key in ("host_us", "duration_us", "start_us")]
+        cause = gap["waiting_for"] + (", one-off" if gap["one_off"] else "")
+        rows.append([activity, *times, *(str(gap[key]) for key in device_column), cause])
     headings = ["Host activity", "Host time", "Gap", "Start", *device_column.values(), "Waiting for"]
     return TextTable("Longest idle gaps (µs)", headings, rows, "" if rows else "The trace shows no idle gap.")
 
 
 def _operators(summary: Summary) -> TextTable:
     operators = summary["operators"]
-    rows = [
-        [
-            printable(row["operator"] or _NO_OPERATOR),
-            f"{row['kernels']:,}",
-            f"{row['launch_calls']:,}",
-            _time(row["kernel_us"]),
-            _time(row["tklqt_us"]),
-        ]
-        for row in operators[:_MAX_OPERATORS]
-    ]
+    rows = []
+    for row in operators[:_MAX_OPERATORS]:
+        counts = [f"{row['kernels']:,}", f"{row['launch_calls']:,}"]
+        times = [_time(row["kernel_us"]), _time(row["tklqt_us"])]
+        rows.append([printable(row["operator"] or "(no operator)"), *counts, *times])
     remark = "" if rows else summary["tklqt_reason"]
     if hidden := len(operators) - len(rows):
         remark = f"The JSON output and Trace.operators have {hidden:,} more."
@@ -119,22 +108,15 @@ def _operators(summary: Summary) -> TextTable:
 def _chains(summary: Summary) -> TextTable:
     savings = {"estimated_host_saving_us": "Est. host saving (µs)", "estimated_gpu_saving_us": "Est. GPU saving (µs)"}
     columns = savings if summary["launch_cost"] else {}
-    rows = [
-        [
-            "\n".join(map(_chain_step, chain["operators"], chain["kernels"])),
-            f"{chain['repeats']:,}",
-            f"{chain['launches_saved']:,}",
-            *(_time(chain[key]) for key in columns),
-        ]
-        for chain in summary["chains"]
-    ]
+    rows = []
+    for chain in summary["chains"]:
+        steps = "\n".join(map(_chain_step, chain["operators"], chain["kernels"]))
+        counts = [f"{chain['repeats']:,}", f"{chain['launches_saved']:,}"]
+        rows.append([steps, *counts, *(_time(chain[key]) for key in columns)])
     headings = ["Chain", "Repeats", "Launches saved", *columns.values()]
     return TextTable("Chains worth fusing" if rows else "Fusion", headings, rows, summary["saving_note"])
 
 
 def _chain_step(operator: str | None, kernel: str) -> str:
-    return (
-        f"{printable(operator.removeprefix('aten::'), 30)}: {short_kernel(kernel)}"
-        if operator
-        else short_kernel(kernel)
-    )
+    prefix = f"{printable(operator.removeprefix('aten::'), 30)}: " if operator else ""
+    return prefix + short_kernel(kernel)

@@ -1,7 +1,7 @@
 """Draws a trace's timeline: launch calls, each stream's work, idle time, and each kernel's launch delay."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pandas import DataFrame
@@ -26,21 +26,17 @@ _MAX_DEVICES, _MAX_LANES = 8, 3  # the lane limit applies to the host's threads,
 _MAX_BARS = 3000  # past this many, a lane shows how full each slice of time is
 _SLICES = 300
 _HEIGHT = 0.8
-
-
-class _Lane(NamedTuple):
-    label: str
-    spans: dict[str, np.ndarray]  # the (start, end) rows of each legend entry
+_Lane = dict[str, np.ndarray]  # the (start, end) rows of each activity in the legend
 
 
 def timeline(analysis: Analysis, start_ns: float, end_ns: float) -> Chart:
     work = analysis.work
     shown = work["device"].value_counts().index[:_MAX_DEVICES]
-    lanes = [
-        _Lane(label, {activity: merged(*times.clip(start_ns, end_ns).T) for activity, times in spans.items()})
-        for label, spans in _lanes(work[work["device"].isin(shown)], analysis)
-    ]
-    sliced = sum(len(spans) for lane in lanes for spans in lane.spans.values()) > _MAX_BARS
+    lanes = {
+        label: {activity: merged(*times.clip(start_ns, end_ns).T) for activity, times in lane.items()}
+        for label, lane in _lanes(work[work["device"].isin(shown)], analysis)
+    }
+    sliced = sum(len(spans) for lane in lanes.values() for spans in lane.values()) > _MAX_BARS
     unit, scale = ("ms", 1e6) if end_ns - start_ns > 2e6 else ("µs", 1e3)
     edges = np.linspace(start_ns, end_ns, _SLICES + 1)
     caption = f"Time ({unit})"
@@ -53,9 +49,9 @@ def timeline(analysis: Analysis, start_ns: float, end_ns: float) -> Chart:
         inches = [0.2 + 0.3 * len(lanes), 1.2]
         chart.figure.set_figheight(sum(inches) + 0.9)
         above, below = chart.figure.subplots(2, sharex=True, height_ratios=inches)
-        for row, lane in enumerate(lanes):
+        for row, lane in enumerate(lanes.values()):
             _draw_lane(above, lane, -row - _HEIGHT / 2, edges if sliced else None, scale)
-        above.set_yticks(-np.arange(len(lanes)), [lane.label for lane in lanes])
+        above.set_yticks(-np.arange(len(lanes)), list(lanes))
         above.set(xlim=(start_ns / scale, end_ns / scale), ylim=(0.4 - len(lanes), 0.6))
         above.grid(False)
         above.tick_params(axis="y", length=0)
@@ -69,9 +65,9 @@ def timeline(analysis: Analysis, start_ns: float, end_ns: float) -> Chart:
     return chart
 
 
-def _lanes(work: DataFrame, analysis: Analysis) -> Iterator[_Lane]:
+def _lanes(work: DataFrame, analysis: Analysis) -> Iterator[tuple[str, _Lane]]:
     for label, launches in _lane_groups(work[work["linked"]], "thread"):
-        yield _Lane(f"Host, {label}", {"launch call": launches[["call_start", "call_end"]].to_numpy(float)})
+        yield f"Host, {label}", {"launch call": launches[["call_start", "call_end"]].to_numpy(float)}
     for device in sorted(work["device"].unique().tolist()):
         for label, rows in _lane_groups(work[work["device"] == device], "stream"):
             spans = rows[["start", "end"]].to_numpy(float)
@@ -82,12 +78,12 @@ def _lanes(work: DataFrame, analysis: Analysis) -> Iterator[_Lane]:
                 "communication": spans[communicates],
                 "copy or memset": spans[~is_kernel & ~communicates],
             }
-            yield _Lane(f"GPU {device}, {label}", kinds)
+            yield f"GPU {device}, {label}", kinds
         gaps = analysis.devices[device].gaps
         not_the_host = gaps["cause"].isin([Cause.UNKNOWN, Cause.OTHER_GPU, Cause.UNRECORDED])
         host_done = gaps["returned"].mask(not_the_host, gaps["start"])
         for_host, other = np.column_stack([gaps["start"], host_done]), np.column_stack([host_done, gaps["end"]])
-        yield _Lane(f"GPU {device}, idle", {"idle, waiting for the host": for_host, "other idle": other})
+        yield f"GPU {device}, idle", {"idle, waiting for the host": for_host, "other idle": other}
 
 
 def _lane_groups(work: DataFrame, column: str) -> Iterator[tuple[str, DataFrame]]:
@@ -105,7 +101,7 @@ def _draw_lane(ax: Any, lane: _Lane, bottom: float, edges: np.ndarray | None, sc
     filled = np.zeros(_SLICES)
     if edges is not None:
         ax.fill_between(edges[[0, -1]] / scale, bottom, bottom + _HEIGHT, color=_BACKGROUND, linewidth=0)
-    for activity, spans in lane.spans.items():
+    for activity, spans in lane.items():
         if not len(spans):
             continue
         style = {"color": _COLOURS[activity], "linewidth": 0, "label": activity}

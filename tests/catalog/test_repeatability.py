@@ -41,7 +41,7 @@ def device_findings(run):
 
 
 def changes_by_name(before, after, catalog, spreads):
-    return {change.about.name: change for change in changes_between(before, after, tolerances_of(catalog), spreads)}
+    return {change.finding.name: change for change in changes_between(before, after, tolerances_of(catalog), spreads)}
 
 
 @pytest.fixture
@@ -102,7 +102,9 @@ def test_repeated_runs_raise_few_false_alarms_under_another_gpus_spreads_or_none
             ]
             assert len(changes) > 700
             assert sum(change.verdict in ALARMS for change in changes) < 0.005 * len(changes)
-            assert not [change.about.name for change in changes if change.about.headline and change.verdict in ALARMS]
+            assert not [
+                change.finding.name for change in changes if change.finding.headline and change.verdict in ALARMS
+            ]
 
 
 def shifted(run, factor):

@@ -255,8 +255,8 @@ def test_a_paper_divides_no_findings_of_two_cards_and_takes_the_names_of_runs(st
 def test_a_fleets_reference_takes_no_value_from_another_card(store, tmp_path, catalog):
     plant(store, "mine", 1, probes=(FENCES,))
     references = References(FleetFolder(tmp_path / "fleet"), "full", store, catalog)
-    assert isinstance(references.named("h100")[0].figure(READ, DRAM), str)
-    assert references.named("h100@shipped")[0].figure(READ, DRAM).value > 0
+    assert isinstance(references.named("h100")[0].value_of(READ, DRAM), str)
+    assert references.named("h100@shipped")[0].value_of(READ, DRAM).value > 0
 
 
 def test_a_model_names_each_input_from_another_card(tmp_path):

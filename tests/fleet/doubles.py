@@ -15,16 +15,16 @@ def _visible():
     names = os.environ["TEST_NODE"].split(";")
     alive = {place: name for place, name in enumerate(names) if name}
     if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        alive = dict(sorted(alive.items(), key=lambda entry: "Fast" not in entry[1]))
+        alive = dict(sorted(alive.items(), key=lambda uuid_and_name: "Fast" not in uuid_and_name[1]))
     if "CUDA_VISIBLE_DEVICES" not in os.environ:
         return list(alive.items())
     known = {str(index): place for index, place in enumerate(alive)}
     known |= {f"{'MIG' if 'MIG' in name else 'GPU'}-{uuid_of(place)}": place for place, name in alive.items()}
     seen = []
-    for entry in os.environ["CUDA_VISIBLE_DEVICES"].split(","):
-        if entry not in known:
+    for device_id in os.environ["CUDA_VISIBLE_DEVICES"].split(","):
+        if device_id not in known:
             break
-        seen.append((known[entry], alive[known[entry]]))
+        seen.append((known[device_id], alive[known[device_id]]))
     return seen
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from microbench.catalog.discovery import Catalog
 from microbench.core.errors import MicrobenchError
-from microbench.fleet import cards, running, slurm, summary
+from microbench.fleet import running, slurm, summary
+from microbench.fleet.node import VISIBLE_DEVICES, find_allocation
 from microbench.runner import worker
 from tests.conftest import STEADY, snapshot
 from tests.fleet.doubles import uuid_of
@@ -110,26 +111,26 @@ def test_a_card_that_vanishes_stays_expected_until_the_node_is_measured_again(be
     [
         ([CARD, CARD], {}, ["GPU-0", "GPU-1"], 2, ""),
         ([CARD, CARD], {"SLURM_JOB_ID": "7"}, [], 0, "Slurm gave this job no GPU"),
-        ([CARD, CARD], {cards.VISIBLE_DEVICES: "NoDevFiles"}, [], 0, "names no GPU"),
-        ([CARD, CARD], {cards.VISIBLE_DEVICES: "1,-1,0"}, ["GPU-1"], 1, ""),
-        (["", CARD], {cards.VISIBLE_DEVICES: f"GPU-{uuid_of(0)},GPU-{uuid_of(1)}"}, ["GPU-1"], 2, "No GPU is visible"),
-        ([f"{CARD} MIG 1g.10gb"] * 2, {cards.VISIBLE_DEVICES: f"MIG-{uuid_of(1)},0"}, ["MIG-1", "MIG-0"], 2, ""),
+        ([CARD, CARD], {VISIBLE_DEVICES: "NoDevFiles"}, [], 0, "names no GPU"),
+        ([CARD, CARD], {VISIBLE_DEVICES: "1,-1,0"}, ["GPU-1"], 1, ""),
+        (["", CARD], {VISIBLE_DEVICES: f"GPU-{uuid_of(0)},GPU-{uuid_of(1)}"}, ["GPU-1"], 2, "No GPU is visible"),
+        ([f"{CARD} MIG 1g.10gb"] * 2, {VISIBLE_DEVICES: f"MIG-{uuid_of(1)},0"}, ["MIG-1", "MIG-0"], 2, ""),
     ],
 )
 def test_what_counts_as_allocated(monkeypatch, node, environment, found, expected, reason):
     monkeypatch.setattr(worker, "GPU_CLASS", "tests.fleet.doubles:NodeOfGpus")
-    for name in (cards.VISIBLE_DEVICES, "SLURM_JOB_ID"):
+    for name in (VISIBLE_DEVICES, "SLURM_JOB_ID"):
         monkeypatch.delenv(name, raising=False)
     for name, value in {"TEST_NODE": ";".join(node), **environment}.items():
         monkeypatch.setenv(name, value)
-    given = cards.allocation()
+    given = find_allocation()
     assert [card.uuid for card in given.cards] == [f"{name[:4]}{uuid_of(int(name[4:]))}" for name in found]
     assert given.expected == expected
     assert reason in given.reason
 
 
 def test_a_folder_keeps_one_set_of_probes(bench, monkeypatch):
-    monkeypatch.setenv(cards.VISIBLE_DEVICES, "")
+    monkeypatch.setenv(VISIBLE_DEVICES, "")
     running.run_here(bench.folder, running.requested_plan(bench.folder, None, ["demo"], bench.lab.probes))
     assert running.requested_plan(bench.folder, None, ()).probes == ["demo.first"]
     with pytest.raises(MicrobenchError, match="other settings"):
@@ -151,6 +152,6 @@ def test_slurms_card_numbers_follow_the_pci_bus(monkeypatch, environment, found)
     monkeypatch.setattr(worker, "GPU_CLASS", "tests.fleet.doubles:NodeOfGpus")
     for name in ("SLURM_JOB_ID", "CUDA_DEVICE_ORDER"):
         monkeypatch.delenv(name, raising=False)
-    for name, value in {"TEST_NODE": f"{CARD};{CARD} Fast", cards.VISIBLE_DEVICES: "1", **environment}.items():
+    for name, value in {"TEST_NODE": f"{CARD};{CARD} Fast", VISIBLE_DEVICES: "1", **environment}.items():
         monkeypatch.setenv(name, value)
-    assert [card.uuid for card in cards.allocation().cards] == [f"GPU-{uuid_of(found)}"]
+    assert [card.uuid for card in find_allocation().cards] == [f"GPU-{uuid_of(found)}"]

@@ -11,7 +11,7 @@ import pytest
 
 import microbench
 from microbench.core.errors import MicrobenchError
-from microbench.paper import workers
+from microbench.paper import figures as paper_figures
 from microbench.paper.folder import write_files
 from microbench.paper.manifest import read_manifest
 from microbench.toolchain import cache
@@ -202,7 +202,7 @@ def test_a_card_that_lacks_a_row_says_so(store, pins, path, capsys):
 def test_workers_that_are_not_forked_draw_the_same_bytes(store, pins, path, monkeypatch):
     path.write_text(f'{pins}{FIGURE}b = "{DRAM}"')
     microbench.open_paper(path, store=store.root).write(path.parent / "usual")
-    monkeypatch.setattr(workers, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(paper_figures, "sys", SimpleNamespace(platform="darwin"))
     microbench.open_paper(path, store=store.root).write(path.parent / "spawned")
     assert snapshot(path.parent / "spawned") == snapshot(path.parent / "usual")
 

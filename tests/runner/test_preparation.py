@@ -53,7 +53,7 @@ def test_only_device_timings_overlap_compiling_and_only_with_cores_to_spare(lab,
 
     spent = time_table(results.recording).set_index("Spent on")["Seconds"]
     assert spent["Waiting for the compiler"] > 0
-    assert spent["Measuring: demo"] + spent["Waiting for the compiler"] < spent["In all"] < took_s + 0.1
+    assert spent["Measuring: demo"] + spent["Waiting for the compiler"] < spent["Total"] < took_s + 0.1
 
 
 @pytest.mark.slow

@@ -5,10 +5,9 @@ import json
 import math
 from decimal import Decimal
 
-from microbench.api import EXAMPLE_TRACE
 from microbench.families.launch.launch_cost import LaunchCost
 from microbench.traces.analysis import analyze
-from microbench.traces.result import Trace
+from microbench.traces.result import EXAMPLE_TRACE, Trace
 from tests.conftest import ROOT
 
 REAL = {path.name.partition("-")[0]: path for path in (EXAMPLE_TRACE, *sorted(ROOT.glob("tests/fixtures/traces/*.gz")))}

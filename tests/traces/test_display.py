@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup
 import microbench
 from microbench import Finding, MicrobenchError
 from microbench.catalog.recording import Recording
-from microbench.cli import trace_terminal
+from microbench.cli.trace import show_trace
 from microbench.families.launch import launch_cost
 from tests import command
 from tests.conftest import ROOT
@@ -101,7 +101,7 @@ def test_no_value_is_truncated_at_80_columns(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("TERM", "dumb")
-    trace_terminal.show_trace(summary)
+    show_trace(summary)
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= 80
     assert any(line.split()[:3] == ["0", "512,345,678", "74,074,068"] for line in lines)
@@ -110,7 +110,7 @@ def test_no_value_is_truncated_at_80_columns(tmp_path, capsys, monkeypatch):
 
 def test_the_gaps_are_shown_and_a_negligible_fusion_is_not(tmp_path, capsys):
     trace = read(tmp_path, (SMALL_TRACES / "data_loader_gaps.json").read_bytes())
-    trace_terminal.show_trace(trace.summary)
+    show_trace(trace.summary)
     page = BeautifulSoup(trace._repr_html_(), "html.parser")
     for lines in (capsys.readouterr().out.splitlines(), [row.get_text(" ") for row in page.select("tr, h3")]):
         assert sum("DataLoader" in line and "61,994.0" in line for line in lines) == 2
@@ -129,7 +129,7 @@ def test_the_timeline_agrees_with_the_verdict(tmp_path, name, drawn):
 def test_names_are_escaped_everywhere(tmp_path, capsys):
     events = [operator(HOSTILE, 0, 50_000), *launched([HOSTILE, "b"] * 3, period=5000, stream=HOSTILE)]
     trace = read(tmp_path, as_bytes(events, deviceProperties=[{"name": HOSTILE}]))
-    trace_terminal.show_trace(trace.summary)
+    show_trace(trace.summary)
     page = BeautifulSoup(trace._repr_html_(), "html.parser")
     for text in (capsys.readouterr().out, page.get_text(), repr(trace)):
         assert r"[/red]<b>$\x$\x1b[2J\u202e\n" in text

@@ -4,7 +4,6 @@ import gzip
 import json
 import lzma
 import re
-import sys
 import tarfile
 import zipfile
 
@@ -209,10 +208,3 @@ def test_a_kernel_needs_only_its_times(folder):
     bare = {"ph": "X", "cat": "kernel", "ts": 1, "dur": 2}
     trace = read(folder, [bare, event("cuda_runtime", "cudaMalloc", 0, 1)])
     assert (trace.summary["kernels_without_launch"], list(trace.kernels["name"])) == (1, ["(unnamed)"])
-
-
-def test_without_msgspec_the_message_says_to_install_it(folder, monkeypatch):
-    monkeypatch.setitem(sys.modules, "msgspec", None)
-    monkeypatch.delitem(sys.modules, "microbench.traces.document", raising=False)
-    with pytest.raises(MicrobenchError, match="pip install msgspec"):
-        read(folder, PLAIN)

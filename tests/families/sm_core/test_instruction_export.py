@@ -37,7 +37,7 @@ def test_a_probes_table_is_written_beside_the_report_and_printed_by_the_command(
     assert (refused.returncode, "demo.tabled" in refused.stderr) == (1, True)
 
     shown = []
-    monkeypatch.setattr(pages, "_show", lambda *blocks: shown.extend(blocks))
+    monkeypatch.setattr(pages, "show", lambda *blocks: shown.extend(blocks))
     microbench.open_report("overview", **lab.locations).probe("demo.tabled")
     notebook_link = BeautifulSoup(shown[-1].text, "html.parser").a["href"]
     assert unquote(notebook_link.partition(",")[2]) == written

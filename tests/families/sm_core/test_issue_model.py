@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from microbench import Finding, MicrobenchError, assembly
-from microbench.display.markup import fragment
+from microbench.display.markup import render_macro
 from microbench.families.sm_core import issue_model
 from microbench.families.sm_core.parameters import MECHANISMS
 from microbench.models import SmCore
@@ -145,6 +145,6 @@ FINDINGS = {
 def test_a_hypothesis_is_judged_on_the_whole_interval(claim, verdict):
     judged = judge("<b>A claim", claim, FINDINGS, "core")
     assert (judged.verdict, bool(judged.reason)) == (verdict, verdict == "inconclusive")
-    page = fragment("hypotheses", [judged]).text
+    page = render_macro("report.html", "hypotheses", [judged]).text
     assert "&lt;b&gt;A claim" in page
     assert f">{verdict}<" in page
