@@ -53,7 +53,7 @@ def test_the_unified_page_ranks_strategies_and_says_what_has_not_run(site):
 
 def test_the_core_page_judges_the_papers_claims_and_explains_a_sequence(site):
     parsed = page(site / "h100" / "core.html")
-    for claim, verdict in (("FADD needs a stall of 4", "confirmed"), ("HADD2 takes 5 cycles", "different")):
+    for claim, verdict in (("FADD needs a stall count of 4", "confirmed"), ("HADD2 takes 5 cycles", "different")):
         assert parsed.find("td", string=claim).parent.select("td")[-1].text.strip() == verdict
     assert "is not recorded" not in parsed.text
     assert "scoreboard" in parsed.find("th", string="Waited").find_parent("table").text
