@@ -82,11 +82,6 @@ def all_published(catalog: Catalog) -> list[Published]:
     return read_rows(catalog, "published.csv", _Row, ("finding", "card", "value", "method", "source"), parse)
 
 
-def published_figures(catalog: Catalog) -> list[Published]:
-    """Return the published values that could be converted to their finding's unit."""
-    return [value for value in all_published(catalog) if value.unit == unit_of(value.finding).symbol]
-
-
 def published_for_name(name: str, values: Sequence[Published]) -> list[Published]:
     """Return the values of an architecture ("Ampere", "sm_80", "8.0"), or of each card that matches ("RTX 4090")."""
     words = _model_words(name)

@@ -12,6 +12,7 @@ from pandas import DataFrame
 from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import Spread
 from microbench.catalog.tolerances import EXACT_UNITS, Tolerance, judge, tolerance_for
+from microbench.core.contention import CONTENTION_NOTE
 from microbench.core.finding import Finding
 from microbench.display.tables import counts_text
 from microbench.stats.estimates import interval_of
@@ -130,7 +131,7 @@ def _verdict_without_values(finding: Finding, before: Recording, after: Recordin
     if (old_run.profile, old_run.overrides) != (new_run.profile, new_run.overrides):
         return "not compared", "measured with different profiles or axes"
     if (old and old.contended) or (new and new.contended):
-        return "not compared", "another process was using the card"
+        return "not compared", CONTENTION_NOTE
     if had_value and not has_value:
         outcome = new or new_result.record
         if outcome.status == "ok":

@@ -71,8 +71,8 @@ def as_columns(costs: Mapping[str, Interval]) -> dict[str, float]:
 
 
 def failure_reason(samples: DataFrame) -> str:
-    """Return why the model could not be fitted, which `derive` puts in the column "doubt"."""
-    reasons = samples["doubt"].dropna() if "doubt" in samples else ()
+    """Return why the model could not be fitted, which `derive` puts in the column "no_model_reason"."""
+    reasons = samples["no_model_reason"].dropna() if "no_model_reason" in samples else ()
     return str(next(iter(reasons), "no shape was predicted"))
 
 

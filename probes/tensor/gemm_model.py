@@ -100,13 +100,13 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
         except MicrobenchError as error:
             reasons[dtype] = str(error)
     if reasons:
-        samples = samples.assign(doubt=samples["type"].map(reasons))
+        samples = samples.assign(no_model_reason=samples["type"].map(reasons))
     if not unfitted:
         return samples
     try:
         costs = fit_costs(select(shapes, {"use": "fit"}), unfitted)
     except MicrobenchError as error:
-        return samples.assign(doubt=str(error))
+        return samples.assign(no_model_reason=str(error))
     values = {name: cost.value for name, cost in costs.items()}
     for model in unfitted:
         rows = select(shapes, {"type": model.dtype})

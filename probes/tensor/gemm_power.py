@@ -95,7 +95,9 @@ def fit_costs(model: gemm_model.GemmPower, shapes: DataFrame) -> dict[str, Inter
 def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
     shapes = mean_by_shape(samples)
     if len(shapes) < 6:
-        return samples.assign(doubt=f"too few shapes have a power measurement. {NO_ENERGY}, or the sweep is short")
+        return samples.assign(
+            no_model_reason=f"too few shapes have a power measurement. {NO_ENERGY}, or the sweep is short"
+        )
     predicted = {}
     try:
         model = gemm_model.GemmPower.unfitted(used, device)
@@ -104,7 +106,7 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
             costs: Any = {name: cost.value for name, cost in fit_costs(model, others).items()}
             predicted[shape.point] = replace(model, **costs).watts(model.work(shape.m, shape.n, shape.k))
     except MicrobenchError as error:
-        return samples.assign(doubt=str(error))
+        return samples.assign(no_model_reason=str(error))
     named = {gemm_model.finding_name(name): cost for name, cost in fit_costs(model, shapes).items()}
     return samples.assign(predicted_watts=samples["point"].map(predicted), **as_columns(named))
 

@@ -120,8 +120,8 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
             model = arithmetic.Arithmetic.from_findings(used, form.family, form.kind)
             outcomes.append(compare(rows, model, cases(form.kind), expected(model)))
         except MicrobenchError as error:
-            outcomes.append(DataFrame({"doubt": str(error)}, index=rows.index))
-    return samples.join(concat(outcomes).reindex(columns=["doubt", "matches", *RIVALS]))
+            outcomes.append(DataFrame({"no_model_reason": str(error)}, index=rows.index))
+    return samples.join(concat(outcomes).reindex(columns=["no_model_reason", "matches", *RIVALS]))
 
 
 def match_finding(samples: DataFrame, form: tensor_forms.Form) -> Finding:
@@ -131,7 +131,7 @@ def match_finding(samples: DataFrame, form: tensor_forms.Form) -> Finding:
         # The digests and the raw results each give a match rate, and the lower one counts.
         percent = 100 * rows["matches"].groupby(rows["digest"].isna()).mean().min()
     elif len(rows):
-        reason = rows["doubt"].iloc[0]
+        reason = rows["no_model_reason"].iloc[0]
     return inferred(
         arithmetic.finding_name(form.family, form.kind, arithmetic.FRESH_MATCH),
         percent,

@@ -93,7 +93,7 @@ def strategy_findings(samples: DataFrame, strategy: str) -> list[Finding]:
     predicted = inferred(
         f"unified.{strategy}_predicted_break_even_count",
         break_even(samples, "predicted_us", strategy),
-        failure_reason(samples) if "doubt" in samples else reason,
+        failure_reason(samples) if "no_model_reason" in samples else reason,
         where=where,
         title=f"{title}, predicted",
         method=f"{method}, according to the cost model",

@@ -31,7 +31,7 @@ from tests.tiers import first_then_slow
         (["findings", "h100-pcie"], "Nothing is recorded for h100-pcie"),
         (["compare", "h100", "H100"], "two different GPUs"),
         (["export", "/etc", "out.zip"], "not a GPU label"),
-        (["import", "README.md"], "not a whole zip file"),
+        (["import", "README.md"], "not a complete zip file"),
         (["import", "missing.zip"], "No such file"),
     ],
 )

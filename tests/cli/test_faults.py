@@ -211,7 +211,7 @@ def size_limit(size):
 def test_a_run_that_runs_out_of_space_keeps_what_it_saved_and_resumes(tmp_path):
     lab = new_lab(tmp_path)
     lab.add("second", 'check(True, "")\nyield {"rate_gbps": 1.0, "noise": gpu.rng.random(4000)}')
-    assert "Make room and try again" in ended(start(lab, "run", under=size_limit(100_000)), 1)
+    assert "Free space and try again" in ended(start(lab, "run", under=size_limit(100_000)), 1)
     assert lab.attempts() == [("demo.first", "ok")]
     assert not list(lab.store.root.rglob(".partial-*"))
     assert "resumed with 1 probes done" in ended(start(lab, "run"), 0)
@@ -221,7 +221,7 @@ def test_a_run_that_runs_out_of_space_keeps_what_it_saved_and_resumes(tmp_path):
 @pytest.mark.parametrize(("name", "size"), [("report", 8000), ("figures", 8000), ("export", 1000), ("import", 1000)])
 def test_a_command_without_disk_space_says_so_and_changes_nothing(lab, name, size):
     before = snapshot(lab.store.root)
-    assert "(File too large). Make room" in ended(start(lab, name, under=size_limit(size)), 1)
+    assert "(File too large). Free space" in ended(start(lab, name, under=size_limit(size)), 1)
     assert snapshot(lab.store.root) == before
 
 

@@ -14,10 +14,9 @@ from microbench import MicrobenchError
 from microbench.catalog import roofline, tolerances
 from microbench.catalog.discovery import Catalog
 from microbench.catalog.finding_names import possible_findings
-from microbench.catalog.published import ARCHITECTURES, all_published, published_figures, published_for_name
+from microbench.catalog.published import ARCHITECTURES, all_published, published_for_name
 from microbench.comparison import reproduction, views
 from microbench.core.labels import parse_label
-from microbench.core.units import unit_of
 from tests import command
 from tests.comparison.stores import run_again, scaled, small_store
 from tests.conftest import ROOT
@@ -250,7 +249,6 @@ def test_the_data_files_name_real_findings_and_keep_units(catalog):
     ]
     names = {name for _, name in findings}
     assert {value.finding for value in all_published(catalog)} | set(views.view_rules(catalog)) <= names
-    assert all(value.unit == unit_of(value.finding).symbol for value in published_figures(catalog))
     for claim in reproduction.claims_of(catalog):
         assert set(claim.operands) <= (set(catalog.probe_files) if claim.spec.row else names), claim
     for row in tolerances.tolerances_of(catalog):

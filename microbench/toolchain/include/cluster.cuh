@@ -13,12 +13,12 @@ __device__ __forceinline__ void cluster_sync() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-// Waits for every thread of the cluster, but orders no memory accesses, so it avoids the cost of a fence.
+// Only waits: it orders no memory access, and so costs no fence.
 __device__ __forceinline__ void cluster_meet() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-// Maps a pointer into this block's shared memory to the same offset in block `rank` (distributed shared memory).
+// The same place in the shared memory of the cluster's block `rank`.
 template <typename T>
 __device__ __forceinline__ T* in_block(T* own, u32 rank) {
   T* theirs;

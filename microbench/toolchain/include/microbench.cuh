@@ -23,12 +23,12 @@ __device__ __forceinline__ u32 sm_id() {
   return id;
 }
 
-// One timed region on one SM. Cycles divided by nanoseconds gives the real SM clock during the region.
+// One timed region on one SM. Cycles over nanoseconds is the clock that the region really ran at.
 struct Span {
   u64 begin_cycle, end_cycle, begin_ns, end_ns, sm;
 };
 
-// The two cycle reads bound the region that a timed() contract checks. The slower nanosecond reads are outside it.
+// The two cycle reads bound the region that a timed() contract checks. The slower nanosecond reads lie outside it.
 class Stopwatch {
   u64 begin_ns = nanoseconds();
   u64 begin_cycle = cycles();
@@ -41,8 +41,8 @@ class Stopwatch {
   }
 };
 
-// Returns word `index` of the incompressible stream `seed`. microbench.gpu.data.random_words is the CPU reference.
-// Each row of 2^20 hashed words is scaled by its own odd number, so the host can quickly sum any length.
+// Word `index` of the incompressible stream `seed`. microbench.gpu.data.random_words is its host twin.
+// Each row of 2^20 hashed words is scaled by its own odd number, so the host can sum any length in a moment.
 __device__ __forceinline__ u32 random_word(u32 index, u32 seed) {
   u32 word = (index & 0xFFFFF) * 0x9E3779B1u + seed;
   word = (word ^ (word >> 15)) * 0x85EBCA77u;

@@ -8,7 +8,7 @@ __device__ __forceinline__ u32 warp_sum(u32 sum) {
   return sum;
 }
 
-// Adds every thread's sum to the array `sums`. Warps add to different words, so that the atomics seldom collide.
+// Adds every thread's sum to `sums`, spread out so that the atomics stay cheap.
 __device__ __forceinline__ void deposit(u32* sums, u32 sum) {
   sum = warp_sum(sum);
   if (threadIdx.x % 32 == 0) atomicAdd(&sums[(blockIdx.x * blockDim.x + threadIdx.x) / 4 % SUM_WORDS], sum);

@@ -1,5 +1,5 @@
 // Moves tiles between memory and tensor-core operands. microbench.tensor_forms.definition() builds each form on these.
-// In memory a tile is stored as dense rows of words: A is M by K, B is N by K, and the accumulators (Sums) are M by N.
+// In memory a tile is dense rows of words: A is M by K, B is N by K, and the sums are M by N.
 // A sparse A holds only the half of each row that is kept.
 #pragma once
 #include "microbench.cuh"
@@ -11,7 +11,7 @@ struct Registers {
   Word words[COUNT];
 };
 
-// The sizes of an instruction form. wmma needs no more, since it has its own load and store instructions.
+// The sizes of a form. On its own it serves wmma, whose loads and stores are instructions.
 template <typename W, int M_, int N_, int A_ROW_, int B_ROW_, int SUM_ROW_, int A_COUNT, int B_COUNT, int SUM_COUNT>
 struct Opaque {
   using Word = W;
@@ -23,11 +23,11 @@ struct Opaque {
   static constexpr int THREADS = M == 64 ? 128 : 32;
 };
 
-// The documented fragment layouts of mma and wgmma. Four lanes share a row, and each warp of a warpgroup has 16 rows.
+// The documented layouts of mma and wgmma. Four lanes share a row, and each warp of a warpgroup has 16 rows.
 template <typename W, int... SIZES>
 struct Fragments : Opaque<W, SIZES...> {
   using Is = Opaque<W, SIZES...>;
-  static constexpr int HALVES = Is::M == 8 ? 1 : 2, PAIR = 2 * Is::SUM_ROW / Is::N;  // words per two accumulators
+  static constexpr int HALVES = Is::M == 8 ? 1 : 2, PAIR = 2 * Is::SUM_ROW / Is::N;  // words that hold two sums
 
   static __device__ __forceinline__ u32 row(int half) {
     return threadIdx.x % Is::THREADS / 32 * 16 + threadIdx.x % 32 / 4 + 8 * half;
@@ -53,7 +53,7 @@ struct Fragments : Opaque<W, SIZES...> {
   }
 };
 
-// Volta's FP16 m8n8k4: lanes 0 to 3 and 16 to 19 compute one product, and so on. All four get the same tiles.
+// Volta's FP16 m8n8k4: lanes 0 to 3 and 16 to 19 make one product, and so on. All four are given the same tiles.
 template <typename W, int... SIZES>
 struct QuadPairs : Opaque<W, SIZES...> {
   using Is = Opaque<W, SIZES...>;
@@ -75,18 +75,17 @@ struct QuadPairs : Opaque<W, SIZES...> {
   }
 };
 
-// Tiles in shared memory, laid out as wgmma reads them. They are side by side along K, and cut into panels that are
-// SWIZZLE bytes wide. Within a panel, the index of a 16-byte chunk is XORed with the index of its 128-byte line.
-// A SWIZZLE of 16 means no swizzling. `place` must be aligned to 1 KiB.
+// Tiles in shared memory, as wgmma reads them. They lie side by side along K, cut into panels SWIZZLE bytes wide, in
+// which a 16-byte chunk's place is XORed with its 128-byte line. 16 means no swizzle. `place` is aligned to 1 KiB.
 template <int ROWS, int ROW_WORDS, int SWIZZLE>
 struct Staged {
-  static constexpr u32 CHUNKS = ROW_WORDS / 4, PANEL = SWIZZLE / 16;  // chunks per tile row and per panel row
+  static constexpr u32 CHUNKS = ROW_WORDS / 4, PANEL = SWIZZLE / 16;  // of a tile's row, and of a panel's
   uint4* place;
 
   static __device__ __forceinline__ u32 chunk_at(u32 row, u32 column) {
     return (column / PANEL * ROWS + row) * PANEL + column % PANEL;
   }
-  // Copies a tile into shared memory. The block must synchronise before any wgmma reads it.
+  // The block must meet at a barrier before any wgmma reads the tile.
   __device__ __forceinline__ void fill(int tile, const u32* rows) const {
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < ROWS * CHUNKS; i += blockDim.x) {
@@ -95,8 +94,7 @@ struct Staged {
     }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
-  // Returns the matrix descriptor: the address, the offsets to the next panel and to the next eight rows (all in
-  // chunks), and the swizzle mode.
+  // The address, the steps to the next panel and to the next eight rows, and the mode. Sizes are in chunks.
   __device__ __forceinline__ u64 descriptor(int tile) const {
     constexpr u64 MODE = SWIZZLE == 128 ? 1 : SWIZZLE == 64 ? 2 : SWIZZLE == 32 ? 3 : 0;
     const u32 start = (u32(__cvta_generic_to_shared(place)) & 0x3FFFF) / 16 + chunk_at(0, tile * CHUNKS);
@@ -104,7 +102,7 @@ struct Staged {
   }
 };
 
-// Keeps the compiler from moving a use of the accumulators across an asynchronous boundary.
+// Keeps the compiler from moving a use of the sums across an asynchronous boundary.
 template <int COUNT>
 __device__ __forceinline__ void pin(Registers<u32, COUNT>& sums) {
   UNROLLED for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(sums.words[i])::"memory");

@@ -1,4 +1,4 @@
-// The Tensor Memory Accelerator (TMA) and the mbarriers that signal the completion of its copies, from sm_90 on.
+// The tensor memory accelerator and the barriers that its copies complete on, from sm_90 on.
 #pragma once
 #include "microbench.cuh"
 
@@ -7,7 +7,7 @@ __device__ __forceinline__ u32 shared_address(const void* pointer) { return __cv
 // Lets TMA see what this thread has written to shared memory.
 __device__ __forceinline__ void fence_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// An mbarrier whose phase completes once one thread has called expect() and that many bytes have arrived.
+// A phase ends once one thread has called expect() and that many bytes have landed.
 struct alignas(8) CopyBarrier {
   u64 state;
 
@@ -21,7 +21,7 @@ struct alignas(8) CopyBarrier {
                  : "memory");
   }
 
-  // Returns false if the phase does not complete within a bounded number of attempts.
+  // False if the phase does not end within a bounded number of tries.
   __device__ __forceinline__ bool wait(u32 parity) {
     u32 ended, tries = 0;
 #pragma unroll 1

@@ -1,10 +1,9 @@
-// The kernel template that hosts a hand-written SASS sequence. It loads the registers that the sequence may use, and
-// runs the timed region for a few rounds, so that the last round hits in the first-level instruction cache.
+// Kernels with room for a hand-made sequence. Each holds a file of registers, and runs its region a few times, so that
+// the last round finds the code in the nearest cache.
 #include "microbench.cuh"
 
-// ROOM is the number of instruction slots in the timed region. Only the warps in the mask `warps` take part.
-// Each row of `before` and `after` holds four registers (a quad) per thread. The extra row of `before` holds the words
-// that loads return, and that of `after` holds the warp slots.
+// `before` and `after` hold each thread's registers, a quad to a row, and one more row each. Only the warps in the mask
+// `warps` take part.
 template <int ROOM>
 __device__ __forceinline__ void bench(const uint4* before, uint4* after, u32 warps, u32 rounds) {
   __shared__ volatile u32 words[MOST_THREADS], left[MOST_THREADS];
@@ -12,7 +11,7 @@ __device__ __forceinline__ void bench(const uint4* before, uint4* after, u32 war
   const u32* in_global = reinterpret_cast<const u32*>(before + QUADS * MOST_THREADS) + threadIdx.x;
   const u32 in_shared = __cvta_generic_to_shared(const_cast<u32*>(words + threadIdx.x));
   words[threadIdx.x] = __ldg(in_global);
-  left[threadIdx.x] = rounds;  // kept in memory, or the compiler would decrement it inside the timed region
+  left[threadIdx.x] = rounds;  // in memory, or the compiler would count inside the region
 
   uint4 held[QUADS];
 #pragma unroll
@@ -24,18 +23,18 @@ __device__ __forceinline__ void bench(const uint4* before, uint4* after, u32 war
                  : "memory");
   }
   u64 sink = 0;
-  // A warp can run past a plain barrier. The loop depends on this barrier's result, so the warps start together.
+  // A warp may run on past a plain barrier. This one's outcome is needed, so the warps start together.
 #pragma unroll 1
   while (__syncthreads_or(left[threadIdx.x])) {
     u32 word;
     const u64 begin = cycles();
-    // A sequence's loads copy their addresses from these two loads. The pmevent instructions are only placeholders.
+    // A sequence's loads borrow the addresses of these two. The events only keep room.
     asm volatile("ld.volatile.shared.u32 %0, [%1];" : "=r"(word) : "r"(in_shared) : "memory");
     asm volatile("ld.relaxed.cta.global.u32 %0, [%1];" : "=r"(word) : "l"(in_global) : "memory");
 #pragma unroll
     for (int slot = 2; slot < ROOM; ++slot) asm volatile("pmevent 0;");
     const u64 end = cycles();
-    __syncthreads();  // keeps a finished warp from taking issue slots from the others
+    __syncthreads();  // a warp that is done takes no turns from the others
     sink ^= begin ^ end ^ word;
     left[threadIdx.x] = left[threadIdx.x] - 1;
   }
