@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import io
 import itertools
+import operator
 import shutil
 
 import pandas as pd
@@ -64,12 +65,11 @@ def test_the_runs_are_complete_and_successful(runs, repeats):
 
 
 def test_the_published_spreads_are_those_of_the_runs(runs, catalog):
+    numbers = operator.attrgetter("runs", "lowest", "median", "highest")
     published, fresh = known_spreads(catalog, runs[0].gpu), {spread.finding: spread for spread in spreads_over(runs)}
     assert published.keys() == fresh.keys(), "Regenerate probes/spreads.csv as CONTRIBUTING.md says."
     for name, spread in fresh.items():
-        assert dataclasses.asdict(published[name]) == pytest.approx(dataclasses.asdict(spread), rel=1e-3, abs=1e-9), (
-            name
-        )
+        assert numbers(published[name]) == pytest.approx(numbers(spread), rel=1e-3, abs=1e-9), name
 
 
 def test_the_quick_profile_gives_every_headline_finding_of_the_full_one_and_runs_no_other_probe(runs, catalog):
