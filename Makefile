@@ -15,7 +15,7 @@ export GPU GPUS MANIFEST MEASURE PROFILE PROBES
 
 DRIVER_MAJOR := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]*\)\..*/\1/p')
 CUDA := $(shell [ "$(or $(DRIVER_MAJOR),580)" -ge 580 ] && echo cu13 || echo cu12)
-# Rendering needs no CUDA packages, so they are installed only where there is a driver, or for the tests.
+# Rendering needs no CUDA packages, so they are installed only where there is a driver, or for the lab and the tests.
 MEASURING := $(if $(DRIVER_MAJOR),$(CUDA))
 LOCK := $(if $(filter cu13,$(CUDA)),--constraint requirements.lock)
 
@@ -41,7 +41,7 @@ compare: $(call installed)
 figures: $(call installed)
 	@"$(PYTHON)" -m microbench figures -- $${MANIFEST:+"$$MANIFEST"}
 
-lab: $(call installed,lab $(MEASURING))
+lab: $(call installed,lab $(CUDA))
 	PYTHONPATH="$$PWD$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)" -m jupyterlab notebooks/explore.ipynb \
 		--ServerApp.root_dir=. $$([ "$$(id -u)" = 0 ] && echo --allow-root)
 

@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python=3.12
   - make
+  - gxx=13  # nvcc needs it for whole programs
   - pip
   - pip:
       - --constraint requirements.lock

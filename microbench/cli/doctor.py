@@ -15,7 +15,7 @@ from microbench.core.errors import MicrobenchError, NoCardError, SkipError
 from microbench.gpu.card import SUPPORT
 from microbench.runner import session
 from microbench.store.folder import Store
-from microbench.toolchain import binary, cache, numba_backend, nvrtc, sass
+from microbench.toolchain import binary, cache, numba_backend, nvcc, nvrtc, sass
 
 
 class Check(NamedTuple):
@@ -38,6 +38,7 @@ def examine(store: Store) -> list[Check]:
         _check("recordings", lambda: _recordings(store)),
         _check("rendering", lambda: _packages("papermill", "nbconvert", "ipykernel", "matplotlib")),
         _check("compiler", _compiler),
+        _check("whole programs", _whole_programs),
         _check("compile cache", _cache),
         _check("Numba", _numba),
         _check("GPU", _card),
@@ -82,6 +83,12 @@ def _compiler() -> str:
     if not any(sass.disassemble(built.cubin).values()):
         raise MicrobenchError("nvdisasm's listing cannot be read. Install the version in requirements.lock.")
     return f"{built.compiler} compiles, and nvdisasm reads the result"
+
+
+def _whole_programs() -> str:
+    if not importlib.util.find_spec("cuda"):
+        raise SkipError(f"Only `sass` needs nvcc. {nvrtc.INSTALL_HINT}")
+    return f"`sass` compiles host code with g++ and {nvcc.find()}"
 
 
 def _cache() -> str:

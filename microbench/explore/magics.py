@@ -33,16 +33,29 @@ class _LineParser(argparse.ArgumentParser):
             self.error(str(error))
 
 
+def _is_unclosed(name: str) -> bool:
+    return name.count("<") > name.count(">")
+
+
 def _sass_magic(line: str, cell: str) -> Sass:
-    """%%sass [--arch 80,90] [compiler options]
+    """%%sass [--arch 80,90] [--kernel name] [compiler options]
 
     Compiles the cell's CUDA C++, and shows the machine code beside its source lines. Needs no GPU.
     """
-    parser = _LineParser("%%sass [--arch 80,90] [compiler options, such as -DN=4]")
+    parser = _LineParser("%%sass [--arch 80,90] [--kernel name] [compiler options, such as -DN=4]")
     parser.add_argument("--arch", "-arch")
-    arguments, flags = parser.parse_known_args(parser.split(line))
+    parser.add_argument("--kernel", action="append", default=[])
+    words: list[str] = []
+    for word in parser.split(line):
+        # The spaces in an unquoted name such as scale<float, 4> do not end it.
+        if words and "--kernel" in (words[-1].partition("=")[0], *words[-2:-1]) and _is_unclosed(words[-1]):
+            words[-1] += f" {word}"
+        else:
+            words.append(word)
+    arguments, flags = parser.parse_known_args(words)
     arches = arguments.arch and arguments.arch.split(",")
-    return sass(f"\n{cell}", arches, flags=flags)  # the newline keeps the cell's line numbers
+    # The newline keeps the cell's line numbers.
+    return sass(f"\n{cell}", arches, flags=flags, kernel=arguments.kernel)
 
 
 def _ptx_magic(line: str, cell: str) -> Ptx:

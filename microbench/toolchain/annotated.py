@@ -1,51 +1,68 @@
-"""Compiles any CUDA C++ to SASS, annotated with the source line of each block of instructions. It needs no GPU."""
+"""Disassembles a cubin to SASS, annotated with the source line of each block of instructions. It needs no GPU."""
 
+import contextlib
+import functools
+import io
 import itertools
+import linecache
 import re
+import struct
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from microbench.core.errors import MicrobenchError
-from microbench.toolchain import nvrtc, sass
-from microbench.toolchain.source import TEXT_NAME, Cuda
+from microbench.toolchain import elf, sass
+from microbench.toolchain.demangle import demangle
+from microbench.toolchain.user_source import Built, Source, first_lines
 
 _SECTION = re.compile(r"\s*\.section\s+\.text\.([^,\s]+)")
+_TARGET = re.compile(r"^\s*\.target\s+(sm_\w+)", re.MULTILINE)
 _FILE_AND_LINE = re.compile(r'"([^"]+)", line (\d+)')
 _ADDRESS = re.compile(r"\s*/\*([0-9a-f]{4,})\*/")
 _ROUTINE = re.compile(r"\$\S*\$(\w+):")
-_HOSTED = Path(__file__).with_name("include") / "hosted"
-_Location = tuple[int | None, str]  # a source line, and the name of a called routine
+_STATISTICS = re.compile(r"^ptxas info|bytes stack frame|^Remark: The warnings")
+_Location = tuple[str, int | None, str]  # a file, a line in it, and the name of a called routine
+_SHARED, _STACK = "bytes of shared memory", "bytes of stack"
 _RESOURCES = {
     "registers": r"Used (\d+) registers",
-    "bytes of shared memory": r"(\d+) bytes smem",
-    "bytes of stack": r"(\d+) bytes stack frame",
+    _SHARED: r"(\d+) bytes smem",
+    _STACK: r"(\d+) bytes stack frame",
     "bytes spilled": r"(\d+) bytes spill stores",
 }
+_FRAME_SIZE = 0x11  # EIATTR_FRAME_SIZE
+_RESERVED_SHARED_BYTES = 1024  # from sm_90 on, a cubin counts the system's part of shared memory too
 
 
 @dataclass(frozen=True)
 class SourceBlock:
-    """Consecutive instructions from one source line. Code inlined from a header counts as its caller's line."""
+    """Consecutive instructions from one source line. Code inlined from another file counts as its caller's line."""
 
     line: int | None
     source: str
     code: list[sass.Instruction]
     routine: str = ""  # set in code that the kernel calls, such as the slow path of a division
+    file: str = ""  # set unless the line is in the source that was given
 
     @property
     def heading(self) -> str:
         routine = f"in {self.routine}" if self.routine else ""
-        line = f"{self.line}: {self.source}" if self.line else ""
+        place = f"{self.file}:{self.line}" if self.file else str(self.line)
+        line = ": ".join(filter(None, (place, self.source))) if self.line else ""
         return ", ".join(filter(None, (routine, line)))
 
 
 @dataclass(frozen=True)
 class Kernel:
-    name: str
+    symbol: str
     resources: dict[str, int]
     blocks: list[SourceBlock]
+    variant: str = ""  # what sets it apart from other builds of the same function
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, (demangle(self.symbol).removeprefix("void "), self.variant)))
 
     @property
     def opcodes(self) -> Counter[str]:
@@ -60,74 +77,112 @@ class Compiled:
     compiler: str
     warnings: str
     kernels: list[Kernel]
+    notes: Sequence[str] = ()
 
 
-def annotate(source: str, arch: int, flags: Sequence[str] = ()) -> Compiled:
-    """Compile source text for an architecture such as 90, and return the annotated SASS of each kernel."""
-    if not source.strip():
-        raise MicrobenchError("There is no source. Write a __global__ function.")
-    target = nvrtc.target_for(arch)
-    flags = [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]  # in nvcc, -O only affects host code
-    cuda = Cuda.of_text(source, flags=["--generate-line-info", *_include_flags(), *flags])
-    compiled = nvrtc.compile_cuda(cuda, target)
-    listing = (
-        sass.nvdisasm_listing(bytes.fromhex(compiled["cubin"]), "--print-line-info-inline") if compiled["cubin"] else ""
-    )
+def function_name(symbol: str) -> str:
+    """Return a kernel's C++ name with its template arguments, and without its parameters."""
+    declaration = demangle(symbol).removeprefix("void ").replace("(anonymous namespace)::", "")
+    depth = 0
+    for index in reversed(range(len(declaration))):
+        depth += {")": 1, "(": -1}.get(declaration[index], 0)
+        if not depth:
+            return declaration[:index] if declaration[index] == "(" else declaration
+    return declaration
+
+
+def annotate(built: Built, source: Source | None = None, built_at: float | None = None) -> Compiled:
+    """Return the annotated SASS of each kernel. A file that was edited after `built_at` is not quoted."""
+    cubin = built.cubin
+    listing = sass.nvdisasm_listing(cubin, "--print-line-info-inline") if cubin else ""
+    functions = sass.parse(listing)
+    if not functions:
+        return Compiled("", built.compiler, "", [])
     locations = _source_locations(listing)
+    lines_of = functools.cache(lambda file: _lines_of(file, source, built_at))
+    resources = {name: _logged_resources(name, built.log) for name in functions} if built.log else _resources(cubin)
     kernels = [
-        Kernel(name, _resources(name, compiled["log"]), _source_blocks(code, locations[name], source.split("\n")))
-        for name, code in sass.parse(listing).items()
+        Kernel(name, resources.get(name, {}), _source_blocks(code, locations[name], lines_of))
+        for name, code in functions.items()
     ]
-    if not kernels:
-        raise MicrobenchError(
-            "The source compiles to no kernel. Write a __global__ function; "
-            "instantiate a template, as in `template __global__ void scale<float>(float*);`."
-        )
-    warnings = [line for line in compiled["log"].splitlines() if not re.search(r"^ptxas info|bytes stack frame", line)]
-    return Compiled(target, compiled["compiler"], "\n".join(warnings).strip(), kernels)
-
-
-def _include_flags() -> list[str]:
-    """Return the flags that let NVRTC find <cuda_fp16.h> and <cuda/std/...>, if they are installed."""
-    from cuda import pathfinder
-
-    folders = [*map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc")), _HOSTED]
-    return [f"--include-path={folder}" for folder in folders if folder]
+    target = match[1] if (match := _TARGET.search(listing)) else f"sm_{elf.CubinFile(cubin).arch}"
+    warnings = first_lines("\n".join(itertools.filterfalse(_STATISTICS.search, built.log.splitlines())))
+    return Compiled(target, built.compiler, warnings, kernels, built.notes)
 
 
 def _source_locations(listing: str) -> dict[str, dict[int, _Location]]:
     """Return the source location of each instruction, by kernel and address.
 
     Before the first instruction from a location, nvdisasm lists that location and then each of its callers.
+    It does not repeat the location for a kernel that starts where the last one ended, as a template's instances may.
     """
     kernels: dict[str, dict[int, _Location]] = {}
     current: dict[int, _Location] = {}
     call_stack: list[tuple[str, str]] = []
-    line, routine = None, ""
+    last_listed: tuple[str, int | None] = "", None
+    (file, line), routine = last_listed, ""
     for row in listing.splitlines():
         if section := _SECTION.match(row):
             current = kernels.setdefault(section[1], {})
-            line, routine = None, ""
+            file, line = ("", None) if section[1].startswith("__cuda") else last_listed  # the compiler's have no lines
+            routine = ""
         elif called := _ROUTINE.match(row):
-            line, routine = None, called[1]
+            file, line, routine = "", None, demangle(called[1])
         elif row.lstrip().startswith("//## File"):
             call_stack += _FILE_AND_LINE.findall(row)
         elif address := _ADDRESS.match(row):
             if call_stack:
-                line = next((int(number) for file, number in call_stack if Path(file).name == TEXT_NAME), None)
-            current[int(address[1], 16)] = line, routine
+                file = call_stack[-1][0]
+                line = next(int(number) for other, number in call_stack if other == file)
+                last_listed = file, line
+            current[int(address[1], 16)] = file, line, routine
             call_stack = []
     return kernels
 
 
-def _source_blocks(code: list[sass.Instruction], locations: dict[int, _Location], text: list[str]) -> list[SourceBlock]:
+def _lines_of(file: str, source: Source | None, built_at: float | None) -> tuple[str, list[str]]:
+    """Return the name to show for a file that the line table names, and its lines if they can be read."""
+    # nvcc saw the source's folder through a link, which is gone by now.
+    path = Path(re.sub(r".*/microbench-\w+/folder0/", "", file))
+    if source and path.name == source.name:
+        return "", source.text.split("\n")
+    path = source.folder / path if source else path
+    with contextlib.suppress(OSError):
+        if path.is_file() and (built_at is None or path.stat().st_mtime <= built_at):
+            return path.name, path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    return path.name, [] if path.is_file() else linecache.getlines(file)  # a notebook cell has no file
+
+
+def _source_blocks(
+    code: list[sass.Instruction], locations: dict[int, _Location], lines_of: Callable[[str], tuple[str, list[str]]]
+) -> list[SourceBlock]:
     blocks = []
-    for (line, routine), instructions in itertools.groupby(code, lambda instruction: locations[instruction.address]):
+    for (file, line, routine), group in itertools.groupby(code, lambda instruction: locations[instruction.address]):
+        name, text = lines_of(file)
         source = text[line - 1].strip() if line and line <= len(text) else ""
-        blocks.append(SourceBlock(line, source, list(instructions), routine))
+        blocks.append(SourceBlock(line, source, list(group), routine, name))
     return blocks
 
 
-def _resources(kernel: str, log: str) -> dict[str, int]:
-    section = log.partition(f"Function properties for {kernel}\n")[2].partition("Compiling entry function")[0]
-    return {name: int(match[1]) for name, pattern in _RESOURCES.items() if (match := re.search(pattern, section))}
+def _logged_resources(kernel: str, log: str) -> dict[str, int]:
+    section = log.partition(f"Function properties for {kernel}\n")[2].partition("Function properties for")[0]
+    matches = {name: re.search(pattern, section) for name, pattern in _RESOURCES.items()}
+    return {name: int(match[1]) if match else 0 for name, match in matches.items()} if section else {}
+
+
+def _resources(cubin: bytes) -> dict[str, dict[str, int]]:
+    """Return each function's resources as the cubin records them. It does not record spills."""
+    from elftools.elf.elffile import ELFFile
+
+    container = elf.CubinFile(cubin)
+    sections: dict[str, Any] = {section.name: section for section in ELFFile(io.BytesIO(cubin)).iter_sections()}
+    attributes = elf.attributes(sections[".nv.info"].data())
+    frames = (struct.unpack_from("<II", value) for number, value in attributes if number == _FRAME_SIZE)
+    stack = {sections[".symtab"].get_symbol(symbol).name: size for symbol, size in frames}
+    reserved = _RESERVED_SHARED_BYTES if ".nv.shared.reserved.0" in sections else 0
+    resources = {}
+    for name, registers in container.register_counts.items():
+        shared = sections.get(f".nv.shared.{name}")
+        shared_bytes = 0 if shared is None else max(0, shared["sh_size"] - reserved)
+        resources[name] = {"registers": registers, _SHARED: shared_bytes, _STACK: stack.get(name, 0)}
+    return resources

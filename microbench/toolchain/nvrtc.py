@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,15 @@ def compile_cuda(code: Cuda, target: str) -> dict[str, str]:
     )
 
 
-def _compile(files: dict[str, str], options: list[str]) -> dict[str, str]:
+def compile_text(name: str, text: str, target: str, flags: Sequence[str], instances: Sequence[str]) -> dict[str, str]:
+    """Like `compile_cuda`, but with no cache, and with the named kernel templates instantiated."""
+    standard = [] if any(flag.lstrip("-").startswith("std") for flag in flags) else ["--std=c++17"]
+    no_cache = ["--no-cache"] if version() >= (12, 9) else []
+    options = [f"--gpu-architecture={target}", "--ptxas-options=-v", *standard, *flags, *no_cache]
+    return _compile({name: text}, options, instances)
+
+
+def _compile(files: dict[str, str], options: list[str], instances: Sequence[str] = ()) -> dict[str, str]:
     nvrtc = _library()[0]
     source_name, *header_names = map(str.encode, files)
     source, *headers = map(str.encode, files.values())
@@ -73,6 +82,8 @@ def _compile(files: dict[str, str], options: list[str]) -> dict[str, str]:
         return bytes(buffer)
 
     try:
+        for instance in instances:
+            nvrtc.nvrtcAddNameExpression(program, instance.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:

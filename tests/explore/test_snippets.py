@@ -95,24 +95,16 @@ def test_a_note_says_where_the_timed_code_differs_from_the_lines(lines, warning)
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ("", "Give 1 to 64"),
-        ("ld.global.u64 x, [x];", "write a probe"),
-        ("again: bra again;", "write a probe"),
-        ("@p trap;", "write a probe"),
+        ("", "no instructions"),
         ("fmaa.rn.f32 x, x, a, b;", "Did you mean 'fma'"),
         ("add.f32 x, x, a\nadd.f32 x, x, b;", "semicolon"),
         ('add.f32 x, x, a"); evil("', "semicolon"),
-        ("mov.u32 x, %clock;", "reads a timer"),
-        ("shfl.sync.idx.b32 x, x, a, 31, members;", "could deadlock"),
-        ("mov.u32 m, -1; add.u32 m, m, x; shfl.sync.idx.b32 x, x, a, 31, m;", "could deadlock"),
-        ("@p vote.sync.ballot.b32 x, q, -1;", "could deadlock"),
         ("add.f32 x, x, a; add.f64 x, x, b;", "x is used as .f32, and as .f64"),
-        ("setp.lt.f32 p, a, b;", "no chain"),
         ("add x, x, a;", "has no type"),
         ("fma.f32 x, x, a, b;", "Rounding modifier required"),
     ],
 )
-def test_lines_that_cannot_be_timed_are_refused_with_the_cause(lines, message):
+def test_lines_that_are_not_ptx_are_refused_with_the_cause(lines, message):
     with pytest.raises(MicrobenchError, match=message):
         microbench.ptx(lines)
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from microbench.core.errors import MicrobenchError
-from microbench.explore.snippets.parser import PREDICATE, Snippet, bits
+from microbench.core.errors import MicrobenchError, unknown_name_error
+from microbench.explore.snippets.parser import OPCODES, PREDICATE, Line, Snippet, UntimeableError, bits
 from microbench.toolchain import sass
 from microbench.toolchain.binary import Binary, build
 from microbench.toolchain.contract import Contract, longest_chain, loop_body
@@ -19,6 +19,10 @@ _MOVES = ("MOV", "IMAD.MOV", "UMOV", "CS2R")
 _COSTLY = re.compile(r"\w*MMA|MUFU|SHFL|POPC|FLO|BREV|[FI]2[FI]|REDUX|MATCH|VOTE")
 _SETUP = (*_MOVES, "LDG", "STG", "LDC", "LDCU", "ULDC")
 _TIMED_PARAMETERS = "const u64* operands, u64* results, float* counts, Span* spans, int segments, int iterations"
+
+
+class WrongTargetError(MicrobenchError):
+    """The architecture lacks one of the instructions."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class TimedLoops:
     @property
     def warnings(self) -> list[str]:
         """The ways in which the timed code differs from the lines as written."""
-        constant = self.snippet.constant
+        constant = [line for line in self.snippet.constant if not _sets_literal(line)]
         warnings = [f"`{line}` is loop-invariant, so it may have been hoisted out of the loop." for line in constant]
         if any(line.guard for line in self.snippet.lines):
             warnings.append("A line whose predicate is false does no work. Set the initial values so that it is true.")
@@ -110,6 +114,10 @@ class TimedLoops:
         if self.branches:
             warnings.append("The code branches, so its time may depend on the values. Set them, as in `%%ptx x=1.5`.")
         return warnings
+
+
+def _sets_literal(line: Line) -> bool:
+    return line.opcode == "mov" and line.operands[-1].lstrip("-")[:1].isdigit()
 
 
 def mix_text(counts: Mapping[str, float]) -> str:
@@ -165,10 +173,10 @@ def _before_routines(code: Sequence[sass.Instruction]) -> Sequence[sass.Instruct
 def _with_body(loop: Loop, binary: Binary) -> Loop:
     code = sass.disassemble(binary.cubin)[loop.kernel]
     if any(instruction.opcode in ("LDL", "STL") for instruction in code):
-        raise MicrobenchError("These lines need so many registers that they spill to memory. Time fewer at once.")
+        raise UntimeableError("These lines need so many registers that they spill to memory. Time fewer at once.")
     body = loop_body(Contract({}, 0, between_clock_reads=True).region(code) or ())
     if not body:
-        raise MicrobenchError(f"The compiler left no loop between the clock reads of {loop.kernel}. Write a probe.")
+        raise UntimeableError(f"The compiler left no loop between the clock reads of {loop.kernel}. Write a probe.")
     return replace(loop, body=body)
 
 
@@ -178,14 +186,28 @@ def _compile(snippet: Snippet, kernels: Sequence[str], chains: set[int], arch: i
     try:
         return code, build(code, arch)
     except MicrobenchError as error:
-        messages = dict.fromkeys(re.findall(r"line \d+; (?:error|fatal)\s*: (.+)", str(error)))
-        if not messages:
-            raise
-        inferred = ", ".join(f"{name}: .{ptx_type}" for name, ptx_type in snippet.types.items())
-        raise MicrobenchError(
-            f"ptxas rejects these lines for sm_{arch}: {'; '.join(messages)}. The register types were inferred as "
-            f"{inferred}. Fix the line, or declare a register, as in `.reg .b32 n;`"
-        ) from None
+        raise rejection(error, snippet, arch) from None
+
+
+def rejection(error: MicrobenchError, snippet: Snippet, arch: int) -> MicrobenchError:
+    """Reword a compile error of generated code in terms of the user's lines."""
+    messages = "; ".join(list(dict.fromkeys(re.findall(r"line \d+; (?:error|fatal)\s*: (.+)", str(error))))[:4])
+    if not messages:
+        return error
+    if unknown := re.search(r"any known instruction: '(\w+)", messages):
+        return unknown_name_error("instruction", unknown[1], OPCODES)
+    if re.search(r"(requires|not supported on) \.target", messages):
+        return WrongTargetError(f"ptxas rejects these lines for sm_{arch}: {messages}. Name another architecture.")
+    inferred = ", ".join(f"{name}: .{ptx_type}" for name, ptx_type in snippet.types.items())
+    return MicrobenchError(
+        f"ptxas rejects these lines for sm_{arch}: {messages}. The register types were inferred as "
+        f"{inferred}. Fix the line, or declare a register, as in `.reg .b32 n;`"
+    )
+
+
+def storage(ptx_type: str) -> str:
+    """Return the type to declare a register with. Untyped bits suit every instruction of their width."""
+    return PREDICATE if ptx_type == PREDICATE else f"b{bits(ptx_type)}"
 
 
 def _struct(snippet: Snippet, chains: int) -> str:
@@ -200,10 +222,9 @@ def _struct(snippet: Snippet, chains: int) -> str:
     for chain in range(chains):
         registers = {name: f"user{index}_{chain if name in snippet.written else 0}" for name, index in indices.items()}
         for name, ptx_type in snippet.types.items():
-            storage = PREDICATE if ptx_type == PREDICATE else f"b{bits(ptx_type)}"
-            declared[registers[name]] = f".reg .{storage} {registers[name]};"
+            declared[registers[name]] = f".reg .{storage(ptx_type)} {registers[name]};"
         for row, name in enumerate(snippet.inputs, chain * len(snippet.inputs)):
-            load, store = _load_and_store(registers[name], snippet.types[name], f"[%0+{8 * LANES * row}]")
+            load, store = load_and_store(registers[name], snippet.types[name], f"[%0+{8 * LANES * row}]")
             loads.setdefault(registers[name], load)
             if name in snippet.carried:
                 stores.append(store)
@@ -221,7 +242,7 @@ def _struct(snippet: Snippet, chains: int) -> str:
     return "\n".join([f"struct Chains{chains} {{", *methods, "};"])
 
 
-def _load_and_store(register: str, ptx_type: str, address: str) -> tuple[str, str]:
+def load_and_store(register: str, ptx_type: str, address: str) -> tuple[str, str]:
     if ptx_type == PREDICATE:
         return (
             f"{{ .reg .b32 word; ld.global.b32 word, {address}; setp.ne.b32 {register}, word, 0; }}",

@@ -17,8 +17,6 @@ Values = Mapping[str, float | str]
 
 def initial_values(snippet: Snippet, given: Values) -> dict[str, float | str]:
     """Return each input register's value. Unless given, it is 1 for a float or a predicate, and 3 for the rest."""
-    if not isinstance(given, Mapping):
-        raise MicrobenchError(f'values must be a dict, such as {{"x": 1.5}}, not {given!r}.')
     by_name = {str(name).lstrip("%"): value for name, value in given.items()}
     if unknown_names := by_name.keys() - {name.lstrip("%") for name in snippet.inputs}:
         raise unknown_name_error("input register", unknown_names.pop(), snippet.inputs)
