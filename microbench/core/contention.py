@@ -6,7 +6,7 @@ from microbench.core.result import Record
 from microbench.core.units import MiB, format_bytes
 
 CONTENTION_NOTE = "another process was using the card"
-_MAX_QUIET_GAP_US = 50  # the timer ticks at least every microsecond, and another process's time slice is far longer
+MAX_QUIET_GAP_US = 50  # the timer ticks at least every microsecond, and another process's time slice is far longer
 _MIN_CONTEXT_BYTES = 256 * MiB  # about the least memory that a process with a CUDA context holds
 
 
@@ -21,7 +21,7 @@ def card_sharing(result: Record) -> CardSharing:
     if signs is None or not signs.longest_gaps_us:
         return CardSharing("unknown", "the card was not checked for contention")
     gaps_us, busy_percent = signs.longest_gaps_us, signs.busy_before_percent
-    if preempted := sum(gap > _MAX_QUIET_GAP_US for gap in gaps_us):
+    if preempted := sum(gap > MAX_QUIET_GAP_US for gap in gaps_us):
         extent = f"in {preempted} of {len(gaps_us)} checks, for up to {max(gaps_us):.0f} µs at a time"
         return CardSharing("shared", f"{CONTENTION_NOTE} {extent}")
     if result.device.mps and busy_percent:

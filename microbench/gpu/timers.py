@@ -12,7 +12,7 @@ from microbench.gpu import memory, native
 from microbench.gpu.module import Module
 
 SPAN_WORDS = 5  # the fields of Span in microbench.cuh
-_GATE_LIMIT_NS = 2_000_000_000
+_GATE_LIMIT_S = 2.0
 
 
 class GateError(MicrobenchError):
@@ -85,14 +85,14 @@ class EventClock:
         self._events = cupy.cuda.Event(), cupy.cuda.Event()
         self._stamps[0]()  # loading a kernel waits for the device, so it must not happen behind the gate
 
-    def time(self, work: Callable[[], object]) -> tuple[float, float | None]:
+    def time(self, work: Callable[[], object], limit_s: float = _GATE_LIMIT_S) -> tuple[float, float | None]:
         """Return the device time of `work` in seconds, and the SM clock in MHz during it."""
         import cupy
 
         self._ticket += 1
         self._timestamps.data.memset_async(0, self._timestamps.nbytes)
         released, expired = self._flags.device[:1], self._flags.device[1:]
-        self._support.launch("gate", 1, 1, released, expired, self._ticket, _GATE_LIMIT_NS)
+        self._support.launch("gate", 1, 1, released, expired, self._ticket, int(limit_s * 1e9))
         with native.gc_disabled():  # freeing a device array would wait for the gate
             try:
                 self._stamps[0]()
@@ -105,7 +105,7 @@ class EventClock:
         before, after = self._timestamps.get()
         if self._flags.host[1] == self._ticket:
             raise GateError(
-                "The timed work was not queued within 2 s, so host time would be counted. "
+                f"The timed work was not queued within {limit_s:g} s, so host time would be counted. "
                 "It must only queue work: no waiting, allocating or compiling, and under 1000 launches."
             )
         _, clock_mhz = between_stamps(before, after)

@@ -1,6 +1,5 @@
-"""Tests `bench` on a fake card with planted times, and its roofs on the real recordings."""
+"""Tests the roofs of `bench` on the real recordings, and its checks of its arguments."""
 
-import contextlib
 import dataclasses
 import functools
 
@@ -10,15 +9,10 @@ import pytest
 import microbench
 from microbench import GiB, MiB, MicrobenchError
 from microbench.catalog import roofline
-from microbench.gpu import in_process
-from microbench.gpu.timers import GateError
-from microbench.stats.verdicts import paired_verdict
 from tests.comparison.stores import small_store
 from tests.conftest import RECORDED, ROOT
-from tests.doubles import device
 from tests.tiers import first_then_slow
 
-FLOOR_US = 3.0
 STORE = ROOT / "reports"
 
 
@@ -27,117 +21,10 @@ def recorded(gpu):
     return microbench.load(gpu, store=STORE)
 
 
-class PlantedCard:
-    """A fake card. Each call adds to `queued_us`, and every time includes the timer's floor, noise and drift."""
-
-    def __init__(self):
-        self.device, self.rng = device(), np.random.default_rng(0)
-        self.queued_us = self.other_stream_us = self.drift = self.noise_us = 0.0
-        self.calls = []
-
-    def kernel(self, us, name=""):
-        def launch():
-            self.queued_us += us
-            self.calls.append(name)
-
-        launch.__name__ = name
-        return launch
-
-    def device_seconds(self, work):
-        self.queued_us = 0
-        self.calls.append("[")
-        work()
-        self.calls.append("]")
-        slowed = self.queued_us * (1 + self.drift * len(self.calls))
-        return (FLOOR_US + slowed + self.rng.exponential(self.noise_us)) / 1e6, 1500.0
-
-    def overhang_seconds(self, work):
-        self.other_stream_us = 0
-        work()
-        return (5 + self.other_stream_us) / 1e6
-
-    def l2_flusher(self):
-        return lambda: self.calls.append("flush")
-
-    def on_stream(self, stream):
-        return contextlib.nullcontext()
-
-    def conditions(self):
-        return {"throttle": ""}
-
-    def spin(self, seconds):
-        return 1500.0
-
-    def launch_empty_kernel(self):
-        pass
-
-    def synchronize(self):
-        pass
-
-
-@pytest.fixture
-def card(monkeypatch):
-    planted = PlantedCard()
-    monkeypatch.setattr(in_process, "current_card", lambda: planted)
-    return planted
-
-
 @pytest.fixture
 def h100(card):
     card.device = recorded("h100").device
     return card
-
-
-def test_the_timer_floor_is_subtracted_and_drift_affects_all_candidates_alike(card):
-    card.noise_us = 0.05
-    assert microbench.bench(card.kernel(2)).time_us.value == pytest.approx(2, abs=0.01)
-    card.drift = 1e-5
-    result = microbench.bench(card.kernel(100), card.kernel(100), {"less": card.kernel(95), "more": card.kernel(102)})
-    assert list(result.table["verdict"][1:]) == ["same", "faster", "slower"]
-    assert (result.verdict, list(result.timings)) == ("same", ["A", "B", "less", "more"])
-    assert result["less"].ratio.value == pytest.approx(0.95, abs=0.002)
-
-
-@pytest.mark.parametrize(
-    ("cache", "last_rounds"),
-    [("warm", "[] a[a] b[b] [] b[b] a[a]"), ("cold", "flush[] flush[a] flush[b] flush[] flush[b] flush[a]")],
-)
-def test_the_order_reverses_each_round_and_each_call_gets_the_requested_cache_state(card, cache, last_rounds):
-    microbench.bench(card.kernel(5, "a"), card.kernel(5, "b"), cache=cache, seconds=1e-6)
-    assert "".join(card.calls).endswith(last_rounds.replace(" ", ""))
-
-
-def test_noise_gives_few_false_verdicts_and_a_planted_shift_is_found():
-    rng = np.random.default_rng(0)
-
-    def verdicts(shift, noise, margin):
-        pairs = 100 + noise * rng.standard_t(3, (400, 2, 30))
-        return [paired_verdict(first + shift, second, margin) for first, second in pairs]
-
-    assert sum(verdict in ("faster", "slower") for verdict in verdicts(0, 5, 0)) < 0.07 * 400
-    assert verdicts(0, 5, 1).count("inconclusive") > 0.95 * 400
-    assert verdicts(5, 1, 1).count("slower") == 400
-    assert verdicts(1.2, 1, 1).count("same") < 0.025 * 400
-    assert paired_verdict([1] * 5, [9] * 5, 1) == "inconclusive"
-
-
-def test_a_call_that_adds_nothing_has_no_time_and_no_verdict(card):
-    result = microbench.bench(card.kernel(10), lambda: None, bytes=1e6)
-    assert (result["B"].time_us, result["B"].gbps, result.verdict) == (None, None, "inconclusive")
-    assert "stream=" in result._repr_html_()
-    assert result.table["time_us"].isna().tolist() == [False, True]
-
-
-def test_work_that_escapes_the_timer_is_refused(card, monkeypatch):
-    with pytest.raises(MicrobenchError, match=r"another stream.*80 µs"):
-        microbench.bench(lambda: setattr(card, "other_stream_us", 80))
-
-    def expired(work):
-        raise GateError("It waited.")
-
-    monkeypatch.setattr(card, "device_seconds", expired)
-    with pytest.raises(MicrobenchError, match='timer="host"'):
-        microbench.bench(card.kernel(1))
 
 
 @pytest.mark.parametrize(
@@ -210,9 +97,34 @@ def test_without_a_recording_the_rates_are_kept_and_the_remedy_is_given(card):
         ([print], {"operations": "1e9"}, "operations must be a number"),
         ([print], {"seconds": float("inf")}, "seconds must be"),
         ([print], {"tolerance": 5}, "0.01 for 1 %"),
+        ([print], {"reference": print}, r"args=\(x, y\)"),
         ([print], {"args": np.zeros(3)}, r"args=\(x,\)"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_card_is_touched(candidates, options, message):
     with pytest.raises(MicrobenchError, match=message):
         microbench.bench(*candidates, **options)
+
+
+def test_a_bench_is_built_from_a_table_of_one_call_per_round(card, tmp_path):
+    timed = microbench.bench({64: card.kernel(10), 128: card.kernel(5)}, seconds=1e-6)
+    samples = timed.samples.drop_duplicates(["round", "candidate"]).drop(columns=["follows", "launch_us"])
+    result = microbench.Bench(card.device, samples, "warm", "device", 0.01)
+    assert (result.verdict, result[128].speedup.value) == ("faster", pytest.approx(2))
+    assert microbench.compare_benchmarks(result.save(tmp_path / "old.json"), timed).ok
+    assert "follows" not in samples
+
+
+def test_there_is_no_speed_up_on_a_shared_gpu_or_against_a_wrong_kernel_and_the_result_says_why(card):
+    def scale(x, by):
+        card.kernel(10 * by)()
+        return by * x
+
+    candidates = {by: functools.partial(scale, by=by) for by in (3, 2)}
+    options = {"args": (np.linspace(1, 2, 8),), "seconds": 1e-6}
+    result = microbench.bench(candidates, reference=lambda x: x + x, **options)
+    assert (result[2].speedup, "Nothing is compared with 3" in repr(result)) == (None, True)
+    assert "Worst element" in result._repr_html_()
+    card.contention_gap_us = 1e6
+    result = microbench.bench(candidates, **options)
+    assert (result[2].speedup, result.verdict, "shared GPU" in repr(result)) == (None, "inconclusive", True)

@@ -85,6 +85,13 @@ def test_a_cells_kernel_is_checked_against_its_contract(shell, lab):
     assert "found 0" in repr(shell.run_cell_magic("probe", "--cuda core.fadd", sinkless))
 
 
+@pytest.mark.parametrize("option", ["--kernel k<int, 4>", "--kernel=k<int, 4>", "--kernel 'k<int, 4>'"])
+def test_the_spaces_in_a_templates_arguments_need_no_quotes(shell, option):
+    cell = "template <class T, int N> __global__ void k(T* x) { *x *= N + M; }"
+    (kernel,) = shell.run_cell_magic("sass", f"{option} -DM=1 --arch 90", cell).kernels
+    assert kernel.name == "k<int, 4>(int*)"
+
+
 def test_the_magics_pass_on_their_options_and_say_what_needs_a_gpu(shell, monkeypatch):
     listing = shell.run_cell_magic("sass", "--arch 80,sm_90 -DN=7", "__global__ void k(int* x) { *x *= N; }")
     assert [build.target for build in listing.compiled] == ["sm_80", "sm_90a"]

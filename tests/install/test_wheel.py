@@ -1,4 +1,4 @@
-"""The wheel has one top-level package, with the probes, notebooks and sample inside. See also tests/install/check."""
+"""The wheel has one package, with the probes, notebooks and sample inside, and the pytest plugin. See also ./check."""
 
 import shutil
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from tests.conftest import ROOT
-from tests.install.wheel_files import faults
+from tests.install.wheel_files import PLUGIN, faults
 
 
 def build(checkout, folder):
@@ -24,7 +24,7 @@ def test_the_wheel_carries_its_probes_and_notebooks_and_works_away_from_the_chec
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
         archive.extractall(tmp_path / "site")
-    assert {name.partition("/")[0] for name in names if "dist-info" not in name} == {"microbench"}
+    assert {name.partition("/")[0] for name in names if "dist-info" not in name} == {"microbench", PLUGIN}
     assert {"microbench/notebooks/overview.ipynb", "microbench/report/templates/page.html"} <= names
     program = "import microbench.cli; print(microbench.__file__); microbench.cli.main()"
     printed = subprocess.check_output(
@@ -52,12 +52,12 @@ def test_only_shipped_runs_of_gpus_go_into_the_wheel(tmp_path):
     for name in (*kept, *left_out, "microbench/core/version.py"):
         (checkout / name).parent.mkdir(parents=True, exist_ok=True)
         (checkout / name).touch()
-    for name in ("pyproject.toml", "hatch_build.py", "README.md", ".gitignore", "microbench/core/version.py"):
+    for name in ("pyproject.toml", "hatch_build.py", "README.md", ".gitignore", PLUGIN, "microbench/core/version.py"):
         shutil.copy(ROOT / name, checkout / name)
     wheel = build(checkout, tmp_path)
     with zipfile.ZipFile(wheel) as archive:
         names = {name.removeprefix("microbench/") for name in archive.namelist() if "dist-info" not in name}
-    assert names == {*kept, "core/version.py"}
+    assert names == {*kept, PLUGIN, "core/version.py"}
 
     (checkout / "probes/demo/new.cu").touch()
     (checkout / kept[1]).unlink()

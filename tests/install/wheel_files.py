@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 SOURCES = {"microbench": "microbench", "probes": "microbench/probes", "notebooks": "microbench/notebooks"}
+PLUGIN = "pytest_microbench.py"
 NEVER_SOURCE = {"__pycache__", "myprobes", "myruns"}
 KNOWN_SUFFIXES = {
     *(".py", ".pyi", ".typed", ".in", ".ipynb"),
@@ -24,6 +25,7 @@ def faults(wheel, checkout):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if not name.partition("/")[0].endswith(".dist-info")}
     source = {f"{target}/{name}" for folder, target in SOURCES.items() for name in _files(checkout / folder)}
+    source.add(PLUGIN)
     runs = [
         marker.parent for marker in checkout.glob("reports/*/runs/*/shipped") if marker.parents[2].name not in NOT_GPUS
     ]

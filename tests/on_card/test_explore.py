@@ -64,18 +64,6 @@ def test_a_call_that_launches_nothing_gets_no_time():
     assert bench(lambda: None).time_us is None
 
 
-def test_work_on_another_stream_is_refused_unless_that_stream_is_passed(cupy, spin_for):
-    for stream in (cupy.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)):
-
-        def on_side_stream(stream=stream):
-            with stream:
-                spin_for(200)()
-
-        assert bench(on_side_stream, stream=stream).time_us.value == pytest.approx(200, rel=0.01)
-    with pytest.raises(MicrobenchError, match="another stream"):
-        bench(on_side_stream)
-
-
 def test_the_stream_that_the_user_chose_stays_current(cupy, spin_for):
     chosen, other = cupy.cuda.Stream(), cupy.cuda.Stream()
     with cupy.cuda.Stream.null:
@@ -128,7 +116,7 @@ def test_a_numba_kernel_that_never_ran_is_timed_on_cupy_arrays_and_numba_arrays(
 
 
 def test_the_error_is_the_smallest_of_three_timers_or_within_a_percent(spin_for):
-    """This also prints the table in docs/exploring.md."""
+    """This also prints the table in docs/kernels.md."""
     do_bench = pytest.importorskip("triton.testing").do_bench
     from cupyx.profiler import benchmark
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from math import inf
 from numbers import Real
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any
 from microbench.catalog import roofline
 from microbench.core.choices import choice
 from microbench.core.errors import MicrobenchError
-from microbench.explore import bench_timing
-from microbench.explore.bench_result import Bench
+from microbench.explore.benchmarks import rounds
+from microbench.explore.benchmarks.result import Bench
+from microbench.explore.verification import verify
 from microbench.families.tensor.formats import format_choice
 from microbench.gpu import in_process
 
@@ -30,10 +32,13 @@ def bench(
     stream: Any = None,
     timer: str = "device",
     store: str | Path | None = None,
+    reference: Candidate | None = None,
+    domain: Any = None,
 ) -> Bench:
     """Time callables that launch GPU work, and compare each with the first.
 
-    The candidates are interleaved, and each is called hundreds of times, so it must be safe to repeat.
+    A call may use any library and any streams. The candidates are interleaved, and each is called hundreds of times,
+    so it must be safe to repeat.
 
     Args:
         *candidates: The callables, one by one or in a dict by name.
@@ -44,14 +49,16 @@ def bench(
         math: The compute roof: "fp32", "fp64", "fp64-tensor", "tf32", "fp16", "bf16", "fp8" or "int8".
         seconds: How long to sample, after warm-up.
         tolerance: The smallest difference that counts, as a fraction of the first candidate's time.
-        stream: The stream that the work runs on, as an object or a handle. The default is CuPy's current stream.
+        stream: A stream, or its handle, to make CuPy's current one meanwhile. Work on other streams is timed too.
         timer: "device" uses CUDA events. "host" uses the host's clock and includes the call and the wait, which
             suits work that blocks.
         store: The results folder in which the card's roofs are recorded.
+        reference: A function that is known to be right. Each candidate is first checked against it with `verify`, on
+            `args`, and one that is wrong gets no verdict.
+        domain: The values that the arguments may have during that check, as for `verify`.
 
     Raises:
-        MicrobenchError: There is no GPU, or under the device timer a candidate waits for the device or leaves work
-            running on another stream.
+        MicrobenchError: There is no GPU, or under the device timer a candidate waits for the GPU.
 
     Example:
         result = microbench.bench({"naive": naive, "tiled": tiled}, args=(x, out), bytes=x.nbytes + out.nbytes)
@@ -59,7 +66,8 @@ def bench(
     """
     if not isinstance(args, tuple | list):
         raise MicrobenchError(f"args must be a tuple, not a {type(args).__name__}. For one argument, write args=(x,).")
-    calls = {name: functools.partial(call, *args) for name, call in _by_name(candidates).items()}
+    named = candidates_by_name(candidates)
+    calls = {name: functools.partial(call, *args) for name, call in named.items()}
     cache = choice("cache", cache, ["warm", "cold"])
     timer = choice("timer", timer, ["device", "host"])
     math = format_choice("math", math, roofline.compute_roof_names())
@@ -69,19 +77,38 @@ def bench(
     _require_positive("seconds", seconds)
     if not _is_number(tolerance) or not 0 <= tolerance < 1:
         raise MicrobenchError(f"tolerance must be a fraction, such as 0.01 for 1 %, not {tolerance!r}.")
+    if reference is not None and not args:
+        raise MicrobenchError("A reference needs inputs to check. Pass them as args=(x, y), to every function.")
     card = in_process.current_card()
     with card.on_stream(stream):
-        samples = bench_timing.measure(card, calls, cache=cache, timer=timer, seconds=seconds)
-    result = functools.partial(Bench, card.device, samples, cache, timer, tolerance, bytes, operations)
+        verifications = {}
+        if reference is not None:
+            verifications = {name: verify(call, reference, args, domain=domain) for name, call in named.items()}
+        measured = rounds.measure(
+            card, calls, cache=cache, timer=timer, seconds=seconds, stream_given=stream is not None
+        )
+    result = Bench(
+        card.device,
+        measured.samples,
+        cache,
+        timer,
+        tolerance,
+        bytes,
+        operations,
+        observed=measured.observed,
+        verifications=verifications,
+        no_cupti=measured.no_cupti,
+        contended=measured.contended,
+    )
     if not bytes and not operations:
-        return result()
+        return result
     memory = None
     if bytes:
         memory = roofline.L2 if cache == "warm" and bytes <= card.device.l2_bytes else roofline.DRAM
     try:
-        return result(roofline.measured(card.device, memory, math if operations else None, store))
+        return replace(result, roofline=roofline.measured(card.device, memory, math if operations else None, store))
     except MicrobenchError as error:  # the times are still valid
-        return result(no_roofline=f"The rates are not compared with a roof. {error}")
+        return replace(result, no_roofline=f"The rates are not compared with a roof. {error}")
 
 
 def _is_number(value: Any) -> bool:
@@ -93,7 +120,7 @@ def _require_positive(name: str, value: float) -> None:
         raise MicrobenchError(f"{name} must be a number above 0, not {value!r}.")
 
 
-def _by_name(candidates: Sequence[Candidate | Mapping[str, Candidate]]) -> dict[str, Candidate]:
+def candidates_by_name(candidates: Sequence[Candidate | Mapping[str, Candidate]]) -> dict[str, Candidate]:
     """Give each candidate a unique name. Those that have none, such as lambdas, become A, B, C and so on."""
     named: dict[str, Candidate] = {}
     for given in candidates:

@@ -1,4 +1,4 @@
-"""The figure of `bench`: the time of each round, and the candidates on the card's roofline."""
+"""The figure of `bench`: the time of each call, and the candidates on the card's roofline."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,22 +12,24 @@ from microbench.plots.frame import Plot, log_scale, panels
 from microbench.plots.theme import INK, PALETTE, Chart
 
 _COLOURS = PALETTE[:-1]  # black is for the roofs
+_MAX_DOTS = 500
 _MARKERS = "osD^vX<>"
 
 
 def bench_chart(samples: DataFrame, rates: Mapping[str, tuple[float, float]], roofline: Roofline | None) -> Chart:
-    """Plot every sample, and place the candidates in `rates` (GB/s, TFLOP/s) on the roofline."""
+    """Plot the samples, and place the candidates in `rates` (GB/s, TFLOP/s) on the roofline."""
     styles: dict[str, dict[str, Any]] = {
         name: {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)], "linestyle": ""}
         for index, name in enumerate(samples["candidate"].unique())
     }
     with (
-        Chart.drawing("The time of each round") as (chart, ax),
+        Chart.drawing("The time of each call") as (chart, ax),
         panels(ax, 2 if rates else 1) as (time_panel, *roofline_panel),
     ):
         for name, rows in samples.groupby("candidate", sort=False):
+            shown = rows.sample(min(len(rows), _MAX_DOTS), random_state=0)  # an SVG of thousands is slow to show
             time_panel.plot(
-                rows["round"], rows["time_us"], markersize=2.5, alpha=0.6, markeredgewidth=0, **styles[name]
+                shown["round"], shown["time_us"], markersize=2.5, alpha=0.6, markeredgewidth=0, **styles[name]
             )
             time_panel.plot([], [], label=f" {name}", **styles[name])  # Matplotlib hides a label that starts with "_"
         time_panel.set(xlabel="Round", ylabel="Time (µs)")
@@ -52,7 +54,7 @@ def _draw_roofline(
         f"{compute.name.upper()} {format_number(compute.per_second / 1e12)} TFLOP/s"
     )
     ax.plot(x, np.minimum(x * memory.per_second, compute.per_second) / 1e12, color=INK, linewidth=1.2, label=label)
-    for which in "xy":
-        log_scale(ax, which, (1,))
+    log_scale(ax, "x", (1,))
+    log_scale(ax, "y", (1, 2, 5))
     ax.set(xlabel="Operations per byte", ylabel="TFLOP/s")
     ax.legend()
