@@ -20,6 +20,7 @@ from microbench.runner import session
 from microbench.runner.request import Request
 from microbench.store.folder import DEFAULT_ROOT, Store
 from microbench.traces.analysis import analyze
+from microbench.traces.result import EXAMPLE_TRACE as EXAMPLE_TRACE  # the manual names it here
 from microbench.traces.result import Trace, trace_path
 
 # One Jupyter kernel renders several pages. Results and probes do not change meanwhile, so the pages share a recording.
