@@ -12,6 +12,7 @@ import pytest
 import microbench
 from microbench import MicrobenchError
 from microbench.core.paths import bundled
+from microbench.explore.benchmarks.result import TRACED_TOLERANCE
 from microbench.gpu import in_process
 from microbench.report.execute import execute
 from tests.conftest import ROOT
@@ -133,7 +134,7 @@ def test_more_launches_than_the_queue_holds_are_timed(torch, size):
     result = bench(calls, seconds=0.01)
     assert [result.observed[name].exceeds_queue for name in calls] == [False, True]
     print("per launch", result["800"].time_us.value / 800, result["1500"].time_us.value / 1500)
-    assert result["1500"].ratio.value == pytest.approx(1500 / 800, rel=0.05)
+    assert result["1500"].ratio.value == pytest.approx(1500 / 800, rel=TRACED_TOLERANCE)
 
 
 def test_a_call_that_reads_a_result_is_refused_with_its_line(torch):

@@ -24,7 +24,7 @@ from microbench.stats.intervals import Interval
 from microbench.stats.verdicts import Verdict, verdict_on
 
 RESOLUTION_US = 0.1
-TRACED_TOLERANCE = 0.05  # the error of the time of a call that exceeds the launch queue
+TRACED_TOLERANCE = 0.1  # for a call that exceeds the launch queue, whose time was up to 5 % too short on an H200
 _COMPARED_COLUMNS = ("ratio", "cost_us", "speedup")
 _NUMERIC_COLUMNS = ("time_us", "low_us", "high_us", "host_us", "ratio", "gbps", "tflops", "share_of_light")
 
@@ -305,7 +305,7 @@ class Bench:
         if observed.exceeds_queue:
             notes.append(
                 "a call has more launches than the launch queue holds. Its time is from CUPTI's records, without "
-                f"the gaps in which the GPU waited for the host, and is good to about {100 * TRACED_TOLERANCE:g} %."
+                f"the gaps in which the GPU waited for the host, and is good to within {100 * TRACED_TOLERANCE:g} %."
             )
         if observed.has_host_functions:
             notes.append("it also queues functions for the host. Its time is from CUPTI's records, without those.")
