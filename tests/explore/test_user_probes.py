@@ -110,7 +110,7 @@ def test_the_magics_pass_on_their_options_and_say_what_needs_a_gpu(shell, monkey
         ("sass", "'open", "No closing quotation"),
         ("ptx", "add.f32", "goes on the next line"),
         ("probe", "", "family.name"),
-        ("probe", "../up.here", "no probe id"),
+        ("probe", "../up.here", "not a probe id"),
         ("probe", "latency.chase", "built-in"),
     ],
 )

@@ -49,7 +49,7 @@ def test_brief_contention_flags_only_that_probe_and_resuming_repeats_it(lab):
     lab.add("zquiet")
     done = command.microbench("run", "demo", *lab.options, double=True, env={"CONTENDED": "1"})
     assert done.returncode == 1
-    assert [note for note in done.stderr.splitlines() if "load" in note and "demo.contended" in note]
+    assert [note for note in done.stderr.splitlines() if "Another process" in note and "demo.contended" in note]
     results = microbench.load("test-card", **lab.locations)
     assert results["demo.contended_gbps"].value == 100
     assert [finding.contended for finding in results.recording.findings] == [True, False]
