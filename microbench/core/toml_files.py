@@ -1,4 +1,4 @@
-"""Reads hand-written TOML into typed records. Each error names the file, the key, the cause and the remedy."""
+"""Reads users' TOML files into typed records. Each error names the file, the key, the cause and the remedy."""
 
 import contextlib
 import re

@@ -1,4 +1,4 @@
-"""Build a probe's hand-written SASS sequences into one cubin, run them, and check their registers."""
+"""Build a probe's custom SASS sequences into one cubin, run them, and check their registers."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence

@@ -6,7 +6,7 @@ each of these pairs can overlap, and it is chosen if it alone gets all five righ
 the same way, so a core with a different structure gives no answer. A group of three instructions shows whether FP64
 can issue in every cycle.
 
-These are hand-written SASS instructions. The instruction table gives the pipes of PTX forms.
+These are custom SASS instructions. The instruction table gives the pipes of PTX forms.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""Run the hand-written sequences of a `cubin.Bench` on a GPU."""
+"""Run the custom sequences of a `cubin.Bench` on a GPU."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -35,7 +35,7 @@ def test_every_core_finding_has_its_machine_code_and_its_output_proved(results):
     assert {by_name[name].outcome for by_name in proofs for name in ("machine_code", "output")} == {"passed"}
 
 
-def test_compiled_chains_and_hand_written_sequences_agree(results, value):
+def test_compiled_chains_and_custom_sequences_agree(results, value):
     for opcode in ("ffma", "dfma", "imad", "lop3"):
         assert value(f"{opcode}_latency_cycles") == pytest.approx(value(f"{opcode}_min_correct_stall_cycles"), abs=0.05)
     half_rate = 32 * value("sub_cores_count") / value("pipe_busy_cycles")

@@ -1,4 +1,4 @@
-"""Wrap hand-written SASS sequences in kernels that load the registers before them and store the registers after."""
+"""Wrap custom SASS sequences in kernels that load the registers before them and store the registers after."""
 
 import copy
 import itertools
@@ -32,7 +32,7 @@ _QUAD_STORE = re.compile(r"STG\.E\.128\S* .*?(?:\+(?P<offset>0x[0-9a-f]+))?\], R
 
 
 class Bench(Edited):
-    """Code with one kernel for each hand-written SASS sequence. `Sequences` runs the kernels.
+    """Code with one kernel for each custom SASS sequence. `Sequences` runs the kernels.
 
     Each sequence is under a contract on its exact text and control bits.
 
