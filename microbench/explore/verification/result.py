@@ -55,6 +55,7 @@ class Verification:
 
     @property
     def details(self) -> dict[str, str]:
+        """The failing input, the worst element and where the errors are, as text by heading."""
         facts = {"Failing input": self.input, "Worst element": self.worst, "Errors lie": self.where}
         return {label: str(fact) for label, fact in facts.items() if fact}
 
