@@ -1,6 +1,5 @@
 """Defines `compare_benchmarks`, which judges how times changed between two runs."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -12,7 +11,7 @@ from pandas import DataFrame
 
 from microbench.core.errors import MicrobenchError
 from microbench.display.markup import standalone
-from microbench.display.tables import cell_text
+from microbench.display.tables import cell_text, counts_text
 from microbench.explore.benchmarks.result import RESOLUTION_US, TRACED_TOLERANCE, Bench
 from microbench.explore.benchmarks.saved import Case, Saved, cases_of, point_text
 from microbench.explore.benchmarks.sweep_result import Sweep
@@ -125,9 +124,11 @@ class BenchChanges:
     @property
     def summary(self) -> str:
         """A sentence that counts the verdicts."""
-        counts = Counter(change.verdict for change in self.changes)
-        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _ORDER if counts[verdict])
-        return f"{tally}." if counts.keys() & _JUDGED else f"No time was compared: {tally or 'there are no cases'}."
+        verdicts = [change.verdict for change in self.changes]
+        tally = counts_text(verdicts, _ORDER)
+        if any(verdict in _JUDGED for verdict in verdicts):
+            return f"{tally}."
+        return f"No time was compared: {tally or 'there are no cases'}."
 
     def _worst_first(self) -> list[Change]:
         return sorted(self.changes, key=lambda change: _ORDER.index(change.verdict))
