@@ -14,6 +14,7 @@ import microbench
 from microbench import MicrobenchError, compare_benchmarks
 from microbench.explore.benchmarks.changes import judge
 from microbench.explore.benchmarks.saved import Case, Saved
+from tests.conftest import ROOT
 from tests.doubles import device
 from tests.on_card import between_processes
 
@@ -93,6 +94,14 @@ def test_offsets_between_processes_raise_no_alarm_and_three_percent_is_caught(tm
             Saved.of(device(), [case(us * factor, rng)]).write(tmp_path / f"{process}-{variant}.json")
     rates = between_processes.rates(tmp_path).loc["k"]
     assert (rates["false_alarms"] < 0.05, rates["caught"] > 0.9) == (True, True)
+
+
+def test_the_recording_from_an_h200_gives_the_rates_in_the_manual():
+    rates = between_processes.rates(ROOT / "tests/fixtures/between_processes_h200")
+    caught = rates["caught"].round(2).to_dict()
+    assert round(100 * rates["false_alarms"].mean(), 1) == 0.6
+    assert [caught.pop(name) for name in ("tiny kernel", "elementwise in L2", "several launches")] == [0, 0, 0.61]
+    assert list(caught.values()) == [1] * 5
 
 
 def test_bad_files_are_explained_and_never_overwritten(card, tmp_path):
