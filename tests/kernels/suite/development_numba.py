@@ -125,9 +125,9 @@ def histogram_few_blocks(bins, x, low, width):
         counts[t] = 0
     cuda.syncthreads()
     for i in range(cuda.grid(1), x.size, cuda.gridsize(1)):
-        index = int((x[i] - low) / width)
-        if 0 <= index < 128:
-            cuda.atomic.add(counts, index, 1)
+        position = (x[i] - low) / width
+        if float32(0) <= position < float32(128):
+            cuda.atomic.add(counts, int32(position), 1)
     cuda.syncthreads()
     if t < 128:
         cuda.atomic.add(bins, t, counts[t])
