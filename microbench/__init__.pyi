@@ -12,7 +12,7 @@ from .core.device import Device as Device
 from .core.errors import MicrobenchError as MicrobenchError
 from .core.version import __version__ as __version__  # The version of microbench, as a string.
 
-# Your own code: Check and time your kernels, read their SASS, and analyse a PyTorch trace.
+# Your own code: Check, time and explain your kernels, read their SASS, and analyse a PyTorch trace.
 from .explore.benchmarks.bench import bench as bench
 from .explore.benchmarks.result import Bench as Bench
 from .explore.benchmarks.sweep import sweep as sweep
@@ -21,6 +21,8 @@ from .explore.benchmarks.changes import compare_benchmarks as compare_benchmarks
 from .explore.benchmarks.changes import BenchChanges as BenchChanges
 from .explore.verification import verify as verify
 from .explore.verification import Verification as Verification
+from .explore.explain import explain as explain
+from .kernels.report import Explanation as Explanation
 from .explore.ptx import ptx as ptx
 from .explore.sass import sass as sass
 from .api import trace as trace

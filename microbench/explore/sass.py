@@ -44,7 +44,7 @@ class Sass:
         kernels = self.kernels
         if isinstance(key, int):
             return self._only([kernels[key]])
-        return self._only(_named(kernels, key))
+        return self._only(named(kernels, key))
 
     def _only(self, kernels: Sequence[Kernel]) -> "Sass":
         kept = set(map(id, kernels))
@@ -68,11 +68,11 @@ class Sass:
             sides = [self, other]
         else:
             arch = target_arch(self.compiled[0].target)
-            sides = [self, Sass([_listing(code, arch, (), ()) for code in _code_of(other)])]
+            sides = [self, Sass([_listing(code, arch, (), ()) for code in code_from(other)])]
         kernels = [(kernel, build.target) for side in sides for build in side.compiled for kernel in build.kernels]
         if len(kernels) != 2:
             raise MicrobenchError(
-                f"A diff needs two kernels, and got {len(kernels)}: {_names([kernel for kernel, _ in kernels])}. "
+                f"A diff needs two kernels, and got {len(kernels)}: {kernel_names([kernel for kernel, _ in kernels])}. "
                 'Pick each by name or position, as in listing["scale"].diff(listing[1]).'
             )
         (before, before_target), (after, after_target) = kernels
@@ -118,18 +118,15 @@ def sass(source: Any, arch: Arch = None, *, flags: Sequence[str] = (), kernel: S
     """
     given: Sequence[Any] = arch if isinstance(arch, list | tuple) and arch else [arch or None]
     arches = [None if one is None else target_arch(one) for one in given]
-    try:
-        options = shlex.split(flags) if isinstance(flags, str) else list(map(str, flags))
-    except ValueError as error:
-        raise MicrobenchError(f"The flags cannot be split ({error}). Pass them as a list.") from None
+    options = split_flags(flags)
     names = [kernel] if isinstance(kernel, str) else list(kernel or ())
-    listing = Sass([_listing(code, one, options, names) for code in _code_of(source) for one in arches])
+    listing = Sass([_listing(code, one, options, names) for code in code_from(source) for one in arches])
     for asked, build in zip(arches * len(listing.compiled), listing.compiled, strict=False):
         if asked and not asked // 10 * 10 <= target_arch(build.target) <= asked:
             raise MicrobenchError(f"This code is compiled for {build.target}, not sm_{asked}. Leave out `arch`.")
     if not names:
         return listing
-    return listing._only([found for name in names for found in _named(listing.kernels, name, instantiated=True)])
+    return listing._only([found for name in names for found in named(listing.kernels, name, instantiated=True)])
 
 
 def target_arch(given: int | str | None = None) -> int:
@@ -144,7 +141,15 @@ def target_arch(given: int | str | None = None) -> int:
     raise MicrobenchError(f"{given!r} is not an architecture. Write it like 90 or sm_90.")
 
 
-def _code_of(source: Any) -> list[KernelCode]:
+def split_flags(flags: Sequence[str]) -> list[str]:
+    try:
+        return shlex.split(flags) if isinstance(flags, str) else list(map(str, flags))
+    except ValueError as error:
+        raise MicrobenchError(f"The flags cannot be split ({error}). Pass them as a list.") from None
+
+
+def code_from(source: Any) -> list[KernelCode]:
+    """Return the code in bytes, in text, in the file that a path or text names, or in a kernel object."""
     if isinstance(source, bytes | bytearray | memoryview):
         return [KernelCode(bytes(source))]
     if isinstance(source, os.PathLike):
@@ -157,7 +162,7 @@ def _code_of(source: Any) -> list[KernelCode]:
     return [KernelCode(Source(source, TEXT_NAME, Path.cwd()))]
 
 
-def _read(path: Path) -> tuple[bytes | Source, float]:
+def read_code(path: Path) -> tuple[bytes | Source, float]:
     """Return a file's cubin or source, and the time at which it was written."""
     try:
         path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises on an unknown user)
@@ -174,13 +179,20 @@ def _read(path: Path) -> tuple[bytes | Source, float]:
     return Source(text, re.sub(r'["\\\n]', "_", path.name), path.absolute().parent), written
 
 
+def ptx_target(text: str) -> tuple[int, str] | None:
+    """Return the architecture of a PTX module and its suffix, such as (90, "a"), or None if the text is not PTX."""
+    module = _PTX_TARGET.match(_COMMENTS.sub("", text))
+    return (int(module[1]), module[2]) if module else None
+
+
 def _listing(given: KernelCode, arch: int | None, flags: Sequence[str], names: Sequence[str]) -> Compiled:
-    code, written = _read(given.code) if isinstance(given.code, Path) else (given.code, None)
+    code, written = read_code(given.code) if isinstance(given.code, Path) else (given.code, None)
     if isinstance(code, bytes):
-        build = _disassembled(code, given.compiler, flags, written)
-    elif module := _PTX_TARGET.match(_COMMENTS.sub("", code.text)):
+        require_cubin(code, flags)
+        build = annotate(Built(code, given.compiler or "From a cubin", ""), built_at=written)
+    elif module := ptx_target(code.text):
         # A module for a target such as sm_90a compiles for no other.
-        least, suffix = int(module[1]), module[2]
+        least, suffix = module
         target = nvrtc.target_for(arch or (least if suffix else max(least, target_arch())))
         build = annotate(user_source.assemble(code.text, target, flags), built_at=written)
     else:
@@ -190,12 +202,12 @@ def _listing(given: KernelCode, arch: int | None, flags: Sequence[str], names: S
         raise MicrobenchError("This code has no kernel. Write a __global__ function.")
     kernels = [
         replace(kernel, variant=given.variant, resources={**kernel.resources, **given.resources})
-        for kernel in (_named(build.kernels, given.name) if given.name else build.kernels)
+        for kernel in (named(build.kernels, given.name) if given.name else build.kernels)
     ]
     return replace(build, kernels=kernels, notes=[*given.notes, *build.notes])
 
 
-def _disassembled(cubin: bytes, compiler: str, flags: Sequence[str], written: float | None) -> Compiled:
+def require_cubin(cubin: bytes, flags: Sequence[str]) -> None:
     if flags:
         raise MicrobenchError("This code is already compiled, so no option can apply. Leave out `flags`.")
     try:
@@ -205,7 +217,6 @@ def _disassembled(cubin: bytes, compiler: str, flags: Sequence[str], written: fl
             "This is not a cubin with a kernel. Build one with `nvcc -cubin`, or extract those of a program or a "
             "library with `cuobjdump -xelf all`. Pass source as a str."
         ) from None
-    return annotate(Built(cubin, compiler or "From a cubin", ""), built_at=written)
 
 
 def _compiled(source: Source, arch: int) -> Compiled:
@@ -233,7 +244,7 @@ def _bare(name: str) -> str:
     return name.partition("<")[0].rpartition("::")[2].strip()
 
 
-def _named(kernels: Sequence[Kernel], name: str, instantiated: bool = False) -> list[Kernel]:
+def named(kernels: Sequence[Kernel], name: str, instantiated: bool = False) -> list[Kernel]:
     """Return the kernels that have this symbol or C++ name. Without template arguments, it names every instance."""
     wanted = _spelling(name)
 
@@ -247,7 +258,7 @@ def _named(kernels: Sequence[Kernel], name: str, instantiated: bool = False) -> 
     # An instance that was just compiled may be spelt differently, through a typedef or a default argument.
     if instances and (instantiated or "<" not in name):
         return instances
-    raise MicrobenchError(f"No kernel is named {name!r}. Choose from: {_names(instances or kernels)}.")
+    raise MicrobenchError(f"No kernel is named {name!r}. Choose from: {kernel_names(instances or kernels)}.")
 
 
 def _spelling(name: str) -> str:
@@ -255,5 +266,5 @@ def _spelling(name: str) -> str:
     return re.sub(r"\s|(?<=\d)u?l{0,2}\b", "", name)
 
 
-def _names(kernels: Sequence[Kernel], shown: int = 8) -> str:
+def kernel_names(kernels: Sequence[Kernel], shown: int = 8) -> str:
     return "; ".join([*(kernel.name for kernel in kernels[:shown]), *(["..."] if len(kernels) > shown else [])])

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import functools
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -24,6 +24,7 @@ _KINDS = (_CONCURRENT_KERNEL, _MEMCPY, _MEMSET, _DRIVER, _RUNTIME)
 _KERNEL_FIELDS = struct.Struct("<16x QQ 8x I 4x I 40x I 8x Q")  # start, end, device, stream, correlation, name
 _MEMORY_FIELDS = struct.Struct("<4x B 3x Q QQ I 4x I I")  # copy kind, bytes, start, end, device, stream, correlation
 _CALL_FIELDS = struct.Struct("<4x I QQ 4x I I")  # callback id, start, end, thread, correlation
+_CALLBACK_FIELDS = struct.Struct("<I 12x QQ 32x I")  # of CUpti_CallbackData: site, arguments, result, correlation
 _KNOWN_MAJOR_VERSIONS = (12, 13)
 _COPY_DIRECTIONS = {1: "host to device", 2: "device to host", 8: "device to device", 10: "peer to peer"}
 _MULTIPLE_SUBSCRIBERS = 39
@@ -57,6 +58,15 @@ class ApiCall(NamedTuple):
     correlation: int
 
 
+class DriverCall(NamedTuple):
+    """A call of the driver that is about to run, or has just returned."""
+
+    callback_id: int
+    arguments: int  # the address of a struct of them
+    status: int | None  # None until it has returned
+    correlation: int
+
+
 @dataclass
 class Recorded:
     """What happened within a `recording` block. Both lists are sorted by their start."""
@@ -66,8 +76,12 @@ class Recorded:
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[Recorded]:
+def recording(on_call: Callable[[DriverCall], None] | None = None, calls: Iterable[int] = ()) -> Iterator[Recorded]:
     """Record the block, which must end by synchronising the device. The result is filled in when the block ends.
+
+    Args:
+        on_call: Is called on the caller's thread before and after each of the `calls`. It must not raise.
+        calls: The callback ids of driver functions.
 
     Raises:
         CuptiUnavailableError: CUPTI is not installed, or another profiler has it.
@@ -75,9 +89,12 @@ def recording() -> Iterator[Recorded]:
     library = _library()
     subscriber = ctypes.c_void_p()
     # Subscribing is how CUPTI's clients exclude each other. Without it, this would take another profiler's records.
-    _check(library.cuptiSubscribe(ctypes.byref(subscriber), _IGNORE_CALLBACK, None))
+    _check(library.cuptiSubscribe(ctypes.byref(subscriber), _FORWARD_CALL, None))
     recorded = Recorded()
     try:
+        _listeners.extend([on_call] if on_call else [])
+        for callback_id in calls:
+            _check(library.cuptiEnableCallback(1, subscriber, _CALLBACK_DOMAINS[_DRIVER], callback_id))
         _check(library.cuptiActivityRegisterCallbacks(_PROVIDE_BUFFER, _ACCEPT_BUFFER))
         for kind in _KINDS:
             _check(library.cuptiActivityEnable(kind))
@@ -87,6 +104,7 @@ def recording() -> Iterator[Recorded]:
             library.cuptiActivityDisable(kind)
         library.cuptiActivityFlushAll(_FLUSH_FORCED)
         library.cuptiUnsubscribe(subscriber)
+        _listeners.clear()
         filled = _filled_buffers.copy()
         _filled_buffers.clear()
     for buffer, valid_bytes in filled:
@@ -129,6 +147,16 @@ def _check(status: int) -> None:
 # CUPTI may call these from any thread, for as long as the process lives, so they and their buffers are global.
 _lent_buffers: dict[int, NDArray[np.uint64]] = {}
 _filled_buffers: list[tuple[NDArray[np.uint64], int]] = []
+_listeners: list[Callable[[DriverCall], None]] = []
+
+
+def _forward_call(user_data: int, domain: int, callback_id: int, data: int) -> None:
+    if domain != _CALLBACK_DOMAINS[_DRIVER]:
+        return
+    returned, arguments, result, correlation = _CALLBACK_FIELDS.unpack(ctypes.string_at(data, _CALLBACK_FIELDS.size))
+    status = ctypes.c_int.from_address(result).value if returned else None
+    for listener in _listeners:
+        listener(DriverCall(callback_id, arguments, status, correlation))
 
 
 def _provide_buffer(address: Any, size: Any, max_records: Any) -> None:
@@ -147,7 +175,7 @@ def _accept_buffer(context: int, stream: int, address: int, size: int, valid_byt
 _POINTER, _SIZE, _UINT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_uint32
 _PROVIDE_BUFFER = ctypes.CFUNCTYPE(None, *map(ctypes.POINTER, (_POINTER, _SIZE, _SIZE)))(_provide_buffer)
 _ACCEPT_BUFFER = ctypes.CFUNCTYPE(None, _POINTER, _UINT, _POINTER, _SIZE, _SIZE)(_accept_buffer)
-_IGNORE_CALLBACK = ctypes.CFUNCTYPE(None, _POINTER, _UINT, _UINT, _POINTER)(lambda *arguments: None)
+_FORWARD_CALL = ctypes.CFUNCTYPE(None, _POINTER, _UINT, _UINT, _POINTER)(_forward_call)
 
 
 def _parse(buffer: NDArray[np.uint64], valid_bytes: int, recorded: Recorded) -> None:

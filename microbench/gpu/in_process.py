@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
-from microbench.gpu import cupti, driver, native
+from microbench.gpu import allocations, cupti, driver, native
 from microbench.gpu.card import SUPPORT, Gpu
 from microbench.gpu.guard import AllocationGuard
 from microbench.gpu.module import Module
@@ -100,6 +100,16 @@ class InProcessDevice:
                 yield
         finally:
             before.use()  # `with` does not restore a stream that the user chose with use()
+
+    def on_private_stream(self) -> contextlib.AbstractContextManager[None]:
+        """Make a stream that the user's work is not in CuPy's current one, within the block."""
+        return self.on_stream(self._timer_stream.ptr)
+
+    def users_objects(self) -> tuple[list[Any], list[Any]]:
+        """Return the process's CuPy arrays, and its CuPy kernels and modules that were made from source."""
+        found = allocations.live_objects(self._cupy.ndarray, self._cupy.RawKernel, self._cupy.RawModule)
+        arrays = [item for item in found if isinstance(item, self._cupy.ndarray)]
+        return arrays, [item for item in found if not isinstance(item, self._cupy.ndarray) and item.code]
 
     def upload(self, values: NDArray[Any]) -> Any:
         return self._cupy.asarray(values)

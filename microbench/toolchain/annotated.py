@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import io
 import itertools
 import linecache
 import re
@@ -11,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from microbench.toolchain import elf, sass
 from microbench.toolchain.demangle import demangle
@@ -21,6 +19,7 @@ _SECTION = re.compile(r"\s*\.section\s+\.text\.([^,\s]+)")
 _TARGET = re.compile(r"^\s*\.target\s+(sm_\w+)", re.MULTILINE)
 _FILE_AND_LINE = re.compile(r'"([^"]+)", line (\d+)')
 _ADDRESS = re.compile(r"\s*/\*([0-9a-f]{4,})\*/")
+_LABEL = re.compile(r"(\S+):")
 _ROUTINE = re.compile(r"\$\S*\$(\w+):")
 _STATISTICS = re.compile(r"^ptxas info|bytes stack frame|^Remark: The warnings")
 _Location = tuple[str, int | None, str]  # a file, a line in it, and the name of a called routine
@@ -32,7 +31,6 @@ _RESOURCES = {
     "bytes spilled": r"(\d+) bytes spill stores",
 }
 _FRAME_SIZE = 0x11  # EIATTR_FRAME_SIZE
-_RESERVED_SHARED_BYTES = 1024  # from sm_90 on, a cubin counts the system's part of shared memory too
 
 
 @dataclass(frozen=True)
@@ -110,6 +108,24 @@ def annotate(built: Built, source: Source | None = None, built_at: float | None 
     return Compiled(target, built.compiler, warnings, kernels, built.notes)
 
 
+def annotate_kernel(
+    cubin: bytes, symbol: str, index: int, source: Source | None = None
+) -> tuple[list[SourceBlock], dict[str, int]]:
+    """Return the annotated SASS of the kernel at this index of the symbol table, and the address of each label."""
+    listing = sass.nvdisasm_listing(cubin, "--print-line-info-inline", f"--cuda-function-index={index}")
+    lines_of = functools.cache(lambda file: _lines_of(file, source, None))
+    blocks = _source_blocks(sass.parse(listing)[symbol], _source_locations(listing)[symbol], lines_of)
+    labels: dict[str, int] = {}
+    pending = []
+    for row in listing.partition(f".text.{symbol},")[2].partition(".section")[0].splitlines():
+        if label := _LABEL.fullmatch(row):
+            pending.append(label[1])
+        elif pending and (address := _ADDRESS.match(row)):
+            labels |= dict.fromkeys(pending, int(address[1], 16))
+            pending = []
+    return blocks, labels
+
+
 def _source_locations(listing: str) -> dict[str, dict[int, _Location]]:
     """Return the source location of each instruction, by kernel and address.
 
@@ -172,17 +188,12 @@ def _logged_resources(kernel: str, log: str) -> dict[str, int]:
 
 def _resources(cubin: bytes) -> dict[str, dict[str, int]]:
     """Return each function's resources as the cubin records them. It does not record spills."""
-    from elftools.elf.elffile import ELFFile
-
     container = elf.CubinFile(cubin)
-    sections: dict[str, Any] = {section.name: section for section in ELFFile(io.BytesIO(cubin)).iter_sections()}
+    sections = container.sections
     attributes = elf.attributes(sections[".nv.info"].data())
     frames = (struct.unpack_from("<II", value) for number, value in attributes if number == _FRAME_SIZE)
     stack = {sections[".symtab"].get_symbol(symbol).name: size for symbol, size in frames}
-    reserved = _RESERVED_SHARED_BYTES if ".nv.shared.reserved.0" in sections else 0
-    resources = {}
-    for name, registers in container.register_counts.items():
-        shared = sections.get(f".nv.shared.{name}")
-        shared_bytes = 0 if shared is None else max(0, shared["sh_size"] - reserved)
-        resources[name] = {"registers": registers, _SHARED: shared_bytes, _STACK: stack.get(name, 0)}
-    return resources
+    return {
+        name: {"registers": registers, _SHARED: container.static_shared_bytes(name), _STACK: stack.get(name, 0)}
+        for name, registers in container.register_counts.items()
+    }

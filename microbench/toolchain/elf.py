@@ -11,6 +11,7 @@ WORD_BYTES = 16
 _SIZED_FORMAT = 0x04  # EIFMT_SVAL
 _REGISTER_COUNT = 0x2F  # EIATTR_REGCOUNT
 _ARCH_SHIFT = {7: 0, 8: 8}  # where each version of the ABI keeps the architecture in e_flags
+_RESERVED_SHARED_BYTES = 1024  # from sm_90 on, a cubin counts the system's part of shared memory too
 _CUDA_13_FLAGS = 0x06000004  # the rest of e_flags, as NVRTC 13 writes it
 
 
@@ -33,6 +34,7 @@ class CubinFile:
             raise ValueError(f"version {version} of its ABI is not known")
         self.arch: int = elf["e_flags"] >> _ARCH_SHIFT[version] & 0xFF
         sections = {section.name: section for section in elf.iter_sections()}
+        self.sections: dict[str, Any] = sections
         self._code_ranges = {
             name.removeprefix(".text."): (section["sh_offset"], section["sh_size"])
             for name, section in sections.items()
@@ -49,6 +51,11 @@ class CubinFile:
             for symbol, count in register_counts(sections[".nv.info"].data())
         }
         self.kernels = [name for name in self._code_ranges if name in self.register_counts]
+
+    def static_shared_bytes(self, kernel: str) -> int:
+        reserved = _RESERVED_SHARED_BYTES if ".nv.shared.reserved.0" in self.sections else 0
+        section = self.sections.get(f".nv.shared.{kernel}")
+        return 0 if section is None else max(0, int(section["sh_size"]) - reserved)
 
     def words(self, kernel: str) -> list[int]:
         """Return each instruction of a kernel as a 128-bit integer."""

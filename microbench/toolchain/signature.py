@@ -2,13 +2,15 @@
 
 import importlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from microbench.core.errors import MicrobenchError
+from microbench.toolchain.annotated import function_name
+from microbench.toolchain.demangle import demangle
 
 _C_TYPES: dict[str, Any] = {
     "bool": np.bool_,
@@ -46,15 +48,11 @@ class Parameter:
 def cuda_signatures(ptx: str, source: str, defines: Mapping[str, str]) -> dict[str, list[Parameter]]:
     """Return each kernel's parameters. The PTX gives their number and width, and the source their names and types."""
     source = _COMMENTS.sub(" ", source)
-    aliases = {name: c_type for c_type, name in re.findall(r"\btypedef\s+([^;{]+?)\s+(\w+)\s*;", source)}
-    aliases |= dict(re.findall(r"\busing\s+(\w+)\s*=\s*([^;]+);", source)) | dict(defines)
+    aliases = _aliases(source) | dict(defines)
     signatures = {}
     for kernel, ptx_list in _PTX_ENTRY.findall(ptx):
         compiled = [match for item in ptx_list.split(",") if (match := _PTX_PARAMETER.search(item))]
-        prototype = re.search(rf"__global__[^;{{]*?\b{re.escape(kernel)}\s*\(([^)]*)\)", source)
-        declarations = prototype[1].split(",") if prototype else []
-        if len(declarations) != len(compiled):
-            declarations = [""] * len(compiled)
+        declarations = _declarations(kernel, source, len(compiled))
         signatures[kernel] = [
             _parameter(index, match, declaration, aliases)
             for index, (match, declaration) in enumerate(zip(compiled, declarations, strict=True))
@@ -62,8 +60,54 @@ def cuda_signatures(ptx: str, source: str, defines: Mapping[str, str]) -> dict[s
     return signatures
 
 
-def _parameter(index: int, compiled: re.Match[str], declaration: str, aliases: Mapping[str, str]) -> Parameter:
-    letter, size = compiled[1], int(compiled[2]) // 8
+def cubin_signature(symbol: str, sizes: Sequence[int], source: str) -> list[Parameter]:
+    """Return a kernel's parameters from their sizes, its mangled name and its source, which may be "".
+
+    A parameter whose type none of them gives is a struct of its size.
+    """
+    source = _COMMENTS.sub(" ", source)
+    name, declaration = function_name(symbol), demangle(symbol)
+    declarations = _declarations(name.partition("<")[0].rpartition("::")[2], source, len(sizes))
+    mangled_types = _split(declaration.rpartition(f"{name.rpartition('::')[2]}(")[2][:-1]) if name != symbol else []
+    parameters = []
+    for index, size in enumerate(sizes):
+        label, spelling, dtype = _declared(index, declarations[index], _aliases(source))
+        if len(mangled_types) == len(sizes):
+            _, spelling, dtype = _declared(index, f"{mangled_types[index]} unnamed", {})
+        if re.fullmatch(r"[^<]*\*[^*]*|.*>[^>]*\*[^>]*", spelling, re.DOTALL) and size == 8:
+            parameters.append(Parameter(label, "pointer", dtype if spelling.count("*") == 1 else None))
+        elif dtype is not None and dtype.itemsize == size:
+            parameters.append(Parameter(label, "scalar", dtype))
+        else:
+            parameters.append(Parameter(label, "struct", np.dtype(f"V{size}")))
+    return parameters
+
+
+def _aliases(source: str) -> dict[str, str]:
+    aliases = {name: c_type for c_type, name in re.findall(r"\btypedef\s+([^;{]+?)\s+(\w+)\s*;", source)}
+    return aliases | dict(re.findall(r"\busing\s+(\w+)\s*=\s*([^;]+);", source))
+
+
+def _declarations(kernel: str, source: str, count: int) -> list[str]:
+    """Return the text that declares each of a kernel's parameters, or empty strings if the source does not show it."""
+    prototype = re.search(rf"__global__[^;{{]*?\b{re.escape(kernel)}\s*\(([^)]*)\)", source)
+    declarations = _split(prototype[1]) if prototype else []
+    return declarations if len(declarations) == count else [""] * count
+
+
+def _split(parameters: str) -> list[str]:
+    """Split at the commas that are not between a template's brackets."""
+    pieces = [""]
+    for piece in parameters.split(","):
+        if pieces[-1].count("<") > pieces[-1].count(">"):
+            pieces[-1] += f",{piece}"
+        else:
+            pieces.append(piece)
+    return pieces[1:]
+
+
+def _declared(index: int, declaration: str, aliases: Mapping[str, str]) -> tuple[str, str, np.dtype[Any] | None]:
+    """Return a parameter's name, its type without aliases, and the NumPy type of it or of what it points to."""
     parts = re.fullmatch(r"(.*[\s*])(\w+)\s*", declaration, re.DOTALL)
     spelling, name = parts.groups() if parts else (declaration, f"number {index + 1}")
     for _ in range(4):  # aliases of aliases
@@ -71,7 +115,12 @@ def _parameter(index: int, compiled: re.Match[str], declaration: str, aliases: M
     numpy_type = _C_TYPES.get(" ".join(_QUALIFIERS.sub(" ", spelling).replace("*", " ").split()))
     if numpy_type == "bfloat16":
         importlib.import_module("ml_dtypes")  # registers the type with NumPy; too slow to import for every kernel
-    dtype = np.dtype(numpy_type) if numpy_type else None
+    return name, spelling, np.dtype(numpy_type) if numpy_type else None
+
+
+def _parameter(index: int, compiled: re.Match[str], declaration: str, aliases: Mapping[str, str]) -> Parameter:
+    letter, size = compiled[1], int(compiled[2]) // 8
+    name, spelling, dtype = _declared(index, declaration, aliases)
     if compiled[3]:
         return Parameter(name, "struct", np.dtype(f"V{size * int(compiled[3])}"))
     if "*" in spelling or ".ptr" in compiled[0]:
@@ -82,8 +131,16 @@ def _parameter(index: int, compiled: re.Match[str], declaration: str, aliases: M
     return Parameter(name, "scalar", dtype)
 
 
-def bind(kernel: str, parameters: Sequence[Parameter], arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """Convert the arguments to exactly typed values for the driver, or raise an error that names the wrong one."""
+def bind(
+    kernel: str,
+    parameters: Sequence[Parameter],
+    arguments: Sequence[Any],
+    convert: Callable[[Parameter, Any], list[Any]] | None = None,
+) -> tuple[Any, ...]:
+    """Convert the arguments to exactly typed values for the driver, or raise an error that names the wrong one.
+
+    `convert` replaces the conversion of one argument. It refuses one with a `TypeError` that completes a sentence.
+    """
     names = [parameter.name for parameter in parameters]
     if len(arguments) != len(parameters):
         missing = f" Missing: {', '.join(names[len(arguments) :])}." if len(arguments) < len(names) else ""
@@ -91,15 +148,15 @@ def bind(kernel: str, parameters: Sequence[Parameter], arguments: Sequence[Any])
         raise MicrobenchError(f"{prototype} takes {len(names)} arguments, not {len(arguments)}.{missing}")
     values: list[Any] = []
     for parameter, argument in zip(parameters, arguments, strict=True):
-        convert = _by_value if parameter.kind in ("scalar", "struct") else _by_address
+        default = by_value if parameter.kind in ("scalar", "struct") else _by_address
         try:
-            values += convert(parameter, argument)
+            values += (convert or default)(parameter, argument)
         except TypeError as fault:
             raise MicrobenchError(f"Argument {parameter.name!r} of {kernel} {fault}.") from None
     return tuple(values)
 
 
-def _by_value(parameter: Parameter, argument: Any) -> list[Any]:
+def by_value(parameter: Parameter, argument: Any) -> list[Any]:
     dtype = parameter.dtype
     assert dtype is not None
     if parameter.kind == "struct":

@@ -1,0 +1,79 @@
+"""Emulates a launch, and gathers all that follows from that alone."""
+
+from dataclasses import dataclass, field
+
+from microbench.core.device import Device
+from microbench.kernels import faults, sampling
+from microbench.kernels.capture import Capture, KernelRecord
+from microbench.kernels.counts import Counts, count
+from microbench.kernels.emulator import state as s
+from microbench.kernels.faults import Problem
+from microbench.kernels.launch import Launch
+from microbench.kernels.machine import SPINNING, TOO_LONG, BlockStoppedError, Machine
+from microbench.kernels.occupancy import Occupancy
+from microbench.kernels.proof import Output, OutputProof
+
+
+@dataclass
+class Emulation:
+    """The outcome for one launch. If there is a `reason`, there are no counts."""
+
+    capture: Capture
+    reason: str = ""
+    occupancy: Occupancy | None = None
+    counts: Counts | None = None
+    problems: list[Problem] = field(default_factory=list)
+    output: Output | None = None  # until it has been compared
+    never_ends: bool = False
+
+
+def emulate(
+    record: KernelRecord, launch: Launch, device: Device, all_blocks: bool = False, limit: int = sampling.DEFAULT_LIMIT
+) -> Emulation:
+    """Emulate the blocks of the record's plan, or else choose them."""
+    machine = Machine(launch, device)
+    sampler = sampling.Sampler(machine, limit)
+    stopped = None
+    try:
+        if record.plan:
+            sampler.follow(record.plan)
+        else:
+            sampler.run(all_blocks)
+    except BlockStoppedError as error:
+        stopped = error
+    sample = sampler.sample
+    found = {position: run.problems for position, run in sample.runs.items()}
+    found |= {stopped.position: stopped.problems} if stopped else {}
+    problems = faults.find_problems(machine, found, device, limit)
+    emulation = Emulation(Capture.of(record, machine, sample.plan, limit), "", machine.occupancy, problems=problems)
+    if stopped:
+        emulation.reason = faults.stop_reason(machine, stopped)
+        emulation.never_ends = stopped.status in (SPINNING, TOO_LONG, s.DEADLOCK)
+    else:
+        emulation.counts = count(machine, sample, device)
+        emulation.output = Output(machine, sample, bool(problems))
+    return emulation
+
+
+def emulate_saved(capture: Capture, device: Device, launch: Launch | None = None) -> Emulation:
+    """Emulate a saved capture again, and check its output against the card's as it was then."""
+    record = capture.record
+    if not record.plan:
+        return Emulation(capture, record.reason)
+    emulation = emulate(record, launch or capture.launch(), device, limit=record.limit)
+    proof, output = record.proof, emulation.output
+    if output and proof and proof.status != "inconclusive":
+        if output.digest != proof.digest:
+            withhold(emulation)
+        elif proof.status == "differs":  # this version of the emulator is right where the earlier one was not
+            record.proof = OutputProof("equal", proof.compared_bytes, 0, proof.digest)
+    emulation.output = None
+    return emulation
+
+
+def withhold(emulation: Emulation) -> None:
+    emulation.counts = None
+    emulation.reason = (
+        "What the sampled blocks stored differs from the card's output, so their counts are withheld. Either blocks "
+        "race on global memory, as a scatter with repeated indices does, or the emulator is wrong."
+    )

@@ -1,0 +1,190 @@
+"""The layout of the emulator's state. It is all in structured arrays, which compiled code reads by address."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+LANES = 32
+ALL_LANES = WORD = 0xFFFFFFFF
+SIGN = 0x80000000
+MAX_WARPS = 32
+BARRIERS = 16
+CONSTANT_BANKS = 18
+
+# Rows of the register file. A uniform register is a row with the same value in every lane, so that uniform
+# instructions need no code of their own.
+ZERO = 255  # RZ. The rows after it stay zero too, for RZ as a pair or a vector
+FIRST_UNIFORM = 264
+DISCARD = 336  # takes what is written to RZ
+_ROWS = 344
+# A predicate is a mask of lanes. It is named by its index, plus NEGATED if it is read inverted.
+TRUE, FIRST_UNIFORM_PREDICATE, DISCARD_PREDICATE, NEGATED = 7, 8, 15, 16
+FALSE = TRUE | NEGATED
+
+# A source operand is ((register >> SHIFT & KEEP) * SPREAD ^ FLIP) + PLUS. An immediate is RZ with its bits in FLIP.
+ROW, UPPER_ROW, SHIFT, KEEP, SPREAD, FLIP, PLUS, PLAIN = range(8)
+SOURCES = 4
+
+
+def _record(names: str, **arrays: tuple[Any, Any]) -> np.dtype[Any]:
+    """Return a structured type with an int64 for each of `names`, and then arrays given as (type, shape)."""
+    fields = [*((name, np.int64) for name in names.split()), *((name, *array) for name, array in arrays.items())]
+    return np.dtype(fields, align=True)
+
+
+INSTRUCTION = _record(
+    # `words` registers from `result` on are written. `example` is its first row in `Memory.examples`, and
+    # `work` is what it costs the emulator.
+    "op guard uniform source_count result words example work "
+    # The modifiers. Each operation reads only its own.
+    "variant table target signed other_signed high extended wrap left negate packed bits rounding flush saturate relu "
+    "compare combine format result_format width space bypass_l1",
+    sources=(np.int64, (SOURCES, 8)),
+    reads=(np.int64, 3),  # predicates
+    writes=(np.int64, 2),
+)
+
+# What a group of lanes waits for. A number from 0 to 15 is a convergence barrier, and 17 is a collective WARPSYNC.
+READY, AT_WARP_SYNC = -1, 16
+NO_BARRIER = -1
+WARP = _record(
+    # `pc` and `active` belong to the group of lanes that runs. The other groups are parked.
+    "index pc last_pc turn active live parked yields barrier barrier_result committed_copies p q",
+    values=(np.int64, (SOURCES, LANES)),  # the current instruction's operands. `p` and `q` are its predicate results
+    result=(np.int64, LANES),
+    predicates=(np.int64, 16),
+    convergence=(np.int64, 16),
+    parked_pc=(np.int64, LANES),
+    parked_lanes=(np.int64, LANES),
+    parked_wait=(np.int64, LANES),
+    parked_members=(np.int64, LANES),
+    # A vector clock: how many barrier intervals of each warp, and then how many groups of each warp's asynchronous
+    # copies, are known to have finished.
+    finished=(np.int32, 2 * MAX_WARPS),
+    registers=(np.uint32, (_ROWS, LANES)),
+)
+
+# Why `advance` returned.
+RUNNING, FINISHED, NEEDS_PAGES, UNKNOWN_INSTRUCTION, DEADLOCK, TRAPPED, UNKNOWN_DATA, SPLIT_COLLECTIVE, LOST = range(9)
+OUT_OF_BOUNDS, MISALIGNED, UNWRITTEN, READ_AFTER_WRITE, WRITE_AFTER_READ, WRITE_AFTER_WRITE = range(6)
+MAX_PROBLEMS = 64
+# The columns of a problem: its kind, the instruction, the thread and its address, and the other side of a race.
+KIND, PC, THREAD, SPACE, ADDRESS, OTHER_PC, OTHER_THREAD = range(7)
+
+BLOCK = _record(
+    "serial warp_count live_warps next_warp work status stopped_pc stopped_thread problem_count "
+    "missing_count touched_count "
+    # Offsets into the arena are in words, and sizes in bytes.
+    "shared_offset shared_start shared_end granule_shift local_offset stack_bytes page_offset "
+    "l1_clock l1_sectors l2_clock l2_sectors read_clock stack_top",
+    position=(np.int64, 3),
+    shape=(np.int64, 3),
+    bank_offset=(np.int64, CONSTANT_BANKS),
+    bank_bytes=(np.int64, CONSTANT_BANKS),
+    arrived=(np.int64, BARRIERS),  # a mask of warps
+    expected=(np.int64, BARRIERS),
+    votes=(np.int64, BARRIERS),
+    voters=(np.int64, BARRIERS),
+    reduction=(np.int64, BARRIERS),
+    barrier_clock=(np.int32, (BARRIERS, 2 * MAX_WARPS)),
+    problems=(np.int64, (MAX_PROBLEMS, 7)),
+    missing=(np.int64, LANES),
+    # One memory access, lane by lane. `place` is a byte offset into the arena.
+    address=(np.int64, LANES),
+    place=(np.int64, LANES),
+    lanes_in=(np.int64, 4),  # a mask of lanes for each space
+    copied=(np.int64, (LANES, 4)),
+    distinct=(np.int64, LANES),  # its lines, with a mask of each one's sectors, and of the bytes where lanes start
+    distinct_bits=(np.int64, LANES),
+    distinct_bytes=(np.int64, (LANES, 2)),
+    per_bank=(np.int64, LANES),  # how many distinct words it needs from each bank, and which
+    bank_words=(np.int64, (LANES, LANES)),
+    # One matrix instruction.
+    matrix_a=(np.float64, (16, 32)),
+    matrix_b=(np.float64, (8, 32)),
+    exponent_a=(np.int32, (16, 32)),
+    exponent_b=(np.int32, (8, 32)),
+)
+
+# The last accesses to a piece of shared memory. A time of 0 means none. Two readers from different warps are enough
+# to tell whether any writer races with one.
+SHADOW = np.dtype(
+    [
+        *((f"{who}_{what}", np.int32) for who in ("writer", "reader", "second") for what in ("thread", "pc", "time")),
+        ("writer_agent", np.int16),  # its index in the vector clocks
+        ("writer_atomic", np.int16),
+    ]
+)
+# What the current block has done to a line of 128 bytes. The masks have a bit for each sector.
+LINE = np.dtype(
+    [
+        *((name, np.int32) for name in ("serial", "l1_time", "l2_time", "load_pc", "store_pc")),
+        *((name, np.uint8) for name in ("in_l1", "loaded", "stored", "updated")),
+    ]
+)
+
+COUNTERS = (
+    "executed",  # warp instructions, whatever their predicate
+    "active_threads",
+    "threads",  # those whose predicate is true
+    "requests",
+    "bytes",
+    "sectors",
+    "ideal_sectors",
+    "lines",
+    "local_sectors",
+    "l2_sectors",
+    "refetched_sectors",
+    "wavefronts",
+    "ideal_wavefronts",
+    "atomic_passes",
+)
+(
+    EXECUTED,
+    ACTIVE_THREADS,
+    THREADS,
+    REQUESTS,
+    BYTES,
+    SECTORS,
+    IDEAL_SECTORS,
+    LINES,
+    LOCAL_SECTORS,
+    L2_SECTORS,
+    REFETCHED_SECTORS,
+    WAVEFRONTS,
+    IDEAL_WAVEFRONTS,
+    ATOMIC_PASSES,
+) = range(len(COUNTERS))
+# An example of an access is each lane's address or -1, its cost, and its ideal cost.
+EXAMPLE_COST, EXAMPLE_IDEAL = LANES, LANES + 1
+
+PAGE_SHIFT = 12
+PAGE_BYTES = 1 << PAGE_SHIFT
+PAGE_WORDS = PAGE_BYTES // 4
+SECTOR_BYTES, LINE_BYTES = 32, 128
+NO_PAGE = -1
+HASH_MULTIPLIER = 0x9E3779B1
+# Each word of global memory has flags. The first two have a bit for each byte.
+VALID_SHIFT, STORED_SHIFT = 0, 4
+NEEDED, UPDATED, UNKNOWN_VALUE = 1 << 8, 1 << 9, 1 << 10  # read before written; changed by an atomic; not captured
+
+# The upper words of generic addresses of shared and local memory. No real pointer is as high.
+SHARED_WINDOW, LOCAL_WINDOW = 0x7F0100, 0x7F0200
+WINDOW_MASK = 0xFFFFFF  # an address within either has 24 bits
+# Where the driver's functions are said to be. They are not in the cubin.
+PRINTF, ASSERTION_FAILED, OTHER_SYSTEM_CALL = (0x7F0300 + index << 32 for index in range(3))
+SYSTEM_CALLS = {"vprintf": PRINTF, "__assertfail": ASSERTION_FAILED}
+
+
+class Memory(NamedTuple):
+    """Every memory that a block can reach."""
+
+    arena: NDArray[np.uint32]  # constants, shared and local memory, and then pages of global memory
+    flags: NDArray[np.uint16]  # for each word of the pages
+    pages: NDArray[np.int64]  # a hash table whose rows are a page's number and its slot
+    lines: NDArray[Any]
+    touched: NDArray[np.int32]  # the lines that the current block has accessed
+    shadow: NDArray[Any]
+    counts: NDArray[np.int64]  # for each instruction and counter
+    examples: NDArray[np.int64]

@@ -1,0 +1,157 @@
+"""Counts what one memory request costs: sectors, cache lines, L1 misses, and wavefronts through the shared banks."""
+
+from microbench.kernels.emulator import ops
+from microbench.kernels.emulator import state as s
+from microbench.kernels.emulator.native import Record, count_ones, internal
+
+_BANKS = 32
+_BANK_BYTES = 4
+
+
+@internal
+def count_cached(ins: Record, block: Record, memory: s.Memory, pc: int, space: int) -> None:
+    """Count the lanes of a request that are in global or in local memory, both of which go through L1."""
+    lanes, counts = block.lanes_in[space], memory.counts[pc]
+    is_local = space == ops.LOCAL
+    # Local memory interleaves the threads' words, so a wider access takes a line for each of its words.
+    width, words = (min(ins.width, 4), max(1, ins.width // 4)) if is_local else (ins.width, 1)
+    lines = distinct_lanes = 0
+    for lane in range(s.LANES):
+        if lanes >> lane & 1:
+            place = block.place[lane]
+            line, index = place // s.LINE_BYTES, lines - 1
+            while index >= 0 and block.distinct[index] != line:
+                index -= 1
+            if index < 0:
+                index = lines
+                lines += 1
+                block.distinct[index], block.distinct_bits[index] = line, 0
+                block.distinct_bytes[index, 0] = block.distinct_bytes[index, 1] = 0
+            block.distinct_bits[index] |= 1 << (place // s.SECTOR_BYTES & 3)
+            half, bit = place >> 6 & 1, 1 << (place & 63)
+            distinct_lanes += block.distinct_bytes[index, half] & bit == 0
+            block.distinct_bytes[index, half] |= bit
+    sectors = 0
+    for index in range(lines):
+        sectors += words * count_ones(block.distinct_bits[index])
+        for word in range(words):
+            _visit_line(ins, block, memory, pc, block.distinct[index] + word, block.distinct_bits[index])
+    counts[s.LINES] += lines * words
+    if is_local:
+        counts[s.LOCAL_SECTORS] += sectors
+        return
+    ideal = -(-distinct_lanes * width // s.SECTOR_BYTES)
+    counts[s.SECTORS] += sectors
+    counts[s.IDEAL_SECTORS] += ideal
+    if ins.op == ops.ATOMIC:
+        counts[s.ATOMIC_PASSES] += _most_on_one_address(block, lanes)
+    _keep_example(memory.examples[ins.example], block, lanes, sectors, ideal)
+
+
+@internal
+def _visit_line(ins: Record, block: Record, memory: s.Memory, pc: int, index: int, sectors: int) -> None:
+    """Follow some sectors of a line through the caches.
+
+    The block has its share of each cache, and starts with it empty. A line stays until that many other sectors have
+    come in since it was last used, which is close to least-recently-used replacement.
+    """
+    line, counts = memory.lines[index], memory.counts[pc]
+    if line.serial != block.serial:
+        line.serial, line.load_pc, line.store_pc = block.serial, -1, -1
+        line.in_l1 = line.loaded = line.stored = line.updated = 0
+        memory.touched[block.touched_count] = index
+        block.touched_count += 1
+    if block.l1_clock - line.l1_time > block.l1_sectors:
+        line.in_l1 = 0
+    known, missed = line.loaded | line.stored, sectors
+    is_load = ins.op == ops.LOAD or ins.op == ops.ASYNC_COPY
+    if ins.op != ops.ATOMIC and not ins.bypass_l1:
+        block.l1_clock += count_ones(sectors & ~line.in_l1)
+        if is_load:  # a store is written through to L2
+            missed &= ~line.in_l1
+        line.in_l1 |= sectors
+        line.l1_time = block.l1_clock
+    counts[s.L2_SECTORS] += count_ones(missed)
+    if missed:
+        evicted = block.l2_clock - line.l2_time > block.l2_sectors
+        refetched = count_ones(missed & known) if evicted and is_load else 0
+        counts[s.REFETCHED_SECTORS] += refetched
+        block.l2_clock += count_ones(missed & ~known) + refetched
+        line.l2_time = block.l2_clock
+    if is_load or ins.op == ops.ATOMIC:
+        line.loaded |= sectors & ~line.stored
+        line.load_pc = pc if line.load_pc < 0 else line.load_pc
+    if not is_load:
+        line.stored |= sectors
+        line.updated |= sectors if ins.op == ops.ATOMIC else 0
+        line.store_pc = pc if line.store_pc < 0 else line.store_pc
+
+
+@internal
+def _most_on_one_address(block: Record, lanes: int) -> int:
+    most = 0
+    for lane in range(s.LANES):
+        same = 0
+        for other in range(lane, s.LANES):
+            same += lanes >> other & (block.place[other] == block.place[lane])
+        most = max(most, same)
+    return most
+
+
+@internal
+def count_shared(ins: Record, block: Record, memory: s.Memory, pc: int) -> None:
+    """Count the wavefronts of a request to shared memory.
+
+    A wavefront moves 128 bytes, so a request for 8 or 16 bytes per lane is served by half or quarter warps. A load
+    serves twice as many lanes at once if they come in pairs with one address. Each such phase takes as many wavefronts
+    as the most distinct words that it needs from one bank.
+    """
+    lanes = block.lanes_in[ops.SHARED]
+    words = max(1, ins.width // _BANK_BYTES)
+    phase_lanes = s.LANES // words
+    if words > 1 and ins.op == ops.LOAD and (_paired(block, lanes, 1) or _paired(block, lanes, 2)):
+        phase_lanes *= 2
+    # Lanes that update one word take turns, except in the increment that counts them.
+    merges = ins.op != ops.ATOMIC or ins.variant != 0
+    wavefronts = ideal = 0
+    for first in range(0, s.LANES, phase_lanes):
+        for bank in range(_BANKS):
+            block.per_bank[bank] = 0
+        most = 0
+        for lane in range(first, first + phase_lanes):
+            if lanes >> lane & 1:
+                word = block.place[lane] // _BANK_BYTES
+                bank = word % _BANKS
+                earlier = block.per_bank[bank]
+                seen = False
+                for index in range(earlier if merges else 0):
+                    seen |= block.bank_words[bank, index] == word
+                if not seen:
+                    block.bank_words[bank, earlier] = word
+                    block.per_bank[bank] = earlier + 1
+                    most = max(most, earlier + 1)
+        wavefronts += most
+        ideal += most > 0
+    memory.counts[pc, s.WAVEFRONTS] += wavefronts
+    memory.counts[pc, s.IDEAL_WAVEFRONTS] += ideal
+    if ins.op == ops.ATOMIC:
+        memory.counts[pc, s.ATOMIC_PASSES] += _most_on_one_address(block, lanes) if not merges else 1
+    _keep_example(memory.examples[ins.example + 1], block, lanes, wavefronts, ideal)
+
+
+@internal
+def _paired(block: Record, lanes: int, distance: int) -> bool:
+    for lane in range(s.LANES):
+        other = lane ^ distance
+        if lanes >> lane & lanes >> other & 1 and block.place[lane] != block.place[other]:
+            return False
+    return True
+
+
+@internal
+def _keep_example(example: Record, block: Record, lanes: int, cost: int, ideal: int) -> None:
+    """Keep the instruction's costliest request, to be drawn."""
+    if cost > example[s.EXAMPLE_COST]:
+        for lane in range(s.LANES):
+            example[lane] = block.address[lane] if lanes >> lane & 1 else -1
+        example[s.EXAMPLE_COST], example[s.EXAMPLE_IDEAL] = cost, ideal

@@ -1,0 +1,163 @@
+"""Estimates the whole grid's DRAM traffic from an empty L2, from what sampled blocks touch and what neighbours share.
+
+For each array, a box of neighbouring blocks shows how its footprint grows along each dimension of the grid. That is
+extended to the grid, limited to the range of addresses that were seen, and increased where L2 cannot hold data until it
+is used again.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from microbench.core.device import Device
+from microbench.kernels.emulator import state as s
+from microbench.kernels.launch import Launch, Shape
+from microbench.kernels.machine import Footprint
+from microbench.kernels.occupancy import Occupancy
+from microbench.kernels.sampling import Sample, positions_in
+from microbench.kernels.sm90 import chip
+
+_SCATTERED_GAPS = 12  # a tile has a few distinct gaps between its addresses, and a gather has many
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The bytes of one direction. `least` counts each byte once, and `most` trusts only reuse that was seen."""
+
+    by_instruction: NDArray[np.float64]
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
+class _Array:
+    """What the sampled blocks touch of one array, in units of DRAM accesses."""
+
+    by_instruction: NDArray[np.float64]  # over the grid, as if blocks shared nothing
+    span: int
+    scattered: bool
+    unions: NDArray[np.float64] | None  # of half and all of a run along x, in one and two rows, in one and two planes
+    run: int
+    per_block: float  # in the box of neighbours
+
+    def distinct(self, shape: tuple[float, float, float], blocks: int) -> float:
+        """Return the distinct units that a box of blocks touches."""
+        average = self.by_instruction.sum() / blocks
+        if self.unions is None or not self.per_block:
+            return float(average * math.prod(shape))
+        half = max(self.run // 2, 1)
+        size = self.unions[1] + (self.unions[1] - self.unions[0]) * (shape[0] - self.run) / half
+        size = size[0] + (size[1] - size[0]) * (shape[1] - 1)
+        size = size[0] + (size[1] - size[0]) * (shape[2] - 1)
+        return float(np.clip(size / self.per_block, 1, math.prod(shape)) * average)
+
+
+def dram_traffic(sample: Sample, launch: Launch, device: Device, occupancy: Occupancy) -> tuple[Traffic, Traffic]:
+    """Return the bytes that are read from DRAM, and those that are written to it sooner or later."""
+    units = chip.DRAM_ACCESS_BYTES, s.SECTOR_BYTES
+    arrays = [_arrays(sample, launch, unit, is_write) for is_write, unit in enumerate(units)]
+    # Each of L2's two partitions keeps its own copy of what its SMs read.
+    capacity = device.l2_bytes / 2
+    (nx, ny, nz), blocks = launch.grid, launch.blocks
+
+    def fits(shape: tuple[float, float, float]) -> bool:
+        sizes = (
+            unit * min(a.distinct(shape, blocks), a.span)
+            for unit, some in zip(units, arrays, strict=True)
+            for a in some
+        )
+        return sum(sizes) <= capacity
+
+    # Blocks share data through L2 if they run at the same time, or if all that comes between them fits.
+    window: tuple[float, float, float] = nx, ny, nz
+    if not fits((nx, 1, 1)):
+        window = nx, min(ny, max(1, occupancy.wave / nx)), min(nz, max(1, occupancy.wave / (nx * ny)))
+    elif not fits((nx, ny, 1)):
+        window = nx, ny, min(nz, max(1, occupancy.wave / (nx * ny)))
+    results = []
+    for unit, some in zip(units, arrays, strict=True):
+        by_instruction, least, most = np.zeros(len(launch.code.instructions)), 0.0, 0.0
+        for array in some:
+            distinct = array.distinct((nx, ny, nz), blocks)
+            seen = array.distinct(window, blocks) * blocks / math.prod(window)
+            if sample.is_whole:
+                estimate = distinct = seen = array.span
+            elif array.scattered:  # once L2 is full, an access hits in proportion to how much of the array it holds
+                held = min(capacity / unit, array.span)
+                estimate = min(seen, held) + max(0, seen - held) * (1 - held / array.span)
+            elif unit * array.span <= capacity / 2:
+                estimate = min(distinct, array.span)
+            else:  # regular accesses that overlap more than neighbours show are taken to be close in time
+                estimate = seen * min(1, array.span / distinct)
+            by_instruction += unit * estimate * array.by_instruction / array.by_instruction.sum()
+            least += unit * min(distinct, array.span, estimate)
+            most += unit * seen
+        results.append(Traffic(by_instruction, least, most))
+    return results[0], results[1]
+
+
+def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int) -> list[_Array]:
+    starts = np.array([region.start for region in launch.memory.regions]) // unit
+    by_array: dict[int, dict[Shape, tuple[NDArray[np.int64], NDArray[np.int32]]]] = {}
+    for position, run in sample.runs.items():
+        units, pcs = _units(run.footprint, unit, is_write)
+        regions = np.searchsorted(starts, units, side="right")
+        for region in np.unique(regions):
+            by_array.setdefault(region, {})[position] = units[regions == region], pcs[regions == region]
+    arrays = []
+    weights, nothing = sample.weights(), np.zeros(0, np.int64)
+    for by_block in by_array.values():
+        by_instruction = np.zeros(len(launch.code.instructions))
+        for position, (_, pcs) in by_block.items():
+            np.add.at(by_instruction, pcs, weights.get(position, 0))
+        every = np.concatenate([units for units, _ in by_block.values()])
+        span = len(np.unique(every)) if sample.is_whole else int(np.ptp(every)) + 1
+        gaps = np.diff(np.sort(max((units for units, _ in by_block.values()), key=len)))
+        unions, run_length, per_block = None, 1, 0.0
+        if sample.plan.brick:
+            low, shape = sample.plan.brick
+            unions, run_length = np.zeros((2, 2, 2)), shape[0]
+            for x, y, z in np.ndindex(unions.shape):
+                box = shape[0] if x else max(shape[0] // 2, 1), min(y + 1, shape[1]), min(z + 1, shape[2])
+                touched = [by_block[at][0] if at in by_block else nothing for at in positions_in(low, box)]
+                unions[x, y, z] = len(np.unique(np.concatenate(touched)))
+            per_block = sum(map(len, touched)) / len(touched)
+        if by_instruction.any():
+            scattered = len(np.unique(gaps)) > _SCATTERED_GAPS
+            arrays.append(_Array(by_instruction, span, scattered, unions, run_length, per_block))
+    return arrays
+
+
+def _units(footprint: Footprint, unit: int, is_write: int) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+    """Return the numbers of the units of memory that a block read or wrote, and the first instruction to touch each."""
+    masks, pcs = (footprint.stored, footprint.store_pc) if is_write else (footprint.loaded, footprint.load_pc)
+    sectors, per_line = unit // s.SECTOR_BYTES, s.LINE_BYTES // unit
+    lines, parts = np.nonzero(masks[:, None] >> sectors * np.arange(per_line) & (1 << sectors) - 1)
+    return footprint.address[lines] // unit + parts, pcs[lines]
+
+
+def sectors_left_in_l1(sample: Sample, launch: Launch, occupancy: Occupancy) -> NDArray[np.float64]:
+    """Return, by instruction, the sectors that blocks find in L1 because every block reads them, as weights are.
+
+    The emulator starts each block with an empty L1, so it has counted these as misses.
+    """
+    found = np.zeros(len(launch.code.instructions))
+    reads = [_units(sample.runs[position].footprint, s.SECTOR_BYTES, False) for position in sample.weights()]
+    if launch.blocks <= occupancy.sm_count or len(reads) < 3:
+        return found
+    _, first, readers = np.unique(np.concatenate([units for units, _ in reads]), True, return_counts=True)
+    common = readers >= 0.8 * len(reads)
+    if common.sum() * s.SECTOR_BYTES <= occupancy.l1_bytes / 2:
+        pcs = np.concatenate([pcs for _, pcs in reads])[first[common]]
+        np.add.at(found, pcs, launch.blocks - occupancy.sm_count)
+    return found
+
+
+def updated_lines(sample: Sample, launch: Launch) -> float:
+    """Estimate over how many lines the grid's global atomics are spread."""
+    by_block = [run.footprint.address[run.footprint.updated > 0] for run in sample.runs.values()]
+    lines, users = np.unique(np.concatenate(by_block), return_counts=True)
+    # Lines that only one sampled block updates stand for others that were not seen.
+    return float(len(lines) + (users == 1).sum() * (launch.blocks / len(by_block) - 1))

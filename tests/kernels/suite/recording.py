@@ -1,0 +1,125 @@
+"""Records the suite on a card, and replays a recording without one.
+
+    python -m tests.kernels.suite.recording explain PART FILE.json.xz    # development, held_out or transformer
+    python -m tests.kernels.suite.recording count PART FILE.json.xz      # adds Nsight Compute's counters
+
+A recording has each launch's machine code and a hash of the card's output, but no arrays: those are made again from
+their seeds. Of the transformer, whose kernels are PyTorch's, it has only the summaries.
+"""
+
+import importlib
+import json
+import lzma
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+import microbench
+from microbench.core.device import Device
+from microbench.kernels.capture import Capture, KernelRecord
+from microbench.kernels.memory import FIRST_VARIABLE, GlobalMemory, Region
+from tests.kernels.suite import counters, transformer
+
+TRANSFORMER = "transformer"
+STEPS = {
+    f"{mode} {dtype}": (mode == "compiled", dtype)
+    for dtype in ("bfloat16", "float32")
+    for mode in ("eager", "compiled")
+}
+
+
+def cases_of(part):
+    return importlib.import_module(f"tests.kernels.suite.{part}").CASES
+
+
+def read(path):
+    return json.loads(lzma.decompress(Path(path).read_bytes()))
+
+
+def write(path, recording):
+    Path(path).write_bytes(lzma.compress(json.dumps(recording).encode()))
+
+
+def device_of(recording):
+    return msgspec.convert(recording["device"], Device)
+
+
+def replayed(case, entry):
+    """Return a recorded launch's capture, and the launch with its arrays made again at the addresses that they had."""
+    record = msgspec.convert(entry["record"], KernelRecord)
+    arrays = zip(entry["addresses"], case.build_arguments(), strict=True)
+    regions = [Region.joining([(at, array.reshape(-1).view(np.uint8))], "") for at, array in arrays if at]
+    regions += [Region.holding(int(at), bytes.fromhex(content), "") for at, content in entry["variables"].items()]
+    capture = Capture(record)
+    return capture, replace(capture.launch(), memory=GlobalMemory(regions))
+
+
+def _explain_case(case):
+    from microbench.gpu import allocations
+
+    case.on_card()[0]()  # so that its module is loaded before the capture, as in a notebook
+    call, arrays = case.on_card()
+    began = time.monotonic()
+    (report,) = microbench.explain(call).reports
+    addresses = [array.data.ptr if array is not None else None for array in arrays]
+    others = [(start, end) for start, end, name in report.record.arrays if name and start < FIRST_VARIABLE]
+    entry = {
+        "record": msgspec.to_builtins(report.record),
+        "addresses": addresses,
+        "variables": {start: allocations.read_device(start, end - start).tobytes().hex() for start, end in others},
+        "summary": report.summary,
+        "seconds": time.monotonic() - began,
+    }
+    return report.device, entry
+
+
+def _step(name):
+    import torch
+
+    compiled, dtype = STEPS[name]
+    torch.manual_seed(0)
+    step = transformer.step(compiled, getattr(torch, dtype))
+    for _ in range(2):
+        step()
+    return step
+
+
+def explain(part, path):
+    launches = {}
+    if part == TRANSFORMER:
+        for name in STEPS:
+            explanation = microbench.explain(_step(name))
+            device = explanation.reports[0].device
+            for index, kernel in enumerate(explanation.kernels):
+                said = {"advice": list(map(str, kernel.advice)), "problems": list(map(str, kernel.problems))}
+                launches[f"{name} {index}"] = {"summary": kernel.summary, "notes": kernel.notes, **said}
+    else:
+        for case in cases_of(part):
+            device, launches[case.name] = _explain_case(case)
+    write(path, {"device": msgspec.to_builtins(device), "date": time.strftime("%Y-%m-%d"), "launches": launches})
+
+
+def launch(part):
+    calls = map(_step, STEPS) if part == TRANSFORMER else (case.on_card()[0] for case in cases_of(part))
+    for call in calls:
+        with counters.profiled():
+            call()
+
+
+def count(part, path):
+    recording = read(path)
+    metrics = counters.METRICS | counters.INSTRUMENTED
+    if part == TRANSFORMER:
+        metrics = dict(list(counters.METRICS.items())[:6])
+    counted = counters.count(__spec__.name, "launch", part, metrics=metrics)
+    for entry, row in zip(recording["launches"].values(), counted, strict=True):
+        entry["counters"] = row
+    write(path, recording)
+
+
+if __name__ == "__main__":
+    {"explain": explain, "launch": launch, "count": count}[sys.argv[1]](*sys.argv[2:])
