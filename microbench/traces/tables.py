@@ -1,14 +1,13 @@
 """Formats a trace's summary as text tables, which both the terminal and the HTML page show."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
+
+from microbench.display.names import printable, short_kernel
 
 Summary: TypeAlias = Mapping[str, Any]
 _MAX_OPERATORS, _MAX_GAPS = 10, 5
 _MAX_REASON_LENGTH = 4000
-# CUTLASS calls every kernel Kernel or Kernel2, and names it in the template's argument.
-_FUNCTION = re.compile(r"void cutlass::Kernel2?<(\w+)>|(?:void )?(?:\w+::)+(\w+)[<(]|void (\w+)[<(]")
 
 
 class TextTable(NamedTuple):
@@ -18,18 +17,6 @@ class TextTable(NamedTuple):
     headings: list[str]
     rows: list[list[str]]
     remark: str = ""
-
-
-def printable(name: str, max_length: int = 60) -> str:
-    """Shorten a name from a trace, and escape the control characters that a terminal would act on."""
-    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name[: max_length + 1])
-    return text if len(text) <= max_length else f"{text[: max_length - 3]}..."
-
-
-def short_kernel(name: str) -> str:
-    """Return a C++ kernel's name without its namespaces, template arguments and parameters."""
-    function = _FUNCTION.match(name.replace("(anonymous namespace)::", ""))
-    return printable(function[function.lastindex or 0] if function else name, 44)
 
 
 def headline(summary: Summary) -> list[tuple[str, str]]:

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from pandas import DataFrame
 
 from microbench.catalog.roofline import Roof, Roofline
-from microbench.core.units import format_number
-from microbench.plots.frame import Plot, log_scale, panels
-from microbench.plots.theme import INK, PALETTE, Chart
+from microbench.plots.frame import Plot, panels
+from microbench.plots.roofs import draw_roofs
+from microbench.plots.theme import PALETTE, Chart
 
 _COLOURS = PALETTE[:-1]  # black is for the roofs
 _MAX_DOTS = 500
@@ -43,18 +42,7 @@ def bench_chart(samples: DataFrame, rates: Mapping[str, tuple[float, float]], ro
 def _draw_roofline(
     ax: Plot, memory: Roof, compute: Roof, rates: Mapping[str, tuple[float, float]], styles: Mapping[str, Any]
 ) -> None:
-    ridge = compute.per_second / memory.per_second
-    intensities = [ridge]
-    for name, (gbps, tflops) in rates.items():
-        intensities.append(1e3 * tflops / gbps)
-        ax.plot(intensities[-1], tflops, markersize=7, zorder=3, **styles[name])
-    x = np.array([min(intensities) / 8, ridge, 8 * max(intensities)])
-    label = (
-        f"{memory.name} {format_number(memory.per_second / 1e9)} GB/s, "
-        f"{compute.name.upper()} {format_number(compute.per_second / 1e12)} TFLOP/s"
-    )
-    ax.plot(x, np.minimum(x * memory.per_second, compute.per_second) / 1e12, color=INK, linewidth=1.2, label=label)
-    log_scale(ax, "x", (1,))
-    log_scale(ax, "y", (1, 2, 5))
-    ax.set(xlabel="Operations per byte", ylabel="TFLOP/s")
-    ax.legend()
+    intensities = {name: 1e3 * tflops / gbps for name, (gbps, tflops) in rates.items()}
+    for name, (_, tflops) in rates.items():
+        ax.plot(intensities[name], tflops, markersize=7, zorder=3, **styles[name])
+    draw_roofs(ax, memory, compute, list(intensities.values()))
