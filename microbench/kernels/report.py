@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,11 @@ from microbench.kernels.counts import Summary
 from microbench.kernels.emulation import Emulation
 from microbench.kernels.faults import Problem
 from microbench.kernels.sm90 import chip
+from microbench.kernels.views.access_chart import chosen_access
+from microbench.kernels.views.page import page
+from microbench.kernels.views.plain_data import plain_data
+from microbench.kernels.views.terminal import summary_text
+from microbench.plots.theme import Chart
 
 _ADDED_UP = ["instructions", "flops", "global_load_sectors", "global_store_sectors", "shared_load_wavefronts"]
 _ADDED_UP += ["shared_store_wavefronts", "l1_bytes", "l2_bytes", "dram_bytes"]
@@ -186,6 +192,41 @@ class Explanation:
             path: The file, such as "softmax.kernel.zip". An earlier capture there is replaced.
         """
         return capture.save(path, [report.emulation.capture for report in self.reports], self.reports[0].measured_on)
+
+    def access(self, line: int | None = None, *, address: int | None = None) -> Chart:
+        """Draw the costliest request of an access: its lanes in sectors and cache lines, or in banks and wavefronts.
+
+        Args:
+            line: The source line whose most wasteful access is drawn. The default is the kernel's most wasteful.
+            address: The address of one instruction, as in `instructions`, instead of a line.
+
+        Returns:
+            A chart that displays itself in a notebook. Its `figure` attribute is the Matplotlib figure.
+
+        Raises:
+            MicrobenchError: The sampled blocks access no global or shared memory there, or there are several kernels.
+
+        Example:
+            report.access(14).figure.savefig("store.png")
+        """
+        return chosen_access(self.reports, line, address)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain data, which is what `microbench explain --format json` prints. A missing number is None.
+
+        It has the call's `summary`, and a list `kernels`. Each of those has its `summary`, `advice`, `problems`,
+        `notes`, `lines` and `instructions`.
+
+        Example:
+            print(json.dumps(report.to_dict()["kernels"][0]["advice"]))
+        """
+        return plain_data(self.summary, self.reports)
+
+    def __repr__(self) -> str:
+        return summary_text(self.reports)
+
+    def _repr_html_(self) -> str:
+        return page(self.reports)
 
     def _joined(self, tables: list[pd.DataFrame]) -> pd.DataFrame:
         if len(tables) == 1:

@@ -1,0 +1,1 @@
+"""Shows what `explain` found: as text, as a page, as figures and as plain data."""

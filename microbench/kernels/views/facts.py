@@ -1,0 +1,173 @@
+"""Puts one launch's summary into words, for both the terminal and the page. A number that is not known is left out."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from microbench.catalog.roofline import DRAM
+from microbench.core.units import format_bytes, format_number
+from microbench.display.names import printable
+from microbench.display.tables import frame_records
+from microbench.kernels.views import words
+from microbench.kernels.views.reported import Reported
+from microbench.kernels.views.words import Row, count_text, counted, percent_text, ratio_text
+
+_MAX_PIPES, _MAX_LINES = 5, 3
+_LEAST_COST_PERCENT = 1
+
+
+class TextTable(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+    numeric: list[bool]  # for each column
+
+
+def title(summary: Row) -> str:
+    shapes = [f"{key} {summary[key]}" for key in ("grid", "block") if key in summary]
+    trimmed = [shape.removesuffix(" x 1").removesuffix(" x 1") for shape in shapes]
+    return ", ".join([f"{words.kernel_name(summary['kernel'])} on {printable(summary['gpu'])}", *trimmed])
+
+
+def facts(summary: Row) -> list[tuple[str, str]]:
+    """Return each thing that is known, as a label and its text."""
+    return [(label, describe(summary)) for label, key, describe in _FACTS if key in summary]
+
+
+def costliest(report: Reported) -> TextTable | None:
+    """Return the costliest source lines, or the costliest instructions if the kernel has no line information."""
+    if "cost_percent" not in report.lines:
+        return None
+    has_lines = report.lines["line"].notna().any()
+    table = report.lines if has_lines else report.instructions
+    rows: list[list[str]] = []
+    for row in frame_records(table.nlargest(_MAX_LINES, "cost_percent")):
+        if row["cost_percent"] >= _LEAST_COST_PERCENT or not rows:
+            place = words.line_label(row) if has_lines else f"{row['address']:#06x}"
+            code = printable(" ".join(row["source" if has_lines else "sass"].split()), 72)
+            rows.append([place, percent_text(row["cost_percent"]), words.access_text(row), code])
+    place_heading, code_heading = ("Line", "Source") if has_lines else ("Address", "SASS")
+    return TextTable([place_heading, "Cost", "Per request", code_heading], rows, [True, True, False, False])
+
+
+def _time(summary: Row) -> str:
+    return f"{format_number(summary['measured_us'])} µs, measured on {printable(summary['measured_on'])}"
+
+
+def _roofline(summary: Row) -> str:
+    roof = f"the {summary['roof'].upper()} roof"
+    least = f"{format_number(summary['roofline_us'])} µs"
+    if "roofline_percent" in summary:
+        parts = [f"{percent_text(summary['roofline_percent'])} of {roof} ({least})"]
+        rates = {"GB/s": summary["dram_gbps"], "TFLOP/s": summary["tflops"]}
+        parts += [f"{format_number(rate)} {unit}" for unit, rate in rates.items() if rate]
+    else:
+        parts = [f"{roof} allows no less than {least}"]
+    if intensity := summary.get("operations_per_byte"):
+        parts.append(f"{intensity:.3g} FLOPs per byte" if intensity < 100 else f"{intensity:,.0f} FLOPs per byte")
+    # Without this, the roof's time would seem too short for the DRAM bytes that are shown.
+    leaves_writes = summary["roof"] == DRAM and summary["dram_write_bytes"]
+    return ", ".join(parts) + ("; writes that fit in L2 are left out" if leaves_writes else "")
+
+
+def _output(summary: Row) -> str:
+    if summary["output"] == "equal":
+        return f"equals the card's bit for bit, in the {format_bytes(summary['output_bytes_compared'])} compared"
+    return "differs from the card's" if summary["output"] == "differs" else "not confirmed by the card's"
+
+
+def _instructions(summary: Row) -> str:
+    text = counted(summary["instructions"], "warp instruction")
+    low, high = (count_text(summary[f"instructions_{end}"]) for end in ("low", "high"))
+    return text if low == high else f"{text} ({low} to {high})"
+
+
+def _by_kind(summary: Row, total: str) -> dict[str, float]:
+    """Return the parts of a total that are not zero, largest first."""
+    parts = {key.removeprefix(f"{total}_"): count for key, count in summary.items() if key.startswith(f"{total}_")}
+    kinds = [kind for kind, count in parts.items() if count and kind not in ("low", "high")]
+    return {kind: parts[kind] for kind in sorted(kinds, key=lambda kind: -parts[kind])}
+
+
+def _pipes(summary: Row) -> str:
+    pipes = list(_by_kind(summary, "instructions").items())[:_MAX_PIPES]
+    return ", ".join(f"{pipe} {percent_text(100 * count / summary['instructions'])}" for pipe, count in pipes)
+
+
+def _flops(summary: Row) -> str:
+    kinds = _by_kind(summary, "flops")
+    texts = [f"{count_text(count)} {kind.upper().replace('TENSOR_', 'tensor ')}" for kind, count in kinds.items()]
+    return ", ".join(texts) or "none"
+
+
+def _global_memory(summary: Row) -> str:
+    parts = []
+    for kind in ("load", "store"):
+        if (actual := summary.get(f"global_{kind}_sectors_per_request")) is not None:
+            ideal = summary[f"global_{kind}_ideal_sectors_per_request"]
+            parts.append(f"{kind}s {ratio_text(actual)} (ideal {ratio_text(ideal)})")
+    texts = [f"sectors per request: {', '.join(parts)}"] if parts else []
+    if atomics := summary.get("global_atomic_sectors"):
+        texts.append(f"{counted(atomics, 'sector')} of atomics")
+    return "; ".join(texts) or "no requests"
+
+
+def _shared_memory(summary: Row) -> str:
+    wavefronts = {kind: summary[f"shared_{kind}_wavefronts"] for kind in ("load", "store")}
+    parts = [counted(count, f"{kind} wavefront") for kind, count in wavefronts.items() if count]
+    conflicts = (
+        counted(summary["bank_conflicts"], "bank conflict") if summary["bank_conflicts"] else "no bank conflicts"
+    )
+    return "; ".join([conflicts, ", ".join(parts)]) if parts else conflicts
+
+
+def _bytes(summary: Row) -> str:
+    l1, l2, dram = (format_bytes(summary[f"{level}_bytes"]) for level in ("l1", "l2", "dram"))
+    return f"L1 {l1}; estimated from an empty cache: L2 {l2}, DRAM {dram}"
+
+
+def _spills(summary: Row) -> str:
+    spills = f"{format_bytes(summary['spill_bytes'])} moved" if summary["spill_bytes"] else "none"
+    arrays = summary["local_bytes"] - summary["spill_bytes"]
+    return f"{spills}; {format_bytes(arrays)} of other local memory traffic" if arrays > 0 else spills
+
+
+def _occupancy(summary: Row) -> str:
+    resources = counted(summary["registers"], "register")
+    if summary["shared_bytes"]:
+        resources += f", {format_bytes(summary['shared_bytes'])} shared"
+    held = f"{counted(summary['blocks_per_sm'], 'block')} per SM, limited by {summary['occupancy_limiter']}"
+    return f"{percent_text(summary['occupancy_percent'])}: {held} ({resources})"
+
+
+def _waves(summary: Row) -> str:
+    waves = f"{summary['waves']:.2g}" if summary["waves"] < 1 else f"{summary['waves']:,.2f}".removesuffix(".00")
+    if not summary["tail_blocks"]:
+        return f"{waves}, with no tail"
+    idle = percent_text(summary["tail_idle_percent"])
+    return f"{waves}; the tail of {counted(summary['tail_blocks'], 'block')} leaves {idle} of all slots empty"
+
+
+def _emulated(summary: Row) -> str:
+    blocks = counted(summary["blocks"], "block")
+    if summary["emulated_blocks"] == summary["blocks"]:
+        return f"the whole grid of {blocks}"
+    return f"{summary['emulated_blocks']:,} of {blocks}, scaled to the grid"
+
+
+# Each fact's label, the key that shows it to be known, and its text.
+_FACTS: list[tuple[str, str, Callable[[Row], str]]] = [
+    ("Time", "measured_us", _time),
+    ("Roofline", "roof", _roofline),
+    ("Output", "output", _output),
+    ("Instructions", "instructions", _instructions),
+    ("Pipes", "instructions", _pipes),
+    ("Busiest unit", "busiest_unit", lambda summary: str(summary["busiest_unit"])),
+    ("Active threads", "active_threads", lambda summary: f"{ratio_text(summary['active_threads'])} of 32"),
+    ("FLOPs", "flops", _flops),
+    ("Global memory", "global_load_requests", _global_memory),
+    ("Shared memory", "bank_conflicts", _shared_memory),
+    ("Bytes", "l1_bytes", _bytes),
+    ("Spills", "spill_bytes", _spills),
+    ("Occupancy", "occupancy_percent", _occupancy),
+    ("Waves", "waves", _waves),
+    ("Emulated", "emulated_blocks", _emulated),
+]
