@@ -16,6 +16,7 @@ _COMMANDS = {
     "spread": ("compare", "spread"),
     "findings": ("findings", "findings"),
     "table": ("findings", "table"),
+    "explain": ("explain", "explain"),
     "trace": ("trace", "trace"),
     "list": ("probes", "list_probes"),
     "reference": ("probes", "reference"),

@@ -15,6 +15,13 @@ class Format(StrEnum):
     json = "json"
 
 
+class SummaryFormat(StrEnum):
+    """The formats of a result that is more than one table."""
+
+    table = "table"
+    json = "json"
+
+
 ROOT = Path(DEFAULT_ROOT)
 GpuArgument = Annotated[
     str, typer.Argument(help="A recorded GPU, such as h100. h100@RUN, h100@latest and h100@shipped choose its results.")

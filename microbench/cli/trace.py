@@ -3,7 +3,6 @@
 import shutil
 import sys
 import textwrap
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,17 +10,13 @@ import typer
 
 from microbench import api
 from microbench.cli import terminal
+from microbench.cli.options import SummaryFormat
 from microbench.traces import tables
-
-
-class TraceFormat(StrEnum):
-    table = "table"
-    json = "json"
 
 
 def trace(
     file: Annotated[Path, typer.Argument(help="A PyTorch profiler trace, .json or .json.gz.")],
-    form: Annotated[TraceFormat, typer.Option("--format", case_sensitive=False)] = TraceFormat.table,
+    form: Annotated[SummaryFormat, typer.Option("--format", case_sensitive=False)] = SummaryFormat.table,
     gpu: Annotated[
         str | None, typer.Option(help="The recorded GPU whose launch cost to use. Default: the GPU in the trace.")
     ] = None,
@@ -29,7 +24,7 @@ def trace(
 ) -> None:
     """Find launch overhead, idle time and chains worth fusing in a trace. Needs no PyTorch and no GPU."""
     summary = api.trace(file, gpu=gpu, store=store).summary
-    if form is TraceFormat.json:
+    if form is SummaryFormat.json:
         terminal.show_json(summary)
     else:
         show_trace(summary)
