@@ -3,6 +3,7 @@
 import argparse
 import ast
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -10,11 +11,14 @@ from microbench.catalog import user_probes
 from microbench.catalog.contracts import check_contracts
 from microbench.core.errors import MicrobenchError, NoCardError
 from microbench.display.markup import Html, standalone
+from microbench.explore.explain_line import USAGE, parse_line
 from microbench.explore.ptx import Ptx, ptx
 from microbench.explore.sass import Sass, sass, target_arch
 from microbench.gpu import in_process
 from microbench.runner.request import standard_axes
 from microbench.runner.sweep import explain
+
+_PYTHON_LONG_QUOTES = ('"""', "'''")  # around the CUDA C++ that a Python cell may hold
 
 
 class _LineParser(argparse.ArgumentParser):
@@ -105,8 +109,54 @@ def _probe_magic(line: str, cell: str) -> Html:
     return standalone("explore.html", "saved_probe", arguments.id, path, outcomes, notes)
 
 
+def _skipped_without_gpu(remedy: str = "") -> Html | None:
+    """Return the note that a cell shows in place of its output, or None if a GPU is visible."""
+    try:
+        in_process.current_device()
+    except NoCardError as error:
+        note = f"This cell needs a GPU, so it did not run. {error.cause} {remedy}"
+        return standalone("explore.html", "warnings", [note.strip()])
+    return None
+
+
+def _python_cell(shell: Any, cell: str) -> Callable[[], object]:
+    """Return a function that runs the cell in the user's namespace, and returns the value of its last expression."""
+    # IPython drops leading blank lines. Those and the magic's own line are put back, to keep the cell's line numbers.
+    blank_lines = cell[: len(cell) - len(cell.lstrip())].count("\n")
+    source = "\n" * (1 + blank_lines) + shell.transform_cell(cell).lstrip("\n")
+    name = shell.compile.cache(source)
+    tree = ast.parse(source, name)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+
+    def run() -> object:
+        exec(compile(tree, name, "exec"), shell.user_ns)
+        if isinstance(last, ast.Expr):
+            return eval(compile(ast.Expression(last.value), name, "eval"), shell.user_ns)
+        return None
+
+    return run
+
+
+def _explain_cell(shell: Any, line: str, cell: str) -> object:
+    # This loads Numba, which the other magics do not need.
+    from microbench.explore.explain import explain as explain_code
+
+    arguments, keywords = parse_line(line, shell.user_ns, explain_code)
+    if arguments or "grid" in keywords or "block" in keywords:
+        # The newline keeps the cell's line numbers.
+        return explain_code(f"\n{cell}", *arguments, **keywords)
+    try:
+        run = _python_cell(shell, cell)
+    except SyntaxError:
+        if "__global__" in cell and not any(quotes in cell for quotes in _PYTHON_LONG_QUOTES):
+            raise MicrobenchError(f"CUDA C++ needs a launch. Write the line as: {USAGE}") from None
+        raise
+    remedy = f"Without one, put CUDA C++ in the cell, and its launch on the first line: `{USAGE}`."
+    return _skipped_without_gpu(remedy) or explain_code(run, **keywords)
+
+
 def load_ipython_extension(shell: Any) -> None:
-    """Add the cell magics `%%sass`, `%%ptx`, `%%probe` and `%%gpu`. IPython calls this for `%load_ext microbench`.
+    """Add the cell magics `%%sass`, `%%ptx`, `%%explain`, `%%probe` and `%%gpu`, for `%load_ext microbench`.
 
     Args:
         shell: The IPython shell.
@@ -114,6 +164,7 @@ def load_ipython_extension(shell: Any) -> None:
     Example:
         %load_ext microbench
     """
+    from IPython.core.magic import no_var_expand
 
     def gpu_magic(line: str, cell: str) -> object:
         """%%gpu
@@ -122,18 +173,17 @@ def load_ipython_extension(shell: Any) -> None:
         """
         parser = _LineParser("%%gpu")
         parser.parse_args(parser.split(line))
-        try:
-            in_process.current_device()
-        except NoCardError as error:
-            return standalone("explore.html", "warnings", [f"This cell needs a GPU, so it did not run. {error.cause}"])
-        source = shell.transform_cell(cell)
-        name = shell.compile.cache(source)
-        tree = ast.parse(source)
-        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-        exec(compile(tree, name, "exec"), shell.user_ns)
-        if isinstance(last, ast.Expr):
-            return eval(compile(ast.Expression(last.value), name, "eval"), shell.user_ns)
-        return None
+        return _skipped_without_gpu() or _python_cell(shell, cell)()
 
-    for name, magic in {"sass": _sass_magic, "ptx": _ptx_magic, "probe": _probe_magic, "gpu": gpu_magic}.items():
+    @no_var_expand  # the line is Python, in which braces and dollar signs are not IPython's
+    def explain_magic(line: str, cell: str) -> object:
+        """%%explain [name, grid, block, args] [, keyword=value ...]
+
+        With a launch, the cell is CUDA C++, and the line is the rest of a call of `explain`. This needs no GPU.
+        Without one, the cell's Python runs once on the GPU, and each kernel that it launches is explained.
+        """
+        return _explain_cell(shell, line, cell)
+
+    magics = {"sass": _sass_magic, "ptx": _ptx_magic, "probe": _probe_magic, "gpu": gpu_magic, "explain": explain_magic}
+    for name, magic in magics.items():
         shell.register_magic_function(magic, "cell", name)

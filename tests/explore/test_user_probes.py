@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
@@ -104,11 +105,39 @@ def test_the_magics_pass_on_their_options_and_say_what_needs_a_gpu(shell, monkey
 
 
 @pytest.mark.parametrize(
+    "launch",
+    ["k<float, 8>, 1, 32, (x,)", '"k<float, 8>", (1,), [32], [x]', 'kernel="k<float, 8>", grid=1, block=32, args=(x,)'],
+)
+def test_explain_takes_the_launch_from_its_line_and_keeps_the_cells_line_numbers(shell, launch):
+    shell.user_ns |= {"x": np.zeros(256, np.float32), "number": 200}
+    cell = "\ntemplate <class T, int N> __global__ void k(T* x) {\n    x[N * threadIdx.x] = 1;\n}"
+    report = shell.run_cell(f'%%explain {launch}, gpu=f"h{{number}}"  # a comment\n{cell}').result
+    assert report.summary["gpu"] == "h200"
+    assert report.lines.query("sectors == 32")["line"].tolist() == [4]
+
+
+def test_explain_runs_a_python_cell_once_under_capture(shell, monkeypatch):
+    cell = "\nimport inspect\nlines.append(inspect.currentframe().f_lineno)"
+    shell.user_ns["lines"] = []
+    assert "needs a GPU" in repr(shell.run_cell_magic("explain", "", cell))
+    with pytest.raises(MicrobenchError, match=r"needs a launch.*%%explain name"):
+        shell.run_cell_magic("explain", "", "__global__ void k() {}")
+    monkeypatch.setattr(in_process, "current_device", lambda: None)
+    monkeypatch.setattr("microbench.explore.explain._on_card", lambda call, wanted, *_: (call(), wanted)[1])
+    assert shell.run_cell_magic("explain", 'kernel="softmax"', cell) == "softmax"
+    assert shell.user_ns["lines"] == [4]
+
+
+@pytest.mark.parametrize(
     ("magic", "line", "message"),
     [
         ("sass", "--arch", "Write the line as: %%sass"),
         ("sass", "'open", "No closing quotation"),
         ("ptx", "add.f32", "goes on the next line"),
+        ("explain", "k, (1, 32", "not Python.*%%explain name"),
+        ("explain", "softmax", 'a grid and a block.*kernel="name"'),
+        ("explain", "k, 1, 32, (missing,)", "'missing' is not defined.*earlier cell"),
+        ("explain", "k, 1, 32, gpus='h200'", "unexpected keyword argument 'gpus'"),
         ("probe", "", "family.name"),
         ("probe", "../up.here", "not a probe id"),
         ("probe", "latency.chase", "built-in"),
