@@ -1,4 +1,4 @@
-"""Tests the tour notebook in a real JupyterLab, and its widgets on the recordings."""
+"""Tests the tour in a real JupyterLab, its widgets on the recordings, and the notebook about `explain`."""
 
 import contextlib
 import json
@@ -76,6 +76,22 @@ def test_jupyterlab_runs_the_tour_without_a_gpu_and_its_widgets_respond(browser,
             outputs.get_by_text("NVIDIA H200").wait_for()
             outputs.get_by_alt_text("latency_cycles along order").wait_for()
             assert (visit.errors, visit.requests) == ([], [])
+
+
+@pytest.mark.slow
+def test_the_explain_notebook_follows_the_advice_until_there_is_none(store, tmp_path):
+    parameters = {"store": str(store)}
+    notebook = execute(
+        bundled("notebooks") / "explain.ipynb", tmp_path / "out.ipynb", parameters, CUDA_VISIBLE_DEVICES=""
+    )
+    cells = [cell for cell in notebook.cells if cell.source.startswith("%%explain")]
+    transposes = ["Line 6 stores 32 sectors", "Line 10 has bank conflicts", "Nothing is worth changing", "a race"]
+    products = ["Line 7 loads from global memory", "Line 12 reads shared memory", "Nothing is worth changing"]
+    for cell, expected in zip(cells, transposes + products, strict=True):
+        assert expected in cell.outputs[-1].data["text/plain"]
+        assert expected in cell.outputs[-1].data["text/html"]
+    (reopened,) = (cell for cell in notebook.cells if ".save(saved)" in cell.source)
+    assert reopened.outputs[-1].text.strip() == cells[-1].outputs[-1].data["text/plain"]
 
 
 @pytest.mark.slow
