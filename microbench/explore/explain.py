@@ -63,8 +63,8 @@ def explain(
         store: The results folder in which the GPU is recorded.
 
     Raises:
-        MicrobenchError: The arguments or the launch shape do not fit the kernel, the code is not for sm_90, a capture is
-            damaged, or a kernel that was given as code does not end.
+        MicrobenchError: The arguments or the launch shape do not fit the kernel, the code is not for sm_90, a capture
+            is damaged, or a kernel that was given as code does not end.
 
     Example:
         >>> import numpy as np
@@ -141,7 +141,7 @@ def _on_card(
         emulations = recorder.Recorder(card, device, wanted, all_blocks, limit).record(call)
     except cupti.CuptiUnavailableError as error:
         raise MicrobenchError(
-            f"Launches cannot be captured, since {error}. Explain the call in a fresh process, or pass the kernel's source."
+            f"Launches cannot be captured, since {error}. Use a fresh process, or pass the kernel's source."
         ) from None
     if not emulations:
         which = f"no kernel whose name has {wanted!r} in it" if wanted else "no kernel"

@@ -2,7 +2,9 @@
 
 import contextlib
 import gc
+import itertools
 import sys
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -43,12 +45,12 @@ def variable_in(module: int, name: str) -> tuple[int, int] | None:
 
 def live_objects(*types: type) -> list[Any]:
     """Return the process's objects of these types. The collector does not track CuPy's, only what refers to them."""
-    found = {}
-    for holder in gc.get_objects():
-        for candidate in gc.get_referents(holder):
-            if type(candidate) in types:
-                found[id(candidate)] = candidate
-    return list(found.values())
+    referents = gc.get_referents(*gc.get_objects())
+    for frame, _ in traceback.walk_stack(None):  # nor does it see the variables of running functions
+        referents += frame.f_locals.values()
+    # There are millions once PyTorch is imported, so this avoids a Python loop over them.
+    found = itertools.compress(referents, map(set(types).__contains__, map(type, referents)))
+    return list({id(item): item for item in found}.values())
 
 
 class Pools:

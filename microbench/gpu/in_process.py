@@ -105,6 +105,10 @@ class InProcessDevice:
         """Make a stream that the user's work is not in CuPy's current one, within the block."""
         return self.on_stream(self._timer_stream.ptr)
 
+    def pool_state(self) -> int:
+        """Return a number that changes when CuPy's pool hands out or takes back memory."""
+        return int(self._cupy.get_default_memory_pool().used_bytes())
+
     def users_objects(self) -> tuple[list[Any], list[Any]]:
         """Return the process's CuPy arrays, and its CuPy kernels and modules that were made from source."""
         found = allocations.live_objects(self._cupy.ndarray, self._cupy.RawKernel, self._cupy.RawModule)

@@ -52,7 +52,7 @@ class KernelCall(NamedTuple):
             for (offset, size), address in zip(layout, _unpack(f"<{len(layout)}Q", self.pointers), strict=True):
                 packed[offset : offset + size] = read_host(address, size).ljust(size, b"\0")
         elif self.extra:
-            options = {}
+            options: dict[int, int] = {}
             while key := _unpack("<Q", self.extra + 16 * len(options))[0]:
                 (options[key],) = _unpack("<8xQ", self.extra + 16 * len(options))
             size = min(len(packed), *_unpack("<Q", options[_BUFFER_SIZE]))
@@ -115,7 +115,7 @@ def cubin_of(module: int, symbol: str) -> bytes:
 
 
 def _elf_at(address: int, header: bytes) -> bytes:
-    """Return a cubin, which ends with its tables of segments and sections, or nothing if this is another kind of ELF."""
+    """Return a cubin, which ends with its tables of segments and sections. Any other ELF gives nothing."""
     machine, segments_at, sections_at, segment_size, segments, section_size, sections = struct.unpack_from(
         "<18xH12xQQ6xHHHH", header
     )

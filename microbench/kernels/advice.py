@@ -5,7 +5,7 @@ mention only if that is a good part of the time of the launch's busiest unit.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,9 @@ from microbench.kernels.sm90 import chip
 _WORTHWHILE = 0.2  # of the busiest unit's time
 _MOST_ADVICE, _MOST_LINES = 5, 2  # in all, and for one cause
 _LONG_BLOCK_US = 5  # with less work than this per SM, the launch itself takes most of the time
+_DIVISION_INSTRUCTIONS = 20
 _VERBS = {LOAD: "loads", COPY: "copies", STORE: "stores", ATOMIC: "updates"}
-_ARITHMETIC = ["alu pipe", "fma pipe", "fp16 pipe", "fp64 pipe", "xu pipe", units.TENSOR]
+_ARITHMETIC = ["alu pipe", "fma pipe", "fp64 pipe", "xu pipe", units.TENSOR]
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Advice:
 
     Attributes:
         kind: The cause: "uncoalesced", "bank conflicts", "local memory", "divergence", "reuse", "atomic contention",
-            "fp64", "too few blocks", "tail" or "occupancy".
+            "fp64", "integer division", "too few blocks", "tail" or "occupancy".
         text: What the kernel does.
         remedy: What to do about it.
         share: The excess, as a share of the time of the launch's busiest unit. It ranks advice, and predicts no gain.
@@ -72,6 +73,7 @@ def advise(counts: Counts, costs: Costs, occupancy: Occupancy, code: MachineCode
         adviser.atomic_contention,
         adviser.divergence,
         adviser.fp64,
+        adviser.integer_division,
         adviser.reuse,
         adviser.launch_shape,
     )
@@ -136,12 +138,15 @@ class _Adviser:
 
         def describe(rows: pd.DataFrame) -> tuple[str, str]:
             verb, stride = _VERBS[rows["access"].iloc[0]], self._stride(rows, ops.GLOBAL)
-            text = f"{verb} {_per_request(rows, 'sectors')} sectors per request where {_per_request(rows, 'ideal_sectors')} would do"
+            sectors, ideal = _per_request(rows, "sectors"), _per_request(rows, "ideal_sectors")
+            text = f"{verb} {sectors} sectors per request where {ideal} would do"
             if not stride:
                 return (
                     text,
                     "Its addresses are scattered. Sort or group the data, so that a warp's addresses are close.",
                 )
+            if stride <= 16 and len(rows) * rows["width"].iloc[0] >= stride:
+                return text, f"Each thread takes {stride} bytes in pieces. Use one aligned vector type, such as float4."
             return text, (
                 f"Neighbouring threads are {stride} bytes apart. Give them neighbouring addresses, by swapping the "
                 "indices, changing the layout, or staging a tile in shared memory."
@@ -214,7 +219,7 @@ class _Adviser:
         found = list(self._by_line("divergence", excess, describe, least=0.35))[:1]
         # Every line of a divergent region suffers, so the costliest stands for all of them.
         share = min(1.0, float(excess.sum() / self.costs.bound_us))
-        return (Advice(**vars(advice) | {"share": share}) for advice in found)
+        return (replace(advice, share=share) for advice in found)
 
     def fp64(self) -> Iterator[Advice]:
         table = self.table
@@ -227,6 +232,22 @@ class _Adviser:
         excess = self.costs.by_unit["xu pipe"] * (widens | narrows) + self.costs.by_unit["fp64 pipe"] * in_fp64
         remedy = "If float is precise enough, write literals as 0.5f, and use float functions such as expf."
         return self._by_line("fp64", excess, lambda _: ("converts floats to double and computes in FP64", remedy))
+
+    def integer_division(self) -> Iterator[Advice]:
+        table = self.table
+        # A division by a variable starts from a reciprocal of the divisor, which is converted rounding up.
+        starts = table["sass"].str.contains(r"\bI2F(?:\.U\d+)?\.RP\b") & table["line"].notna()
+        lines = table.groupby(["file", "line"], dropna=False).ngroup()
+        runs = table["instructions"][starts].groupby(lines).sum()
+        # A division that the compiler has moved out of its loop leaves only a few instructions in it.
+        instructions = np.minimum(table["instructions"].groupby(lines).sum(), _DIVISION_INSTRUCTIONS * runs).fillna(0)
+        share = lines.map(instructions / table["instructions"].groupby(lines).sum()).fillna(0)
+        excess = self.costs.by_unit[units.ISSUE] * share
+        remedy = "Make the divisor a compile-time constant, or a power of two and use a shift or a mask."
+        if self.costs.busiest in (units.ISSUE, *_ARITHMETIC):
+            yield from self._by_line(
+                "integer division", excess, lambda _: ("divides by an integer variable", remedy), 0.4
+            )
 
     def reuse(self) -> Iterator[Advice]:
         """Advise on loads that are efficient, and yet take far longer than the arithmetic or DRAM does."""
@@ -264,7 +285,7 @@ class _Adviser:
             if blocks < sms:
                 yield Advice("too few blocks", f"The grid has {blocks} blocks for {sms} SMs.", remedy, idle)
             else:
-                text = f"The grid has {blocks} blocks for {sms} SMs, so the SMs idle for {idle:.0%} of the time in its tail."
+                text = f"The grid has {blocks} blocks for {sms} SMs, so its tail idles {idle:.0%} of their time."
                 yield Advice("tail", text, f"{remedy[:-1]}, or into a multiple of {sms}.", idle)
         warps = occupancy.resident_blocks * occupancy.warps_per_block
         in_flight = warps * self._bytes_in_flight_per_warp()

@@ -85,7 +85,7 @@ def _checked(parameter: Parameter, argument: Any) -> list[Any]:
         raise TypeError(f"is a pointer, so it takes a NumPy array or None, not {type(argument).__name__}")
     assert dtype is not None
     if parameter.kind == "struct" and not (isinstance(argument, np.generic) and argument.nbytes == dtype.itemsize):
-        given = f"{argument.dtype}" if isinstance(argument, np.generic) else f"a {type(argument).__name__}"
+        given = f"{argument.dtype}" if isinstance(argument, np.generic) else f"a Python {type(argument).__name__}"
         choices = {4: "np.int32 or np.float32", 8: "an array, np.int64 or np.float64"}.get(dtype.itemsize)
         raise TypeError(
             f"has {dtype.itemsize} bytes, so it cannot be {given}: pass {choices or 'a record of that size'}"
@@ -96,21 +96,22 @@ def _checked(parameter: Parameter, argument: Any) -> list[Any]:
 
 
 def _can_stand_for(given: np.dtype[Any], declared: np.dtype[Any]) -> bool:
-    """Whether a kernel can mean to read an array as the declared type. Bytes, and the bits of a half, are any array's."""
+    """Whether a kernel can mean to read an array as the declared type: as it is, as its bits, or as bytes."""
     holds_bits = declared.kind in "iub" or declared.itemsize == 2
     same_bits = holds_bits and given.kind in "iub" and given.itemsize == declared.itemsize
     return given == declared or same_bits or (declared.kind in "iu" and declared.itemsize == 1)
 
 
 def _place(arrays: dict[int, np.ndarray[Any, Any]], names: list[str]) -> tuple[dict[int, int], list[Region]]:
-    """Give each array an address. Arrays that overlap in NumPy, as the arguments of an in-place call do, still overlap."""
+    """Give each array an address. Those that overlap in NumPy, as in an in-place call, still overlap."""
     groups: list[list[int]] = []
     for index in sorted(arrays, key=lambda index: byte_bounds(arrays[index])):
         if groups and byte_bounds(arrays[index])[0] < max(byte_bounds(arrays[other])[1] for other in groups[-1]):
             groups[-1].append(index)
         else:
             groups.append([index])
-    addresses, regions = {}, []
+    addresses: dict[int, int] = {}
+    regions = []
     for group in sorted(groups, key=min):
         start, low = FIRST_ARGUMENT + min(group) * SPACING, byte_bounds(arrays[group[0]])[0]
         addresses |= {index: start + byte_bounds(arrays[index])[0] - low for index in group}

@@ -1,6 +1,8 @@
 """A captured launch, and the file that holds captures: a zip of JSON and raw bytes, described in docs/explain.md."""
 
 import io
+import itertools
+import math
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -22,13 +24,14 @@ from microbench.kernels.machine import Machine
 from microbench.kernels.memory import Bytes, GlobalMemory, Region
 from microbench.kernels.occupancy import launch_fault
 from microbench.kernels.proof import OutputProof
-from microbench.kernels.sampling import DEFAULT_LIMIT, Plan
+from microbench.kernels.sampling import DEFAULT_LIMIT, Plan, positions_in
+from microbench.kernels.sm90 import chip
 from microbench.store.files import write_atomically
 
 FORMAT = 1
 _MANIFEST = "capture.json"
 _SECTORS_PER_PAGE = s.PAGE_BYTES // s.SECTOR_BYTES
-# In a kernel's memory file, a sector is its address divided by 32. All the numbers come first, and then all the content.
+# A kernel's memory file has each sector's address divided by 32, and then the content of each.
 _BYTES_PER_SECTOR = 8 + s.SECTOR_BYTES
 
 
@@ -36,7 +39,7 @@ class KernelRecord(Struct, kw_only=True):
     """All that is known about one launch, apart from the content of memory."""
 
     name: str
-    reason: str = ""  # why it was not captured
+    reason: str = ""  # why it was not captured, or not emulated to its end
     notes: list[str] = []
     grid: Shape | None = None
     block: Shape | None = None
@@ -128,7 +131,11 @@ def is_capture(path: Path) -> bool:
 def load(path: Path) -> tuple[list[Capture], Device]:
     """Return the captures in a file, and the GPU that they were made for."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        content = io.BytesIO(path.read_bytes())
+    except OSError as error:
+        raise MicrobenchError(f"{path} cannot be read ({error.strerror}). Check its name and its rights.") from None
+    try:
+        with zipfile.ZipFile(content) as archive:
             text = archive.read(_MANIFEST)
             if (found := msgspec.json.decode(text, type=_Header).format) > FORMAT:
                 raise MicrobenchError(
@@ -146,12 +153,11 @@ def load(path: Path) -> tuple[list[Capture], Device]:
         ValueError,
         EOFError,
         RuntimeError,
+        OSError,
     ) as error:
         raise MicrobenchError(
             f"{path} is damaged, or is not a capture ({error}). Copy it again, or save a new one with `report.save`."
         ) from None
-    except OSError as error:
-        raise MicrobenchError(f"{path} cannot be read ({error.strerror}). Check its name and its rights.") from None
     return captures, manifest.device
 
 
@@ -165,9 +171,15 @@ def _validate(capture: Capture, device: Device) -> None:
     numbers = np.frombuffer(capture.sectors, "<i8", count)
     if len(capture.sectors) % _BYTES_PER_SECTOR or (np.diff(numbers) <= 0).any():
         raise ValueError("a kernel's memory is not a sorted list of sectors")
-    sampled = {position for stratum in record.plan.strata for position in stratum.sampled}
-    if not sampled <= set(record.plan.order) or not set(record.constants) <= set(range(1, s.CONSTANT_BANKS)):
+    plan = record.plan
+    needed = {position for stratum in plan.strata for position in (*stratum.sampled, *stratum.pilot)}
+    needed.update(itertools.islice(positions_in(*plan.brick), len(plan.order) + 1) if plan.brick else ())
+    # The plan of an emulation that stopped is unfinished.
+    covered = sum(stratum.size for stratum in plan.strata) == math.prod(record.grid) or bool(record.reason)
+    if not (covered and needed <= set(plan.order) and set(record.constants) <= set(range(1, s.CONSTANT_BANKS))):
         raise ValueError("a kernel's blocks or constant banks do not agree")
+    if min(device.sm_count, device.l2_bytes) < 1 or device.arch != chip.ARCH:
+        raise ValueError("its GPU is impossible")
     if fault := launch_fault(capture.launch(), device):
         raise ValueError(fault)
     for line in record.code.instructions:

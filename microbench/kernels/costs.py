@@ -1,6 +1,6 @@
 """How long each instruction keeps each unit of the GPU busy at that unit's peak rate, and the launch's roofline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +14,7 @@ from microbench.kernels.occupancy import Occupancy
 from microbench.kernels.sm90 import chip
 
 ISSUE, L1, L2, DRAM, TENSOR = "issue", "L1 and shared memory", "L2", "DRAM", "tensor pipe"
-# Each kind of arithmetic's roof, and how many of its operations take as long as one of the roof's.
+# Each kind of arithmetic's roof, and a factor on it. An instruction does two 16-bit FMAs in the time of one FP32 FMA.
 _ROOFS = {"fp32": ("fp32", 1), "fp16": ("fp32", 2), "bf16": ("fp32", 2), "fp64": ("fp64", 1)}
 _ROOFS |= {f"tensor_{math}": (math, 1) for math in ("fp16", "bf16", "tf32", "int8")} | {
     "tensor_fp64": ("fp64-tensor", 1)
@@ -51,12 +51,12 @@ def costs_of(counts: Counts, occupancy: Occupancy, device: Device) -> Costs:
     cycles = {ISSUE: executed / chip.SCHEDULERS}
     for pipe, rate in chip.PIPE_RATES.items():
         cycles[f"{pipe} pipe"] = executed * (table["pipe"] == pipe) / rate
-    multiplies = table["sass"].str.contains(r"\b(?:IMAD|IDP)\b") * executed / chip.INTEGER_MULTIPLY_RATE
-    cycles["fma pipe"] = multiplies if multiplies.sum() > cycles["fma pipe"].sum() else cycles["fma pipe"]
+    is_heavy = table["sass"].str.contains("|".join(chip.FMA_HEAVY_OPCODES)) & (table["pipe"] == "fma")
+    cycles["fma pipe"] = max(cycles["fma pipe"], is_heavy * executed / chip.FMA_HEAVY_RATE, key=pd.Series.sum)
     cycles[TENSOR] = 0 * executed
     for math in table["math"][table["math"].str.startswith("tensor_")].unique():
-        if rate := ceilings.tensor_rate(math.removeprefix("tensor_"), device).value:
-            cycles[TENSOR] += table["flops"] * (table["math"] == math) / (2 * rate)
+        if fmas := ceilings.tensor_rate(math.removeprefix("tensor_"), device).value:
+            cycles[TENSOR] += table["flops"] * (table["math"] == math) / (2 * fmas)
     cycles[L1] = table["cache_lines"] + table["wavefronts"]
     cycles[L2] = table["l2_bytes"] / chip.L2_BYTES_PER_CYCLE
     by_unit = pd.DataFrame(cycles) / sm_cycles
@@ -98,11 +98,14 @@ def place_on_roofline(totals: Summary, device: Device, store: str | Path | None,
     """
     # What L2 can hold need not have been written back by the time that the kernel ends.
     moved = float(totals["dram_read_bytes"]) + max(0, float(totals["dram_write_bytes"]) - device.l2_bytes)
-    by_roof: dict[str, float] = {}
-    for math, (roof, per_operation) in _ROOFS.items():
+    places = []
+    for math, (roof, times) in _ROOFS.items():
         if flops := float(totals[f"flops_{math}"]):
-            by_roof[roof] = by_roof.get(roof, 0) + flops / per_operation
-    places = [Place(roofline.measured(device, roofline.DRAM, roof, store), moved, ops) for roof, ops in by_roof.items()]
+            roofs = roofline.measured(device, roofline.DRAM, roof, store)
+            if roofs.compute and times != 1:
+                packed = replace(roofs.compute, name=f"packed {math}", per_second=times * roofs.compute.per_second)
+                roofs = replace(roofs, compute=packed)
+            places.append(Place(roofs, moved, flops))
     place = max(
         places or [Place(roofline.measured(device, roofline.DRAM, None, store), moved, 0)],
         key=lambda place: sum(place.roofs.floors_us(None, place.operations).values()),

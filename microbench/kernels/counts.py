@@ -72,6 +72,7 @@ def count(machine: Machine, sample: Sample, device: Device) -> Counts:
             "routine": [line.routine for line in code],
             "pipe": machine.program.pipes,
             "access": [_ACCESSES.get(r["op"], "") if r["space"] != ops.CONSTANT else "" for r in records],
+            "width": records["width"] * (records["op"] // 100 == ops.MEMORY_UNIT),
             "math": math,
             "instructions": counted["executed"],
             "thread_instructions": counted["active_threads"],
@@ -120,7 +121,7 @@ def _operations(record: Any, text: str) -> tuple[str, int]:
 
 
 def _are_spills(machine: Machine, ran: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Tell spills from local arrays. Newer cubins mark them, and in the others only an array needs a computed address."""
+    """Tell spills from local arrays. Newer cubins mark them, and otherwise only arrays need computed addresses."""
     records = machine.program.records
     marked = np.array(["SpillRefill" in line.text for line in machine.launch.code.instructions])
     is_local = (records["op"] // 100 == ops.MEMORY_UNIT) & (records["space"] == ops.LOCAL)
@@ -158,6 +159,7 @@ def _totals(table: pd.DataFrame) -> Summary:
         if requests:
             totals[f"global_{name}_sectors_per_request"] = float(rows["sectors"].sum() / requests)
             totals[f"global_{name}_ideal_sectors_per_request"] = float(rows["ideal_sectors"].sum() / requests)
+    totals["shared_wavefronts"] = round(table["wavefronts"].sum())
     for column in ("bank_conflicts", "local_bytes", "spill_bytes", "l1_bytes", "l2_bytes", "dram_bytes"):
         totals[column] = round(table[column].sum())
     return totals

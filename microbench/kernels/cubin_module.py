@@ -22,7 +22,7 @@ _ENTRY = 0x10  # STO_CUDA_ENTRY, in a symbol's st_other
 _SYMBOL = struct.Struct("<IBBHQQ")
 _BANK = re.compile(r"\.nv\.constant(\d+)(?:\.(.+))?")
 _LABEL = re.compile(r"`\((.+?)\)")
-_LAST = re.compile(r"EXIT$|RET|BRA `|BRX|BPT")
+_NEVER_FALLS_THROUGH = re.compile(r"EXIT$|RET|BRA `|BRX|BPT")
 _UNBOUNDED_STACK = 0xFFFFFFFF  # of a recursive kernel
 
 # Returns the address and the content of a variable of the loaded module, or None if the driver does not know it.
@@ -80,10 +80,10 @@ class CubinModule:
                 target = None if address is None else address // elf.WORD_BYTES
                 where = block.file, block.line, block.source, block.routine
                 instructions.append(SassLine(instruction.text, f"{instruction.word:032x}", target, *where))
-        end = len(instructions)
-        if not _LAST.match(instructions[-1].text if end else "") or any(line.target == end for line in instructions):
-            # A loop with no body looks like the padding after a kernel, which the listing leaves out.
-            instructions.append(SassLine("BRA `(.L_self)", f"{0:032x}", end))
+        last = len(instructions) - 1
+        is_padding = [pc for pc, line in enumerate(instructions) if line.target == last] == [last]
+        if is_padding and last and _NEVER_FALLS_THROUGH.match(instructions[last - 1].text):
+            instructions.pop()
         sizes = (value for number, value in elf.attributes(self._data(".nv.info")) if number == _MIN_STACK_SIZE)
         stack_bytes = dict(struct.unpack("<II", value) for value in sizes).get(self.kernels[kernel], 0)
         return MachineCode(
@@ -171,8 +171,8 @@ class CubinModule:
 def with_source_lines(code: MachineCode, cupy_kernels: Sequence[Any]) -> MachineCode:
     """Return a kernel with the lines of the CuPy source that it was compiled from, if that is among `cupy_kernels`.
 
-    CuPy leaves out line information unless asked, and deletes the file that it refers to. So the source is compiled again,
-    and is accepted only if it gives the same instructions.
+    CuPy leaves out line information unless asked, and deletes the file that it refers to. So the source is compiled
+    again, and is accepted only if it gives the same instructions.
     """
     if any(line.source for line in code.instructions):
         return code

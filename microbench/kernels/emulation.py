@@ -1,9 +1,10 @@
 """Emulates a launch, and gathers all that follows from that alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from microbench.core.device import Device
-from microbench.kernels import faults, sampling
+from microbench.kernels import faults
 from microbench.kernels.capture import Capture, KernelRecord
 from microbench.kernels.counts import Counts, count
 from microbench.kernels.emulator import state as s
@@ -12,6 +13,7 @@ from microbench.kernels.launch import Launch
 from microbench.kernels.machine import SPINNING, TOO_LONG, BlockStoppedError, Machine
 from microbench.kernels.occupancy import Occupancy
 from microbench.kernels.proof import Output, OutputProof
+from microbench.kernels.sampling import DEFAULT_LIMIT, Sample, Sampler
 
 
 @dataclass
@@ -28,31 +30,42 @@ class Emulation:
 
 
 def emulate(
-    record: KernelRecord, launch: Launch, device: Device, all_blocks: bool = False, limit: int = sampling.DEFAULT_LIMIT
+    record: KernelRecord, launch: Launch, device: Device, all_blocks: bool = False, limit: int = DEFAULT_LIMIT
 ) -> Emulation:
     """Emulate the blocks of the record's plan, or else choose them."""
-    machine = Machine(launch, device)
-    sampler = sampling.Sampler(machine, limit)
-    stopped = None
-    try:
-        if record.plan:
-            sampler.follow(record.plan)
-        else:
-            sampler.run(all_blocks)
-    except BlockStoppedError as error:
-        stopped = error
-    sample = sampler.sample
+    plan = record.plan
+    choose = (lambda sampler: sampler.follow(plan)) if plan else (lambda sampler: sampler.run(all_blocks))
+    machine, sample, stopped = _attempt(launch, device, limit, choose)
+    waits = stopped and stopped.status == SPINNING and machine.polls_global_memory(stopped.pc)
+    if waits and not plan and len(sample.plan.order) > 1 and launch.blocks == launch.grid[0] and not all_blocks:
+        # A single-pass scan, for one, waits only for earlier blocks.
+        machine, sample, stopped = _attempt(launch, device, limit, Sampler.run_in_order)
     found = {position: run.problems for position, run in sample.runs.items()}
     found |= {stopped.position: stopped.problems} if stopped else {}
     problems = faults.find_problems(machine, found, device, limit)
     emulation = Emulation(Capture.of(record, machine, sample.plan, limit), "", machine.occupancy, problems=problems)
     if stopped:
         emulation.reason = faults.stop_reason(machine, stopped)
+        record.reason = record.reason if plan else emulation.reason
         emulation.never_ends = stopped.status in (SPINNING, TOO_LONG, s.DEADLOCK)
+    elif record.reason:  # this version gets further than the one that made the capture, which holds no more
+        emulation.reason = f"{record.reason} That was so when it was captured. Capture it again."
     else:
         emulation.counts = count(machine, sample, device)
         emulation.output = Output(machine, sample, bool(problems))
     return emulation
+
+
+def _attempt(
+    launch: Launch, device: Device, limit: int, choose: Callable[[Sampler], None]
+) -> tuple[Machine, Sample, BlockStoppedError | None]:
+    machine = Machine(launch, device)
+    sampler = Sampler(machine, limit)
+    try:
+        choose(sampler)
+    except BlockStoppedError as stopped:
+        return machine, sampler.sample, stopped
+    return machine, sampler.sample, None
 
 
 def emulate_saved(capture: Capture, device: Device, launch: Launch | None = None) -> Emulation:

@@ -56,7 +56,7 @@ class Problem:
 def place_of(line: SassLine, pc: int) -> str:
     """Name an instruction by its source line, or else by its address."""
     if line.line is None:
-        return f"the instruction at {WORD_BYTES * pc:#06x}"
+        return f"instruction {WORD_BYTES * pc:#06x}"
     return f"line {line.line} of {line.file}" if line.file else f"line {line.line}"
 
 
@@ -81,7 +81,7 @@ def find_problems(machine: Machine, found: dict[Shape, Any], device: Device, lim
 
 
 def _depends_on_unwritten(launch: Launch, device: Device, position: Shape, limit: int) -> bool:
-    """Return whether a block's output changes with what shared memory held before. Compilers read more than they use."""
+    """Return whether a block's output depends on what shared memory held. Compilers read more than they use."""
     outputs = []
     for fill in (0, *_OTHER_FILLS):
         machine = Machine(launch, device, fill)
@@ -178,8 +178,7 @@ def stop_reason(machine: Machine, stopped: BlockStoppedError) -> str:
     if status == statuses.TOO_MUCH_MEMORY:
         return f"Its sampled blocks touch more than {pages.MAX_BYTES >> 20} MiB. Explain it on a smaller input."
     if status == statuses.SPINNING:
-        loop = machine.program.records[machine.loop_at(pc)]
-        if (np.isin(loop["op"], (ops.LOAD, ops.ATOMIC)) & np.isin(loop["space"], (ops.GLOBAL, ops.GENERIC))).any():
+        if machine.polls_global_memory(pc):
             return (
                 f"On {place}, {who} is in an endless loop, or waits for another block to change global memory. Blocks "
                 "are emulated one at a time. If each waits only for earlier ones, pass all_blocks=True."

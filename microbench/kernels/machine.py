@@ -23,7 +23,7 @@ from microbench.kernels.sm90 import chip
 
 # Statuses that only this module sets.
 TOO_LONG, SPINNING, TOO_MUCH_MEMORY = range(100, 103)
-_WORK_PER_PAGE, _WORK_PER_BLOCK = 300, 4000  # what Python does around the compiled loop
+_WORK_PER_PAGE, _WORK_PER_BLOCK = 400, 5000  # what Python does around the compiled loop
 _SLICE = 200_000  # the work between two looks at a long block
 _SPINNING_SLICES = 12
 _CALL_STACK_BYTES = 2048  # beyond what the cubin asks for, in case the kernel is recursive
@@ -74,17 +74,18 @@ class Machine:
         self.occupancy = occupancy_of(launch, device)
         driver_constants = _driver_constants(launch, device)
         known = {offset + at for offset, value in driver_constants.items() for at in range(0, len(value), 4)}
-        self.program = program.decode(launch.code.instructions, known)
+        bank0 = bytearray(chip.PARAMETERS) + launch.parameters
+        for offset, value in driver_constants.items():
+            bank0[offset : offset + len(value)] = value
+        banks = {**launch.constants, 0: bytes(bank0)}
+        self.program = program.decode(launch.code.instructions, banks, known)
         self.examples = np.zeros((self.program.example_rows + 2, s.LANES + 2), np.int64)
         self._fill = fill
         self._blocks = np.zeros(1, s.BLOCK)
         self._block = self._blocks[0]
         self._warps = np.zeros(launch.warps_per_block, s.WARP)
         self._counts = np.zeros((len(self.program.records), len(s.COUNTERS)), np.int64)
-        bank0 = bytearray(chip.PARAMETERS) + launch.parameters
-        for offset, value in driver_constants.items():
-            bank0[offset : offset + len(value)] = value
-        self._lay_out({**launch.constants, 0: bytes(bank0)}, device)
+        self._lay_out(banks, device)
         # A kernel may also reach its parameters and its constants through generic pointers.
         launch.memory.add(Region.holding(_PARAMETERS_AT, launch.parameters, "the parameters"))
         constants = launch.constants.get(chip.USER_CONSTANT_BANK, b"")
@@ -145,9 +146,10 @@ class Machine:
                 idle_slices = idle_slices + 1 if states <= seen_states else 0
                 seen_states |= states
                 until = int(block["work"]) + _SLICE
-                if idle_slices < _SPINNING_SLICES and block["work"] < limit:
+                spinning = idle_slices == _SPINNING_SLICES or not self._can_finish()
+                if not spinning and block["work"] < limit:
                     continue
-                status = SPINNING if idle_slices == _SPINNING_SLICES else TOO_LONG
+                status = SPINNING if spinning else TOO_LONG
             if status in (s.NEEDS_PAGES, SPINNING, TOO_LONG):
                 running = self._warps[(self._warps["live"] != 0) & (self._warps["barrier"] == s.NO_BARRIER)]
                 warp = (running if len(running) else self._warps)[0]
@@ -158,13 +160,14 @@ class Machine:
             pc, thread = int(block["stopped_pc"]), int(block["stopped_thread"])
             raise BlockStoppedError(status, position, pc, thread, block, self._counts)
 
-    def loop_at(self, pc: int) -> range:
-        """Return the instructions of the outermost loop around one, among those that the last block went round."""
+    def polls_global_memory(self, pc: int) -> bool:
+        """Return whether the last block's loop around an instruction reads global memory, and has a way out."""
         records = self.program.records
-        index = np.arange(len(records))
         taken = (records["op"] == ops.BRANCH) & (self._counts[:, s.EXECUTED] > 0)
-        around = np.flatnonzero(taken & (records["target"] <= pc) & (index >= pc))
-        return range(records["target"][around[-1]], around[-1] + 1) if len(around) else range(pc, pc + 1)
+        around = np.flatnonzero(taken & (records["target"] <= pc) & (np.arange(len(records)) >= pc))
+        loop = records[records["target"][around].min(initial=pc) : around.max(initial=pc)]
+        reads = np.isin(loop["op"], (ops.LOAD, ops.ATOMIC)) & np.isin(loop["space"], (ops.GLOBAL, ops.GENERIC))
+        return bool(reads.any() and self.program.reaches_exit[pc])
 
     def _start(self, position: Shape) -> None:
         block, warps = self._block, self._warps
@@ -181,6 +184,10 @@ class Machine:
         warps["live"] = warps["active"] = (1 << threads) - 1
         warps["predicates"][:, s.TRUE] = s.ALL_LANES
         self.pages.arena[block["shared_offset"] : block["local_offset"]].view(np.uint8).fill(self._fill)
+
+    def _can_finish(self) -> bool:
+        running = self._warps[self._warps["active"] != 0]
+        return bool(self.program.reaches_exit[running["pc"].clip(0, len(self.program.records) - 1)].all())
 
     def _warp_states(self) -> set[int]:
         """Hash each warp's registers and place. A warp whose hashes keep recurring makes no progress."""

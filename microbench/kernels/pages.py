@@ -10,7 +10,7 @@ from microbench.core.units import MiB
 from microbench.kernels.emulator import state as s
 from microbench.kernels.memory import Bytes, GlobalMemory
 
-MAX_BYTES = 640 * MiB
+MAX_BYTES = 512 * MiB
 _MAX_PAGES = MAX_BYTES // s.PAGE_BYTES
 _FIRST_PAGES = 256
 _BYTE_BITS = np.array([1, 2, 4, 8], np.uint16)
@@ -62,7 +62,7 @@ class Pages:
 
     def address_of_lines(self, lines: NDArray[np.int32]) -> NDArray[np.int64]:
         slots, within = np.divmod(lines.astype(np.int64) * _WORDS_PER_LINE - self.offset, s.PAGE_WORDS)
-        return self._number_of_slot[slots] * s.PAGE_BYTES + 4 * within
+        return np.asarray(self._number_of_slot[slots] * s.PAGE_BYTES + 4 * within)
 
     def stored(self) -> list[StoredPage]:
         """Return the pages that blocks have written to, in the order of their addresses."""
@@ -74,10 +74,10 @@ class Pages:
         return pages
 
     def needed(self) -> Iterator[tuple[int, NDArray[np.bool_], Bytes]]:
-        """Yield each page whose original content blocks have read: its number, a mask of those sectors, and that content."""
+        """Yield each page that blocks have read: its number, a mask of the sectors read, and its original content."""
         changed = set(self._slots_with(_STORED))
         for slot in self._slots_with(s.NEEDED):
-            sectors = (self._flags(slot) & s.NEEDED).reshape(-1, _WORDS_PER_SECTOR).any(axis=1)
+            sectors = np.asarray((self._flags(slot) & s.NEEDED).reshape(-1, _WORDS_PER_SECTOR).any(axis=1))
             number = self.numbers[slot]
             yield number, sectors, self.source.page(number) if slot in changed else self._content(slot)
 

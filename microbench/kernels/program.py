@@ -1,7 +1,7 @@
 """Decodes a kernel's SASS into the records that the emulator runs."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,10 @@ from microbench.kernels.launch import SassLine
 from microbench.kernels.sm90 import chip
 from microbench.kernels.sm90.opcodes import FEATURES, NO_PIPE, OPCODES
 
-# What an instruction costs the emulator, relative to an integer one. Its limits count this work and not seconds, so that
-# every machine samples the same blocks.
-_WORK_BY_UNIT = {ops.FLOAT_UNIT: 4, ops.WARP_UNIT: 2, ops.MEMORY_UNIT: 8, ops.TENSOR_UNIT: 120}
-_WORK_BY_OP = {ops.FMA32: 1, ops.FMA64: 2, ops.FMA16: 20, ops.SPECIAL: 10, ops.PACK_FLOATS: 10}
+# What an instruction costs the emulator, relative to an integer one. Its limits count this work and not seconds, so
+# that every machine samples the same blocks.
+_WORK_BY_UNIT = {ops.FLOAT_UNIT: 7, ops.WARP_UNIT: 2, ops.MEMORY_UNIT: 10, ops.TENSOR_UNIT: 80}
+_WORK_BY_OP = {ops.FMA32: 1, ops.FLOAT_COMPARE: 2, ops.FMA64: 2, ops.FMA16: 14, ops.PERMUTE: 3, ops.MIN_MAX: 3}
 _CAS_LOOP_REACH = 24  # how far an atomic's first read may be from the compare-and-swap that confirms it
 
 
@@ -31,13 +31,33 @@ class Program:
 
     @property
     def shared_granule(self) -> int:
-        """The narrowest write to shared memory, up to a word. The race check need not tell smaller pieces apart."""
+        """The narrowest write to shared memory, up to 16 bytes. The race check need not tell smaller pieces apart."""
         records = self.records
-        writes = records[np.isin(records["op"], (ops.STORE, ops.ATOMIC))]
-        return int(writes["width"][np.isin(writes["space"], (ops.SHARED, ops.GENERIC))].min(initial=4))
+        writes = records[np.isin(records["op"], (ops.STORE, ops.ATOMIC, ops.ASYNC_COPY))]
+        return int(
+            writes["width"][np.isin(writes["space"], (ops.SHARED, ops.GENERIC)) | (writes["op"] == ops.ASYNC_COPY)].min(
+                initial=16
+            )
+        )
+
+    @functools.cached_property
+    def reaches_exit(self) -> NDArray[np.bool_]:
+        """For each instruction, whether any path leads from it to the kernel's end, or to a place that is not known."""
+        op, target = self.records["op"], self.records["target"]
+        always = (op == ops.BRANCH) & (self.records["guard"] == s.TRUE) & (self.records["reads"][:, 0] == s.TRUE)
+        before: list[list[int]] = [[pc - 1] if pc and not always[pc - 1] else [] for pc in range(len(op))]
+        for pc in np.flatnonzero(np.isin(op, (ops.BRANCH, ops.BRANCH_DIVERGED)) & (target >= 0) & (target < len(op))):
+            before[target[pc]].append(pc)
+        reaches = np.isin(op, (ops.EXIT, ops.BRANCH_INDIRECT, ops.CALL_ABSOLUTE, ops.TRAP, ops.UNKNOWN))
+        pending: list[int] = np.flatnonzero(reaches).tolist()
+        while pending:
+            found = [pc for pc in before[pending.pop()] if not reaches[pc]]
+            reaches[found] = True
+            pending.extend(found)
+        return reaches
 
 
-def decode(code: Sequence[SassLine], driver_constants: Collection[int]) -> Program:
+def decode(code: Sequence[SassLine], banks: Mapping[int, bytes], driver_constants: Collection[int]) -> Program:
     """Decode each instruction. `driver_constants` are the offsets in bank 0, before the parameters, that are known."""
     records = np.zeros(len(code), s.INSTRUCTION)
     pipes, unknown, example_rows = [], {}, 0
@@ -49,6 +69,8 @@ def decode(code: Sequence[SassLine], driver_constants: Collection[int]) -> Progr
         if unknown_part:
             records["op"][index] = ops.UNKNOWN
             unknown[index] = unknown_part
+        elif (offset := _fixed_constant(record)) is not None:
+            _fold(records[index], banks.get(int(record["table"]), b"")[offset:][: record["width"]])
         elif record["op"] // 100 == ops.MEMORY_UNIT and record["space"] != ops.CONSTANT:
             records["example"][index] = example_rows
             example_rows += 2  # one for global memory and one for shared
@@ -71,10 +93,15 @@ def decode_one(text: str, literal: int = 0, target: int | None = None) -> tuple[
         decoder, pipe = OPCODES[ins.opcode]
         decoder(ins)
         ins.finish()
+        filled = _filled(record.copy(), ins, pipe)
     except UnknownFormError as error:
         return record, NO_PIPE, str(error)
-    except IndexError:  # too few operands
+    except (IndexError, OverflowError):  # too few operands, or too large a number
         return record, NO_PIPE, f"this form of {text}"
+    return filled, ins.pipe or pipe, ""
+
+
+def _filled(record: Any, ins: Decoding, pipe: str) -> Any:
     op = ins.fields["op"]
     for name, value in ins.fields.items():
         record[name] = value
@@ -84,17 +111,31 @@ def decode_one(text: str, literal: int = 0, target: int | None = None) -> tuple[
     record["reads"][: len(ins.reads)] = ins.reads
     record["writes"][: len(ins.writes)] = ins.writes
     record["work"] = _WORK_BY_OP.get(op, _WORK_BY_UNIT.get(op // 100, 1))
-    return record, pipe, ""
+    return record
+
+
+def _fixed_constant(record: Any) -> int | None:
+    """Return the offset that an instruction loads from a constant bank, unless a register decides it."""
+    if record["op"] != ops.LOAD or record["space"] != ops.CONSTANT or (record["sources"][:2, s.ROW] != s.ZERO).any():
+        return None
+    return int(record["sources"][0, s.PLUS]) & 0xFFFF
 
 
 def _unknown_constant(record: Any, known: Collection[int]) -> str:
-    if record["op"] != ops.LOAD or record["space"] != ops.CONSTANT or record["table"]:
+    offset = _fixed_constant(record)
+    if offset is None or record["table"] or offset >= chip.PARAMETERS or offset in known:
         return ""
-    base, uniform = record["sources"][:2]
-    offset = int(base[s.PLUS])
-    if base[s.ROW] != s.ZERO or uniform[s.ROW] != s.ZERO or offset >= chip.PARAMETERS or offset in known:
-        return ""
+    if offset in chip.ENVIRONMENT:
+        return "a grid-wide barrier (a read of %envreg)"
     return f"the driver's constant c[0x0][{offset:#x}]"
+
+
+def _fold(record: Any, content: bytes) -> None:
+    """Turn the load of a known constant into a move, which is far quicker to emulate."""
+    if len(content) == record["width"] <= 8:
+        value = int.from_bytes(content, "little", signed=bool(record["signed"]) or len(content) == 8)
+        record["op"], record["work"], record["source_count"] = ops.MOVE, 1, 1
+        record["sources"][0] = immediate(value)
 
 
 def _mark_atomic_reads(records: NDArray[Any]) -> None:

@@ -43,6 +43,8 @@ class Output:
             self._why_it_may_differ = "the kernel has a fault that makes its output undefined"
         elif (atomics["words"] * (atomics["result"] != s.DISCARD)).any():
             self._why_it_may_differ = "the kernel uses what its atomics return, which depends on their order"
+        elif sample.plan.in_order:
+            self._why_it_may_differ = "its blocks pass results to each other in an order that depends on timing"
         elif any(run.read_clock for run in sample.runs.values()):
             self._why_it_may_differ = "the kernel reads a clock"
 

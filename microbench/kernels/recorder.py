@@ -1,7 +1,7 @@
 """Captures each kernel that a call launches on a card.
 
-CUPTI calls back before and after each launch. Before it, sampled blocks are emulated on the card's memory as it is then.
-After it, their output is compared with the card's. So the call runs once, and nothing has to be restored.
+CUPTI calls back before and after each launch. Before it, sampled blocks are emulated on the card's memory as it is
+then. After it, their output is compared with the card's. So the call runs once, and nothing has to be restored.
 """
 
 import bisect
@@ -41,8 +41,8 @@ class Recorder:
         self._card, self._device, self._wanted = card, device, wanted
         self._all_blocks, self._limit = all_blocks, limit
         self._context = int(driver.call("cuCtxGetCurrent"))
-        arrays, self._cupy_kernels = card.users_objects()
-        self._pools = Pools(arrays)
+        self._pools = Pools([])
+        self._pool_state: object = None
         self._modules: dict[bytes, CubinModule] = {}
         self._code: dict[tuple[bytes, str], MachineCode] = {}
         self._repeats: Counter[object] = Counter()
@@ -168,8 +168,12 @@ class Recorder:
         if cubin not in self._modules:
             self._modules[cubin] = CubinModule(cubin)
         module = self._modules[cubin]
-        if (cubin, symbol) not in self._code:
-            self._code[cubin, symbol] = with_source_lines(module.machine_code(symbol), self._cupy_kernels)
+        # The call may have made CuPy arrays or kernels since its last launch. Looking for them takes a while.
+        if (cubin, symbol) not in self._code or self._pool_state != self._card.pool_state():
+            arrays, cupy_kernels = self._card.users_objects()
+            self._pools, self._pool_state = Pools(arrays), self._card.pool_state()
+            if (cubin, symbol) not in self._code:
+                self._code[cubin, symbol] = with_source_lines(module.machine_code(symbol), cupy_kernels)
 
         def find_variable(name: str) -> Region | None:
             found = allocations.variable_in(module_handle, name)
@@ -232,6 +236,6 @@ def _unexplained(record: KernelRecord, reason: str) -> Emulation:
 def require_emulated(device: Device) -> None:
     if device.arch != chip.ARCH:
         raise MicrobenchError(
-            f"The {device.name} is sm_{device.arch}, and only sm_{chip.ARCH} is emulated. To see what a kernel would do on "
-            'an H100, pass its source and arguments with gpu="h100".'
+            f"The {device.name} is sm_{device.arch}, and only sm_{chip.ARCH} is emulated. To see what a kernel would "
+            'do on an H100, pass its source and arguments with gpu="h100".'
         )

@@ -49,9 +49,14 @@ class KernelReport:
             self.notes.append(f"It has no place on the roofline. {error}")
         if self.record.proof and self.record.proof.status == "inconclusive":
             self.notes.append(f"The emulation is not confirmed by the card's output, since {self.record.proof.reason}.")
+        if self.record.plan and self.record.plan.in_order:
+            self.notes.append(
+                "Its blocks wait for earlier ones, so the first were emulated in order and stand for the rest. "
+                "How often a block polls while it waits depends on timing, and is not counted."
+            )
         if all(line.line is None for line in code.instructions):
             self.notes.append(
-                "It has no line information. For your own kernel, compile with -lineinfo, or in Numba with lineinfo=True."
+                "It has no line information. Compile your own kernel with -lineinfo, or in Numba with lineinfo=True."
             )
 
     @property

@@ -1,7 +1,9 @@
 """Chooses the blocks to emulate, and scales their counts up to the whole grid.
 
-The grid is cut into boxes (strata): first its corners, edges and interior, and then halves of whichever box adds most to
-the uncertainty. Each box is sampled at two opposite corners, which bracket a step or a slope, and at seeded places.
+The grid is cut into boxes (strata): first its corners, edges and interior, and then halves of whichever box adds most
+to the uncertainty. Each box is sampled at its corners, which bracket a step or a slope, and at seeded places. If the
+blocks within a box differ, those samples only choose the boxes, and fresh ones give the estimate. Cutting a box because
+of a sample lowers that sample's weight, which would hide rare long blocks.
 """
 
 import itertools
@@ -19,16 +21,18 @@ from microbench.kernels.emulator import state as s
 from microbench.kernels.launch import Shape
 from microbench.kernels.machine import BlockRun, Machine
 
-# Budgets in the emulator's units of work, of which a core does about 20 million a second.
-DEFAULT_LIMIT = 200_000_000  # for one block
-_WHOLE_GRID, _WHOLE_GRID_WITH_ATOMICS = 5_000_000, 25_000_000
-_ENOUGH, _SETTLING, _EDGES = 6_000_000, 45_000_000, 110_000_000
+# Budgets in the emulator's units of work, of which a core does about 12 million a second.
+DEFAULT_LIMIT = 100_000_000  # for one block
+_WHOLE_GRID, _WHOLE_GRID_WITH_ATOMICS = 4_000_000, 20_000_000
+_ENOUGH, _SETTLING, _EDGES = 5_000_000, 25_000_000, 60_000_000
 _ENOUGH_BLOCKS, _MOST_BLOCKS = 64, 2000
 # A capture holds what the blocks read, so these keep it small.
 _ENOUGH_BYTES, _MOST_BYTES = 2 * MiB, 32 * MiB
 _SETTLED = 0.004  # the standard error, as a share of each total
 _WATCHED = [s.EXECUTED, s.SECTORS, s.WAVEFRONTS]
 _RUN_OF_BLOCKS = 4  # how many neighbours along x show what blocks share
+_PILOT_SHARE, _OVERRUN = 0.35, 1.5  # of each budget: for choosing boxes, and at most
+_ROUNDS = 4
 _BORROWED_VARIANCE = 0.3  # a few equal samples do not prove a box uniform, if other boxes are not
 
 
@@ -36,10 +40,15 @@ class Stratum(Struct, array_like=True):
     low: Shape
     high: Shape  # inclusive
     sampled: list[Shape]
+    pilot: list[Shape] = []  # these count towards its variance only
 
     @property
     def size(self) -> int:
         return math.prod(high - low + 1 for low, high in zip(self.low, self.high, strict=True))
+
+    @property
+    def corners(self) -> list[Shape]:
+        return list(dict.fromkeys(map(_shape, itertools.product(*zip(self.low, self.high, strict=True)))))
 
     def holds(self, position: Shape) -> bool:
         return all(low <= at <= high for low, at, high in zip(self.low, position, self.high, strict=True))
@@ -51,6 +60,7 @@ class Plan(Struct):
     order: list[Shape]
     strata: list[Stratum]
     brick: tuple[Shape, Shape] | None = None  # the first block and the shape of a box of neighbours, all emulated
+    in_order: bool = False  # whether only the first blocks were emulated, since each waits for earlier ones
 
 
 @dataclass(frozen=True)
@@ -95,9 +105,10 @@ class Sample:
 def _variance(
     stratum: Stratum, values: dict[Shape, NDArray[np.float64]], overall: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    if len(stratum.sampled) < 2:
-        return overall if stratum.size > len(stratum.sampled) else 0 * overall
-    found = np.array([values[position] for position in stratum.sampled])
+    positions = dict.fromkeys([*stratum.sampled, *stratum.pilot])
+    if len(positions) < 2:
+        return overall if stratum.size > len(positions) else 0 * overall
+    found = np.array([values[position] for position in positions])
     deviations = found - found.sum(axis=0) / len(found)
     variance: NDArray[np.float64] = (deviations * deviations).sum(axis=0) / (len(found) - 1)
     return variance
@@ -118,12 +129,23 @@ class Sampler:
         self._random = np.random.default_rng(0)
         self._watched: dict[Shape, NDArray[np.float64]] = {}
         self._work = self._bytes_read = 0
+        self._widest_spread = 0.0  # of the blocks within any one box, relative to the largest of them
 
     def follow(self, plan: Plan) -> None:
         """Emulate the blocks that an earlier run chose."""
         for position in plan.order:
             self._emulate(position)
-        self.sample.plan.strata, self.sample.plan.brick = plan.strata, plan.brick
+        self.sample = Sample(plan, self.sample.runs)
+
+    def run_in_order(self) -> None:
+        """Emulate the first blocks of a one-dimensional grid, and let them stand for the rest."""
+        plan, blocks = self.sample.plan, self._grid[0]
+        plan.in_order = True
+        while len(plan.order) < min(blocks, _ENOUGH_BLOCKS) and (self._work < _ENOUGH or len(plan.order) < 4):
+            self._emulate((len(plan.order), 0, 0))
+        first, *others = plan.order
+        plan.strata = [Stratum(first, first, [first]), Stratum(others[0], (blocks - 1, 0, 0), others)]
+        plan.brick = (others[0], (2, 1, 1)) if len(others) > 1 else None
 
     def run(self, all_blocks: bool) -> None:
         plan = self.sample.plan
@@ -147,7 +169,11 @@ class Sampler:
         for stratum in plan.strata:
             if self._work < _EDGES or stratum is max(plan.strata, key=lambda box: box.size):
                 self._add(stratum, self._anywhere_in(stratum))
-        self._settle()
+        for _ in range(_ROUNDS):  # fresh blocks may show a spread that the first ones missed
+            self._choose_strata()
+            self._sample_afresh()
+            if self._spent() >= _PILOT_SHARE or self._relative_variances().sum(axis=0).max() <= (2 * _SETTLED) ** 2:
+                break
         self._emulate_neighbours()
 
     def _emulate(self, position: Shape) -> BlockRun:
@@ -167,11 +193,20 @@ class Sampler:
     def _anywhere_in(self, stratum: Stratum) -> Shape:
         return _shape(self._random.integers(stratum.low, stratum.high, endpoint=True))
 
-    def _settle(self) -> None:
+    def _spent(self) -> float:
+        """Return the largest share of a budget that has been used."""
+        return max(self._work / _SETTLING, len(self.sample.runs) / _MOST_BLOCKS, self._bytes_read / _MOST_BYTES)
+
+    def _relative_variances(self) -> NDArray[np.float64]:
+        totals = sum(weight * self._watched[position] for position, weight in self.sample.weights().items())
+        return np.asarray(self.sample.variances(self._watched) / np.maximum(totals, 1) ** 2)
+
+    def _choose_strata(self) -> None:
         strata, runs = self.sample.plan.strata, self.sample.runs
-        while self._work < _SETTLING and len(runs) < _MOST_BLOCKS and self._bytes_read < _MOST_BYTES:
-            totals = sum(weight * self._watched[position] for position, weight in self.sample.weights().items())
-            variances = self.sample.variances(self._watched) / np.maximum(totals, 1) ** 2
+        for stratum in strata:
+            stratum.sampled, stratum.pilot = list(dict.fromkeys([*stratum.pilot, *stratum.sampled])), []
+        while self._spent() < _PILOT_SHARE:
+            variances = self._relative_variances()
             enough = len(runs) >= _ENOUGH_BLOCKS or self._work >= _ENOUGH or self._bytes_read >= _ENOUGH_BYTES
             unfinished = [index for index, stratum in enumerate(strata) if len(stratum.sampled) < stratum.size]
             if not unfinished or (enough and variances.sum(axis=0).max() <= _SETTLED**2):
@@ -179,12 +214,31 @@ class Sampler:
             unfinished.sort(key=lambda index: (variances[index].max(), strata[index].size), reverse=True)
             # Several at once, since the variances take longer to work out than a short block takes to emulate.
             for index in unfinished[: 1 + len(strata) // 8]:
-                if self._work < _SETTLING:
+                if self._spent() < _PILOT_SHARE:
                     self._refine(strata[index])
+
+    def _sample_afresh(self) -> None:
+        """Draw new blocks, from each box in proportion to its size times its spread (Neyman's allocation)."""
+        strata = self.sample.plan.strata
+        counts = np.array([max(len(stratum.sampled), 1) for stratum in strata])
+        if self._widest_spread < _SETTLED:  # too little for the choice of boxes to bias anything
+            return
+        # A box that looks uniform gets its share too, since the blocks that differ may only have been cut out of it.
+        unseen = np.array([stratum.size - len(stratum.sampled) for stratum in strata]) / math.prod(self._grid)
+        spreads = np.sqrt(self._relative_variances().max(axis=1) * counts) + unseen * self._widest_spread / 4
+        affordable = len(self.sample.runs) * (1 / self._spent() - 1)
+        total = min(affordable, (spreads.sum() / _SETTLED) ** 2)
+        for index in np.argsort(-spreads, kind="stable"):
+            stratum = strata[index]
+            if spreads[index] and self._spent() < _OVERRUN:
+                count = min(max(1, round(total * spreads[index] / spreads.sum())), stratum.size)
+                stratum.pilot, stratum.sampled = stratum.sampled, []
+                while len(stratum.sampled) < count and not (stratum.sampled and self._spent() >= _OVERRUN):
+                    self._add(stratum, self._anywhere_in(stratum))
 
     def _refine(self, stratum: Stratum) -> None:
         boxes = [stratum]
-        if stratum.low in stratum.sampled and stratum.high in stratum.sampled:
+        if set(stratum.corners) <= set(stratum.sampled):
             axis = max(range(3), key=lambda axis: stratum.high[axis] - stratum.low[axis])
             low, length = stratum.low[axis], stratum.high[axis] - stratum.low[axis]
             # Not in the very middle, where a power of two would put every corner at the same phase of a pattern.
@@ -196,10 +250,13 @@ class Sampler:
             self.sample.plan.strata.append(upper)
             boxes.append(upper)
         for box in boxes:
-            self._add(box, box.low)
-            self._add(box, box.high)
-            if len(box.sampled) < 3:
+            for corner in box.corners:
+                self._add(box, corner)
+            if len(box.sampled) == len(box.corners):
                 self._add(box, self._anywhere_in(box))
+            found = np.array([self._watched[position] for position in box.sampled])
+            spread = (np.ptp(found, axis=0) / np.maximum(found.max(axis=0), 1)).max()
+            self._widest_spread = max(self._widest_spread, float(spread))
 
     def _emulate_neighbours(self) -> None:
         """Emulate a box of neighbours around a busy block, which shows the data that blocks share."""

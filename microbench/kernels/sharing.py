@@ -83,7 +83,7 @@ def dram_traffic(sample: Sample, launch: Launch, device: Device, occupancy: Occu
             distinct = array.distinct((nx, ny, nz), blocks)
             seen = array.distinct(window, blocks) * blocks / math.prod(window)
             if sample.is_whole:
-                estimate = distinct = seen = array.span
+                estimate = distinct = seen = float(array.span)
             elif array.scattered:  # once L2 is full, an access hits in proportion to how much of the array it holds
                 held = min(capacity / unit, array.span)
                 estimate = min(seen, held) + max(0, seen - held) * (1 - held / array.span)
@@ -108,12 +108,15 @@ def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int) -> list[_A
             by_array.setdefault(region, {})[position] = units[regions == region], pcs[regions == region]
     arrays = []
     weights, nothing = sample.weights(), np.zeros(0, np.int64)
-    for by_block in by_array.values():
+    for index, by_block in by_array.items():
         by_instruction = np.zeros(len(launch.code.instructions))
         for position, (_, pcs) in by_block.items():
             np.add.at(by_instruction, pcs, weights.get(position, 0))
         every = np.concatenate([units for units, _ in by_block.values()])
         span = len(np.unique(every)) if sample.is_whole else int(np.ptp(every)) + 1
+        if sample.plan.in_order and not sample.is_whole:  # the later blocks' addresses were not seen
+            array = launch.memory.regions[index - 1]
+            span = max(span, (array.end - array.start) // unit)
         gaps = np.diff(np.sort(max((units for units, _ in by_block.values()), key=len)))
         unions, run_length, per_block = None, 1, 0.0
         if sample.plan.brick:

@@ -112,12 +112,16 @@ def annotate_kernel(
     cubin: bytes, symbol: str, index: int, source: Source | None = None
 ) -> tuple[list[SourceBlock], dict[str, int]]:
     """Return the annotated SASS of the kernel at this index of the symbol table, and the address of each label."""
-    listing = sass.nvdisasm_listing(cubin, "--print-line-info-inline", f"--cuda-function-index={index}")
+    listing = sass.cached_listing(cubin, "--print-line-info-inline", f"--cuda-function-index={index}")
     lines_of = functools.cache(lambda file: _lines_of(file, source, None))
-    blocks = _source_blocks(sass.parse(listing)[symbol], _source_locations(listing)[symbol], lines_of)
+    blocks = _source_blocks(
+        sass.parse(listing, keep_final_loop=True)[symbol], _source_locations(listing)[symbol], lines_of
+    )
     labels: dict[str, int] = {}
     pending = []
-    for row in listing.partition(f".text.{symbol},")[2].partition(".section")[0].splitlines():
+    for row in listing.partition(f".text.{symbol},")[2].splitlines():
+        if _SECTION.match(row):
+            break
         if label := _LABEL.fullmatch(row):
             pending.append(label[1])
         elif pending and (address := _ADDRESS.match(row)):

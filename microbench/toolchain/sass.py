@@ -58,8 +58,11 @@ class Instruction:
         return f"{self.label}:\n{line}" if self.label else line
 
 
-def parse(listing: str) -> dict[str, list[Instruction]]:
-    """Return each kernel's instructions from nvdisasm's listing, without the padding after its end."""
+def parse(listing: str, keep_final_loop: bool = False) -> dict[str, list[Instruction]]:
+    """Return each kernel's instructions from nvdisasm's listing, without the padding after its end.
+
+    The padding starts with a branch to itself. A loop with no body looks the same, so it can be kept.
+    """
     kernels: dict[str, list[Instruction]] = {}
     current: list[Instruction] | None = None
     label = ""
@@ -76,7 +79,7 @@ def parse(listing: str) -> dict[str, list[Instruction]]:
             current.append(Instruction(int(match[1], 16), " ".join(match[2].split()), label, word))
             label = ""
     for code in kernels.values():
-        while code and (code[-1].opcode == "NOP" or _branches_to_itself(code[-1])):
+        while code and (code[-1].opcode == "NOP" or (_branches_to_itself(code[-1]) and not keep_final_loop)):
             code.pop()
     return kernels
 
@@ -113,8 +116,13 @@ def nvdisasm_listing(cubin: bytes, *options: str) -> str:
     return process.stdout
 
 
+def cached_listing(cubin: bytes, *options: str) -> str:
+    """Like `nvdisasm_listing`, through the cache. nvdisasm takes half a second to start."""
+    key = ["encoded sass", cache.file_identity(find_nvdisasm()), cache.digest(cubin), *options]
+    entry = cache.get_or_compute(key, lambda: {"listing": _RUNS_OF_SPACES.sub(" ", nvdisasm_listing(cubin, *options))})
+    return entry["listing"]
+
+
 @functools.lru_cache(maxsize=256)
 def disassemble(cubin: bytes) -> dict[str, list[Instruction]]:
-    key = ["encoded sass", cache.file_identity(find_nvdisasm()), cache.digest(cubin)]
-    entry = cache.get_or_compute(key, lambda: {"listing": _RUNS_OF_SPACES.sub(" ", nvdisasm_listing(cubin))})
-    return parse(entry["listing"])
+    return parse(cached_listing(cubin))

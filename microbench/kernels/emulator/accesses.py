@@ -1,7 +1,7 @@
 """Loads, stores, atomics, asynchronous copies and matrix loads, in every memory space.
 
-An instruction first finds each lane's place in the arena. If a page of global memory is not there yet, it stops before it
-has any effect, and runs again once the page has been fetched.
+An instruction first finds each lane's place in the arena. If a page of global memory is not there yet, it stops before
+it has any effect, and runs again once the page has been fetched.
 """
 
 import math
@@ -11,9 +11,9 @@ from microbench.kernels.emulator import state as s
 from microbench.kernels.emulator.collectives import reduced
 from microbench.kernels.emulator.control import stop
 from microbench.kernels.emulator.formats import pack, sum_to_odd, unpack
-from microbench.kernels.emulator.native import Record, as_f64, count_ones, f64_bits, internal, unsigned_less
+from microbench.kernels.emulator.native import Record, as_f64, count_ones, f64_bits, inlined, internal, unsigned_less
 from microbench.kernels.emulator.registers import extended, predicate, signed, write_predicate
-from microbench.kernels.emulator.traffic import count_cached, count_shared
+from microbench.kernels.emulator.traffic import count_cached, count_direct_copy, count_shared
 
 _NOWHERE = -1  # the place of a lane that is inactive or out of bounds. It reads zeros, and its writes are dropped
 
@@ -60,7 +60,7 @@ def execute_access(ins: Record, warp: Record, block: Record, memory: s.Memory, p
         memory.counts[pc, s.BYTES] += width * count_ones(addressed)
 
 
-@internal
+@inlined
 def _space_of(address: int) -> int:
     window = address >> 32
     return ops.SHARED if window == s.SHARED_WINDOW else ops.LOCAL if window == s.LOCAL_WINDOW else ops.GLOBAL
@@ -120,7 +120,7 @@ def _locate(
             block.lanes_in[space] |= 1 << lane
 
 
-@internal
+@inlined
 def _slot(memory: s.Memory, page: int) -> int:
     last = len(memory.pages) - 1
     index = (page & s.WORD >> 1) * s.HASH_MULTIPLIER >> 12 & last
@@ -131,13 +131,13 @@ def _slot(memory: s.Memory, page: int) -> int:
     return int(memory.pages[index, 1])
 
 
-@internal
+@inlined
 def _is_valid(memory: s.Memory, offset: int, size: int) -> bool:
     last = offset + size - 1
     return bool(memory.flags[offset // 4] >> (offset & 3) & memory.flags[last // 4] >> (last & 3) & 1)
 
 
-@internal
+@inlined
 def _count(ins: Record, block: Record, memory: s.Memory, pc: int) -> None:
     for space in (ops.GLOBAL, ops.LOCAL):
         if block.lanes_in[space]:
@@ -156,17 +156,18 @@ def _take_registers(warp: Record, block: Record, first_row: int, width: int) -> 
 @internal
 def _read(ins: Record, warp: Record, block: Record, memory: s.Memory, pc: int, lanes: int, access: int) -> None:
     """Read each lane's bytes into `block.copied`."""
-    width, arena, checked = ins.width, memory.arena, _NOWHERE
+    width, arena = ins.width, memory.arena
+    in_global, in_shared, in_local = block.lanes_in[ops.GLOBAL], block.lanes_in[ops.SHARED], block.lanes_in[ops.LOCAL]
     words, byte_bits = max(1, width // 4), (1 << min(width, 4)) - 1
     for lane in range(s.LANES):
         if not lanes >> lane & 1:
             continue
         place = block.place[lane]
-        step = s.LANES if block.lanes_in[ops.LOCAL] >> lane & 1 else 1
+        step = s.LANES if in_local >> lane & 1 else 1
         for word in range(words):
-            value = arena[place // 4 + step * word] & s.WORD if place != _NOWHERE else 0
+            value = arena[(place >> 2) + step * word] & s.WORD if place != _NOWHERE else 0
             block.copied[lane, word] = value if width >= 4 else extended(value >> 8 * (place & 3), 8 * width, 0)
-        if block.lanes_in[ops.GLOBAL] >> lane & 1:
+        if in_global >> lane & 1:
             first = place // 4 - block.page_offset
             for index in range(first, first + words):
                 flags = memory.flags[index]
@@ -174,9 +175,11 @@ def _read(ins: Record, warp: Record, block: Record, memory: s.Memory, pc: int, l
                     memory.flags[index] = flags | s.NEEDED
                     if flags & s.UNKNOWN_VALUE:
                         stop(block, warp, s.UNKNOWN_DATA, pc, lane)
-        elif block.lanes_in[ops.SHARED] >> lane & 1 and place != checked:
-            checked = place
-            _check(warp, block, memory, pc, lane, place, width, access, False)
+        elif in_shared >> lane & 1:
+            cell = memory.shadow[(place - 4 * block.shared_offset) >> block.granule_shift]
+            if access != problems.PLAIN_READ or cell.read_at != block.work + 1:  # a broadcast is checked once
+                _check(warp, block, memory, pc, lane, place, width, access, False)
+                cell.read_at = block.work + 1
 
 
 @internal
@@ -201,7 +204,7 @@ def _write(ins: Record, warp: Record, block: Record, memory: s.Memory, pc: int, 
                 _check(warp, block, memory, pc, lane, place + 4 * word, size, access, after != before)
 
 
-@internal
+@inlined
 def _check(
     warp: Record, block: Record, memory: s.Memory, pc: int, lane: int, place: int, size: int, access: int, changes: bool
 ) -> None:
@@ -218,8 +221,13 @@ def _copy(ins: Record, warp: Record, block: Record, memory: s.Memory, pc: int, l
         kept = ins.width - ((warp.values[0, lane] + warp.values[1, lane]) & (ins.width - 1))
         for word in range(ins.width // 4):
             block.copied[lane, word] &= (1 << 8 * min(max(kept - 4 * word, 0), 4)) - 1
+    for lane in range(s.LANES):
+        block.copy_source[lane] = block.place[lane]
+    sources = block.lanes_in[ops.GLOBAL]
     _locate(ins, warp, block, memory, pc, lanes, ops.SHARED, 2)
     _count(ins, block, memory, pc)
+    if ins.bypass_l1:
+        count_direct_copy(block, memory, pc, sources & block.lanes_in[ops.SHARED])
     _write(ins, warp, block, memory, pc, lanes, problems.ASYNC_WRITE)
 
 

@@ -2,7 +2,7 @@
 
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
-from microbench.kernels.emulator.native import Record, internal, lowest_bit
+from microbench.kernels.emulator.native import Record, inlined, internal, lowest_bit
 from microbench.kernels.emulator.registers import combined, extended, lanes_with, predicate
 
 _TICKS_PER_READ = 1000  # lets a loop that waits for the clock end soon
@@ -47,7 +47,7 @@ def execute_collective(ins: Record, warp: Record, block: Record, lanes: int) -> 
         _broadcast(warp, total)
 
 
-@internal
+@inlined
 def reduced(how: int, a: int, b: int) -> int:
     if how == ops.ADD:
         return a + b

@@ -85,17 +85,17 @@ def _jump(warp: Record, lanes: int, target: int) -> None:
 
 @internal
 def _jump_indirect(ins: Record, warp: Record, block: Record, lanes: int) -> None:
-    here = warp.pc - 1
-    while lanes:
-        lane = lowest_bit(lanes)
-        address = warp.values[0, lane]
-        together = lanes & lanes_with(warp, address)
-        lanes &= ~together
-        if ins.op == ops.BRANCH_INDIRECT:
-            _jump(warp, together, ins.target + (signed(address, 32) >> INSTRUCTION_SHIFT))
-        elif address != s.PRINTF:  # printf changes nothing that the kernel can read
-            block.address[0] = address
-            stop(block, warp, s.TRAPPED, here, lane)
+    """Jump to the first lane's address. As on the hardware, lanes with other addresses issue the instruction again."""
+    here, lane = warp.pc - 1, lowest_bit(lanes)
+    address = warp.values[0, lane]
+    together = lanes & lanes_with(warp, address)
+    if together != lanes:
+        _park(warp, lanes & ~together, here, s.READY, 0)
+    if ins.op == ops.BRANCH_INDIRECT:
+        _jump(warp, together, ins.target + (signed(address, 32) >> INSTRUCTION_SHIFT))
+    elif address != s.PRINTF:  # printf changes nothing that the kernel can read
+        block.address[0] = address
+        stop(block, warp, s.TRAPPED, here, lane)
 
 
 @internal

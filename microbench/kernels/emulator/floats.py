@@ -15,6 +15,7 @@ from microbench.kernels.emulator.native import (
     f64_bits,
     fma_f32,
     fma_f64,
+    inlined,
     internal,
     set_rounding,
     shift_right,
@@ -35,6 +36,9 @@ def execute_float(ins: Record, warp: Record) -> None:
         _fma64(ins, warp)
     elif ins.op == ops.FLOAT_COMPARE:
         _compare(ins, warp)
+    elif ins.op == ops.SPECIAL:
+        for lane in range(s.LANES):
+            result[lane] = special_function(ins.variant, a[lane])
     elif ins.op == ops.CHECK_DIVISION:
         warp.p = 0
         for lane in range(s.LANES):
@@ -63,6 +67,12 @@ def _fma32(ins: Record, warp: Record) -> None:
         result[lane] = _NAN32 if bits & ~s.SIGN > _INFINITY32 else bits
     if directed:
         set_rounding(ops.TO_NEAREST)
+    if ins.flush and not ins.saturate:  # usually nothing is near the subnormals, and this loop shows that quickly
+        tiny = False
+        for lane in range(s.LANES):
+            tiny |= 0 < result[lane] & ~s.SIGN <= _SMALLEST32
+        if not tiny:
+            return
     if ins.flush or ins.saturate:
         for lane in range(s.LANES):
             bits = _flushed(result[lane]) if ins.flush else result[lane]
@@ -74,7 +84,7 @@ def _fma32(ins: Record, warp: Record) -> None:
             result[lane] = bits
 
 
-@internal
+@inlined
 def _flushed(bits: int) -> int:
     return bits if bits & _INFINITY32 else bits & s.SIGN
 
@@ -109,7 +119,13 @@ def _compare(ins: Record, warp: Record) -> None:
     """FSETP, DSETP and HSETP2, and FSET and HSET2, which write `table` where the comparison holds."""
     a, b, result = warp.values[0], warp.values[1], warp.result
     lower = upper = 0
-    for lane in range(s.LANES):
+    if ins.format == ops.F32:  # the common case, in a loop that vectorises
+        flush, compare = ins.flush, ins.compare
+        for lane in range(s.LANES):
+            x, y = as_f32(_flushed(a[lane]) if flush else a[lane]), as_f32(_flushed(b[lane]) if flush else b[lane])
+            outcome = ops.LESS * (x < y) | ops.EQUAL * (x == y) | ops.GREATER * (x > y)
+            lower |= (compare & (outcome or ops.UNORDERED) != 0) << lane
+    for lane in range(0 if ins.format == ops.F32 else s.LANES):
         lower |= _holds(ins, a[lane], b[lane]) << lane
         if ins.packed:
             upper |= _holds(ins, a[lane] >> 16, b[lane] >> 16) << lane
@@ -125,7 +141,7 @@ def _compare(ins: Record, warp: Record) -> None:
             result[lane] = ins.table * ((warp.p >> lane & 1) | (ins.packed & upper >> lane) << 16)
 
 
-@internal
+@inlined
 def _holds(ins: Record, a_bits: int, b_bits: int) -> bool:
     a, b = unpack(ins.format, a_bits, ins.flush), unpack(ins.format, b_bits, ins.flush)
     if ins.variant and math.isnan(b):  # DSETP.MIN and .MAX tell whether fmin or fmax is the first operand
@@ -136,18 +152,16 @@ def _holds(ins: Record, a_bits: int, b_bits: int) -> bool:
     return bool(ins.compare & outcome)
 
 
-@internal
+@inlined
 def _needs_slow_division(a: int, b: int) -> bool:
-    """FCHK: whether an operand, the reciprocal or the quotient is too near the end of FP32's range for the fast path."""
+    """FCHK: whether an operand, the reciprocal or the quotient is too near the end of FP32's range."""
     above, below = (a >> 23 & 0xFF) - 127, (b >> 23 & 0xFF) - 127
     return not (-103 < above < 128 and -126 < below < 125 and -125 < above - below < 127)
 
 
-@internal
+@inlined
 def _in_one_lane(ins: Record, a: int, b: int, c: int, condition: int) -> int:
     op, fmt, flush = ins.op, ins.format, ins.flush
-    if op == ops.SPECIAL:
-        return special_function(ins.variant, a)
     if op == ops.FMA16:
         lower = _fma16(ins, a, b, c)
         return lower if ins.result_format == ops.F32 else lower | _fma16(ins, a >> 16, b >> 16, c >> 16) << 16
@@ -164,7 +178,7 @@ def _in_one_lane(ins: Record, a: int, b: int, c: int, condition: int) -> int:
         if not ins.packed:
             return whole
         lower = extended(_to_integer(ins, _whole(unpack(fmt, b, flush), ins.rounding)), ins.bits, 0)
-        return (c << ins.bits | extended(whole, ins.bits, 0)) << ins.bits | lower
+        return int((c << ins.bits | extended(whole, ins.bits, 0)) << ins.bits | lower)
     if op == ops.SCALED_MULTIPLY:  # the product of two FP32 values is exact in FP64
         value *= unpack(fmt, b, flush) * as_f64(ins.table)
     elif op == ops.ROUND:
@@ -192,7 +206,7 @@ def _converted_nan(fmt: int, result_format: int, bits: int) -> int:
     return infinity | bits >> (52 - fraction_bits) & ((1 << fraction_bits) - 1)
 
 
-@internal
+@inlined
 def _fma16(ins: Record, a: int, b: int, c: int) -> int:
     fmt, flush = ins.format, ins.flush
     value = sum_to_odd(unpack(fmt, a, flush) * unpack(fmt, b, flush), unpack(fmt, c, flush))
@@ -203,7 +217,7 @@ def _fma16(ins: Record, a: int, b: int, c: int) -> int:
     return pack(ins.result_format, value, ops.TO_NEAREST, flush, 0)
 
 
-@internal
+@inlined
 def _min_max(ins: Record, a_bits: int, b_bits: int, signs: int, smallest: int) -> int:
     a, b = unpack(ins.format, a_bits, ins.flush), unpack(ins.format, b_bits, ins.flush)
     if math.isnan(a) or math.isnan(b):

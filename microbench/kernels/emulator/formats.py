@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from microbench.kernels.emulator import ops
-from microbench.kernels.emulator.native import as_f32, as_f64, f64_bits, internal
+from microbench.kernels.emulator.native import as_f32, as_f64, f32_bits, f64_bits, inlined, internal
 
 # By format, in the order of `ops`. TF32 is kept without its 13 unused bits.
 FRACTION_BITS = np.array([23, 52, 10, 7, 3, 2, 10])
@@ -15,18 +15,18 @@ _FRACTION = (1 << 52) - 1
 QUIET = 1 << 51
 
 
-@internal
+@inlined
 def power_of_two(exponent: int) -> float:
     value: float = as_f64((exponent + 1023) << 52)
     return value
 
 
-@internal
+@inlined
 def min_exponent(fmt: int) -> int:
     return int(2 - (1 << (EXPONENT_BITS[fmt] - 1)))
 
 
-@internal
+@inlined
 def unpack(fmt: int, bits: int, flush: int) -> float:
     """Return the value of a format's bits. With `flush`, a subnormal becomes a zero of the same sign."""
     if fmt == ops.F64:
@@ -45,9 +45,16 @@ def unpack(fmt: int, bits: int, flush: int) -> float:
     return -magnitude if bits >> (fraction_bits + EXPONENT_BITS[fmt]) & 1 else magnitude
 
 
-@internal
+@inlined
 def pack(fmt: int, value: float, rounding: int, flush: int, finite: int) -> int:
     """Return the bits of a value rounded to a format. With `finite`, it saturates at the largest finite value."""
+    if fmt == ops.F32 and rounding == ops.TO_NEAREST and 2.0**-126 <= abs(value) <= 2.0**127:
+        return int(f32_bits(np.float32(value)))
+    return _pack(fmt, value, rounding, flush, finite)
+
+
+@internal
+def _pack(fmt: int, value: float, rounding: int, flush: int, finite: int) -> int:
     bits: int = f64_bits(value)
     if fmt == ops.F64:
         return bits
@@ -78,7 +85,7 @@ def pack(fmt: int, value: float, rounding: int, flush: int, finite: int) -> int:
     return sign | magnitude
 
 
-@internal
+@inlined
 def sum_to_odd(a: float, b: float) -> float:
     """Add, and round to the odd neighbour. Rounding that to a narrower format equals rounding the exact sum."""
     total = a + b
@@ -90,7 +97,7 @@ def sum_to_odd(a: float, b: float) -> float:
     return total
 
 
-@internal
+@inlined
 def saturated(value: float) -> float:
     """Clamp to [0, 1]. NaN becomes 0."""
     return min(value, 1.0) if value > 0 else 0.0

@@ -2,7 +2,15 @@
 
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
-from microbench.kernels.emulator.native import Record, count_ones, highest_bit, internal, shift_right, unsigned_less
+from microbench.kernels.emulator.native import (
+    Record,
+    count_ones,
+    highest_bit,
+    inlined,
+    internal,
+    shift_right,
+    unsigned_less,
+)
 from microbench.kernels.emulator.registers import extended, predicate, set_comparison, signed, write_predicate
 
 
@@ -30,6 +38,10 @@ def execute_integer(ins: Record, warp: Record, lanes: int) -> None:
             result[lane] = _look_up(table, a[lane], b[lane], c[lane]) & s.WORD
             nonzero |= (result[lane] != 0) << lane
         warp.p = nonzero & first if ins.combine == ops.AND else nonzero | first
+    elif op == ops.SHIFT:
+        fields = ins.bits, ins.wrap, ins.left, ins.signed, ins.high
+        for lane in range(s.LANES):
+            result[lane] = _funnel_shift(c[lane] << 32 | a[lane], b[lane], *fields)
     elif op == ops.SELECT:
         for lane in range(s.LANES):
             result[lane] = a[lane] if first >> lane & 1 else b[lane]
@@ -106,7 +118,7 @@ def _shift_add(ins: Record, warp: Record, carry: int) -> None:
     warp.p = carried
 
 
-@internal
+@inlined
 def _look_up(table: int, a: int, b: int, c: int) -> int:
     """Apply a truth table of three inputs to every bit."""
     result = 0
@@ -143,11 +155,9 @@ def _move_predicates(ins: Record, warp: Record, lanes: int) -> None:
                 write_predicate(warp, first + index, true_in, s.ALL_LANES if ins.uniform else lanes)
 
 
-@internal
+@inlined
 def _in_one_lane(ins: Record, a: int, b: int, c: int, condition: int) -> int:
     op = ins.op
-    if op == ops.SHIFT:
-        return _funnel_shift(ins, c << 32 | a, b)
     if op == ops.PERMUTE:
         return _permute(c << 32 | a, b, ins.variant)
     if op == ops.MIN_MAX:
@@ -189,24 +199,24 @@ def _in_one_lane(ins: Record, a: int, b: int, c: int, condition: int) -> int:
     return (c << ins.bits | _clamped(ins, a)) << ins.bits | low if ins.packed else low
 
 
-@internal
+@inlined
 def _bit_count(ins: Record, count: int) -> int:
     return count & 31 if ins.wrap else min(count, 32)
 
 
-@internal
-def _funnel_shift(ins: Record, pair: int, count: int) -> int:
-    count = count & (ins.bits - 1) if ins.wrap else min(count, ins.bits)
-    if ins.left:
+@inlined
+def _funnel_shift(pair: int, count: int, bits: int, wrap: int, left: int, is_signed: int, high: int) -> int:
+    count = count & (bits - 1) if wrap else min(count, bits)
+    if left:
         pair = pair << count if count < 64 else 0
-    elif ins.signed:
+    elif is_signed:
         pair >>= min(count, 63)
     else:
         pair = shift_right(pair, count) if count < 64 else 0
-    return pair >> 32 if ins.high else pair
+    return pair >> 32 if high else pair
 
 
-@internal
+@inlined
 def _permute(pair: int, selector: int, mode: int) -> int:
     result, start = 0, selector & 3
     for index in range(4):
@@ -227,7 +237,7 @@ def _permute(pair: int, selector: int, mode: int) -> int:
     return result
 
 
-@internal
+@inlined
 def _min_max(ins: Record, a: int, b: int, c: int, smallest: int) -> int:
     if ins.variant == ops.OF_SUM:
         a, b = a + b, c
@@ -238,7 +248,7 @@ def _min_max(ins: Record, a: int, b: int, c: int, smallest: int) -> int:
     return max(result, 0) if ins.relu else result
 
 
-@internal
+@inlined
 def _clamped(ins: Record, value: int) -> int:
     """Saturate a signed word to the instruction's narrower type."""
     lowest = -(1 << (ins.bits - 1)) if ins.signed else 0

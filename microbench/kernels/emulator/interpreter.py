@@ -49,7 +49,8 @@ def _take_turn(program: NDArray[Any], warp: Record, block: Record, memory: s.Mem
         if not warp.active:
             resume(warp, block)
         pc, active = warp.pc, warp.active
-        if not 0 <= pc < len(program):  # only a corrupted return address or jump table leads here
+        if block.status == s.RUNNING and not 0 <= pc < len(program):
+            # Only a corrupted return address or jump table leads here.
             stop(block, warp, s.LOST, warp.last_pc, lowest_bit(warp.live))
         if block.status != s.RUNNING:
             return

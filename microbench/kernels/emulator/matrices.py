@@ -8,7 +8,7 @@ from microbench.families.tensor.published_arithmetic import published_paths
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
 from microbench.kernels.emulator.formats import TF32_SPARE_BITS, min_exponent, pack, power_of_two, unpack
-from microbench.kernels.emulator.native import Record, as_f64, f64_bits, fma_f64, internal
+from microbench.kernels.emulator.native import Record, as_f64, f64_bits, fma_f64, inlined, internal
 from microbench.kernels.emulator.registers import extended, signed
 
 # Every format keeps the same bits, and adds all the products of one instruction at once.
@@ -47,7 +47,7 @@ def multiply_matrices(ins: Record, warp: Record, block: Record) -> None:
             warp.registers[ins.result + word, lane] = value_bits
 
 
-@internal
+@inlined
 def _field(warp: Record, first_row: int, index: int, bits: int, lane: int) -> int:
     """Return element `index` of a fragment whose elements have `bits` bits. Bits above it are left for the caller."""
     row = first_row + (index * bits >> 5)
@@ -55,7 +55,7 @@ def _field(warp: Record, first_row: int, index: int, bits: int, lane: int) -> in
     return word | (warp.registers[row + 1, lane] & s.WORD) << 32 if bits == 64 else word >> (index * bits & 31)
 
 
-@internal
+@inlined
 def _element(ins: Record, warp: Record, operand: int, index: int, lane: int, is_signed: int) -> float:
     bits = _field(warp, ins.sources[operand, s.ROW], index, ins.bits, lane)
     if ins.format == ops.INTEGER:
@@ -63,14 +63,14 @@ def _element(ins: Record, warp: Record, operand: int, index: int, lane: int, is_
     return unpack(ins.format, bits >> TF32_SPARE_BITS if ins.format == ops.TF32 else bits, 0)
 
 
-@internal
+@inlined
 def _exponent(value: float, fmt: int) -> int:
     if value == 0 or fmt == ops.INTEGER:
         return _EXPONENT_OF_ZERO
     return int(min(max((f64_bits(value) >> 52 & 0x7FF) - 1023, min_exponent(fmt)), 400))
 
 
-@internal
+@inlined
 def _dot(ins: Record, block: Record, row: int, column: int, accumulator: int) -> int:
     a, b, depth = block.matrix_a[row], block.matrix_b[column], ins.width
     if ins.format == ops.INTEGER:

@@ -32,6 +32,11 @@ def internal(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """Like `internal`, for a function that is called for every lane. LLVM inlines few of them unless told to."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
 def cached(function: Function) -> Function:
     """Compile a function, and keep it in Numba's cache.
 

@@ -21,13 +21,13 @@ _REAL = re.compile(r"[-+]?(\d[\d.]*(e[-+]\d+)?|INF|[QS]NAN)")
 _ADDRESS = re.compile(r"(?:desc\[UR\d+\]|c\[(0x[0-9a-f]+)\])?\[([^\]]+)\]")
 _SIGN_BITS = {ops.F32: s.SIGN, ops.F64: -(2**63), ops.F16: 0x8000_8000, ops.BF16: 0x8000_8000}
 # A part of a register, as its shift, its mask, and the factor that copies it into both halves.
-_PARTS = {
+_PARTS: dict[str | None, tuple[int, int, int]] = {
     None: (0, s.WORD, 1),
     "H0_H0": (0, 0xFFFF, 0x10001),
     "H1_H1": (16, 0xFFFF, 0x10001),
-    **{f"H{half}": (16 * half, 0xFFFF, 1) for half in range(2)},
-    **{f"B{byte}": (8 * byte, 0xFF, 1) for byte in range(4)},
 }
+_PARTS.update((f"H{half}", (16 * half, 0xFFFF, 1)) for half in range(2))
+_PARTS.update((f"B{byte}", (8 * byte, 0xFF, 1)) for byte in range(4))
 
 
 class UnknownFormError(Exception):
@@ -39,7 +39,7 @@ def immediate(value: int) -> Source:
 
 
 class Decoding:
-    """An instruction while it is being decoded. `literal` is the bits of its immediate, and `target` the instruction that it names."""
+    """An instruction while it is being decoded. `literal` is its immediate's bits, and `target` its label's index."""
 
     def __init__(self, text: str, literal: int, target: int | None) -> None:
         words = _ANNOTATION.sub("", text).replace(",", " ").split()
@@ -47,6 +47,7 @@ class Decoding:
         self.opcode, *self.modifiers = words[0].split(".")
         self.operands = words[1:]
         self.target = target
+        self.pipe = ""  # set where a modifier overrides the opcode's
         self.fields: dict[str, int] = {"guard": guard, "result": s.DISCARD}
         self.sources: list[Source] = []
         self.reads: list[int] = []
@@ -99,7 +100,9 @@ class Decoding:
 
     def predicate_results(self, most: int) -> None:
         while self.has_predicate() and len(self.writes) < most:
-            number = _predicate_number(self.take())
+            number = _predicate_number(operand := self.take())
+            if number & s.NEGATED:
+                raise self._unknown_operand(operand)
             self.writes.append(s.DISCARD_PREDICATE if number == s.TRUE else number)
 
     def predicate(self, default: int | None = None) -> None:

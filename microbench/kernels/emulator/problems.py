@@ -1,12 +1,12 @@
 """Records faults in a kernel, and finds races and reads of unwritten bytes in shared memory.
 
-Two accesses race if they are from different warps, at least one writes, and no barrier orders them. Vector clocks decide
-that, so it does not depend on the order in which the emulator happens to run the warps.
+Two accesses race if they are from different warps, at least one writes, and no barrier orders them. Vector clocks
+decide that, so it does not depend on the order in which the emulator happens to run the warps.
 """
 
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
-from microbench.kernels.emulator.native import Record, internal
+from microbench.kernels.emulator.native import Record, inlined, internal
 
 PLAIN_READ, PLAIN_WRITE, ATOMIC_ACCESS, ASYNC_WRITE = range(4)
 
@@ -24,7 +24,7 @@ def report(block: Record, kind: int, pc: int, thread: int, space: int, other_pc:
         block.problem_count += 1
 
 
-@internal
+@inlined
 def check_shared(cell: Record, warp: Record, block: Record, pc: int, thread: int, access: int, changes: bool) -> None:
     """Check one thread's access to one cell of shared memory against the earlier ones, and remember it.
 
@@ -62,7 +62,7 @@ def check_shared(cell: Record, warp: Record, block: Record, pc: int, thread: int
         cell.writer_time = -1
 
 
-@internal
+@inlined
 def _races(warp: Record, thread: int, time: int) -> bool:
     other = thread // s.LANES
     return bool(other != warp.index and warp.finished[other] < time)

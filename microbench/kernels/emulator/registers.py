@@ -2,36 +2,36 @@
 
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
-from microbench.kernels.emulator.native import Record, internal, shift_right
+from microbench.kernels.emulator.native import Record, inlined, internal, shift_right
 
 
-@internal
+@inlined
 def predicate(warp: Record, name: int) -> int:
     """Return the lanes in which a predicate is true."""
     lanes: int = warp.predicates[name & ~s.NEGATED]
     return lanes ^ s.ALL_LANES if name & s.NEGATED else lanes
 
 
-@internal
+@inlined
 def signed(value: int, bits: int) -> int:
     """Return the low bits of a value, read as two's complement."""
     return value << (64 - bits) >> (64 - bits)
 
 
-@internal
+@inlined
 def extended(value: int, bits: int, is_signed: int) -> int:
     """Return the low bits of a value, extended with zeros or with their sign."""
     return signed(value, bits) if is_signed else shift_right(value << (64 - bits), 64 - bits)
 
 
-@internal
+@inlined
 def combined(how: int, a: int, b: int) -> int:
     if how == ops.AND:
         return a & b
     return a | b if how == ops.OR else a ^ b
 
 
-@internal
+@inlined
 def read_operands(ins: Record, warp: Record) -> None:
     for index in range(ins.source_count):
         source, values = ins.sources[index], warp.values[index]
@@ -46,7 +46,7 @@ def read_operands(ins: Record, warp: Record) -> None:
                 values[lane] = ((shift_right(pair, shift) & keep) * spread ^ flip) + plus
 
 
-@internal
+@inlined
 def write_results(ins: Record, warp: Record, lanes: int) -> None:
     if ins.uniform:
         lanes = s.ALL_LANES
@@ -63,12 +63,12 @@ def write_results(ins: Record, warp: Record, lanes: int) -> None:
     write_predicate(warp, ins.writes[0], warp.p, lanes)
 
 
-@internal
+@inlined
 def write_predicate(warp: Record, name: int, value: int, lanes: int) -> None:
     warp.predicates[name] = warp.predicates[name] & ~lanes | value & lanes
 
 
-@internal
+@inlined
 def set_comparison(ins: Record, warp: Record, outcome: int) -> None:
     """Combine a comparison, and its opposite, with the instruction's predicate operand."""
     other = predicate(warp, ins.reads[0])

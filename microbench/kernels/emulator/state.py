@@ -94,6 +94,7 @@ BLOCK = _record(
     address=(np.int64, LANES),
     place=(np.int64, LANES),
     lanes_in=(np.int64, 4),  # a mask of lanes for each space
+    copy_source=(np.int64, LANES),
     copied=(np.int64, (LANES, 4)),
     distinct=(np.int64, LANES),  # its lines, with a mask of each one's sectors, and of the bytes where lanes start
     distinct_bits=(np.int64, LANES),
@@ -114,6 +115,7 @@ SHADOW = np.dtype(
         *((f"{who}_{what}", np.int32) for who in ("writer", "reader", "second") for what in ("thread", "pc", "time")),
         ("writer_agent", np.int16),  # its index in the vector clocks
         ("writer_atomic", np.int16),
+        ("read_at", np.int64),  # the block's work at the last read, plus one
     ]
 )
 # What the current block has done to a line of 128 bytes. The masks have a bit for each sector.
@@ -162,7 +164,8 @@ EXAMPLE_COST, EXAMPLE_IDEAL = LANES, LANES + 1
 PAGE_SHIFT = 12
 PAGE_BYTES = 1 << PAGE_SHIFT
 PAGE_WORDS = PAGE_BYTES // 4
-SECTOR_BYTES, LINE_BYTES = 32, 128
+SECTOR_SHIFT, LINE_SHIFT = 5, 7
+SECTOR_BYTES, LINE_BYTES = 1 << SECTOR_SHIFT, 1 << LINE_SHIFT
 NO_PAGE = -1
 HASH_MULTIPLIER = 0x9E3779B1
 # Each word of global memory has flags. The first two have a bit for each byte.

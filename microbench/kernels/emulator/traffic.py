@@ -2,7 +2,7 @@
 
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
-from microbench.kernels.emulator.native import Record, count_ones, internal
+from microbench.kernels.emulator.native import Record, count_ones, inlined, internal
 
 _BANKS = 32
 _BANK_BYTES = 4
@@ -19,7 +19,7 @@ def count_cached(ins: Record, block: Record, memory: s.Memory, pc: int, space: i
     for lane in range(s.LANES):
         if lanes >> lane & 1:
             place = block.place[lane]
-            line, index = place // s.LINE_BYTES, lines - 1
+            line, index = place >> s.LINE_SHIFT, lines - 1
             while index >= 0 and block.distinct[index] != line:
                 index -= 1
             if index < 0:
@@ -27,7 +27,7 @@ def count_cached(ins: Record, block: Record, memory: s.Memory, pc: int, space: i
                 lines += 1
                 block.distinct[index], block.distinct_bits[index] = line, 0
                 block.distinct_bytes[index, 0] = block.distinct_bytes[index, 1] = 0
-            block.distinct_bits[index] |= 1 << (place // s.SECTOR_BYTES & 3)
+            block.distinct_bits[index] |= 1 << (place >> s.SECTOR_SHIFT & 3)
             half, bit = place >> 6 & 1, 1 << (place & 63)
             distinct_lanes += block.distinct_bytes[index, half] & bit == 0
             block.distinct_bytes[index, half] |= bit
@@ -48,7 +48,7 @@ def count_cached(ins: Record, block: Record, memory: s.Memory, pc: int, space: i
     _keep_example(memory.examples[ins.example], block, lanes, sectors, ideal)
 
 
-@internal
+@inlined
 def _visit_line(ins: Record, block: Record, memory: s.Memory, pc: int, index: int, sectors: int) -> None:
     """Follow some sectors of a line through the caches.
 
@@ -85,6 +85,28 @@ def _visit_line(ins: Record, block: Record, memory: s.Memory, pc: int, index: in
         line.stored |= sectors
         line.updated |= sectors if ins.op == ops.ATOMIC else 0
         line.store_pc = pc if line.store_pc < 0 else line.store_pc
+
+
+@internal
+def count_direct_copy(block: Record, memory: s.Memory, pc: int, lanes: int) -> None:
+    """Correct the sectors of a cp.async that bypasses L1, whose sectors go straight from L2 into shared memory.
+
+    Each sector of shared memory is requested once for each global line that it draws on, and a sector of global memory
+    is fetched once for each sector of shared memory that it goes to. So a destination that is not aligned as its source
+    is costs more of both.
+    """
+    for lane in range(s.LANES):
+        if not lanes >> lane & 1:
+            continue
+        new_source = new_request = new_fetch = True
+        for earlier in range(lane):
+            apart = block.copy_source[lane] ^ block.copy_source[earlier] if lanes >> earlier & 1 else s.LINE_BYTES
+            same_destination = block.place[lane] ^ block.place[earlier] < s.SECTOR_BYTES
+            new_source &= apart >= s.SECTOR_BYTES
+            new_request &= not (same_destination and apart < s.LINE_BYTES)
+            new_fetch &= not (same_destination and apart < s.SECTOR_BYTES)
+        memory.counts[pc, s.SECTORS] += int(new_request) - int(new_source)
+        memory.counts[pc, s.L2_SECTORS] += int(new_fetch) - int(new_source)
 
 
 @internal
@@ -130,7 +152,7 @@ def count_shared(ins: Record, block: Record, memory: s.Memory, pc: int) -> None:
                     block.bank_words[bank, earlier] = word
                     block.per_bank[bank] = earlier + 1
                     most = max(most, earlier + 1)
-        wavefronts += most
+        wavefronts += min(most, 1) if ins.op == ops.ASYNC_COPY and ins.bypass_l1 else most
         ideal += most > 0
     memory.counts[pc, s.WAVEFRONTS] += wavefronts
     memory.counts[pc, s.IDEAL_WAVEFRONTS] += ideal
@@ -139,7 +161,7 @@ def count_shared(ins: Record, block: Record, memory: s.Memory, pc: int) -> None:
     _keep_example(memory.examples[ins.example + 1], block, lanes, wavefronts, ideal)
 
 
-@internal
+@inlined
 def _paired(block: Record, lanes: int, distance: int) -> bool:
     for lane in range(s.LANES):
         other = lane ^ distance

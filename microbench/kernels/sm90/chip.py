@@ -1,4 +1,4 @@
-"""sm_90's limits, its rates per SM, and where its driver puts things. The CUDA C++ Programming Guide gives the first two."""
+"""sm_90's limits, its rates per SM, and where its driver puts things. NVIDIA documents the first two."""
 
 from microbench.core.units import KiB
 
@@ -21,8 +21,9 @@ SHARED_CARVEOUTS = tuple(size * KiB for size in (0, 8, 16, 32, 64, 100, 132, 164
 DRAM_ACCESS_BYTES = 64  # L2 fetches two sectors at a time
 
 # Warp instructions per cycle per SM. The tensor pipe's rate depends on the instruction.
-PIPE_RATES = {"alu": 2, "fma": 4, "fp16": 4, "fp64": 2, "xu": 0.5, "lsu": 1, "uniform": 2}
-INTEGER_MULTIPLY_RATE = 2  # only half of the FMA pipe runs these
+PIPE_RATES = {"alu": 2, "fma": 4, "fp64": 2, "xu": 0.5, "lsu": 1, "uniform": 2}
+FMA_HEAVY_RATE = 2  # only this half of the FMA pipe runs the following
+FMA_HEAVY_OPCODES = ("IMAD", "IDP", "HADD2", "HMUL2", "HFMA2")
 L2_BYTES_PER_CYCLE = 64  # between L2 and one SM
 CYCLES_PER_ATOMIC = 2  # on one address of global memory, as latency.atomic_global_contended_cycles shows
 BYTES_IN_FLIGHT = 24 * KiB  # per SM, to saturate DRAM, as latency.dram_saturating_sm_bytes shows
@@ -30,5 +31,6 @@ BYTES_IN_FLIGHT = 24 * KiB  # per SM, to saturate DRAM, as latency.dram_saturati
 # The offsets, in constant bank 0, of what the driver passes to every kernel.
 BLOCK_SHAPE, GRID_SHAPE, SHARED_WINDOW, LOCAL_WINDOW, STACK_POINTER, DYNAMIC_SHARED_BYTES = 0, 12, 24, 32, 40, 44
 CONSTANTS_ADDRESS, SM_COUNT, PARAMETERS_ADDRESS, MEMORY_DESCRIPTOR, PARAMETERS = 0xD0, 0x10C, 0x198, 0x208, 0x210
+ENVIRONMENT = range(0x40, 0xC0)  # %envreg0 to 31, through which a cooperative launch passes its barrier
 STACK_TOP = 0xFFFDC0
 USER_CONSTANT_BANK = 3

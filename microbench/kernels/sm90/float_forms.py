@@ -50,7 +50,7 @@ def arithmetic(ins: Decoding) -> None:
     ins.set(op={ops.F32: ops.FMA32, ops.F64: ops.FMA64}.get(fmt, ops.FMA16), format=fmt, rounding=rounding)
     ins.set(flush=ins.flag("FTZ"), saturate=ins.flag("SAT"))
     if ins.opcode == "HFMA2":
-        ins.flag("MMA")  # this only chooses the pipe
+        ins.pipe = "tensor" if ins.flag("MMA") else ""
         ins.set(relu=ins.flag("RELU"))
     widens = ins.opcode == "HADD2" and ins.flag("F32")
     _result(ins, ops.F32 if widens else fmt)

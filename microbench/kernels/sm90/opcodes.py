@@ -45,15 +45,15 @@ _BY_PIPE: dict[str, dict[str, Callable[[Decoding], None]]] = {
         "I2FP": floats.integer_to_float,
         "CS2R": control.read_special,
         "VOTE": control.vote,
+        "R2UR": control.to_uniform,
         "LEPC": control.load_address,
     },
     "fma": {
-        "FADD FMUL FFMA": floats.arithmetic,
+        "FADD FMUL FFMA HADD2 HMUL2 HFMA2": floats.arithmetic,
         "IMAD": integers.multiply_add,
         "VIADD": integers.add,
         "IDP": integers.dot_product,
     },
-    "fp16": {"HADD2 HMUL2 HFMA2": floats.arithmetic},
     "fp64": {"DADD DMUL DFMA": floats.arithmetic, "DSETP": floats.compare},
     "xu": {
         "MUFU": floats.special,
@@ -86,10 +86,12 @@ _BY_PIPE: dict[str, dict[str, Callable[[Decoding], None]]] = {
         "BAR": control.barrier,
         "B2R": control.barrier_result,
         "MATCH": control.match,
-        "BRX BRXU RET": control.branch_indirect,
+        "REDUX": control.reduce,
+        "S2UR": control.read_special,
     },
     "cbu": {
         "BRA": control.branch,
+        "BRX BRXU RET": control.branch_indirect,
         "CALL": control.call,
         "EXIT": control.exit_thread,
         "BSSY BSYNC BREAK": control.convergence,
@@ -119,10 +121,7 @@ _BY_PIPE: dict[str, dict[str, Callable[[Decoding], None]]] = {
         "UP2UR": integers.from_predicates,
         "UR2UP": integers.to_predicates,
         "ULDC": memory.load,
-        "S2UR": control.read_special,
-        "R2UR": control.to_uniform,
         "VOTEU": control.vote,
-        "REDUX": control.reduce,
     },
     NO_PIPE: {
         # ACQBULK and PREEXIT order a kernel after the one before it, which has always finished here.

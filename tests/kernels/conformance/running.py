@@ -1,11 +1,11 @@
 """Runs the conformance kernels on a card or on the emulator.
 
-`python -m tests.kernels.conformance.running FILE.npz` records the card's outputs.
+`python -m tests.kernels.conformance.running` records a hash of each output on the card.
 """
 
 import functools
+import json
 import struct
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,16 @@ from microbench.kernels.machine import Machine
 from microbench.kernels.memory import FIRST_ARGUMENT, SPACING, GlobalMemory, Region
 from microbench.toolchain import cache, user_source
 from tests.kernels.conformance.cases import OUTPUT_SHAPE, THREADS, cases, modules
+
+RECORDING = Path(__file__).parents[2] / "fixtures/kernels/conformance_h200.json"
+
+
+def digest(output):
+    return cache.digest(output.tobytes())[:16]
+
+
+def recorded_digests():
+    return json.loads(RECORDING.read_text())
 
 
 @functools.cache
@@ -68,4 +78,4 @@ def on_card(case):
 
 
 if __name__ == "__main__":
-    np.savez_compressed(sys.argv[1], **{case.kernel: on_card(case) for case in cases()})
+    RECORDING.write_text(json.dumps({case.kernel: digest(on_card(case)) for case in cases()}, indent=0) + "\n")

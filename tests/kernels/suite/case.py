@@ -1,6 +1,7 @@
 """One launch of the validation suite, and the generators that its arguments are made with."""
 
 import importlib
+import sys
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -118,7 +119,7 @@ class Case:
     def _cuda_call(self, pairs):
         import cupy
 
-        kernel = cupy.RawKernel(self.source.read_text(), self.kernel, options=CUDA_OPTIONS)
+        kernel = cupy.RawKernel(self.source.read_text(), self.kernel, options=(*CUDA_OPTIONS, *_nvcc_headers()))
         kernel.compile()
         if self.shared_bytes > _SHARED_BYTES_WITHOUT_OPT_IN:
             kernel.max_dynamic_shared_size_bytes = self.shared_bytes
@@ -144,6 +145,12 @@ class Case:
         configured = self.python_kernel()[self.grid]
         values = [host.item() if device is None else view(host, device) for host, device in pairs]
         return lambda: configured(*values, **self.constants, num_warps=self.block[0] // 32)
+
+
+def _nvcc_headers():
+    """Return the option that lets CuPy find crt/mma.h, which comes with nvcc and not with the runtime's headers."""
+    folders = [*(Path(entry, "nvidia/cu13/include") for entry in sys.path), Path("/usr/local/cuda/include")]
+    return [f"-I{folder}" for folder in folders if (folder / "crt/mma.h").exists()][:1]
 
 
 def cases_in(source):

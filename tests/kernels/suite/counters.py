@@ -1,4 +1,4 @@
-"""Reads Nsight Compute's counters for each kernel that a program launches between cuProfilerStart and cuProfilerStop."""
+"""Reads Nsight Compute's counters for each launch between cuProfilerStart and cuProfilerStop."""
 
 import contextlib
 import csv
@@ -41,9 +41,10 @@ def profiled():
     driver.call("cuProfilerStop")
 
 
-def count(module, *arguments, metrics=METRICS):
-    """Run a module under Nsight Compute, from an empty L2, and return each launch's name and counters."""
-    tool = ["ncu", "--clock-control=none", "--cache-control=all", "--profile-from-start=no", "--csv", "--page=raw"]
+def count(module, *arguments, metrics=METRICS, flush=True):
+    """Run a module under Nsight Compute, and return each launch's name and counters."""
+    tool = ["ncu", "--clock-control=none", "--profile-from-start=no", "--csv", "--page=raw"]
+    tool.append(f"--cache-control={'all' if flush else 'none'}")
     tool += ["--print-units=base", f"--metrics={','.join(metrics.values())}"]
     done = subprocess.run([*tool, sys.executable, "-m", module, *arguments], capture_output=True, text=True)
     rows = list(csv.DictReader(line for line in done.stdout.splitlines() if line.startswith('"')))[

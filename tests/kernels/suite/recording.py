@@ -1,7 +1,7 @@
 """Records the suite on a card, and replays a recording without one.
 
     python -m tests.kernels.suite.recording explain PART FILE.json.xz    # development, held_out or transformer
-    python -m tests.kernels.suite.recording count PART FILE.json.xz      # adds Nsight Compute's counters
+    python -m tests.kernels.suite.recording count PART FILE.json.xz      # Nsight Compute's counters, in the same order
 
 A recording has each launch's machine code and a hash of the card's output, but no arrays: those are made again from
 their seeds. Of the transformer, whose kernels are PyTorch's, it has only the summaries.
@@ -10,8 +10,11 @@ their seeds. Of the transformer, whose kernels are PyTorch's, it has only the su
 import importlib
 import json
 import lzma
+import multiprocessing
 import sys
 import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +23,7 @@ import numpy as np
 
 import microbench
 from microbench.core.device import Device
+from microbench.gpu import allocations
 from microbench.kernels.capture import Capture, KernelRecord
 from microbench.kernels.memory import FIRST_VARIABLE, GlobalMemory, Region
 from tests.kernels.suite import counters, transformer
@@ -50,7 +54,7 @@ def device_of(recording):
 
 def replayed(case, entry):
     """Return a recorded launch's capture, and the launch with its arrays made again at the addresses that they had."""
-    record = msgspec.convert(entry["record"], KernelRecord)
+    record = msgspec.convert(entry["record"], KernelRecord, str_keys=True)
     arrays = zip(entry["addresses"], case.build_arguments(), strict=True)
     regions = [Region.joining([(at, array.reshape(-1).view(np.uint8))], "") for at, array in arrays if at]
     regions += [Region.holding(int(at), bytes.fromhex(content), "") for at, content in entry["variables"].items()]
@@ -58,9 +62,8 @@ def replayed(case, entry):
     return capture, replace(capture.launch(), memory=GlobalMemory(regions))
 
 
-def _explain_case(case):
-    from microbench.gpu import allocations
-
+def _explain_case(part, index):
+    case = cases_of(part)[index]
     case.on_card()[0]()  # so that its module is loaded before the capture, as in a notebook
     call, arrays = case.on_card()
     began = time.monotonic()
@@ -74,7 +77,7 @@ def _explain_case(case):
         "summary": report.summary,
         "seconds": time.monotonic() - began,
     }
-    return report.device, entry
+    return report.device, {case.name: entry}
 
 
 def _step(name):
@@ -88,19 +91,34 @@ def _step(name):
     return step
 
 
-def explain(part, path):
+def _explain_step(name):
+    step, launches = _step(name), {}
+    began = time.monotonic()
+    explanation = microbench.explain(step)
+    seconds = (time.monotonic() - began) / len(explanation.kernels)
+    for index, kernel in enumerate(explanation.kernels):
+        said = {"advice": list(map(str, kernel.advice)), "problems": list(map(str, kernel.problems))}
+        launches[f"{name} {index}"] = {"summary": kernel.summary, "notes": kernel.notes, "seconds": seconds, **said}
+    return explanation.reports[0].device, launches
+
+
+def explain(part, path, processes="1"):
+    """With several processes the recording is quicker, and they disturb each other's measured times."""
     launches = {}
-    if part == TRANSFORMER:
-        for name in STEPS:
-            explanation = microbench.explain(_step(name))
-            device = explanation.reports[0].device
-            for index, kernel in enumerate(explanation.kernels):
-                said = {"advice": list(map(str, kernel.advice)), "problems": list(map(str, kernel.problems))}
-                launches[f"{name} {index}"] = {"summary": kernel.summary, "notes": kernel.notes, **said}
-    else:
-        for case in cases_of(part):
-            device, launches[case.name] = _explain_case(case)
-    write(path, {"device": msgspec.to_builtins(device), "date": time.strftime("%Y-%m-%d"), "launches": launches})
+    with ProcessPoolExecutor(int(processes), multiprocessing.get_context("spawn")) as pool:
+        if part == TRANSFORMER:
+            jobs = [pool.submit(_explain_step, name) for name in STEPS]
+        else:
+            jobs = [pool.submit(_explain_case, part, index) for index in range(len(cases_of(part)))]
+        for job in jobs:
+            if job.exception():  # time on a card is too scarce to lose the others
+                traceback.print_exception(job.exception())
+                continue
+            device, entries = job.result()
+            launches |= entries
+            write(
+                path, {"device": msgspec.to_builtins(device), "date": time.strftime("%Y-%m-%d"), "launches": launches}
+            )
 
 
 def launch(part):
@@ -111,14 +129,10 @@ def launch(part):
 
 
 def count(part, path):
-    recording = read(path)
     metrics = counters.METRICS | counters.INSTRUMENTED
     if part == TRANSFORMER:
         metrics = dict(list(counters.METRICS.items())[:6])
-    counted = counters.count(__spec__.name, "launch", part, metrics=metrics)
-    for entry, row in zip(recording["launches"].values(), counted, strict=True):
-        entry["counters"] = row
-    write(path, recording)
+    write(path, counters.count(__spec__.name, "launch", part, metrics=metrics))
 
 
 if __name__ == "__main__":
