@@ -18,6 +18,7 @@ from tests.comparison import test_scale as comparison_scale
 from tests.conftest import copy_shipped
 from tests.fleet import test_scale as fleet_scale
 from tests.fleet.planted import copier
+from tests.kernels import speed as explain_speed
 from tests.outdated import unpack_repeats
 from tests.traces import test_scale as trace_scale
 from tests.traces.planted import write_repeated
@@ -105,7 +106,18 @@ def dot_products(folder):
             model.dot(a, b, a[:, 0])
 
 
-PARTS = {part.__name__: part for part in (findings, report, stores, fleet, traces, dot_products)}
+def explain(folder):
+    with timing("explain, the first call"):
+        explain_speed.stencil(1)
+    for blocks in (100_000, 1_000_000):
+        with timing(f"explain, a grid of {blocks:,} blocks"):
+            explain_speed.stencil(blocks)
+    seconds, peak_bytes = explain_speed.suite()
+    print(f"explain, {len(seconds)} launches: median {np.median(seconds):.2f} s, at most {seconds.max():.2f} s")
+    print(f"  at most {peak_bytes.max() / 1e9:.2f} GB of memory")
+
+
+PARTS = {part.__name__: part for part in (findings, report, stores, fleet, traces, dot_products, explain)}
 
 
 def main(names):

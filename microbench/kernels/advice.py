@@ -145,6 +145,11 @@ class _Adviser:
                     text,
                     "Its addresses are scattered. Sort or group the data, so that a warp's addresses are close.",
                 )
+            if stride <= rows["width"].iloc[0]:
+                return (
+                    text,
+                    "A warp takes short runs from several rows. Lengthen them, or stage a tile in shared memory.",
+                )
             if stride <= 16 and len(rows) * rows["width"].iloc[0] >= stride:
                 return text, f"Each thread takes {stride} bytes in pieces. Use one aligned vector type, such as float4."
             return text, (

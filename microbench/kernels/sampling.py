@@ -50,6 +50,9 @@ class Stratum(Struct, array_like=True):
     def corners(self) -> list[Shape]:
         return list(dict.fromkeys(map(_shape, itertools.product(*zip(self.low, self.high, strict=True)))))
 
+    def mirrored(self, position: Shape) -> Shape:
+        return _shape(low + high - at for low, at, high in zip(self.low, position, self.high, strict=True))
+
     def holds(self, position: Shape) -> bool:
         return all(low <= at <= high for low, at, high in zip(self.low, position, self.high, strict=True))
 
@@ -234,7 +237,10 @@ class Sampler:
                 count = min(max(1, round(total * spreads[index] / spreads.sum())), stratum.size)
                 stratum.pilot, stratum.sampled = stratum.sampled, []
                 while len(stratum.sampled) < count and not (stratum.sampled and self._spent() >= _OVERRUN):
-                    self._add(stratum, self._anywhere_in(stratum))
+                    # The mean of a mirrored pair is exact where the work has a slope, as in a triangular matrix.
+                    position = self._anywhere_in(stratum)
+                    self._add(stratum, position)
+                    self._add(stratum, stratum.mirrored(position))
 
     def _refine(self, stratum: Stratum) -> None:
         boxes = [stratum]

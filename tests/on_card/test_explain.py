@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from microbench.kernels.recorder import MAX_REPEATS
 from tests.conftest import ROOT
 from tests.kernels.conformance import running
 from tests.kernels.conformance.cases import cases
+from tests.kernels.suite import recording
+from tests.kernels.test_suite import ATOMIC_OUTPUT
 
 cupy = pytest.importorskip("cupy")
 pytestmark = pytest.mark.usefixtures("hopper")
@@ -197,6 +200,14 @@ def test_a_single_pass_scan_is_emulated_in_order():
     scan = microbench.explain(lambda: x.cumsum(0, dtype=x.dtype), "DeviceScanKernel")
     assert scan.summary["dram_bytes"] == pytest.approx(2 * x.nbytes, rel=0.05)
     assert "in order" in " ".join(scan.notes)
+
+
+@pytest.mark.parametrize("name", sorted(ATOMIC_OUTPUT))
+def test_the_suites_atomics_give_the_cards_output_on_a_grid_that_is_emulated_whole(name):
+    case = next(case for part in recording.PARTS for case in recording.cases_of(part) if case.name == name)
+    # One warp leaves no order to chance.
+    shape = {"grid": (1,), "block": (32,)} if case.order_decides else {"grid": (2,)}
+    assert_confirmed(microbench.explain(replace(case, **shape).on_card()[0]))
 
 
 def test_the_conformance_kernels_give_their_recorded_outputs():

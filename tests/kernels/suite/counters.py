@@ -26,6 +26,8 @@ METRICS = {
     "waves": "launch__waves_per_multiprocessor",
     "occupancy_percent": "sm__maximum_warps_per_active_cycle_pct",
 }
+COMPARED = ["instructions", "global_load_sectors", "global_store_sectors"]
+COMPARED += ["shared_load_wavefronts", "shared_store_wavefronts"]
 # These come from instrumented code and not from counters, so they leave out the conflicts that depend on timing.
 INSTRUMENTED = {
     "shared_wavefronts": "memory_l1_wavefronts_shared",
@@ -47,9 +49,8 @@ def count(module, *arguments, metrics=METRICS, flush=True):
     tool.append(f"--cache-control={'all' if flush else 'none'}")
     tool += ["--print-units=base", f"--metrics={','.join(metrics.values())}"]
     done = subprocess.run([*tool, sys.executable, "-m", module, *arguments], capture_output=True, text=True)
-    rows = list(csv.DictReader(line for line in done.stdout.splitlines() if line.startswith('"')))[
-        1:
-    ]  # after the units
+    table = csv.DictReader(line for line in done.stdout.splitlines() if line.startswith('"'))
+    rows = list(table)[1:]  # after the units
     assert rows, done.stdout[-3000:] + done.stderr[-3000:]
     return [
         {"kernel": row["Kernel Name"], **{key: _number(row.get(name)) for key, name in metrics.items()}} for row in rows

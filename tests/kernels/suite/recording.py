@@ -2,11 +2,13 @@
 
     python -m tests.kernels.suite.recording explain PART FILE.json.xz    # development, held_out or transformer
     python -m tests.kernels.suite.recording count PART FILE.json.xz      # Nsight Compute's counters, in the same order
+    python -m tests.kernels.suite.recording errors PART                  # the committed recording against its counters
 
 A recording has each launch's machine code and a hash of the card's output, but no arrays: those are made again from
 their seeds. Of the transformer, whose kernels are PyTorch's, it has only the summaries.
 """
 
+import functools
 import importlib
 import json
 import lzma
@@ -20,14 +22,19 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 import microbench
 from microbench.core.device import Device
 from microbench.gpu import allocations
 from microbench.kernels.capture import Capture, KernelRecord
+from microbench.kernels.emulation import emulate
 from microbench.kernels.memory import FIRST_VARIABLE, GlobalMemory, Region
+from microbench.kernels.report import KernelReport
 from tests.kernels.suite import counters, transformer
 
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "kernels"
+PARTS = ("development", "held_out")
 TRANSFORMER = "transformer"
 STEPS = {
     f"{mode} {dtype}": (mode == "compiled", dtype)
@@ -42,6 +49,15 @@ def cases_of(part):
 
 def read(path):
     return json.loads(lzma.decompress(Path(path).read_bytes()))
+
+
+@functools.cache
+def committed(name):
+    return read(FIXTURES / f"{name}.json.xz")
+
+
+def counters_of(part, case):
+    return committed(f"{part}_counters")[cases_of(part).index(case)]
 
 
 def write(path, recording):
@@ -60,6 +76,25 @@ def replayed(case, entry):
     regions += [Region.holding(int(at), bytes.fromhex(content), "") for at, content in entry["variables"].items()]
     capture = Capture(record)
     return capture, replace(capture.launch(), memory=GlobalMemory(regions))
+
+
+def explained(part, case):
+    """Explain a recorded launch with today's choice of blocks, which may differ from the recording's."""
+    capture, launch = replayed(case, committed(part)["launches"][case.name])
+    device = device_of(committed(part))
+    emulation = emulate(msgspec.structs.replace(capture.record, plan=None), launch, device)
+    return KernelReport(emulation, device, device, None)
+
+
+def errors(part):
+    rows = {}
+    for case in cases_of(part):
+        summary, counted = explained(part, case).summary, counters_of(part, case)
+        summary["l2_sectors"] = summary["l2_bytes"] / 32
+        keys = [*counters.COMPARED, "shared_wavefronts", "l2_sectors", "dram_read_bytes"]
+        rows[case.name] = {key: 100 * (summary[key] / counted[key] - 1) for key in keys if counted[key]}
+    table = pd.DataFrame(rows).T
+    print(table.round(1).to_string(), table.abs().agg(["count", "median", "max"]).round(2).to_string(), sep="\n")
 
 
 def _explain_case(part, index):
@@ -136,4 +171,4 @@ def count(part, path):
 
 
 if __name__ == "__main__":
-    {"explain": explain, "launch": launch, "count": count}[sys.argv[1]](*sys.argv[2:])
+    {"explain": explain, "launch": launch, "count": count, "errors": errors}[sys.argv[1]](*sys.argv[2:])
