@@ -376,6 +376,19 @@ class Gpu:
 
         return seconds
 
+    def graph_timer(self, work: Callable[[], object], repeats: int) -> Callable[[], float]:
+        """Return a function that gives the device seconds of one of many runs of `work`, back to back in a CUDA graph.
+
+        Args:
+            work: Queues the work. It must not wait, allocate or compile. It runs once now.
+            repeats: How many runs the graph holds. A few milliseconds of them make the graph's own launch negligible.
+        """
+        work()
+        main = native.Stream.main()
+        executable = graphs.Graph(main, lambda: [work() for _ in range(repeats)]).instantiate()
+        timer = self.timer(native.script([executable.replay(main)]))
+        return lambda: timer() / repeats
+
     def wall_seconds(self, work: Callable[[], object]) -> float:
         """Return the host's time in seconds, from an idle stream until `work` is complete.
 

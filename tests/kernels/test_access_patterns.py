@@ -1,4 +1,4 @@
-"""Sectors and wavefronts of single warps against Nsight Compute on an H200, for patterns that did not shape the rules."""
+"""Sectors and wavefronts of single warps against Nsight Compute on an H200, for patterns that shaped no rule."""
 
 import json
 

@@ -1,0 +1,89 @@
+"""How much of a kernel's data is still in L2 when the kernel is launched again?
+
+A kernel of many short blocks reads, writes or copies its footprint once, and is launched back to back in a CUDA graph.
+A block may run on another SM each time, and an SM keeps its own copy of what it reads from L2's far partition. So less
+fits than when each SM rereads a slice of its own.
+
+The time includes the gap between launches, which lowers the bandwidth of the smallest footprints.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    KiB,
+    MicrobenchError,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    Sampling,
+    check,
+    plots,
+    typical,
+    whole,
+)
+
+BLOCK_BYTES = 8 * KiB
+SHARES_OF_L2 = (1 / 16, 1 / 8, 1 / 4, 0.33, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7, 0.8, 0.9, 1, 1.15, 1.3, 1.6, 2, 4)
+GRAPH_BYTES = 2**32  # moved by one graph, in about a millisecond
+
+
+def axes(device: Device) -> Axes:
+    sizes = [round(share * device.l2_bytes / (2 * BLOCK_BYTES)) * 2 * BLOCK_BYTES for share in SHARES_OF_L2]
+    return {"operation": ["read", "write", "copy"], "footprint_bytes": sizes}
+
+
+def build(point: Point) -> Cuda:
+    reads, writes = point.operation != "write", point.operation != "read"
+    counts = ({"LDG.128": 2} if reads else {}) | ({"STG.128": 2} if writes else {})
+    return Cuda(READS=int(reads), WRITES=int(writes)).expect(stream=whole(counts, others=50))
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    if point.footprint_bytes % (2 * BLOCK_BYTES) or not point.footprint_bytes:
+        raise MicrobenchError("footprint_bytes must be a multiple of 16KiB.")
+    array_bytes = point.footprint_bytes // (2 if point.operation == "copy" else 1)
+    blocks, words = array_bytes // BLOCK_BYTES, gpu.random_words(array_bytes // 4)
+    target, sums = gpu.empty(array_bytes // 4, np.uint32), gpu.empty(8 * blocks, np.uint32)
+    launch = code.bind("stream", blocks, 256, target, words.array, sums)
+    timer = gpu.graph_timer(launch, min(max(GRAPH_BYTES // point.footprint_bytes, 8), 256))
+    while True:
+        gpu.poison(sums if point.operation == "read" else target)
+        launch()
+        seconds = timer()
+        if point.operation == "read":
+            check(int(sums.get().sum()) % 2**32 == words.total, "the sum of the words read differs from the host's")
+        elif point.operation == "copy":
+            check(gpu.checksum(target) == words.checksum, "the copy is wrong")
+        else:
+            check((target[:: BLOCK_BYTES // 4 - 1].get() == 1).all(), "memory holds the wrong words")
+        yield {"bandwidth_gbps": point.footprint_bytes / seconds / 1e9}
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    return [typical("bandwidth.relaunch_gbps", samples, "bandwidth_gbps", title="L2")]
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    plots.curve(ax, samples, "footprint_bytes", "bandwidth_gbps", style="operation")
+
+
+PROBE = Probe(
+    version=1,
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    sampling=Sampling(tolerance=0.01, min_samples=6, max_samples=8, warmup_limit_s=0.01),
+    timed_on_device=True,
+)
