@@ -18,6 +18,7 @@ from microbench.toolchain.elf import WORD_BYTES
 
 Summary = dict[str, int | float | str]
 LOAD, STORE, ATOMIC, COPY = "load", "store", "atomic", "async copy"
+BULK_LOAD, BULK_STORE = "bulk load", "bulk store"
 _ACCESSES = {
     ops.LOAD: LOAD,
     ops.LOAD_MATRIX: LOAD,
@@ -25,9 +26,12 @@ _ACCESSES = {
     ops.STORE_MATRIX: STORE,
     ops.ATOMIC: ATOMIC,
     ops.ASYNC_COPY: COPY,
+    ops.BULK_LOAD: BULK_LOAD,
+    ops.BULK_STORE: BULK_STORE,
 }
 _MATH = {ops.F32: "fp32", ops.F64: "fp64", ops.F16: "fp16", ops.BF16: "bf16"}
 _TENSOR_MATH = {ops.F16: "fp16", ops.BF16: "bf16", ops.TF32: "tf32", ops.F64: "fp64", ops.INTEGER: "int8"}
+_TENSOR_MATH |= {ops.E4M3: "fp8", ops.E5M2: "fp8"}
 # The totals that have an interval: each one's counter, and the accesses that it covers.
 _ESTIMATED = {
     "instructions": (s.EXECUTED, None),
@@ -61,7 +65,7 @@ def count(machine: Machine, sample: Sample, device: Device) -> Counts:
     cached = sharing.sectors_left_in_l1(sample, launch, machine.occupancy) * (1 - records["bypass_l1"])
     code = launch.code.instructions
     math, flops = zip(*map(_operations, records, (line.text for line in code)), strict=True)
-    is_tensor = records["op"] == ops.MMA
+    is_tensor = np.isin(records["op"], (ops.MMA, ops.WGMMA))
     table = pd.DataFrame(
         {
             "address": WORD_BYTES * np.arange(len(code)),
@@ -102,7 +106,7 @@ def count(machine: Machine, sample: Sample, device: Device) -> Counts:
     examples = {
         (int(pc), space): machine.examples[records["example"][pc] + space]
         for space, counter in ((ops.GLOBAL, "sectors"), (ops.SHARED, "wavefronts"))
-        for pc in np.flatnonzero(counted[counter])
+        for pc in np.flatnonzero(counted[counter] * (records["op"] // 100 == ops.MEMORY_UNIT))
     }
     return Counts(table, totals, sharing.updated_lines(sample, launch), examples)
 
@@ -112,6 +116,8 @@ def _operations(record: Any, text: str) -> tuple[str, int]:
     op, fmt = record["op"], record["format"]
     if op == ops.MMA:
         return f"tensor_{_TENSOR_MATH[fmt]}", 2 * record["variant"] * 8 * record["width"]
+    if op == ops.WGMMA:
+        return f"tensor_{_TENSOR_MATH[fmt]}", 2 * s.WGMMA_ROWS_PER_WARP * record["variant"] * record["width"]
     if op not in (ops.FMA32, ops.FMA64, ops.FMA16, ops.SCALED_MULTIPLY):
         return "", 0
     first = record["sources"][0]

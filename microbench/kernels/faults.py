@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from microbench.core.device import Device
+from microbench.kernels import async_faults, pages
 from microbench.kernels import machine as statuses
-from microbench.kernels import pages
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
 from microbench.kernels.launch import Launch, SassLine, Shape
@@ -19,6 +19,8 @@ from microbench.toolchain.elf import WORD_BYTES
 OUT_OF_BOUNDS, MISALIGNED, UNWRITTEN, RACE = "out of bounds", "misaligned", "unwritten shared memory", "race"
 _KINDS = {s.OUT_OF_BOUNDS: OUT_OF_BOUNDS, s.MISALIGNED: MISALIGNED, s.UNWRITTEN: UNWRITTEN}
 _SPACES = {ops.GLOBAL: "global", ops.SHARED: "shared", ops.LOCAL: "local", ops.CONSTANT: "constant"}
+_COPY_DESTINATIONS = {ops.ASYNC_COPY: ops.SHARED, ops.BULK_LOAD: ops.SHARED, ops.BULK_STORE: ops.GLOBAL}
+_BARRIER_REMEDY = "Put __syncthreads() between them"
 # As floats of any width these are huge with either sign, and so they are as integers.
 _OTHER_FILLS = (0x7B, 0xFB)
 
@@ -112,10 +114,10 @@ def _describe(machine: Machine, position: Shape, row: Any) -> Problem:
     launch = machine.launch
     kind, pc, thread, space, address, other_pc, other_thread = map(int, row)
     line, record = launch.code.instructions[pc], machine.program.records[pc]
-    writes = record["op"] in (ops.STORE, ops.STORE_MATRIX) or (record["op"] == ops.ASYNC_COPY and space == ops.SHARED)
+    writes = record["op"] in (ops.STORE, ops.STORE_MATRIX) or _COPY_DESTINATIONS.get(record["op"]) == space
     verb = "updates" if record["op"] == ops.ATOMIC else "writes" if writes else "reads"
     start = f"On {place_of(line, pc)}, {_who(launch, position, thread)} {verb}"
-    size = f"{record['width']} byte{'s' if record['width'] > 1 else ''}"
+    size = f"{record['width']} byte{'s' if record['width'] > 1 else ''}" if record["op"] != ops.WGMMA else "an operand"
     shared_byte = f"byte {address - chip.RESERVED_SHARED_BYTES} of shared memory"
     if kind == s.OUT_OF_BOUNDS:
         text = f"{start} {size} out of bounds, {_outside(launch, space, address)}."
@@ -127,8 +129,7 @@ def _describe(machine: Machine, position: Shape, row: Any) -> Problem:
     else:
         other = _index_text(_thread_index(launch, other_thread), launch.block)
         other_verb = "reads" if kind == s.WRITE_AFTER_READ else "writes"
-        is_copy = machine.program.records["op"][other_pc] == ops.ASYNC_COPY and kind == s.READ_AFTER_WRITE
-        remedy = "Wait for the copy's group, and then for a barrier" if is_copy else "Put __syncthreads() between them"
+        remedy = async_faults.RACE_REMEDIES.get(machine.program.records["op"][other_pc], _BARRIER_REMEDY)
         text = f"{start} {shared_byte}, which thread {other} {other_verb} on "
         text += f"{place_of(launch.code.instructions[other_pc], other_pc)}, with no barrier between: a race. {remedy}."
     index = _thread_index(launch, thread)
@@ -169,6 +170,8 @@ def stop_reason(machine: Machine, stopped: BlockStoppedError) -> str:
     if status == s.TRAPPED:
         what = "fails an assertion" if stopped.address == s.ASSERTION_FAILED else "traps"
         return f"On {place}, {who} {what}. Check the arguments."
+    if predicate := async_faults.stop_reason(int(machine.program.records["op"][pc]), stopped):
+        return f"On {place}, {who} {predicate}"
     if status == s.DEADLOCK:
         return f"On {place}, {who} waits at a barrier that the others never reach. Every thread must take part in it."
     if status == s.LOST:

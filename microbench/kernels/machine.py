@@ -19,7 +19,7 @@ from microbench.kernels.launch import Launch, Shape
 from microbench.kernels.memory import FIRST_VARIABLE, SPACING, Region
 from microbench.kernels.occupancy import occupancy_of
 from microbench.kernels.pages import Pages
-from microbench.kernels.sm90 import chip
+from microbench.kernels.sm90 import chip, tensor_maps
 
 # Statuses that only this module sets.
 TOO_LONG, SPINNING, TOO_MUCH_MEMORY = range(100, 103)
@@ -61,6 +61,7 @@ class BlockStoppedError(Exception):
         self.instructions = int(counts[:, s.EXECUTED].sum())
         self.address = int(block["address"][0])
         self.problems = block["problems"][: block["problem_count"]].copy()
+        self.block = block.copy()
 
 
 class Machine:
@@ -113,6 +114,8 @@ class Machine:
         block["local_offset"] = allot(block["stack_bytes"] * s.LANES * launch.warps_per_block)
         block["page_offset"] = offset
         block["warp_count"], block["shape"] = launch.warps_per_block, launch.block
+        registers = -(-launch.code.registers // chip.REGISTERS_PER_THREAD_UNIT) * chip.REGISTERS_PER_THREAD_UNIT
+        block["register_pool"] = registers * launch.warps_per_block
         block["granule_shift"] = self.program.shared_granule.bit_length() - 1
         block["l1_sectors"] = occupancy.l1_bytes // occupancy.resident_blocks // s.SECTOR_BYTES
         block["l2_sectors"] = device.l2_bytes // 2 // min(occupancy.wave, launch.blocks) // s.SECTOR_BYTES
@@ -140,6 +143,9 @@ class Machine:
                     pages.fetch(number)
                     block["work"] += _WORK_PER_PAGE
                 block["status"], block["missing_count"] = s.RUNNING, 0
+                continue
+            if status == s.NEEDS_TENSOR_MAP and tensor_maps.keep_decoded(block):
+                block["status"] = s.RUNNING
                 continue
             if status == s.RUNNING:
                 states = self._warp_states()
@@ -175,6 +181,9 @@ class Machine:
             block[name] = 0
         for name in ("l1_clock", "l2_clock", "arrived", "votes", "voters", "barrier_clock"):
             block[name] = 0
+        for name in ("mbarrier_count", "wgmma_groups", "group_arrivals", "group_clock"):
+            block[name] = 0
+        block["warp_registers"] = block["register_pool"] // len(warps)
         block["serial"] += 1
         block["position"], block["live_warps"] = position, (1 << len(warps)) - 1
         for array in (warps, self._shadow, self._counts):
@@ -234,5 +243,6 @@ def _driver_constants(launch: Launch, device: Device) -> dict[int, bytes]:
         chip.CONSTANTS_ADDRESS: struct.pack("<Q", _CONSTANTS_AT),
         chip.SM_COUNT: struct.pack("<I", device.sm_count),
         chip.PARAMETERS_ADDRESS: struct.pack("<Q", _PARAMETERS_AT),
+        chip.BANK_ADDRESS: struct.pack("<Q", _PARAMETERS_AT - chip.PARAMETERS),
         chip.MEMORY_DESCRIPTOR: bytes(8),  # a cache policy, which changes no value
     }

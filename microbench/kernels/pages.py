@@ -94,7 +94,7 @@ class Pages:
 
     def _enter(self, number: int, slot: int) -> None:
         last = len(self.table) - 1
-        index = (number & s.WORD >> 1) * s.HASH_MULTIPLIER >> 12 & last  # as in accesses._slot
+        index = (number & s.WORD >> 1) * s.HASH_MULTIPLIER >> 12 & last  # as in accesses.slot_of
         while self.table[index, 0] != s.NO_PAGE:
             index = (index + 1) & last
         self.table[index] = number, slot

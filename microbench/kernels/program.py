@@ -19,6 +19,8 @@ from microbench.kernels.sm90.opcodes import FEATURES, NO_PIPE, OPCODES
 # that every machine samples the same blocks.
 _WORK_BY_UNIT = {ops.FLOAT_UNIT: 7, ops.WARP_UNIT: 2, ops.MEMORY_UNIT: 10, ops.TENSOR_UNIT: 80}
 _WORK_BY_OP = {ops.FMA32: 1, ops.FLOAT_COMPARE: 2, ops.FMA64: 2, ops.FMA16: 14, ops.PERMUTE: 3, ops.MIN_MAX: 3}
+_WORK_BY_OP |= {ops.BULK_LOAD: 10, ops.BULK_STORE: 10}  # and more for each byte, which is added as they run
+_WGMMA_TERMS_PER_WORK = 8  # of B's N * K
 _CAS_LOOP_REACH = 24  # how far an atomic's first read may be from the compare-and-swap that confirms it
 
 
@@ -75,6 +77,8 @@ def decode(code: Sequence[SassLine], banks: Mapping[int, bytes], driver_constant
             records["example"][index] = example_rows
             example_rows += 2  # one for global memory and one for shared
     _mark_atomic_reads(records)
+    if (records["op"] == ops.BULK_COMMIT).any() and not (records["op"] == ops.COMMIT_COPIES).any():
+        records["op"][records["op"] == ops.WAIT_COPIES] = ops.BULK_WAIT
     return Program(records, pipes, unknown, example_rows)
 
 
@@ -111,6 +115,8 @@ def _filled(record: Any, ins: Decoding, pipe: str) -> Any:
     record["reads"][: len(ins.reads)] = ins.reads
     record["writes"][: len(ins.writes)] = ins.writes
     record["work"] = _WORK_BY_OP.get(op, _WORK_BY_UNIT.get(op // 100, 1))
+    if op == ops.WGMMA:
+        record["work"] = _WORK_BY_UNIT[ops.TENSOR_UNIT] + record["variant"] * record["width"] // _WGMMA_TERMS_PER_WORK
     return record
 
 
@@ -127,6 +133,8 @@ def _unknown_constant(record: Any, known: Collection[int]) -> str:
         return ""
     if offset in chip.ENVIRONMENT:
         return "a grid-wide barrier (a read of %envreg)"
+    if offset in chip.CLUSTER_SHAPE:
+        return "a read of the cluster's shape (thread block clusters)"
     return f"the driver's constant c[0x0][{offset:#x}]"
 
 

@@ -12,7 +12,7 @@ from microbench.kernels.sm90.opcodes import OPCODES
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        ("HGMMA.64x128x16.F32 R24, gdesc[UR4], R24", "HGMMA (wgmma)"),
+        ("BGMMA.64x8x256.AND.POPC R24, gdesc[UR8], R24", "BGMMA (wgmma on single bits)"),
         ("FFMA.FMZ R0, R1, R2, R3", "the modifier .FMZ of FFMA"),
         ("HMMA.SP.16832.F32 R0, R4, R8, R0, R2, 0x0", "the modifier .SP of HMMA"),
         ("IADD3 R0, R1, R2, R3, R4", "the operand R4 of IADD3"),

@@ -87,7 +87,7 @@ def _locate(
         if space == ops.GLOBAL:
             page = native.shift_right(address, s.PAGE_SHIFT)
             if page != last_page:
-                last_page, slot = page, _slot(memory, page)
+                last_page, slot = page, slot_of(memory, page)
                 if slot < 0:
                     block.missing[block.missing_count] = page
                     block.missing_count += 1
@@ -95,7 +95,7 @@ def _locate(
             if slot < 0:
                 continue
             offset = slot * s.PAGE_BYTES + (address & (s.PAGE_BYTES - 1) & -width)
-            if _is_valid(memory, offset, needed):
+            if is_valid(memory, offset, needed):
                 place = 4 * block.page_offset + offset
         elif space == ops.CONSTANT:
             bank = ins.table + (address >> 16 & 0xFFFF)
@@ -121,7 +121,7 @@ def _locate(
 
 
 @inlined
-def _slot(memory: s.Memory, page: int) -> int:
+def slot_of(memory: s.Memory, page: int) -> int:
     last = len(memory.pages) - 1
     index = (page & s.WORD >> 1) * s.HASH_MULTIPLIER >> 12 & last
     while memory.pages[index, 0] != page:
@@ -132,7 +132,7 @@ def _slot(memory: s.Memory, page: int) -> int:
 
 
 @inlined
-def _is_valid(memory: s.Memory, offset: int, size: int) -> bool:
+def is_valid(memory: s.Memory, offset: int, size: int) -> bool:
     last = offset + size - 1
     return bool(memory.flags[offset // 4] >> (offset & 3) & memory.flags[last // 4] >> (last & 3) & 1)
 
@@ -209,8 +209,11 @@ def _check(
     warp: Record, block: Record, memory: s.Memory, pc: int, lane: int, place: int, size: int, access: int, changes: bool
 ) -> None:
     offset, thread = place - 4 * block.shared_offset, s.LANES * warp.index + lane
+    agent, time = warp.index, warp.finished[warp.index] + 1
+    if access == problems.ASYNC_WRITE:
+        agent, time = s.COPY_AGENTS + warp.index, warp.committed_copies + 1
     for cell in range(offset >> block.granule_shift, ((offset + size - 1) >> block.granule_shift) + 1):
-        problems.check_shared(memory.shadow[cell], warp, block, pc, thread, access, changes)
+        problems.check_shared(memory.shadow[cell], warp, block, pc, thread, access, changes, agent, time)
 
 
 @internal

@@ -7,6 +7,7 @@ barrier or a WARPSYNC. One group runs, and the others are parked.
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
 from microbench.kernels.emulator.native import Record, count_ones, internal, lowest_bit
+from microbench.kernels.emulator.problems import join_clocks
 from microbench.kernels.emulator.registers import lanes_with, predicate, signed, write_results
 
 INSTRUCTION_SHIFT = 4  # an instruction has 16 bytes
@@ -23,7 +24,9 @@ def execute_control(ins: Record, warp: Record, block: Record, lanes: int) -> Non
         return
     first = warp.values[0, lowest_bit(lanes)]
     if op == ops.BRANCH:
-        _jump(warp, lanes, ins.target)
+        if ins.variant == ops.IF_ALL and lanes != warp.active:
+            refuse(block, warp, s.PARTIAL_WARP, 0)
+        _jump(warp, warp.active if ins.variant == ops.IF_ANY else lanes, ins.target)
     elif op == ops.SET_CONVERGENCE:
         warp.convergence[ins.variant] = lanes
     elif op == ops.CONVERGE:
@@ -49,13 +52,11 @@ def execute_control(ins: Record, warp: Record, block: Record, lanes: int) -> Non
         warp.yields += 1
         if warp.yields % _PATIENCE == 0 and warp.parked:
             _release_early(warp)
-            _park(warp, warp.active, warp.pc, s.READY, 0)
-            _move_last_to_front(warp)
+            let_other_lanes_run(warp)
     elif op == ops.COMMIT_COPIES:
         warp.committed_copies += 1
     elif op == ops.WAIT_COPIES:
-        agent = s.MAX_WARPS + warp.index
-        warp.finished[agent] = max(warp.finished[agent], warp.committed_copies - first)
+        wait_for_copies(warp, ins.table)
     elif op == ops.RESTORE_CONVERGENCE:
         warp.convergence[ins.variant] = first
     elif op == ops.SAVE_CONVERGENCE or op == ops.BARRIER_RESULT:
@@ -73,6 +74,19 @@ def execute_control(ins: Record, warp: Record, block: Record, lanes: int) -> Non
 @internal
 def stop(block: Record, warp: Record, status: int, pc: int, lane: int) -> None:
     block.status, block.stopped_pc, block.stopped_thread = status, pc, s.LANES * warp.index + lane
+
+
+@internal
+def refuse(block: Record, warp: Record, refusal: int, value: int) -> None:
+    """Stop at the current instruction, whose operands are invalid or not emulated. `value` is the one at fault."""
+    block.refusal, block.address[0] = refusal, value
+    stop(block, warp, s.REFUSED, warp.last_pc, lowest_bit(warp.active))
+
+
+@internal
+def wait_for_copies(warp: Record, unfinished_groups: int) -> None:
+    agent = s.COPY_AGENTS + warp.index
+    warp.finished[agent] = max(warp.finished[agent], warp.committed_copies - unfinished_groups)
 
 
 @internal
@@ -114,7 +128,9 @@ def _swap(warp: Record, i: int, j: int) -> None:
 
 
 @internal
-def _move_last_to_front(warp: Record) -> None:
+def let_other_lanes_run(warp: Record) -> None:
+    """Park the running group, to be resumed after all the others."""
+    _park(warp, warp.active, warp.pc, s.READY, 0)
     for index in range(warp.parked - 1, 0, -1):
         _swap(warp, index, index - 1)
 
@@ -193,16 +209,9 @@ def _arrive(ins: Record, warp: Record, block: Record, lanes: int, barrier: int) 
     block.voters[barrier] += count_ones(lanes)
     block.reduction[barrier] = ins.combine
     warp.finished[warp.index] += 1
-    _publish(warp, block, barrier)
+    join_clocks(block.barrier_clock[barrier], warp.finished, block)
     if ins.variant == ops.SYNC:
         warp.barrier = barrier
-
-
-@internal
-def _publish(warp: Record, block: Record, barrier: int) -> None:
-    clock = block.barrier_clock[barrier]
-    for agent in range(2 * s.MAX_WARPS):
-        clock[agent] = max(clock[agent], warp.finished[agent])
 
 
 @internal
@@ -214,13 +223,12 @@ def release_barriers(warps: Record, block: Record) -> None:
             continue
         for index in range(block.warp_count):
             if not block.live_warps >> index & 1:
-                _publish(warps[index], block, barrier)
+                join_clocks(block.barrier_clock[barrier], warps[index].finished, block)
         votes, how = block.votes[barrier], block.reduction[barrier]
         outcome = votes if how == ops.ADD else int(votes > 0 if how == ops.OR else votes == block.voters[barrier])
         for index in range(block.warp_count):
             warp = warps[index]
             if warp.barrier == barrier:
                 warp.barrier, warp.barrier_result = s.NO_BARRIER, outcome
-                for agent in range(2 * s.MAX_WARPS):
-                    warp.finished[agent] = max(warp.finished[agent], block.barrier_clock[barrier, agent])
+                join_clocks(warp.finished, block.barrier_clock[barrier], block)
         block.arrived[barrier] = block.votes[barrier] = block.voters[barrier] = 0

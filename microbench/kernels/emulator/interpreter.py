@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
 from microbench.kernels.emulator.accesses import execute_access
+from microbench.kernels.emulator.asynchronous import end_stall, execute_async, wake_warps
 from microbench.kernels.emulator.collectives import execute_collective
 from microbench.kernels.emulator.control import execute_control, release_barriers, resume, stop
 from microbench.kernels.emulator.floats import execute_float
@@ -34,12 +35,15 @@ def advance(program: NDArray[Any], warps: NDArray[Any], blocks: NDArray[Any], me
                 warp.finished[warp.index] += 1
                 block.live_warps &= ~(1 << warp.index)
             release_barriers(warps, block)
+            if block.wakes or not warp.live:
+                wake_warps(warps, block)
         elif not block.live_warps:
             block.status = s.FINISHED
         else:
             idle += 1
             if idle > block.warp_count and warp.live:
-                stop(block, warp, s.DEADLOCK, warp.pc - 1, lowest_bit(warp.live))
+                idle = 0
+                end_stall(warps, warp, block)
         block.next_warp = (block.next_warp + 1) % block.warp_count
 
 
@@ -66,6 +70,9 @@ def _take_turn(program: NDArray[Any], warp: Record, block: Record, memory: s.Mem
                     return
             elif unit == ops.CONTROL_UNIT:
                 execute_control(ins, warp, block, lanes)
+            elif unit == ops.ASYNC_UNIT:
+                if not execute_async(ins, warp, block, memory, pc, lanes):
+                    return
             elif unit == ops.TENSOR_UNIT:
                 multiply_matrices(ins, warp, block)
             else:

@@ -128,6 +128,13 @@ class Decoding:
             raise self._unknown_operand(operand)
         self.sources.append([_row(match[3], 8), s.ZERO, 0, s.WORD, 1, 0, 0, 1])
 
+    def uniform_registers(self, pattern: str, count: int) -> None:
+        """Take `count` consecutive uniform registers. In `pattern`, such as "desc[{}]", braces stand for the first."""
+        before, _, after = map(re.escape, pattern.partition("{}"))
+        if not (match := re.fullmatch(rf"{before}(UR(?:\d+|Z)){after}", operand := self.take())):
+            raise self._unknown_operand(operand)
+        self.sources.append([_row(match[1], count), s.ZERO, 0, s.WORD, 1, 0, 0, 1])
+
     def integers(self, count: int = 1, wide: bool = False) -> None:
         for _ in range(count):
             self.source(ops.INTEGER, wide)
@@ -141,7 +148,15 @@ class Decoding:
         for _ in range(count):
             if self.operands and _REAL.fullmatch(self.operands[0]):
                 self.take()
+            # The second term of a complex product: the halves change places, and the new lower one is negated.
+            is_swapped = bool(self.operands) and self.operands[0].endswith(".H0_NH1") and "|" not in self.operands[0]
+            if is_swapped:
+                self.operands[0] = self.operands[0].removesuffix(".H0_NH1")
             self.source(fmt, False)
+            if is_swapped:
+                source = self.sources[-1]
+                source[s.UPPER_ROW], source[s.SHIFT], source[s.PLAIN] = source[s.ROW], 16, False
+                source[s.FLIP] ^= 0x8000
 
     def source(self, fmt: int, wide: bool) -> None:
         operand = self.take()

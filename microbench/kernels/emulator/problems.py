@@ -1,7 +1,7 @@
 """Records faults in a kernel, and finds races and reads of unwritten bytes in shared memory.
 
-Two accesses race if they are from different warps, at least one writes, and no barrier orders them. Vector clocks
-decide that, so it does not depend on the order in which the emulator happens to run the warps.
+Two accesses race if they are from different warps or asynchronous, at least one writes, and no barrier or wait orders
+them. Vector clocks decide that, so it does not depend on the order in which the emulator happens to run the warps.
 """
 
 from microbench.kernels.emulator import ops
@@ -24,10 +24,20 @@ def report(block: Record, kind: int, pc: int, thread: int, space: int, other_pc:
         block.problem_count += 1
 
 
+@internal
+def join_clocks(clock: Record, other: Record, block: Record) -> None:
+    """Add to a vector clock all that another one knows."""
+    for agent in range(s.MBARRIER_AGENTS + block.mbarrier_count):
+        clock[agent] = max(clock[agent], other[agent])
+
+
 @inlined
-def check_shared(cell: Record, warp: Record, block: Record, pc: int, thread: int, access: int, changes: bool) -> None:
+def check_shared(
+    cell: Record, warp: Record, block: Record, pc: int, thread: int, access: int, changes: bool, agent: int, time: int
+) -> None:
     """Check one thread's access to one cell of shared memory against the earlier ones, and remember it.
 
+    The access is over once `agent`, which is the warp itself unless the access is asynchronous, has reached `time`.
     Writing the value that is already there races with nothing. Compilers let several warps do that.
     """
     atomic = access == ATOMIC_ACCESS
@@ -35,34 +45,29 @@ def check_shared(cell: Record, warp: Record, block: Record, pc: int, thread: int
     changes = changes or not written
     if not written and (access == PLAIN_READ or atomic):
         report(block, s.UNWRITTEN, pc, thread, ops.SHARED, -1, -1)
-    agent = cell.writer_agent
-    unordered = written and agent != warp.index and warp.finished[agent] < cell.writer_time
+    unordered = _races(warp, cell.writer_agent, cell.writer_time)
     if unordered and not (atomic and cell.writer_atomic):
         if access == PLAIN_READ or atomic:
             report(block, s.READ_AFTER_WRITE, pc, thread, ops.SHARED, cell.writer_pc, cell.writer_thread)
-        elif changes and agent != s.MAX_WARPS + warp.index:
+        elif changes and cell.writer_agent != s.COPY_AGENTS + warp.index:
             report(block, s.WRITE_AFTER_WRITE, pc, thread, ops.SHARED, cell.writer_pc, cell.writer_thread)
-    now = warp.finished[warp.index] + 1
     if access == PLAIN_READ:
-        if cell.reader_thread // s.LANES != warp.index and cell.reader_time:
+        if cell.reader_agent != agent and cell.reader_time:
             cell.second_thread, cell.second_pc, cell.second_time = cell.reader_thread, cell.reader_pc, cell.reader_time
-        cell.reader_thread, cell.reader_pc, cell.reader_time = thread, pc, now
+            cell.second_agent = cell.reader_agent
+        cell.reader_thread, cell.reader_pc, cell.reader_agent, cell.reader_time = thread, pc, agent, time
     elif changes:
-        if _races(warp, cell.reader_thread, cell.reader_time):
+        if _races(warp, cell.reader_agent, cell.reader_time):
             report(block, s.WRITE_AFTER_READ, pc, thread, ops.SHARED, cell.reader_pc, cell.reader_thread)
-        elif _races(warp, cell.second_thread, cell.second_time):
+        elif _races(warp, cell.second_agent, cell.second_time):
             report(block, s.WRITE_AFTER_READ, pc, thread, ops.SHARED, cell.second_pc, cell.second_thread)
         cell.writer_thread, cell.writer_pc, cell.writer_atomic = thread, pc, atomic
-        if access == ASYNC_WRITE:
-            cell.writer_agent, cell.writer_time = s.MAX_WARPS + warp.index, warp.committed_copies + 1
-        else:
-            cell.writer_agent, cell.writer_time = warp.index, now
+        cell.writer_agent, cell.writer_time = agent, time
     elif unordered and access == PLAIN_WRITE:
         # This warp may now read its own copy of the value without a barrier, and so may the first writer.
         cell.writer_time = -1
 
 
 @inlined
-def _races(warp: Record, thread: int, time: int) -> bool:
-    other = thread // s.LANES
-    return bool(other != warp.index and warp.finished[other] < time)
+def _races(warp: Record, agent: int, time: int) -> bool:
+    return bool(agent != warp.index and warp.finished[agent] < time)

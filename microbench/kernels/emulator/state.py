@@ -11,6 +11,15 @@ SIGN = 0x80000000
 MAX_WARPS = 32
 BARRIERS = 16
 CONSTANT_BANKS = 18
+WARPGROUP_WARPS = 4
+WARPGROUPS = MAX_WARPS // WARPGROUP_WARPS
+WGMMA_ROWS_PER_WARP = 16
+MAX_MBARRIERS = 120
+MAX_RANK = 5  # of a tensor that TMA copies
+# What accesses shared memory, as an index into a vector clock: each warp, whose time is its barrier intervals; each
+# warp's cp.async and bulk stores, and each warpgroup's wgmma, in groups; and each mbarrier's bulk loads, in phases.
+COPY_AGENTS, WGMMA_AGENTS, MBARRIER_AGENTS = MAX_WARPS, 2 * MAX_WARPS, 2 * MAX_WARPS + WARPGROUPS
+AGENTS = MBARRIER_AGENTS + MAX_MBARRIERS
 
 # Rows of the register file. A uniform register is a row with the same value in every lane, so that uniform
 # instructions need no code of their own.
@@ -39,7 +48,7 @@ INSTRUCTION = _record(
     "op guard uniform source_count result words example work "
     # The modifiers. Each operation reads only its own.
     "variant table target signed other_signed high extended wrap left negate packed bits rounding flush saturate relu "
-    "compare combine format result_format width space bypass_l1",
+    "compare combine format result_format width space bypass_l1 other_format transposed commits",
     sources=(np.int64, (SOURCES, 8)),
     reads=(np.int64, 3),  # predicates
     writes=(np.int64, 2),
@@ -48,9 +57,12 @@ INSTRUCTION = _record(
 # What a group of lanes waits for. A number from 0 to 15 is a convergence barrier, and 17 is a collective WARPSYNC.
 READY, AT_WARP_SYNC = -1, 16
 NO_BARRIER = -1
+# A warp that waits at one of these runs its instruction again when it is woken.
+AT_MBARRIER, AT_OTHER_WARPS = BARRIERS, BARRIERS + 1
 WARP = _record(
     # `pc` and `active` belong to the group of lanes that runs. The other groups are parked.
-    "index pc last_pc turn active live parked yields barrier barrier_result committed_copies p q",
+    "index pc last_pc turn active live parked yields barrier barrier_result committed_copies p q "
+    "awaited_mbarrier timeouts may_time_out waiting_groups",
     values=(np.int64, (SOURCES, LANES)),  # the current instruction's operands. `p` and `q` are its predicate results
     result=(np.int64, LANES),
     predicates=(np.int64, 16),
@@ -59,14 +71,22 @@ WARP = _record(
     parked_lanes=(np.int64, LANES),
     parked_wait=(np.int64, LANES),
     parked_members=(np.int64, LANES),
-    # A vector clock: how many barrier intervals of each warp, and then how many groups of each warp's asynchronous
-    # copies, are known to have finished.
-    finished=(np.int32, 2 * MAX_WARPS),
+    finished=(np.int32, AGENTS),  # a vector clock: the time up to which each agent is known to have finished
     registers=(np.uint32, (_ROWS, LANES)),
 )
 
 # Why `advance` returned.
 RUNNING, FINISHED, NEEDS_PAGES, UNKNOWN_INSTRUCTION, DEADLOCK, TRAPPED, UNKNOWN_DATA, SPLIT_COLLECTIVE, LOST = range(9)
+NEEDS_TENSOR_MAP, REFUSED = range(9, 11)
+# What a REFUSED block did, which is its `refusal`.
+OTHER_BLOCK, NO_MBARRIER, TOO_MANY_MBARRIERS, MBARRIER_ADDRESS, MBARRIER_STATE, OVER_ARRIVAL, MATRIX_DESCRIPTOR = range(
+    7
+)
+PARTIAL_WARP, BULK_ALIGNMENT, TENSOR_RANK, UNALIGNED_BOX, NEGATIVE_BOX = range(7, 12)
+# A decoded tensor map. SIZES, STRIDES (in bytes) and BOX each have MAX_RANK columns, with the innermost first.
+TENSOR_ADDRESS, ELEMENT_BYTES, RANK, SWIZZLE_BYTES, SIZES = range(5)
+STRIDES, BOX, TENSOR_COLUMNS = SIZES + MAX_RANK, SIZES + 2 * MAX_RANK, SIZES + 3 * MAX_RANK
+TENSOR_MAP_WORDS, KEPT_TENSOR_MAPS = 16, 32
 OUT_OF_BOUNDS, MISALIGNED, UNWRITTEN, READ_AFTER_WRITE, WRITE_AFTER_READ, WRITE_AFTER_WRITE = range(6)
 MAX_PROBLEMS = 64
 # The columns of a problem: its kind, the instruction, the thread and its address, and the other side of a race.
@@ -77,7 +97,11 @@ BLOCK = _record(
     "missing_count touched_count "
     # Offsets into the arena are in words, and sizes in bytes.
     "shared_offset shared_start shared_end granule_shift local_offset stack_bytes page_offset "
-    "l1_clock l1_sectors l2_clock l2_sectors read_clock stack_top",
+    "l1_clock l1_sectors l2_clock l2_sectors read_clock stack_top "
+    # The mbarrier that the last instruction used, and the phase that it counted towards or saw complete, or else -1.
+    # Phases are numbered from 0, and go on being counted if the mbarrier is initialised again.
+    "sync_address sync_phase "
+    "mbarrier_count tensor_map_count register_pool wakes refusal",
     position=(np.int64, 3),
     shape=(np.int64, 3),
     bank_offset=(np.int64, CONSTANT_BANKS),
@@ -87,7 +111,7 @@ BLOCK = _record(
     votes=(np.int64, BARRIERS),
     voters=(np.int64, BARRIERS),
     reduction=(np.int64, BARRIERS),
-    barrier_clock=(np.int32, (BARRIERS, 2 * MAX_WARPS)),
+    barrier_clock=(np.int32, (BARRIERS, AGENTS)),
     problems=(np.int64, (MAX_PROBLEMS, 7)),
     missing=(np.int64, LANES),
     # One memory access, lane by lane. `place` is a byte offset into the arena.
@@ -106,6 +130,30 @@ BLOCK = _record(
     matrix_b=(np.float64, (8, 32)),
     exponent_a=(np.int32, (16, 32)),
     exponent_b=(np.int32, (8, 32)),
+    # One warp's part of a wgmma. Each operand has a row for each k, and `powers` has the power of two of each value.
+    operand_values=(np.float64, (2, 32, 256)),
+    operand_powers=(np.float64, (2, 32, 256)),
+    sum_bits=(np.uint32, 256),
+    sums=(np.float64, 256),
+    sum_scales=(np.float64, 256),
+    # By warp. The last of `group_clock`, and the second of `group_arrivals`, are the cluster's.
+    wgmma_groups=(np.int64, MAX_WARPS),
+    warp_registers=(np.int64, MAX_WARPS),
+    group_arrivals=(np.int64, (2, MAX_WARPS)),
+    group_clock=(np.int32, (WARPGROUPS + 1, AGENTS)),
+    mbarrier_address=(np.int64, MAX_MBARRIERS),
+    mbarrier_expected=(np.int64, MAX_MBARRIERS),  # arrivals per phase
+    mbarrier_pending=(np.int64, MAX_MBARRIERS),
+    mbarrier_bytes=(np.int64, MAX_MBARRIERS),  # expected, less those that have come: the tx-count
+    mbarrier_parity=(np.int64, MAX_MBARRIERS),
+    mbarrier_phases=(np.int64, MAX_MBARRIERS),  # how many have completed
+    mbarrier_clock=(np.int32, (MAX_MBARRIERS, 2, AGENTS)),  # of all arrivals so far, and of the completed phases
+    # The current bulk copy's tensor map, and those that have been decoded.
+    tensor_map=(np.int64, TENSOR_MAP_WORDS),
+    tensor=(np.int64, TENSOR_COLUMNS),
+    coordinates=(np.int64, MAX_RANK),
+    kept_tensor_maps=(np.int64, (KEPT_TENSOR_MAPS, TENSOR_MAP_WORDS)),
+    kept_tensors=(np.int64, (KEPT_TENSOR_MAPS, TENSOR_COLUMNS)),
 )
 
 # The last accesses to a piece of shared memory. A time of 0 means none. Two readers from different warps are enough
@@ -113,7 +161,7 @@ BLOCK = _record(
 SHADOW = np.dtype(
     [
         *((f"{who}_{what}", np.int32) for who in ("writer", "reader", "second") for what in ("thread", "pc", "time")),
-        ("writer_agent", np.int16),  # its index in the vector clocks
+        *((f"{who}_agent", np.int16) for who in ("writer", "reader", "second")),
         ("writer_atomic", np.int16),
         ("read_at", np.int64),  # the block's work at the last read, plus one
     ]

@@ -64,7 +64,7 @@ def _visit_line(ins: Record, block: Record, memory: s.Memory, pc: int, index: in
     if block.l1_clock - line.l1_time > block.l1_sectors:
         line.in_l1 = 0
     known, missed = line.loaded | line.stored, sectors
-    is_load = ins.op == ops.LOAD or ins.op == ops.ASYNC_COPY
+    is_load = ins.op == ops.LOAD or ins.op == ops.ASYNC_COPY or ins.op == ops.BULK_LOAD
     if ins.op != ops.ATOMIC and not ins.bypass_l1:
         block.l1_clock += count_ones(sectors & ~line.in_l1)
         if is_load:  # a store is written through to L2

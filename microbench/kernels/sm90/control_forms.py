@@ -16,7 +16,7 @@ _SPECIAL_REGISTERS: dict[str, dict[str, int]] = {
     **{f"SR_{name}HI": {"variant": ops.CLOCK, "high": True} for name in ("CLOCK", "GLOBALTIMER")},
     "SR_LANEID": {"variant": ops.LANE},
     "SR_SWINHI": {"variant": ops.SHARED_WINDOW},
-    # A block's rank in its cluster only selects its own shared memory, as long as no instruction reaches another's.
+    # A block's rank in its cluster is 0, since larger clusters are refused.
     **{name: {"op": ops.MOVE} for name in ("SRZ", "SR_CgaCtaId")},
 }
 _SHUFFLES = {"IDX": ops.SHUFFLE_INDEX, "UP": ops.SHUFFLE_UP, "DOWN": ops.SHUFFLE_DOWN, "BFLY": ops.SHUFFLE_BUTTERFLY}
@@ -43,7 +43,9 @@ def _target(ins: Decoding) -> int:
 def branch(ins: Decoding) -> None:
     ins.set(op=ops.BRANCH, target=_target(ins))
     ins.predicate(s.TRUE)
-    if ins.flag("DIV"):
+    if ins.flag("U"):
+        ins.set(variant=ops.IF_ANY if ins.flag("ANY") else ops.IF_ALL)
+    elif ins.flag("DIV"):
         ins.set(op=ops.BRANCH_DIVERGED)
         if ins.operands:
             ins.integers()
@@ -129,10 +131,15 @@ def barrier_result(ins: Decoding) -> None:
 
 
 def wait_for_scoreboard(ins: Decoding) -> None:
-    """DEPBAR. Every result is there at once, so it matters only to cp.async, whose groups scoreboard 0 counts."""
-    ins.flag("LE")
-    ins.set(op=ops.WAIT_COPIES if ins.take() == "SB0" else ops.NOTHING)
-    ins.integers()
+    """DEPBAR. Every result is there at once, so it matters only to copies, whose groups scoreboard 0 counts."""
+    ins.set(op=ops.NOTHING)
+    if ins.flag("LE"):
+        scoreboard, unfinished = ins.take(), ins.number()
+        if scoreboard == "SB0":
+            ins.set(op=ops.WAIT_COPIES, table=unfinished)
+    # The scoreboards in braces must reach zero.
+    if "0" in (operand.strip("{}") for operand in ins.operands):
+        ins.set(op=ops.WAIT_COPIES, table=0)
     ins.operands.clear()
 
 

@@ -30,6 +30,11 @@ def move(ins: Decoding) -> None:
 
 def add3(ins: Decoding) -> None:
     ins.set(op=ops.ADD3)
+    if ins.opcode == "UIADD3" and ins.flag("64"):
+        ins.result(2)
+        ins.integers(3, wide=True)
+        ins.reads += [s.FALSE, s.FALSE]
+        return
     ins.result()
     ins.predicate_results(2)
     ins.integers(3)

@@ -7,6 +7,7 @@ from microbench.kernels.emulator import ops
 from microbench.kernels.emulator.operands import Decoding
 from microbench.kernels.sm90 import control_forms as control
 from microbench.kernels.sm90 import float_forms as floats
+from microbench.kernels.sm90 import hopper_forms as hopper
 from microbench.kernels.sm90 import integer_forms as integers
 from microbench.kernels.sm90 import memory_forms as memory
 
@@ -66,7 +67,15 @@ _BY_PIPE: dict[str, dict[str, Callable[[Decoding], None]]] = {
         "FLO": integers.find_leading,
         "BREV": integers.reverse,
     },
-    "tensor": {"HMMA IMMA DMMA": floats.matrix_product},
+    "tensor": {"HMMA IMMA DMMA": floats.matrix_product, "HGMMA QGMMA IGMMA": hopper.wgmma},
+    "tma": {
+        "UTMALDG UTMASTG": hopper.tensor_copy,
+        "UBLKCP": hopper.bulk_copy,
+        "UTMACMDFLUSH": control.bare(ops.BULK_COMMIT),
+        # Prefetches, and the cache of tensor maps, change no value.
+        "UTMAPF UBLKPF": control.bare(ops.NOTHING, "L2", *hopper.RANKS),
+        "UTMACCTL": control.bare(ops.NOTHING, "IV", "IVALL", "PF"),
+    },
     "lsu": {
         "LD LDG LDS LDL": memory.load,
         "ST STG STS STL": memory.store,
@@ -75,6 +84,7 @@ _BY_PIPE: dict[str, dict[str, Callable[[Decoding], None]]] = {
         "LDSM STSM": memory.move_matrices,
         "QSPC": memory.query_space,
         "LDGDEPBAR": control.bare(ops.COMMIT_COPIES),
+        "ARRIVES": hopper.copy_arrive,
         "CCTL": control.bare(ops.NOTHING, "IVALL", "E", "PF1", "PF2"),
         "MEMBAR FENCE": _FENCE,
         "SHFL": control.shuffle,
@@ -88,6 +98,9 @@ _BY_PIPE: dict[str, dict[str, Callable[[Decoding], None]]] = {
         "MATCH": control.match,
         "REDUX": control.reduce,
         "S2UR": control.read_special,
+        "SYNCS": hopper.mbarrier,
+        "WARPGROUP": hopper.warpgroup,
+        "UCGABAR_ARV UCGABAR_WAIT": hopper.cluster_barrier,
     },
     "cbu": {
         "BRA": control.branch,
@@ -98,7 +111,7 @@ _BY_PIPE: dict[str, dict[str, Callable[[Decoding], None]]] = {
         "BMOV": control.move_convergence,
         "WARPSYNC": control.warp_sync,
         "ELECT": control.elect,
-        "YIELD NANOSLEEP": control.bare(ops.YIELD),
+        "YIELD NANOSLEEP": control.bare(ops.YIELD, "SYNCS"),
         "ENDCOLLECTIVE": control.bare(ops.NOTHING),
         "BPT": control.bare(ops.TRAP, "TRAP"),
     },
@@ -122,6 +135,7 @@ _BY_PIPE: dict[str, dict[str, Callable[[Decoding], None]]] = {
         "UR2UP": integers.to_predicates,
         "ULDC": memory.load,
         "VOTEU": control.vote,
+        "USETMAXREG": hopper.set_registers,
     },
     NO_PIPE: {
         # ACQBULK and PREEXIT order a kernel after the one before it, which has always finished here.
@@ -138,10 +152,8 @@ OPCODES = {
 PIPES = tuple(pipe for pipe in _BY_PIPE if pipe != NO_PIPE)
 # What the opcodes that are not emulated belong to, by their first letters.
 FEATURES = {
-    "wgmma": ("HGMMA", "QGMMA", "IGMMA", "BGMMA", "WARPGROUP"),
-    "TMA": ("UTMA", "UBLK"),
-    "mbarrier": ("SYNCS", "ARRIVES"),
-    "setmaxnreg": ("USETMAXREG",),
+    "wgmma on single bits": ("BGMMA",),
+    "TMA reductions": ("UTMARED", "UBLKRED"),
     "thread block clusters": ("UCGABAR", "STAS", "REDAS"),
     "textures and surfaces": ("TEX", "TLD", "TXQ", "TXD", "TMML", "SULD", "SUST", "SURED", "SUATOM"),
 }
