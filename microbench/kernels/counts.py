@@ -50,6 +50,9 @@ class Counts:
     totals: Summary
     updated_lines: float  # how many lines the global atomics are spread over
     examples: dict[tuple[int, int], NDArray[np.int64]]  # by instruction and space, as in `state.EXAMPLE_COST`
+    reads: sharing.Traffic
+    writes: sharing.Traffic
+    filled_arrays: set[int]
 
 
 def count(machine: Machine, sample: Sample, device: Device) -> Counts:
@@ -61,7 +64,9 @@ def count(machine: Machine, sample: Sample, device: Device) -> Counts:
         scaled[run.executed] += weight * run.counts
     counted = dict(zip(s.COUNTERS, scaled.T, strict=True))
     reads, writes = sharing.dram_traffic(sample, launch, device, machine.occupancy)
-    refetched = s.SECTOR_BYTES * counted["refetched_sectors"]
+    filled = sharing.filled_arrays(machine, sample, writes)
+    fill_share = sum(writes.by_array[number].moved for number in filled) / max(writes.by_instruction.sum(), 1)
+    refetched = s.SECTOR_BYTES * counted["refetched_sectors"] + fill_share * writes.by_instruction
     cached = sharing.sectors_left_in_l1(sample, launch, machine.occupancy) * (1 - records["bypass_l1"])
     code = launch.code.instructions
     math, flops = zip(*map(_operations, records, (line.text for line in code)), strict=True)
@@ -108,7 +113,7 @@ def count(machine: Machine, sample: Sample, device: Device) -> Counts:
         for space, counter in ((ops.GLOBAL, "sectors"), (ops.SHARED, "wavefronts"))
         for pc in np.flatnonzero(counted[counter] * (records["op"] // 100 == ops.MEMORY_UNIT))
     }
-    return Counts(table, totals, sharing.updated_lines(sample, launch), examples)
+    return Counts(table, totals, sharing.updated_lines(sample, launch), examples, reads, writes, filled)
 
 
 def _operations(record: Any, text: str) -> tuple[str, int]:

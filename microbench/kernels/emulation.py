@@ -12,6 +12,7 @@ from microbench.kernels.faults import Problem
 from microbench.kernels.launch import Launch
 from microbench.kernels.machine import SPINNING, TOO_LONG, BlockStoppedError, Machine
 from microbench.kernels.occupancy import Occupancy
+from microbench.kernels.prediction.workload import Workload, workload_of
 from microbench.kernels.proof import Output, OutputProof
 from microbench.kernels.sampling import DEFAULT_LIMIT, Sample, Sampler
 
@@ -26,6 +27,7 @@ class Emulation:
     counts: Counts | None = None
     problems: list[Problem] = field(default_factory=list)
     output: Output | None = None  # until it has been compared
+    workload: Workload | None = None
     never_ends: bool = False
 
 
@@ -52,6 +54,7 @@ def emulate(
         emulation.reason = f"{record.reason} That was so when it was captured. Capture it again."
     else:
         emulation.counts = count(machine, sample, device)
+        emulation.workload = workload_of(machine, sample, emulation.counts)
         emulation.output = Output(machine, sample, bool(problems))
     return emulation
 
@@ -85,7 +88,7 @@ def emulate_saved(capture: Capture, device: Device, launch: Launch | None = None
 
 
 def withhold(emulation: Emulation) -> None:
-    emulation.counts = None
+    emulation.counts = emulation.workload = None
     emulation.reason = (
         "What the sampled blocks stored differs from the card's output, so their counts are withheld. Either blocks "
         "race on global memory, as a scatter with repeated indices does, or the emulator is wrong."

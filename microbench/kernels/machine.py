@@ -26,6 +26,7 @@ TOO_LONG, SPINNING, TOO_MUCH_MEMORY = range(100, 103)
 _WORK_PER_PAGE, _WORK_PER_BLOCK = 400, 5000  # what Python does around the compiled loop
 _SLICE = 200_000  # the work between two looks at a long block
 _SPINNING_SLICES = 12
+_BLOCK_TRACE_WORDS, _ALL_TRACE_WORDS = 2**22, 2**25
 _CALL_STACK_BYTES = 2048  # beyond what the cubin asks for, in case the kernel is recursive
 _PARAMETERS_AT, _CONSTANTS_AT = FIRST_VARIABLE, FIRST_VARIABLE + SPACING // 256
 
@@ -34,12 +35,22 @@ _PARAMETERS_AT, _CONSTANTS_AT = FIRST_VARIABLE, FIRST_VARIABLE + SPACING // 256
 class Footprint:
     """The lines of global memory that a block touched. The masks have a bit for each sector."""
 
+    index: NDArray[np.int32]  # in the arena, which is how a trace names a line
     address: NDArray[np.int64]
     loaded: NDArray[np.uint8]  # before the block had written them
     stored: NDArray[np.uint8]
     updated: NDArray[np.uint8]  # by atomics
     load_pc: NDArray[np.int32]  # the first instruction to read the line, or -1
     store_pc: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a block's warps executed, in the words of `emulator.tracing`."""
+
+    words: NDArray[np.uint32]
+    ends: NDArray[np.int64]  # of each warp's words
+    is_cut: bool  # whether the block went on beyond them
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,7 @@ class BlockRun:
     problems: NDArray[np.int64]
     work: int
     read_clock: bool
+    trace: Trace | None  # None once the earlier blocks' traces have taken their share of memory
 
 
 class BlockStoppedError(Exception):
@@ -86,6 +98,8 @@ class Machine:
         self._block = self._blocks[0]
         self._warps = np.zeros(launch.warps_per_block, s.WARP)
         self._counts = np.zeros((len(self.program.records), len(s.COUNTERS)), np.int64)
+        self._trace, self._traced_words = np.zeros(_BLOCK_TRACE_WORDS, np.uint32), 0
+        self._trace_starts = _BLOCK_TRACE_WORDS // len(self._warps) * np.arange(len(self._warps))
         self._lay_out(banks, device)
         # A kernel may also reach its parameters and its constants through generic pointers.
         launch.memory.add(Region.holding(_PARAMETERS_AT, launch.parameters, "the parameters"))
@@ -133,7 +147,7 @@ class Machine:
         idle_slices, until = 0, _SLICE
         while True:
             tables = pages.arena, pages.flags, pages.table, pages.lines, pages.touched
-            memory = s.Memory(*tables, self._shadow, self._counts, self.examples)
+            memory = s.Memory(*tables, self._shadow, self._counts, self.examples, self._trace)
             _advance(self.program.records, self._warps, self._blocks, memory, until)
             status = int(block["status"])
             if status == s.FINISHED:
@@ -181,7 +195,7 @@ class Machine:
             block[name] = 0
         for name in ("l1_clock", "l2_clock", "arrived", "votes", "voters", "barrier_clock"):
             block[name] = 0
-        for name in ("mbarrier_count", "wgmma_groups", "group_arrivals", "group_clock"):
+        for name in ("mbarrier_count", "wgmma_groups", "group_arrivals", "group_clock", "trace_is_cut"):
             block[name] = 0
         block["warp_registers"] = block["register_pool"] // len(warps)
         block["serial"] += 1
@@ -191,6 +205,7 @@ class Machine:
         threads = np.minimum(self.launch.threads_per_block - s.LANES * np.arange(len(warps)), s.LANES)
         warps["index"], warps["barrier"] = np.arange(len(warps)), s.NO_BARRIER
         warps["live"] = warps["active"] = (1 << threads) - 1
+        warps["trace_at"], warps["trace_end"] = self._trace_starts, self._trace_starts + len(self._trace) // len(warps)
         warps["predicates"][:, s.TRUE] = s.ALL_LANES
         self.pages.arena[block["shared_offset"] : block["local_offset"]].view(np.uint8).fill(self._fill)
 
@@ -219,11 +234,19 @@ class Machine:
             position,
             executed,
             self._counts[executed],
-            Footprint(pages.address_of_lines(touched), *fields),
+            Footprint(touched, pages.address_of_lines(touched), *fields),
             block["problems"][: block["problem_count"]].copy(),
             int(block["work"]) + _WORK_PER_BLOCK,
             bool(block["read_clock"]),
+            self._kept_trace(),
         )
+
+    def _kept_trace(self) -> Trace | None:
+        if self._traced_words > _ALL_TRACE_WORDS:
+            return None
+        parts = [self._trace[start:end] for start, end in zip(self._trace_starts, self._warps["trace_at"], strict=True)]
+        self._traced_words += sum(map(len, parts))
+        return Trace(np.concatenate(parts), np.cumsum(list(map(len, parts))), bool(self._block["trace_is_cut"]))
 
 
 def _advance(*arguments: Any) -> None:

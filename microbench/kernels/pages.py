@@ -64,6 +64,11 @@ class Pages:
         slots, within = np.divmod(lines.astype(np.int64) * _WORDS_PER_LINE - self.offset, s.PAGE_WORDS)
         return np.asarray(self._number_of_slot[slots] * s.PAGE_BYTES + 4 * within)
 
+    def stored_bytes(self, lines: NDArray[np.int32]) -> int:
+        """Return how many bytes of these lines of the arena have been written."""
+        flags = self.flags.reshape(-1, _WORDS_PER_LINE)[lines - self.offset // _WORDS_PER_LINE]
+        return int(np.bitwise_count(flags & _STORED).sum())
+
     def stored(self) -> list[StoredPage]:
         """Return the pages that blocks have written to, in the order of their addresses."""
         pages = []

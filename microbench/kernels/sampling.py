@@ -79,7 +79,7 @@ class Sample:
         """Return how many of the grid's blocks each sampled one stands for."""
         weights: dict[Shape, float] = {}
         for stratum in self.plan.strata:
-            members = self._members(stratum)
+            members = self.members(stratum)
             for position in members:
                 weights[position] = weights.get(position, 0) + stratum.size / len(members)
         return weights
@@ -100,7 +100,7 @@ class Sample:
         variances: NDArray[np.float64] = spread * sizes * (sizes - counts) / np.maximum(counts, 1)
         return variances
 
-    def _members(self, stratum: Stratum) -> list[Shape]:
+    def members(self, stratum: Stratum) -> list[Shape]:
         """An edge that there was no time for is taken to be like the largest box."""
         return stratum.sampled or max(self.plan.strata, key=lambda box: box.size * bool(box.sampled)).sampled
 

@@ -14,12 +14,23 @@ from numpy.typing import NDArray
 from microbench.core.device import Device
 from microbench.kernels.emulator import state as s
 from microbench.kernels.launch import Launch, Shape
-from microbench.kernels.machine import Footprint
+from microbench.kernels.machine import Footprint, Machine
 from microbench.kernels.occupancy import Occupancy
 from microbench.kernels.sampling import Sample, positions_in
 from microbench.kernels.sm90 import chip
 
 _SCATTERED_GAPS = 12  # a tile has a few distinct gaps between its addresses, and a gather has many
+_COMPLETE = 0.8  # of the bytes of the sectors written. The edges of tiles leave a few out
+
+
+@dataclass(frozen=True)
+class ArrayTraffic:
+    """What the whole grid does to one array, in one direction, in bytes."""
+
+    touched: float  # as if blocks shared nothing
+    moved: float  # to or from DRAM
+    distinct: float
+    scattered: bool
 
 
 @dataclass(frozen=True)
@@ -29,29 +40,31 @@ class Traffic:
     by_instruction: NDArray[np.float64]
     least: float
     most: float
+    by_array: dict[int, ArrayTraffic]  # by the array's number, as `array_numbers` gives it
 
 
 @dataclass(frozen=True)
 class _Array:
     """What the sampled blocks touch of one array, in units of DRAM accesses."""
 
+    number: int
     by_instruction: NDArray[np.float64]  # over the grid, as if blocks shared nothing
     span: int
     scattered: bool
-    unions: NDArray[np.float64] | None  # of half and all of a run along x, in one and two rows, in one and two planes
+    # How many blocks' worth is distinct, in half and all of a run along x, in one and two rows, and one and two planes.
+    unions: NDArray[np.float64] | None
     run: int
-    per_block: float  # in the box of neighbours
 
     def distinct(self, shape: tuple[float, float, float], blocks: int) -> float:
         """Return the distinct units that a box of blocks touches."""
         average = self.by_instruction.sum() / blocks
-        if self.unions is None or not self.per_block:
+        if self.unions is None:
             return float(average * math.prod(shape))
         half = max(self.run // 2, 1)
         size = self.unions[1] + (self.unions[1] - self.unions[0]) * (shape[0] - self.run) / half
         size = size[0] + (size[1] - size[0]) * (shape[1] - 1)
         size = size[0] + (size[1] - size[0]) * (shape[2] - 1)
-        return float(np.clip(size / self.per_block, 1, math.prod(shape)) * average)
+        return float(np.clip(size, 1, math.prod(shape)) * average)
 
 
 def dram_traffic(sample: Sample, launch: Launch, device: Device, occupancy: Occupancy) -> tuple[Traffic, Traffic]:
@@ -78,7 +91,7 @@ def dram_traffic(sample: Sample, launch: Launch, device: Device, occupancy: Occu
         window = nx, ny, min(nz, max(1, occupancy.wave / (nx * ny)))
     results = []
     for unit, some in zip(units, arrays, strict=True):
-        by_instruction, least, most = np.zeros(len(launch.code.instructions)), 0.0, 0.0
+        by_instruction, least, most, by_array = np.zeros(len(launch.code.instructions)), 0.0, 0.0, {}
         for array in some:
             distinct = array.distinct((nx, ny, nz), blocks)
             seen = array.distinct(window, blocks) * blocks / math.prod(window)
@@ -92,18 +105,41 @@ def dram_traffic(sample: Sample, launch: Launch, device: Device, occupancy: Occu
             else:  # regular accesses that overlap more than neighbours show are taken to be close in time
                 estimate = seen * min(1, array.span / distinct)
             by_instruction += unit * estimate * array.by_instruction / array.by_instruction.sum()
-            least += unit * min(distinct, array.span, estimate)
+            sizes = array.by_instruction.sum(), estimate, min(distinct, array.span, estimate)
+            by_array[array.number] = ArrayTraffic(unit * sizes[0], unit * sizes[1], unit * sizes[2], array.scattered)
+            least += by_array[array.number].distinct
             most += unit * seen
-        results.append(Traffic(by_instruction, least, most))
+        results.append(Traffic(by_instruction, least, most, by_array))
     return results[0], results[1]
 
 
+def array_numbers(launch: Launch, addresses: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Return the number, from 1, of the array in whose cache lines each address is."""
+    starts = np.array([region.start for region in launch.memory.regions]) // s.LINE_BYTES * s.LINE_BYTES
+    return np.searchsorted(starts, addresses, side="right")
+
+
+def filled_arrays(machine: Machine, sample: Sample, writes: Traffic) -> set[int]:
+    """Return the arrays whose sectors are only partly written when they leave L2, so that DRAM has to read the rest."""
+    footprints = [run.footprint for run in sample.runs.values()]
+    lines = np.concatenate([footprint.index for footprint in footprints])
+    numbers = array_numbers(machine.launch, np.concatenate([footprint.address for footprint in footprints]))
+    unread = np.concatenate([np.bitwise_count(footprint.stored & ~footprint.loaded) for footprint in footprints])
+    filled = set()
+    for number, array in writes.by_array.items():
+        chosen = (numbers == number) & (unread > 0)
+        written = machine.pages.stored_bytes(np.unique(lines[chosen]))
+        # Blocks that share a sector complete it for each other.
+        if written < _COMPLETE * s.SECTOR_BYTES * int(unread[chosen].sum()) * array.moved / array.touched:
+            filled.add(number)
+    return filled
+
+
 def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int) -> list[_Array]:
-    starts = np.array([region.start for region in launch.memory.regions]) // unit
     by_array: dict[int, dict[Shape, tuple[NDArray[np.int64], NDArray[np.int32]]]] = {}
     for position, run in sample.runs.items():
         units, pcs = _units(run.footprint, unit, is_write)
-        regions = np.searchsorted(starts, units, side="right")
+        regions = array_numbers(launch, units * unit)
         for region in np.unique(regions):
             by_array.setdefault(region, {})[position] = units[regions == region], pcs[regions == region]
     arrays = []
@@ -118,18 +154,19 @@ def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int) -> list[_A
             array = launch.memory.regions[index - 1]
             span = max(span, (array.end - array.start) // unit)
         gaps = np.diff(np.sort(max((units for units, _ in by_block.values()), key=len)))
-        unions, run_length, per_block = None, 1, 0.0
+        unions, run_length = None, 1
         if sample.plan.brick:
             low, shape = sample.plan.brick
             unions, run_length = np.zeros((2, 2, 2)), shape[0]
             for x, y, z in np.ndindex(unions.shape):
                 box = shape[0] if x else max(shape[0] // 2, 1), min(y + 1, shape[1]), min(z + 1, shape[2])
                 touched = [by_block[at][0] if at in by_block else nothing for at in positions_in(low, box)]
-                unions[x, y, z] = len(np.unique(np.concatenate(touched)))
-            per_block = sum(map(len, touched)) / len(touched)
+                # In blocks' worth, so that blocks of uneven size do not pass for blocks that share data.
+                every_touch = np.concatenate(touched)
+                unions[x, y, z] = len(touched) * (len(np.unique(every_touch)) / len(every_touch) if len(every_touch) else 1)
         if by_instruction.any():
             scattered = len(np.unique(gaps)) > _SCATTERED_GAPS
-            arrays.append(_Array(by_instruction, span, scattered, unions, run_length, per_block))
+            arrays.append(_Array(int(index), by_instruction, span, scattered, unions, run_length))
     return arrays
 
 

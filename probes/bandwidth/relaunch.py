@@ -18,6 +18,7 @@ from microbench import (
     Device,
     Finding,
     Gpu,
+    Interval,
     KiB,
     MicrobenchError,
     Module,
@@ -27,6 +28,9 @@ from microbench import (
     Sample,
     Sampling,
     check,
+    difference,
+    inferred,
+    medians,
     plots,
     typical,
     whole,
@@ -34,12 +38,14 @@ from microbench import (
 
 BLOCK_BYTES = 8 * KiB
 SHARES_OF_L2 = (1 / 16, 1 / 8, 1 / 4, 0.33, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7, 0.8, 0.9, 1, 1.15, 1.3, 1.6, 2, 4)
+OPERATIONS = ["read", "write", "copy"]
+MIN_GAIN = 1.2
 GRAPH_BYTES = 2**32  # moved by one graph, in about a millisecond
 
 
 def axes(device: Device) -> Axes:
     sizes = [round(share * device.l2_bytes / (2 * BLOCK_BYTES)) * 2 * BLOCK_BYTES for share in SHARES_OF_L2]
-    return {"operation": ["read", "write", "copy"], "footprint_bytes": sizes}
+    return {"operation": OPERATIONS, "footprint_bytes": sizes}
 
 
 def build(point: Point) -> Cuda:
@@ -69,8 +75,53 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
         yield {"bandwidth_gbps": point.footprint_bytes / seconds / 1e9}
 
 
+def marginal_rate(samples: DataFrame, operation: str, device: Device) -> Finding:
+    """Return the bandwidth between the two largest footprints, which leaves out a launch's fixed cost."""
+    name, title = f"bandwidth.relaunch_{operation}_gbps", f"DRAM bandwidth of short blocks that {operation}"
+    sizes = medians(samples, "bandwidth_gbps", "footprint_bytes", operation=operation).index[-2:]
+    if len(sizes) < 2 or sizes[0] < 1.5 * device.l2_bytes:
+        return inferred(name, None, "two footprints must be well beyond L2", title=title)
+    times = samples.assign(time_ns=samples["footprint_bytes"] / samples["bandwidth_gbps"])
+    shorter, longer = (
+        typical("bandwidth.launch_ns", times, "time_ns", where={"operation": operation, "footprint_bytes": size})
+        for size in sizes
+    )
+    extra = difference("bandwidth.extra_ns", longer, shorter, per=sizes[1] - sizes[0])
+    rate = Interval(1 / extra.value, 1 / extra.high, 1 / extra.low) if extra.value and extra.high and extra.low else None
+    about = {"title": title, "method": "the extra bytes of the largest footprint, over its extra time"}
+    where = {"operation": operation, "footprint_bytes": list(sizes)}
+    return inferred(name, rate, "the largest footprints were not timed", where=where, **about)
+
+
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return [typical("bandwidth.relaunch_gbps", samples, "bandwidth_gbps", title="L2")]
+    curve = medians(samples, "bandwidth_gbps", "footprint_bytes", operation="read")
+    sizes, rates = curve.index.to_numpy(), curve.to_numpy()
+    kept = lost = None
+    if len(rates) > 3 and rates.max() > MIN_GAIN * rates[-1]:
+        peak = int(rates.argmax())
+        floor = peak + int(np.argmax(rates[peak:] <= rates[-1]))
+        kept = Interval(sizes[peak], sizes[max(peak - 1, 0)], sizes[peak + 1])
+        lost = Interval(sizes[floor], sizes[floor - 1], sizes[floor])
+    reason, where = "no footprint is read much faster than the largest", {"operation": "read"}
+    return [
+        inferred(
+            "bandwidth.relaunch_kept_bytes",
+            kept,
+            reason,
+            where=where,
+            title="Footprint that a relaunch finds in L2",
+            method="the footprint that is read fastest, bounded by those on either side",
+        ),
+        inferred(
+            "bandwidth.relaunch_lost_bytes",
+            lost,
+            reason,
+            where=where,
+            title="Footprint of which a relaunch finds nothing in L2",
+            method="the first beyond that which is read no faster than the largest",
+        ),
+        *(marginal_rate(samples, operation, device) for operation in OPERATIONS),
+    ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

@@ -62,6 +62,8 @@ SHAPES = {
     "1 word of 32 lines, 4 KiB apart": Shape(1, 4096),
     "1 word": Shape(1, 0),
 }
+# The lines that a request touches, or for one word the lanes that take turns at it.
+PARTS = {name: 32 if not shape.pitch else shape.row_words // max(shape.pitch // 4, 32) for name, shape in SHAPES.items()}
 NARROW = [name for name, shape in SHAPES.items() if shape.width == 4]
 
 
@@ -122,8 +124,33 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    where = {"operation": "store", "shape": "1 whole line", "footprint": "L2", "sms": "all"}
-    return [typical("bandwidth.l2_store_line_ns", samples, "request_ns", where=where, title="L2")]
+    per_part = samples.assign(part_ns=samples["request_ns"] / samples["shape"].map(PARTS)) if len(samples) else samples
+
+    def cost(name: str, title: str, operation: str, shape: str, footprint: str = "L2", sms: str = "all") -> Finding:
+        where = {"operation": operation, "shape": shape, "footprint": footprint, "sms": sms}
+        method = f"a request's time, divided by its {PARTS[shape]} parts" if PARTS[shape] > 1 else "a request's time"
+        return typical(f"bandwidth.{name}_ns", per_part, "part_ns", where=where, title=title, method=method)
+
+    words, sectors, lines = "1 word of 32 lines", "1 sector of 4 lines", "1 word of 32 sectors"
+    return [
+        cost("sm_load_sector", "One SM's time to request a sector", "load", words, sms="one"),
+        cost("sm_store_line", "One SM's time to store a line", "store", "4 whole lines", sms="one"),
+        cost("sm_store_word", "One SM's time to store a lone word", "store", words, sms="one"),
+        cost("l2_load_sector", "L2's time to read a lone sector", "load", sectors),
+        cost("l2_load_line", "L2's time to read a line", "load", lines),
+        cost("l2_store_word", "L2's time to write a lone word", "store", words),
+        cost("l2_store_sector", "L2's time to write a lone sector", "store", sectors),
+        cost("l2_store_line", "L2's time to write a line", "store", "1 whole line"),
+        cost("l2_atomic_word", "L2's time for an atomic on a lone word", "atomic", words),
+        cost("l2_atomic_sector", "L2's time for atomics on a lone sector", "atomic", sectors),
+        cost("l2_atomic_line", "L2's time for atomics on a line", "atomic", "1 whole line"),
+        cost("atomic_one_word", "Time per atomic, all on one word", "atomic", "1 word", "one request"),
+        cost("atomic_one_line", "Time per line of atomics, all on one line", "atomic", "1 whole line", "one request"),
+        cost("atomic_1kib_line", "Time per line of atomics, all within 1 KiB", "atomic", lines, "one request"),
+        cost("atomic_64kib_line", "Time per line of atomics, all within 64 KiB", "atomic", lines, "64 KiB"),
+        cost("dram_load_sector", "DRAM's time to read a lone sector of each line", "load", words, "DRAM"),
+        cost("dram_store_word", "DRAM's time to write a lone word of each line", "store", words, "DRAM"),
+    ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:

@@ -37,13 +37,12 @@ from microbench import (
     plots,
 )
 from microbench.families.sm_core.issue_model import simulate
-from microbench.families.sm_core.parameters import MECHANISMS, Parameters
+from microbench.families.sm_core.parameters import MECHANISMS, PROBES, Parameters
 
 from ._programs import program, warps_of
 from ._sequences import NEEDS, SAMPLING, SequenceSet
 
 FIRST_SEED, PROGRAMS, BATCH = 48000, 240, 24
-USES = ("sub_cores", "scheduler", "yielding", "banks", "reuse", "dispatch", "queues")
 VARIANTS = {
     "model": "the timing model",
     "stall_sum": "summing the stall counts",
@@ -188,7 +187,7 @@ PROBE = Probe(
     analyze=analyze,
     draw=draw,
     sampling=SAMPLING,
-    uses={f"core.{probe}": ["*"] for probe in USES},
+    uses={probe: ["*"] for probe in PROBES},
     describe=describe,
     derive=derive,
     timed_on_device=True,

@@ -46,6 +46,7 @@ CHASE_LOADS = LOADS_PER_ITERATION * ITERATIONS
 BATCHES = 3 * CHASE_LOADS  # a batch takes at least as long as a dependent load, so the traffic outlasts the chase
 BYTES_PER_WARP_LOAD = 512
 SATURATION = 0.95  # of the peak bandwidth
+QUEUEING_LOADS = 0.5, 0.9  # where the delay is large enough to measure, and the bandwidth still rises
 
 
 def axes(device: Device) -> Axes:
@@ -119,11 +120,21 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         value, *bounds = np.interp(bytes_per_sm, latencies.index, latencies)
         latency = Interval(value, min(value, *bounds), max(value, *bounds))
     idle = {"in_flight_bytes": 0}
+    load = bandwidths / bandwidths.max()
+    waits = ((latencies - latencies.min()) * (1 - load) / load)[load.between(*QUEUEING_LOADS)]
+    wait = Interval(waits.median(), waits.min(), waits.max()) if bytes_per_sm and len(waits) >= 2 else None
     return [
         typical("latency.dram_idle_ns", samples, "latency_ns", where=idle, title="DRAM latency on an idle GPU"),
         at_saturation("saturated_ns", latency, "DRAM latency at saturation"),
         at_saturation("saturating_sm_bytes", bytes_per_sm, "Bytes in flight to saturate DRAM, per SM"),
         at_saturation("saturating_card_bytes", total_bytes, "Bytes in flight to saturate DRAM, whole GPU"),
+        inferred(
+            "latency.dram_queueing_ns",
+            wait,
+            "too few points are between half and nine tenths of a bandwidth that levels off",
+            title="Queueing delay at half of DRAM's bandwidth",
+            method="an M/M/1 queue's delay is this times load / (1 - load); the median and range of what the points give",
+        ),
     ]
 
 

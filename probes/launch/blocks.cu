@@ -1,11 +1,11 @@
 #include "microbench.cuh"
 
-// Each warp waits until `wait` cycles after its start. Then it stores a word, in every block or only in the last.
-extern "C" __global__ void linger(u32 wait, u32* words) {
+// Each warp waits until `wait` cycles after its start, and then stores for how long it has run.
+extern "C" __global__ void linger(u32 wait, u32* lifetimes) {
   const u32 begin = clock();
+  u32* lifetime = lifetimes + blockIdx.x * 32 + threadIdx.x / 32;
 #pragma unroll 1
   for (u32 i = 0; i < wait && u32(clock()) - begin < wait; ++i) {
   }
-  if (threadIdx.x % 32 == 0 && (STORES || blockIdx.x + 1 == gridDim.x))
-    words[blockIdx.x * 32 + threadIdx.x / 32] = blockIdx.x + wait;
+  *lifetime = u32(clock()) - begin;
 }

@@ -1,10 +1,10 @@
 """How long does an SM stay empty between two blocks, and the GPU between two kernels of a graph?
 
-Each warp waits for a fixed number of cycles. With so much shared memory that an SM holds one block, each further wave
-adds that wait and the turnaround. With one wave, what a launch takes beyond the wait is its fixed cost, from the end of
-the kernel before it. Blocks that do not wait, and fill the SMs, show how fast blocks and warps can be started.
+Each warp waits for a fixed number of cycles, and stores how long it has run. A block has so much shared memory that an
+SM holds only one. What each further wave adds beyond a warp's own time is the turnaround. What a launch of one wave
+takes beyond it is the launch's fixed cost, which includes completing the last store.
 
-The launches are back to back in a CUDA graph. A warp polls its clock, so it overshoots its wait by up to 30 cycles.
+The launches are back to back in a CUDA graph, so the host plays no part.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,6 @@ from microbench import (
     Device,
     Finding,
     Gpu,
-    Grid,
     Module,
     Plot,
     Point,
@@ -26,51 +25,74 @@ from microbench import (
     Sample,
     Sampling,
     check,
+    difference,
     plots,
     typical,
     whole,
 )
 
 WAIT_CYCLES, MANY_WAVES = 4000, 17
-LAST, EVERY = "last block", "every block"
 WARPS = [1, 4, 8, 16, 32]
 
 
 def axes(device: Device) -> Axes:
-    alone: Grid = {"blocks": ["alone"], "warps": WARPS, "stores": [LAST, EVERY]}
-    return [
-        {**alone, "blocks_per_sm": [1, MANY_WAVES]},
-        {"blocks": ["empty"], "warps": WARPS, "stores": [LAST], "blocks_per_sm": [64, 256]},
-        {"blocks": ["empty"], "warps": [1, 8], "stores": [EVERY], "blocks_per_sm": [1]},
-        {"blocks": ["together"], "warps": [4, 8], "stores": [EVERY], "blocks_per_sm": [1, 8, 8 * MANY_WAVES]},
-    ]
+    return {"warps": WARPS, "waves": [1, MANY_WAVES]}
 
 
 def build(point: Point) -> Cuda:
-    return Cuda(STORES=int(point.stores == EVERY)).expect(linger=whole(STG=1, others=40))
+    return Cuda().expect(linger=whole(STG=1, others=40))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
-    blocks, wait = point.blocks_per_sm * gpu.device.sm_count, 0 if point.blocks == "empty" else WAIT_CYCLES
-    shared_bytes = gpu.device.shared_bytes_per_sm * 5 // 8 if point.blocks == "alone" else 0
-    words = gpu.empty((blocks, 32), np.uint32)
-    launch = code.bind("linger", blocks, 32 * point.warps, wait, words, shared_bytes=shared_bytes)
-    timer = gpu.graph_timer(launch, 256 if point.blocks_per_sm <= 8 else 32)
-    first = 0 if point.stores == EVERY else blocks - 1
+    blocks, shared_bytes = point.waves * gpu.device.sm_count, gpu.device.shared_bytes_per_sm * 5 // 8
+    lifetimes = gpu.empty((blocks, 32), np.uint32)
+    launch = code.bind("linger", blocks, 32 * point.warps, WAIT_CYCLES, lifetimes, shared_bytes=shared_bytes)
+    timer = gpu.graph_timer(launch, max(512 // point.waves, 2))
     while True:
-        gpu.poison(words)
+        gpu.poison(lifetimes)
         seconds = timer()
-        found = words[first:].get()[:, : point.warps]
-        check((found == wait + np.arange(first, blocks)[:, None]).all(), "a warp did not store its word")
-        yield {"period_us": 1e6 * seconds}
+        found = lifetimes.get()[:, : point.warps]
+        check(((found >= WAIT_CYCLES) & (found < 2**31)).all(), "a warp did not wait, or did not store its time")
+        yield {"period_us": 1e6 * seconds, "lifetime_cycles": np.median(found)}
+
+
+def with_gaps(samples: DataFrame) -> DataFrame:
+    """Add the cycles of a launch in which an SM runs no warp."""
+    if samples.empty:
+        return samples
+    return samples.assign(gap_cycles=samples["period_us"] * samples["clock_mhz"] - samples["waves"] * samples["lifetime_cycles"])
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
-    return [typical("launch.blocks_us", samples, "period_us", title="L2")]
+    def gaps(name: str, warps: int, waves: int, title: str = "") -> Finding:
+        where = {"warps": warps, "waves": waves}
+        return typical(f"launch.{name}_cycles", with_gaps(samples), "gap_cycles", where=where, title=title)
+
+    overhead = gaps("graph_kernel_overhead", 1, 1, "Time between the warps of two kernels in a graph")
+    return [
+        overhead,
+        difference(
+            "launch.block_turnaround_cycles",
+            gaps("gaps", 1, MANY_WAVES),
+            overhead,
+            per=MANY_WAVES - 1,
+            title="Time between two blocks in one place on an SM",
+        ),
+        difference(
+            "launch.warp_start_cycles",
+            gaps("gaps", WARPS[-1], MANY_WAVES),
+            gaps("gaps", 1, MANY_WAVES),
+            per=MANY_WAVES * (WARPS[-1] - 1),
+            title="What each further warp of a block adds to that",
+        ),
+    ]
 
 
 def draw(samples: DataFrame, ax: Plot) -> None:
-    plots.curve(ax, samples, "warps", "period_us", style="blocks")
+    gaps = with_gaps(samples)
+    gaps = gaps.assign(gap_cycles=gaps["gap_cycles"] / gaps["waves"], waves=gaps["waves"].map("{} per launch".format))
+    plots.curve(ax, gaps, "warps", "gap_cycles", style="waves")
+    ax.set(xlabel="Warps per block", ylabel="Idle cycles per wave")
 
 
 PROBE = Probe(

@@ -13,7 +13,7 @@ from microbench.kernels.emulator.control import stop
 from microbench.kernels.emulator.formats import pack, sum_to_odd, unpack
 from microbench.kernels.emulator.native import Record, as_f64, count_ones, f64_bits, inlined, internal, unsigned_less
 from microbench.kernels.emulator.registers import extended, predicate, signed, write_predicate
-from microbench.kernels.emulator.traffic import count_cached, count_direct_copy, count_shared
+from microbench.kernels.emulator.traffic import count_cached, count_constant, count_direct_copy, count_shared
 
 _NOWHERE = -1  # the place of a lane that is inactive or out of bounds. It reads zeros, and its writes are dropped
 
@@ -144,6 +144,8 @@ def _count(ins: Record, block: Record, memory: s.Memory, pc: int) -> None:
             count_cached(ins, block, memory, pc, space)
     if block.lanes_in[ops.SHARED]:
         count_shared(ins, block, memory, pc)
+    if block.lanes_in[ops.CONSTANT]:
+        count_constant(block)
 
 
 @internal

@@ -4,7 +4,7 @@ As on the hardware, a divergent branch splits a warp into groups of lanes, and t
 barrier or a WARPSYNC. One group runs, and the others are parked.
 """
 
-from microbench.kernels.emulator import ops
+from microbench.kernels.emulator import ops, tracing
 from microbench.kernels.emulator import state as s
 from microbench.kernels.emulator.native import Record, count_ones, internal, lowest_bit
 from microbench.kernels.emulator.problems import join_clocks
@@ -205,6 +205,7 @@ def _arrive(ins: Record, warp: Record, block: Record, lanes: int, barrier: int) 
     threads = warp.values[1, lowest_bit(lanes)]
     block.arrived[barrier] |= 1 << warp.index
     block.expected[barrier] = threads // s.LANES if threads else block.warp_count
+    block.details = barrier | block.expected[barrier] << tracing.BARRIER_WARPS_SHIFT
     block.votes[barrier] += count_ones(lanes & predicate(warp, ins.reads[1]))
     block.voters[barrier] += count_ones(lanes)
     block.reduction[barrier] = ins.combine

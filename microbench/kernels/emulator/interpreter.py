@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from microbench.kernels.emulator import ops
+from microbench.kernels.emulator import ops, tracing
 from microbench.kernels.emulator import state as s
 from microbench.kernels.emulator.accesses import execute_access
 from microbench.kernels.emulator.asynchronous import end_stall, execute_async, wake_warps
@@ -61,6 +61,7 @@ def _take_turn(program: NDArray[Any], warp: Record, block: Record, memory: s.Mem
         ins = program[pc]
         lanes, unit = active & predicate(warp, ins.guard), ins.op // 100
         warp.last_pc, warp.pc = pc, pc + 1
+        tracing.begin(ins, warp, block, lanes)
         if lanes:
             read_operands(ins, warp)
             if unit == ops.MEMORY_UNIT:
@@ -83,6 +84,7 @@ def _take_turn(program: NDArray[Any], warp: Record, block: Record, memory: s.Mem
                 else:
                     execute_collective(ins, warp, block, lanes)
                 write_results(ins, warp, lanes)
+        tracing.end(ins, warp, block, memory, pc, lanes)
         counts = memory.counts[pc]
         counts[s.EXECUTED] += 1
         counts[s.ACTIVE_THREADS] += count_ones(active)

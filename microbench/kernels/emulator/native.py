@@ -40,9 +40,11 @@ def inlined(function: Function) -> Function:
 def cached(function: Function) -> Function:
     """Compile a function, and keep it in Numba's cache.
 
-    Numba only notices edits to the function's own file, so the cache entry is named after all the emulator's files.
+    Numba only notices edits to the function's own file, so the cache entry is named after all the files beside it
+    and all the emulator's.
     """
-    sources = sorted(path for path in Path(__file__).parent.iterdir() if path.is_file())
+    folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
+    sources = sorted(path for folder in folders for path in folder.iterdir() if path.is_file())
     function.__qualname__ += f"_{cache.digest([cache.content_digest(path) for path in sources])[:12]}"
     try:
         return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))

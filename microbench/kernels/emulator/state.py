@@ -62,7 +62,7 @@ AT_MBARRIER, AT_OTHER_WARPS = BARRIERS, BARRIERS + 1
 WARP = _record(
     # `pc` and `active` belong to the group of lanes that runs. The other groups are parked.
     "index pc last_pc turn active live parked yields barrier barrier_result committed_copies p q "
-    "awaited_mbarrier timeouts may_time_out waiting_groups",
+    "awaited_mbarrier timeouts may_time_out waiting_groups trace_at trace_end",
     values=(np.int64, (SOURCES, LANES)),  # the current instruction's operands. `p` and `q` are its predicate results
     result=(np.int64, LANES),
     predicates=(np.int64, 16),
@@ -101,6 +101,7 @@ BLOCK = _record(
     # The mbarrier that the last instruction used, and the phase that it counted towards or saw complete, or else -1.
     # Phases are numbered from 0, and go on being counted if the mbarrier is initialised again.
     "sync_address sync_phase "
+    "trace_at trace_limit trace_is_cut details line_flags "
     "mbarrier_count tensor_map_count register_pool wakes refusal",
     position=(np.int64, 3),
     shape=(np.int64, 3),
@@ -239,3 +240,4 @@ class Memory(NamedTuple):
     shadow: NDArray[Any]
     counts: NDArray[np.int64]  # for each instruction and counter
     examples: NDArray[np.int64]
+    trace: NDArray[np.uint32]

@@ -1,8 +1,8 @@
 """Counts what one memory request costs: sectors, cache lines, L1 misses, and wavefronts through the shared banks."""
 
-from microbench.kernels.emulator import ops
+from microbench.kernels.emulator import ops, tracing
 from microbench.kernels.emulator import state as s
-from microbench.kernels.emulator.native import Record, count_ones, inlined, internal
+from microbench.kernels.emulator.native import Record, count_ones, inlined, internal, lowest_bit
 
 _BANKS = 32
 _BANK_BYTES = 4
@@ -34,13 +34,23 @@ def count_cached(ins: Record, block: Record, memory: s.Memory, pc: int, space: i
     sectors = 0
     for index in range(lines):
         sectors += words * count_ones(block.distinct_bits[index])
+        starts = count_ones(block.distinct_bytes[index, 0]) + count_ones(block.distinct_bytes[index, 1])
+        is_partial = starts * width < s.SECTOR_BYTES * count_ones(block.distinct_bits[index])
+        block.line_flags = tracing.PARTIAL * is_partial | tracing.ONE_LANE * (starts == 1)
         for word in range(words):
             _visit_line(ins, block, memory, pc, block.distinct[index] + word, block.distinct_bits[index])
     counts[s.LINES] += lines * words
+    block.line_flags = 0
+    # L1's data are in the same banks as shared memory, but lanes with one address are never served in fewer phases.
+    wavefronts = phases = max(1, ins.width // _BANK_BYTES)
+    if lines > 1 and lines * s.LINE_BYTES > distinct_lanes * width:
+        wavefronts = _wavefronts(block, lanes, s.LANES if is_local else s.LANES // phases, True, False) * words
+    ideal = -(-distinct_lanes * width * words // s.SECTOR_BYTES)
+    block.details += min(wavefronts, s.LANES) << tracing.WAVEFRONTS_SHIFT | phases << tracing.IDEAL_WAVEFRONTS_SHIFT
+    block.details += ideal << tracing.IDEAL_SECTORS_SHIFT | count_ones(lanes) - distinct_lanes << tracing.REPEATS_SHIFT
     if is_local:
         counts[s.LOCAL_SECTORS] += sectors
         return
-    ideal = -(-distinct_lanes * width // s.SECTOR_BYTES)
     counts[s.SECTORS] += sectors
     counts[s.IDEAL_SECTORS] += ideal
     if ins.op == ops.ATOMIC:
@@ -72,12 +82,19 @@ def _visit_line(ins: Record, block: Record, memory: s.Memory, pc: int, index: in
         line.in_l1 |= sectors
         line.l1_time = block.l1_clock
     counts[s.L2_SECTORS] += count_ones(missed)
+    # DRAM is read two sectors at a time, and written one at a time.
+    new = _pairs(sectors) & ~_pairs(line.loaded) if is_load and sectors & ~known else 0
+    new, flags = new if is_load else sectors & ~line.stored, block.line_flags
     if missed:
         evicted = block.l2_clock - line.l2_time > block.l2_sectors
         refetched = count_ones(missed & known) if evicted and is_load else 0
+        if refetched:
+            new, flags = missed, flags | tracing.EVICTED
         counts[s.REFETCHED_SECTORS] += refetched
         block.l2_clock += count_ones(missed & ~known) + refetched
         line.l2_time = block.l2_clock
+    word = index & tracing.LINE_MASK | sectors << tracing.SECTORS_SHIFT | count_ones(new) << tracing.NEW_SHIFT
+    tracing.add_line(block, memory, word | flags)
     if is_load or ins.op == ops.ATOMIC:
         line.loaded |= sectors & ~line.stored
         line.load_pc = pc if line.load_pc < 0 else line.load_pc
@@ -85,6 +102,12 @@ def _visit_line(ins: Record, block: Record, memory: s.Memory, pc: int, index: in
         line.stored |= sectors
         line.updated |= sectors if ins.op == ops.ATOMIC else 0
         line.store_pc = pc if line.store_pc < 0 else line.store_pc
+
+
+@inlined
+def _pairs(sectors: int) -> int:
+    """Add to a mask of sectors the other sector of each pair."""
+    return sectors | sectors >> 1 & 0b0101 | sectors << 1 & 0b1010
 
 
 @internal
@@ -107,6 +130,18 @@ def count_direct_copy(block: Record, memory: s.Memory, pc: int, lanes: int) -> N
             new_fetch &= not (same_destination and apart < s.SECTOR_BYTES)
         memory.counts[pc, s.SECTORS] += int(new_request) - int(new_source)
         memory.counts[pc, s.L2_SECTORS] += int(new_fetch) - int(new_source)
+
+
+@internal
+def count_constant(block: Record) -> None:
+    """The constant cache serves one address at a time."""
+    lanes, addresses = block.lanes_in[ops.CONSTANT], 0
+    while lanes:
+        place = block.place[lowest_bit(lanes)]
+        addresses += 1
+        for lane in range(s.LANES):
+            lanes &= ~((block.place[lane] == place) << lane)
+    block.details = addresses << tracing.WAVEFRONTS_SHIFT | 1 << tracing.IDEAL_WAVEFRONTS_SHIFT
 
 
 @internal
@@ -135,8 +170,28 @@ def count_shared(ins: Record, block: Record, memory: s.Memory, pc: int) -> None:
         phase_lanes *= 2
     # Lanes that update one word take turns, except in the increment that counts them.
     merges = ins.op != ops.ATOMIC or ins.variant != 0
-    wavefronts = ideal = 0
+    ideal = _wavefronts(block, lanes, phase_lanes, merges, True)
+    is_direct = ins.op == ops.ASYNC_COPY and ins.bypass_l1
+    wavefronts = ideal if is_direct else _wavefronts(block, lanes, phase_lanes, merges, False)
+    if ins.op == ops.ASYNC_COPY:  # the source has been counted, and both sides pass through the banks together
+        block.details += max(0, wavefronts - (block.details & 0xFF))
+    else:
+        block.details += wavefronts << tracing.WAVEFRONTS_SHIFT | ideal << tracing.IDEAL_WAVEFRONTS_SHIFT
+    memory.counts[pc, s.WAVEFRONTS] += wavefronts
+    memory.counts[pc, s.IDEAL_WAVEFRONTS] += ideal
+    if ins.op == ops.ATOMIC:
+        memory.counts[pc, s.ATOMIC_PASSES] += _most_on_one_address(block, lanes) if not merges else 1
+    _keep_example(memory.examples[ins.example + 1], block, lanes, wavefronts, ideal)
+
+
+@internal
+def _wavefronts(block: Record, lanes: int, phase_lanes: int, merges: bool, is_ideal: bool) -> int:
+    """Add up, over a request's phases, the most distinct words from one bank. The ideal has one for each phase."""
+    wavefronts = 0
     for first in range(0, s.LANES, phase_lanes):
+        if is_ideal:
+            wavefronts += lanes >> first & (1 << phase_lanes) - 1 != 0
+            continue
         for bank in range(_BANKS):
             block.per_bank[bank] = 0
         most = 0
@@ -152,13 +207,8 @@ def count_shared(ins: Record, block: Record, memory: s.Memory, pc: int) -> None:
                     block.bank_words[bank, earlier] = word
                     block.per_bank[bank] = earlier + 1
                     most = max(most, earlier + 1)
-        wavefronts += min(most, 1) if ins.op == ops.ASYNC_COPY and ins.bypass_l1 else most
-        ideal += most > 0
-    memory.counts[pc, s.WAVEFRONTS] += wavefronts
-    memory.counts[pc, s.IDEAL_WAVEFRONTS] += ideal
-    if ins.op == ops.ATOMIC:
-        memory.counts[pc, s.ATOMIC_PASSES] += _most_on_one_address(block, lanes) if not merges else 1
-    _keep_example(memory.examples[ins.example + 1], block, lanes, wavefronts, ideal)
+        wavefronts += most
+    return wavefronts
 
 
 @inlined

@@ -1,0 +1,89 @@
+"""The simulator's parameters. Each is a finding of the GPU, and the SM's core is that of `models.sm_core`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from microbench.catalog.recording import Recording
+from microbench.core.device import Device
+from microbench.core.errors import MicrobenchError
+from microbench.core.finding import Finding
+from microbench.families.sm_core.parameters import PROBES as CORE_PROBES
+from microbench.families.sm_core.parameters import Parameters
+
+_MMA_FORMS = ["fp16_m16n8k8", "fp16_m16n8k16", "tf32_m16n8k4", "tf32_m16n8k8", "fp64_m8n8k4", "fp64_m16n8k4"]
+_MMA_FORMS += ["fp64_m16n8k8", "fp64_m16n8k16", "int8_m8n8k16", "int8_m16n8k16", "int8_m16n8k32"]
+# By probe, the findings beyond those of `models.sm_core`, without their family.
+FINDINGS = {
+    "core.control_flow": ["taken_branch_cycles", "special_register_cycles"],
+    "core.load_store": ["l1_32_lines_cycles", "constant_request_cycles"],
+    "core.instructions": ["shfl_latency_cycles"],
+    "latency.chase": ["l1_cycles", "l2_cycles", "dram_cycles"],
+    "latency.single_loads": ["single_l2_far_cycles", "single_dram_near_cycles", "single_dram_far_cycles"],
+    "latency.paths": ["constant_l1_cycles", "constant_l15_cycles"],
+    "latency.carveout": ["l1_smallest_bytes"],
+    "latency.loaded": ["dram_queueing_ns", "dram_saturated_ns"],
+    "latency.atomics": ["atomic_shared_cycles", "atomic_global_cycles"],
+    "latency.barriers": ["barrier_block_cycles"],
+    "latency.fences": ["fence_block_cycles", "fence_gpu_cycles"],
+    "latency.tma": ["tma_l2_cycles"],
+    "bandwidth.patterns": ["dram_gather32_gbps"],
+    "bandwidth.requests": [
+        *("sm_load_sector_ns", "sm_store_line_ns", "sm_store_word_ns", "l2_load_sector_ns", "l2_load_line_ns"),
+        *("l2_store_sector_ns", "l2_store_line_ns", "l2_store_word_ns"),
+        *("l2_atomic_word_ns", "l2_atomic_sector_ns", "l2_atomic_line_ns"),
+        *("atomic_one_word_ns", "atomic_one_line_ns", "atomic_1kib_line_ns", "atomic_64kib_line_ns"),
+        *("dram_load_sector_ns", "dram_store_word_ns"),
+    ],
+    "bandwidth.relaunch": [
+        *("relaunch_kept_bytes", "relaunch_lost_bytes"),
+        *(f"relaunch_{operation}_gbps" for operation in ("read", "write", "copy")),
+    ],
+    "launch.shapes": ["per_block_ns"],
+    "launch.blocks": ["block_turnaround_cycles", "warp_start_cycles", "graph_kernel_overhead_cycles"],
+    "tensor.mma_forms": [f"mma_{form}_{what}" for form in _MMA_FORMS for what in ("latency_cycles", "fma_per_cycle_per_sm")],
+    "tensor.wgmma_forms": ["wgmma_bf16_m64n128k16_shared_interval_cycles", "wgmma_bf16_m64n128k16_shared_result_cycles"],
+    "tensor.bursts": ["wgmma_bf16_burst_tflops"],
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    """A recorded GPU, as the simulator sees it. Indexing it gives a finding's value, by its name without the family."""
+
+    device: Device
+    core: Parameters
+    values: Mapping[str, float]
+    clock_mhz: float
+
+    def __getitem__(self, name: str) -> float:
+        return self.values[name]
+
+    def cycles(self, name: str) -> float:
+        """Return a finding that is in nanoseconds, in cycles."""
+        return self.values[name] * self.clock_mhz / 1000
+
+
+def card_of(recording: Recording) -> Card:
+    """Gather a recording's parameters, or raise a `MicrobenchError` with the command that measures what it lacks."""
+    findings: dict[str, Finding] = {}
+    lacking = []
+    for probe in (*CORE_PROBES, *FINDINGS):
+        analyzed = recording.analyzed.get(probe)
+        if analyzed and not analyzed.record.run.overrides:
+            findings |= {finding.name: finding for finding in analyzed.findings if finding.value is not None}
+        if not analyzed or analyzed.record.run.overrides or any(name not in findings for name in names_of(probe)):
+            lacking.append(probe)
+    if lacking:
+        raise MicrobenchError(
+            f"The recording of {recording.gpu} lacks some of the simulator's parameters. Measure them on that GPU with "
+            f"`microbench run {' '.join(lacking)}`."
+        )
+    values = {name.partition(".")[2]: findings[name].value or 0.0 for probe in FINDINGS for name in names_of(probe)}
+    clock_mhz = findings["launch.block_turnaround_cycles"].clock_mhz or recording.device.rated_clock_mhz
+    if not clock_mhz:
+        raise MicrobenchError(f"No clock is recorded for {recording.gpu}. Measure it with `microbench run launch.blocks`.")
+    return Card(recording.device, Parameters.from_findings(findings), values, clock_mhz)
+
+
+def names_of(probe: str) -> list[str]:
+    return [f"{probe.partition('.')[0]}.{name}" for name in FINDINGS.get(probe, ())]

@@ -1,0 +1,129 @@
+"""The traces of a launch's sampled blocks, and which of them stands for each block of the grid."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from microbench.kernels import sharing
+from microbench.kernels.counts import Counts
+from microbench.kernels.emulator import ops, tracing
+from microbench.kernels.emulator import state as s
+from microbench.kernels.launch import MachineCode, Shape
+from microbench.kernels.machine import BlockRun, Machine, Trace
+from microbench.kernels.occupancy import Occupancy
+from microbench.kernels.sampling import Sample
+from microbench.kernels.simulator import state as t
+from microbench.kernels.simulator.synchronisation import list_arrivals
+
+_KEPT_WORDS = 3_000_000  # beyond this, blocks of about the same length share one trace
+_MOST_ARRAYS = t.SHARED_BY_BLOCKS - 1
+_ARRIVALS = (ops.MBARRIER_ARRIVE, ops.COPY_ARRIVE, ops.BULK_LOAD)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """All that the simulator needs of a launch, apart from the GPU."""
+
+    code: MachineCode
+    records: NDArray[Any]
+    executed: NDArray[np.intp]  # the instructions that are in a trace
+    counts: Counts
+    occupancy: Occupancy
+    grid: Shape
+    words: NDArray[np.uint32]
+    traces: NDArray[Any]
+    instructions: NDArray[np.float64]  # of each trace's whole block
+    lengths: NDArray[np.float64]  # the same in words, even if the trace is cut
+    phase_keys: NDArray[np.int64]
+    phase_arrivals: NDArray[np.int64]
+    line_arrays: NDArray[np.uint8]  # for each line of the arena, its array's place in `arrays`, counting from 1
+    arrays: list[int]  # their numbers in `counts`
+    boxes: list[tuple[Shape, Shape, NDArray[np.int64]]]  # the corners of each part of the grid, and its traces
+
+    def blocks(self, count: int) -> NDArray[np.int64]:
+        """Return the traces of some blocks that are spread evenly over the grid, in the order in which they start."""
+        total, random = math.prod(self.grid), np.random.default_rng(0)
+        indices = ((np.arange(count) + random.random(count)) * (total / count)).astype(np.int64)
+        positions = np.stack(np.unravel_index(np.minimum(indices, total - 1), self.grid[::-1])[::-1], axis=1)
+        chosen = np.zeros(count, np.int64)
+        for low, high, traces in self.boxes:
+            inside = np.flatnonzero(((positions >= low) & (positions <= high)).all(axis=1))
+            is_complete = len(traces) == math.prod(np.subtract(high, low) + 1) == total
+            chosen[inside] = traces[indices[inside]] if is_complete else np.resize(random.permutation(traces), len(inside))
+        return chosen
+
+
+def workload_of(machine: Machine, sample: Sample, counts: Counts) -> Workload:
+    weighted = list(sample.weights())
+    kept, stand_ins = _representatives([sample.runs[position] for position in weighted], list(sample.runs.values()))
+    trace_of = dict(zip(weighted, stand_ins, strict=True))
+    boxes = [
+        (stratum.low, stratum.high, np.array([trace_of[position] for position in sample.members(stratum)]))
+        for stratum in sample.plan.strata
+    ]
+    traces: list[Trace] = [run.trace for run in kept if run.trace]
+    words, table = np.concatenate([trace.words for trace in traces]), np.zeros(len(traces), t.TRACE)
+    records, offset, phases = machine.program.records, 0, []
+    arrives = np.isin(records["op"], _ARRIVALS)
+    for row, trace in zip(table, traces, strict=True):
+        row["is_cut"], row["first_phase"] = trace.is_cut, sum(len(keys) for keys, _ in phases)
+        row["starts"][: len(trace.ends)] = offset + np.r_[0, trace.ends[:-1]]
+        row["ends"][: len(trace.ends)] = offset + trace.ends
+        arrivals = np.zeros(len(trace.words) * arrives.any(), np.int64)
+        found = list_arrivals(trace.words, arrives, arrivals) if len(arrivals) else 0
+        phases.append(np.unique(arrivals[:found], return_counts=True))
+        row["phase_count"], offset = len(phases[-1][0]), offset + len(trace.words)
+    instructions = np.array([run.counts[:, s.EXECUTED].sum() for run in kept], float)
+    lengths = np.array([_length(run) for run in kept], float)
+    keys, arrival_counts = (np.concatenate(column).astype(np.int64) for column in zip(*phases, strict=True))
+    launch = machine.launch
+    arrays = _line_arrays(machine, sample, counts)
+    parts = words, table, instructions, lengths, keys, arrival_counts, *arrays, boxes
+    executed = np.unique(np.concatenate([run.executed for run in kept]))
+    return Workload(launch.code, records, executed, counts, machine.occupancy, launch.grid, *parts)
+
+
+def _length(run: BlockRun) -> int:
+    if run.trace and not run.trace.is_cut:
+        return len(run.trace.words)
+    return int(run.counts[:, [s.EXECUTED, s.REQUESTS, s.LINES]].sum())
+
+
+def _representatives(runs: list[BlockRun], every_run: list[BlockRun]) -> tuple[list[BlockRun], list[int]]:
+    """Return the blocks whose traces are kept, and for each of `runs` the index of the one that stands for it."""
+    traced = sorted([run for run in runs if run.trace] or [run for run in every_run if run.trace], key=_length)
+    words = sum(len(run.trace.words) for run in traced if run.trace)
+    count = min(len(traced), max(4, len(traced) * _KEPT_WORDS // words))
+    kept = [traced[(2 * index + 1) * len(traced) // (2 * count)] for index in range(count)]
+    own, lengths = {run.position: index for index, run in enumerate(kept)}, np.array(list(map(_length, kept)))
+
+    def nearest(turn: int, run: BlockRun) -> int:
+        distances = np.abs(lengths - _length(run))
+        equally_near = np.flatnonzero(distances == distances.min())
+        return int(equally_near[turn % len(equally_near)])
+
+    return kept, [own[run.position] if run.position in own else nearest(turn, run) for turn, run in enumerate(runs)]
+
+
+def _line_arrays(machine: Machine, sample: Sample, counts: Counts) -> tuple[NDArray[np.uint8], list[int]]:
+    """Say for each line which array it is in, and whether an SM's blocks find it in L1 from each other."""
+    occupancy, reads = machine.occupancy, counts.reads.by_array
+    moved = {number: array.touched for traffic in (counts.writes, counts.reads) for number, array in traffic.by_array.items()}
+    arrays = sorted(moved, key=moved.__getitem__, reverse=True)[:_MOST_ARRAYS]
+    places = np.zeros(len(machine.launch.memory.regions) + 1, np.uint8)
+    for place, number in enumerate(arrays, start=1):
+        read = reads.get(number)
+        is_table = read and read.distinct <= occupancy.l1_bytes and read.touched >= 2 * occupancy.sm_count * read.distinct
+        places[number] = place | (t.SHARED_BY_BLOCKS if is_table else 0)
+    table = np.zeros(min(len(machine.pages.lines), tracing.LINE_MASK + 1), np.uint8)
+    for run in sample.runs.values():
+        numbers = sharing.array_numbers(machine.launch, run.footprint.address)
+        table[run.footprint.index & tracing.LINE_MASK] = places[numbers]
+    footprints = [sample.runs[position].footprint for position in sample.weights()]
+    if len(footprints) >= 3:
+        lines, readers = np.unique(np.concatenate([one.index[one.loaded > 0] for one in footprints]), return_counts=True)
+        table[lines[readers >= 0.8 * len(footprints)] & tracing.LINE_MASK] |= t.SHARED_BY_BLOCKS
+    return table, arrays
