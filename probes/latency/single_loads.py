@@ -130,6 +130,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             where={"level": [level, "timer"]},
         )
 
+    from_dram = select(loads, {"level": "dram"})
+    by_sample = from_dram.reindex(columns=["sample", "latency_cycles"]).groupby("sample")["latency_cycles"]
     return [
         typical("latency.timer_cycles", samples, "timed_cycles", where={"level": "timer"}, title="Timer overhead"),
         *(latency(level, title, level) for level, title in TITLES.items() if level not in ("l2_home", "dram")),
@@ -137,6 +139,14 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         latency("l2_far", "far L2", "l2_home", far=True),
         latency("dram_near", "near DRAM", "dram", far=False),
         latency("dram_far", "far DRAM", "dram", far=True),
+        inferred(
+            "latency.single_dram_p99_cycles",
+            median_interval(by_sample.quantile(0.99)) if len(from_dram) else None,
+            "the loads or the timer were not measured",
+            title="Single load, DRAM, 99th percentile",
+            method="the median of each sample's 99th percentile, minus the timer's overhead",
+            where={"level": ["dram", "timer"]},
+        ),
     ]
 
 

@@ -18,7 +18,7 @@ FINDINGS = {
     "core.load_store": ["l1_32_lines_cycles", "constant_request_cycles"],
     "core.instructions": ["shfl_latency_cycles"],
     "latency.chase": ["l1_cycles", "l2_cycles", "dram_cycles"],
-    "latency.single_loads": ["single_l2_far_cycles", "single_dram_near_cycles", "single_dram_far_cycles"],
+    "latency.single_loads": [f"single_dram_{which}_cycles" for which in ("near", "far", "p99")],
     "latency.paths": ["constant_l1_cycles", "constant_l15_cycles"],
     "latency.carveout": ["l1_smallest_bytes"],
     "latency.loaded": ["dram_queueing_ns", "dram_saturated_ns"],
@@ -26,6 +26,8 @@ FINDINGS = {
     "latency.barriers": ["barrier_block_cycles"],
     "latency.fences": ["fence_block_cycles", "fence_gpu_cycles"],
     "latency.tma": ["tma_l2_cycles"],
+    "latency.chip_map": ["gpc_count"],
+    "bandwidth.l2": ["l2_read_at_once_gbps"],
     "bandwidth.patterns": ["dram_gather32_gbps"],
     "bandwidth.requests": [
         *("sm_load_sector_ns", "sm_store_line_ns", "sm_store_word_ns", "l2_load_sector_ns", "l2_load_line_ns"),

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from microbench.kernels.emulator.native import is_cached
 from microbench.kernels.occupancy import Occupancy
 from microbench.kernels.prediction import setting
+from microbench.kernels.prediction.imbalance import imbalance
 from microbench.kernels.prediction.parameters import Card
 from microbench.kernels.prediction.scenario import Scenario
 from microbench.kernels.prediction.workload import Workload
@@ -24,7 +25,6 @@ from microbench.kernels.simulator.engine import simulate
 _BUDGET, _MOST_WORDS = 2_500_000, 6_000_000
 _SM_COUNTS = (6, 4, 3, 2, 1)
 _WAVES, _LEAST_WAVES, _MOST_BLOCKS = 6, 3, 3000
-POLICY = 0
 
 
 class StuckError(Exception):
@@ -38,6 +38,12 @@ class Run:
     cycles: float
     stalls: NDArray[np.float64]
     busy: NDArray[np.float64]
+
+    @property
+    def sm_load(self) -> float:
+        """The share of the time for which the busiest unit is busy."""
+        per_sub_core, per_sm = self.busy[: t.GATES] / t.SUB_CORES, self.busy[t.GATES : t.DRAM_SECTORS]
+        return float(max(per_sub_core.max(), per_sm.max()) / self.cycles)
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,7 @@ def run_launch(workload: Workload, card: Card, scenario: Scenario, occupancy: Oc
         first = wave if last > wave else 0
         per_block = (ends[last] - ends[first]) / (last - first)
         cycles += per_block * blocks * (instructions * share / total / (part.instructions * sms) - 1)
+    cycles *= imbalance(workload, occupancy, part.run.sm_load, blocks, sms)
     return _scaled(part, cycles, instructions / occupancy.sm_count)
 
 
@@ -97,7 +104,6 @@ def _simulate(
 ) -> _Part:
     blocks, record = workload.blocks(count), setting.card_record(workload, card, scenario, occupancy, scale)
     record["sm_count"], record["budget"] = sms, _MOST_WORDS if count <= occupancy.resident_blocks else t.NEVER
-    record["prefers_least_advanced"] = POLICY
     arrays = setting.arrays_of(workload, card, scenario, scale)
     phases = workload.phase_keys, workload.phase_arrivals
     work = t.Work(program, workload.words, workload.traces, blocks, *phases, workload.line_arrays, arrays)

@@ -10,6 +10,7 @@ from microbench.kernels.occupancy import Occupancy
 from microbench.kernels.prediction.parameters import Card
 from microbench.kernels.prediction.scenario import Scenario
 from microbench.kernels.prediction.workload import Workload
+from microbench.kernels.sharing import ArrayTraffic
 from microbench.kernels.simulator import state as t
 from microbench.kernels.sm90 import chip
 from microbench.kernels.sm90.timings import timings_of
@@ -82,10 +83,11 @@ def arrays_of(workload: Workload, card: Card, scenario: Scenario, scale: float) 
     counts, missed = workload.counts, 1 - kept_share(workload, card, scenario)
     arrays = np.zeros(t.SHARED_BY_BLOCKS, t.ARRAY)
     random_access = card.clock_mhz / 1000 * s.SECTOR_BYTES / card["dram_gather32_gbps"]
-    arrays["lone_read"] = card.cycles("dram_load_sector_ns")
+    arrays["lone_read"][1:] = card.cycles("dram_load_sector_ns")
     for array, number in zip(arrays[1:], workload.arrays, strict=False):
         if read := counts.reads.by_array.get(number):
             array["read_share"] = missed * read.moved / read.touched
+            array["merged"] = 0 if read.scattered else _merged_share(read, workload.occupancy, card)
             array["lone_read"] = random_access if read.scattered else array["lone_read"]
         if write := counts.writes.by_array.get(number):
             array["write_share"] = missed * write.moved / write.touched
@@ -94,9 +96,22 @@ def arrays_of(workload: Workload, card: Card, scenario: Scenario, scale: float) 
     return arrays
 
 
+def _merged_share(read: ArrayTraffic, occupancy: Occupancy, card: Card) -> float:
+    """Return the share of reads that never reach L2, since another SM of the GPC has just asked for the same line."""
+    readers, gpcs = min(read.touched / read.distinct, occupancy.wave), card["gpc_count"]
+    requests = gpcs * (1 - (1 - 1 / gpcs) ** readers)
+    fastest = s.LINE_BYTES / card["l2_read_at_once_gbps"] / card["l2_load_line_ns"]
+    return float(1 - np.clip(requests / readers, fastest, 1)) * MERGE
+
+
+MERGE = 1
+X = {"x1": 1, "x2": 1, "x3": 1}
+
+
 def card_record(workload: Workload, card: Card, scenario: Scenario, occupancy: Occupancy, scale: float) -> NDArray[Any]:
     """`scale` is how many of the grid's blocks each simulated one stands for, in the units that all SMs share."""
     fields = _on_sm(card, occupancy) | _in_l2(workload, card) | _in_dram(workload, card, scenario)
+    fields |= X
     fields["dispatch_interval"] = card.cycles("per_block_ns")
     fields["unwritten_sectors"] /= scale
     record = np.zeros(1, t.CARD)
@@ -143,7 +158,6 @@ def _in_l2(workload: Workload, card: Card) -> dict[str, float]:
     fields = {
         "l2_latency": card["l2_cycles"],
         "l2_slack": card["l2_cycles"],
-        "far_latency": card["single_l2_far_cycles"],
         "atomic_latency": card["atomic_global_cycles"],
         "bulk_latency": card["tma_l2_cycles"] - card["l2_cycles"],
         "read_request": card.cycles("l2_load_sector_ns"),
@@ -170,10 +184,15 @@ def _in_dram(workload: Workload, card: Card, scenario: Scenario) -> dict[str, fl
     read, written = float(totals["dram_read_bytes"]), max(float(totals["dram_write_bytes"]) - unwritten, 0)
     rates = [card[f"relaunch_{operation}_gbps"] for operation in ("read", "copy", "write")]
     gbps = float(np.interp(written / max(read + written, 1), [0, 0.5, 1], rates)) * scenario.dram_factor
+    # A few loads are far slower than the others, as if they had come at a random time during a refresh.
+    usual = (card["single_dram_near_cycles"] + card["single_dram_far_cycles"]) / 2
+    longest = card["single_dram_p99_cycles"] - card["single_dram_near_cycles"]
     return {
         "dram_sector": s.SECTOR_BYTES / gbps * card.clock_mhz / 1000,
         "dram_write_least": card.cycles("dram_store_word_ns") / 2 / scenario.dram_factor,
-        "dram_latency": card["dram_cycles"],
+        "dram_latency": usual,
+        "refresh_delay": longest,
+        "refresh_share": max(2 * (card["dram_cycles"] - usual) / longest, 1e-9),
         "dram_spread": card["single_dram_far_cycles"] - card["single_dram_near_cycles"],
         "dram_queueing": card.cycles("dram_queueing_ns"),
         "dram_slack": card.cycles("dram_saturated_ns"),

@@ -77,7 +77,7 @@ def execute(
         busy[t.XU] += ins.busy
     elif word & tracing.SKIPPED:  # it passes through its queue, and does nothing
         if kind >= t.CONSTANT:
-            start = _leave_queue(ins, core, card, warp, cycle)
+            start = _leave_queue(ins, core, card, warp, _use_banks(sm, busy, cycle, ins.busy) if card.x2 and kind >= t.LOAD else float(cycle))
         result = start + ins.source_latency
     elif kind >= t.LOAD:
         start, result = _access(ins, work, machine, card, sm_index, place, details, lines, cycle)
@@ -87,6 +87,8 @@ def execute(
         result = max(start + ins.latency + int((passes - 1) * card.adu_interval), card.parameter_latency)
     elif kind == t.BARRIER:  # it follows the warp's accesses through the queue
         arrival = max(_use_adu(sm, card, busy, cycle, 1), warp.last_start) + card.adu_interval
+        if card.x3:
+            arrival = _leave_queue(ins, core, card, warp, arrival - card.adu_interval) + card.adu_interval
         arrive_at_barrier(ins, machine, card, sm_index, place, details, int(arrival))
     elif kind == t.COMMIT:
         result = max(result, warp.copies_done)
@@ -127,6 +129,8 @@ def _access(
     wavefronts = max(details & 0xFF, 1, lines / card.tags_per_cycle)
     if ins.coalesced if lines else ins.conflict_free:
         wavefronts = ideal
+    if ins.kind == t.COPY and ins.bypass_l1:  # its data pass through the banks once, when they arrive
+        wavefronts = ideal = max(1, lines / card.tags_per_cycle)
     busy[t.LSU] += 1
     busy[t.L1_CONFLICTS] += 0 if lines else wavefronts - ideal
     begins = _use_banks(sm, busy, cycle, wavefronts * ins.busy)
@@ -148,7 +152,7 @@ def _access(
         warp.stores_done = max(warp.stores_done, int(done))
     else:
         if ins.coalesced:
-            done = hierarchy.load_coalesced(ins, machine, card, sm_index, sectors, float(start))
+            done = hierarchy.load_coalesced(ins, work, machine, card, sm_index, sectors, float(start))
         else:
             done = hierarchy.load_lines(ins, work, machine, card, sm_index, block, first, lines, float(start))
         result = max(result, done + wavefronts - 1)

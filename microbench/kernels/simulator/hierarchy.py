@@ -30,9 +30,10 @@ def _drawn(card: Record) -> float:
 
 @inlined
 def queueing_delay(card: Record) -> float:
-    """Draw the wait behind the requests of the SMs that are not simulated, which is that of an M/M/1 queue."""
+    """Draw the wait for a refresh, and that behind the SMs that are not simulated, which is an M/M/1 queue's."""
     load = min(card.dram_load, _FULL_LOAD)
-    return float(-math.log(1 - _drawn(card)) * card.dram_queueing * load / (1 - load))
+    refresh = card.refresh_delay * max(0.0, 1 - _drawn(card) / card.refresh_share)
+    return float(refresh - math.log(1 - _drawn(card)) * card.dram_queueing * load / (1 - load))
 
 
 @inlined
@@ -69,7 +70,7 @@ def _cached_line(l1: Record, sm: Record, card: Record, tag: int) -> Record:
 
 @inlined
 def _allocate(line: Record, tag: int) -> None:
-    line.tag = tag
+    line.tag, line.sent = tag, -1
     for sector in range(4):
         line.ready[sector] = t.NOT_CACHED
 
@@ -82,19 +83,22 @@ def _tag_of(word: int, number: int, block: int) -> int:
 
 @inlined
 def _read_l2(
-    card: Record, sm: Record, busy: Record, start: float, sectors: int, from_dram: int, lone: float, is_far: bool
+    card: Record, sm: Record, busy: Record, array: Record, start: float, sectors: int, from_dram: int, is_far: bool
 ) -> float:
     """Return when some sectors of a line arrive from L2, of which `from_dram` are fetched first."""
     sent = _use_port(sm, busy, start, card.port_request)
-    cost = max(card.read_request, sectors * card.read_sector)
+    # The request shares the way to L2 with writes. The data have a way back of their own.
+    request_cost, cost = card.read_request * (1 - array.merged), sectors * card.read_sector * (1 - array.merged)
+    card.write_free = max(card.write_free, card.now) + request_cost
     card.read_free = max(card.read_free, card.now) + cost
+    busy[t.L2_WRITE] += request_cost
     busy[t.L2_READ] += cost
     busy[t.L1_DATA] += sectors / 4
     sm.lsu_free += sectors / 4  # the fill takes its turn at L1's banks
-    served = max(sent, card.read_free)
+    served = max(sent, card.write_free, card.read_free)
     if not from_dram:
-        return float(served + (card.far_latency if is_far else card.l2_latency))
-    _use_dram(card, busy, from_dram, max(from_dram * card.dram_sector, lone))
+        return float(served + card.l2_latency)
+    _use_dram(card, busy, from_dram, max(from_dram * card.dram_sector, array.lone_read))
     return float(max(served, card.dram_free) + card.dram_latency + card.dram_spread * (is_far - 0.5))
 
 
@@ -126,8 +130,8 @@ def load_lines(
         page = tag >> _LINES_PER_PAGE_SHIFT
         share = card.evicted_share if word & tracing.EVICTED else array.read_share
         from_dram = word >> tracing.NEW_SHIFT & 7 if share and _hashed(page) < share else 0
-        is_far = _hashed(~page) < (0.5 if from_dram else array.far_share)
-        arrives = _read_l2(card, sm, machine.busy, start, count_ones(missed), from_dram, array.lone_read, is_far)
+        is_far = _hashed(~page) < 0.5
+        arrives = _read_l2(card, sm, machine.busy, array, start, count_ones(missed), from_dram, is_far)
         if from_dram:
             if delay < 0 or (word ^ int(work.words[index - 1])) & tracing.LINE_MASK > 3:  # in another DRAM channel
                 delay = queueing_delay(card)
@@ -144,7 +148,7 @@ def load_lines(
 
 
 @internal
-def load_coalesced(ins: Record, machine: t.Machine, card: Record, sm_index: int, sectors: int, start: float) -> float:
+def load_coalesced(ins: Record, work: t.Work, machine: t.Machine, card: Record, sm_index: int, sectors: int, start: float) -> float:
     """Return when a load would be done if it asked only for its ideal number of sectors."""
     done = 0.0
     if _drawn(card) < ins.l1_miss_share:
@@ -152,7 +156,7 @@ def load_coalesced(ins: Record, machine: t.Machine, card: Record, sm_index: int,
         for first in range(0, sectors, 4):
             some = min(sectors - first, 4)
             sm = machine.sms[sm_index]
-            done = _read_l2(card, sm, machine.busy, start, some, some * from_dram, 0.0, is_far and from_dram)
+            done = _read_l2(card, sm, machine.busy, work.arrays[0], start, some, some * from_dram, is_far)
         done += queueing_delay(card) if from_dram else 0.0
     return done
 
@@ -187,6 +191,7 @@ def store_lines(
         word = int(work.words[index])
         number, mask = work.line_arrays[word & tracing.LINE_MASK], word >> tracing.SECTORS_SHIFT & 15
         array, sectors, is_partial = work.arrays[number & ~t.SHARED_BY_BLOCKS], count_ones(mask), word & tracing.PARTIAL != 0
+        line, new, joins = machine.l1[sm_index, 0], word >> tracing.NEW_SHIFT & 7, False
         if not ins.bypass_l1:
             tag = _tag_of(word, number, block)
             line = _cached_line(machine.l1[sm_index], sm, card, tag)
@@ -195,10 +200,13 @@ def store_lines(
             for sector in range(4):
                 if mask >> sector & 1:
                     line.ready[sector] = max(line.ready[sector], 0)
-        cost = card.write_request + sectors * (card.write_sector + card.write_partial * is_partial)
-        done = _write_l2(card, sm, busy, start, sectors * card.port_sector + card.port_partial * is_partial, cost)
+            joins = not new and start < line.sent and card.x1  # an earlier store to these sectors is still waiting for the port
+        if not joins:
+            if not ins.bypass_l1:
+                line.sent = max(start, sm.port_free)
+            cost = card.write_request + sectors * (card.write_sector + card.write_partial * is_partial)
+            done = _write_l2(card, sm, busy, start, sectors * card.port_sector + card.port_partial * is_partial, cost)
         share = card.evicted_share if word & tracing.EVICTED else array.write_share
-        new = word >> tracing.NEW_SHIFT & 7
         _write_back(card, sm, busy, share * new, array.fill_share, share * card.dram_write_least * array.fill_share)
     return done
 

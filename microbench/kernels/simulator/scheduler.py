@@ -50,8 +50,8 @@ def _select(core: Record, warps: Record, card: Record, index: int, cycle: int) -
         earliest = _earliest(core, card, row, cycle)
         if earliest == cycle:
             warp = warps[t.SUB_CORES * row + index]
-            rank = warp.yielded << 50 | (warp.progress if card.prefers_least_advanced == 1 else warp.born if card.prefers_least_advanced == 2 else warp.issued + 1)
-            if rank <= best:
+            rank = warp.yielded << 50 | warp.born
+            if rank < best:
                 chosen, best = row, rank
         following = min(following, earliest)
     core.next = following
