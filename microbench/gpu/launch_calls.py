@@ -1,10 +1,11 @@
 """Reads the driver's launch calls as CUPTI shows them, and finds the cubin of a kernel that is already loaded."""
 
 import ctypes
+import math
 import os
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from microbench.core.errors import MicrobenchError
 from microbench.gpu import driver
@@ -15,6 +16,7 @@ _LAUNCH, _LAUNCH_COOPERATIVE, _LAUNCH_EX = (307, 442), (477, 478), (652, 653)
 LAUNCH_CALLS = (*_LAUNCH, *_LAUNCH_COOPERATIVE, *_LAUNCH_EX)
 _PER_THREAD_STREAM = 2  # CU_STREAM_PER_THREAD
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2  # the keys of `extra`
+_ATTRIBUTE_BYTES, _CLUSTER_DIMENSION = 72, 4  # the size of a CUlaunchAttribute, and the id of one
 _ELF_MAGIC, _EM_CUDA = b"\x7fELF\x02\x01\x01", 190
 _STRUCT_BYTES = 1024  # how much of each of the driver's structs is searched for pointers
 _POINTER_DEPTH = 2
@@ -31,19 +33,26 @@ class KernelCall(NamedTuple):
     stream: int
     pointers: int  # kernelParams
     extra: int
+    cluster_blocks: int  # 0 unless the call gives a cluster's shape
 
     @classmethod
     def read(cls, call: DriverCall) -> "KernelCall":
+        cluster_blocks = 0
         if call.callback_id in _LAUNCH_EX:
             config, function, pointers, extra = _unpack("<4Q", call.arguments)
-            *sizes, stream = _unpack("<7I4xQ", config)
+            *sizes, stream, attributes, attribute_count = _unpack("<7I4xQQI", config)
+            for index in range(attribute_count if attributes else 0):
+                name, *shape = _unpack("<I4x3I", attributes + _ATTRIBUTE_BYTES * index)
+                if name == _CLUSTER_DIMENSION:
+                    cluster_blocks = math.prod(shape)
         else:
             function, *sizes, stream, pointers = _unpack("<Q7I4xQQ", call.arguments)
             (extra,) = _unpack("<56xQ", call.arguments) if call.callback_id in _LAUNCH else (0,)
         if not stream and call.callback_id in LAUNCH_CALLS[1::2]:
             stream = _PER_THREAD_STREAM
         x, y, z, *block, shared_bytes = sizes
-        return cls(function, (x, y, z), (block[0], block[1], block[2]), shared_bytes, stream, pointers, extra)
+        shapes = (x, y, z), (block[0], block[1], block[2])
+        return cls(function, *shapes, shared_bytes, stream, pointers, extra, cluster_blocks)
 
     def parameters(self, layout: Sequence[tuple[int, int]]) -> bytes:
         """Return the kernel's arguments as it sees them, given each one's offset and size."""
@@ -70,14 +79,26 @@ def _unpack(layout: str, address: int) -> tuple[int, ...]:
     return struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
 
 
+def _as_function(handle: int) -> Any:
+    """Return the CUfunction of a handle that may be a CUkernel."""
+    status, _ = driver.bindings().cuFuncGetModule(handle)
+    return driver.call("cuKernelGetFunction", handle) if status else handle
+
+
 def function_of(handle: int) -> tuple[str, int]:
     """Return the symbol and the module of a CUfunction or a CUkernel."""
-    function = handle
-    status, module = driver.bindings().cuFuncGetModule(function)
-    if status:
-        function = driver.call("cuKernelGetFunction", handle)
-        module = driver.call("cuFuncGetModule", function)
-    return driver.call("cuFuncGetName", function).decode(), int(module)
+    function = _as_function(handle)
+    return driver.call("cuFuncGetName", function).decode(), int(driver.call("cuFuncGetModule", function))
+
+
+def required_cluster_blocks(handle: int) -> int:
+    """Return the blocks per cluster that a kernel was compiled for or was given as an attribute, or else 0."""
+    bindings, function, sizes = driver.bindings(), _as_function(handle), []
+    for axis in ("WIDTH", "HEIGHT", "DEPTH"):
+        attribute = getattr(bindings.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_{axis}")
+        status, size = bindings.cuFuncGetAttribute(attribute, function)
+        sizes.append(0 if status else int(size))
+    return math.prod(sizes)
 
 
 def read_host(address: int, size: int) -> bytes:

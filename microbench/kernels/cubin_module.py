@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import re
 import struct
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from microbench.core.errors import MicrobenchError
 from microbench.kernels.emulator.state import OTHER_SYSTEM_CALL, SYSTEM_CALLS
-from microbench.kernels.launch import MachineCode, SassLine, Shape
+from microbench.kernels.launch import MachineCode, SassLine, Shape, require_no_cluster
 from microbench.kernels.memory import FIRST_VARIABLE, SPACING, Region
 from microbench.kernels.sm90 import chip
 from microbench.toolchain import annotated, elf, kernel_objects, user_source
@@ -18,6 +19,7 @@ from microbench.toolchain.user_source import Source
 
 # The attributes of .nv.info sections, without their prefix EIATTR_.
 _MAX_THREADS, _REQNTID, _MIN_STACK_SIZE, _KPARAM_INFO, _KPARAM_INFO_V2 = 0x05, 0x10, 0x12, 0x17, 0x45
+_CTA_PER_CLUSTER = 0x3D
 _ENTRY = 0x10  # STO_CUDA_ENTRY, in a symbol's st_other
 _SYMBOL = struct.Struct("<IBBHQQ")
 _BANK = re.compile(r"\.nv\.constant(\d+)(?:\.(.+))?")
@@ -68,6 +70,9 @@ class CubinModule:
                 f"{demangle(kernel)} calls separately compiled code, which is not emulated. Put the functions that it "
                 "calls in the same source, and compile it without -rdc or -G."
             )
+        for number, value in self._attributes(kernel):
+            if number == _CTA_PER_CLUSTER:
+                require_no_cluster(math.prod(struct.unpack("<III", value)))
 
     def machine_code(self, kernel: str, source: Source | None = None) -> MachineCode:
         self.require_supported(kernel)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from microbench.core.errors import MicrobenchError
 from microbench.kernels.emulator.state import LANES
 from microbench.kernels.memory import GlobalMemory
 
@@ -63,3 +64,12 @@ class Launch:
     @property
     def shared_bytes(self) -> int:
         return self.code.static_shared_bytes + self.dynamic_shared_bytes
+
+
+def require_no_cluster(blocks_per_cluster: int) -> None:
+    """Refuse a launch whose blocks run in clusters, since blocks are emulated one at a time."""
+    if blocks_per_cluster > 1:
+        raise MicrobenchError(
+            f"It runs in thread block clusters of {blocks_per_cluster} blocks, which are not emulated. If the kernel "
+            "is your own, explain it with one block per cluster."
+        )

@@ -22,7 +22,7 @@ from microbench.gpu.launch_calls import KernelCall
 from microbench.kernels.capture import Capture, KernelRecord
 from microbench.kernels.cubin_module import CubinModule, with_source_lines
 from microbench.kernels.emulation import Emulation, emulate, withhold
-from microbench.kernels.launch import Launch, MachineCode
+from microbench.kernels.launch import Launch, MachineCode, require_no_cluster
 from microbench.kernels.memory import GlobalMemory, Region
 from microbench.kernels.occupancy import launch_fault
 from microbench.kernels.sm90 import chip
@@ -135,6 +135,7 @@ class Recorder:
             self._require_capturable(arguments, (symbol, module, arguments.grid, arguments.block))
             self._card.synchronize()
             try:
+                require_no_cluster(arguments.cluster_blocks or launch_calls.required_cluster_blocks(arguments.function))
                 launch = self._launch(arguments, symbol, module)
                 emulation = emulate(record, launch, self._device, self._all_blocks, self._limit)
                 self._memory = launch.memory

@@ -35,6 +35,20 @@ def test_each_kind_of_launch_gives_its_shape_and_arguments():
         assert call.parameters(LAYOUT) == PACKED
 
 
+def test_a_clusters_shape_is_found_among_the_attributes_that_the_bindings_lay_out():
+    bindings = pytest.importorskip("cuda.bindings.driver")
+    names = bindings.CUlaunchAttributeID
+    priority, cluster, config = bindings.CUlaunchAttribute(), bindings.CUlaunchAttribute(), bindings.CUlaunchConfig()
+    priority.id, priority.value.priority = names.CU_LAUNCH_ATTRIBUTE_PRIORITY, 7
+    cluster.id, shape = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster.value.clusterDim
+    shape.x, shape.y, shape.z = 2, 3, 1
+    config.attrs = [priority, cluster]
+    for count, blocks in ((1, 0), (2, 6)):
+        config.numAttrs = count
+        call = KernelCall.read(DriverCall(652, planted("<4Q", config.getPtr(), 5, 0, 0), None, 1))
+        assert call.cluster_blocks == blocks
+
+
 def test_a_cubin_is_found_behind_a_handle_among_pointers_that_lead_nowhere():
     image = planted(f"{len(CUBIN)}s", CUBIN)
     module = planted("<3Q", 2**40 + 8, 2**63, planted("<2Q", 2**47, image))
