@@ -23,6 +23,7 @@ from .explore.verification import verify as verify
 from .explore.verification import Verification as Verification
 from .explore.explain import explain as explain
 from .kernels.report import Explanation as Explanation
+from .kernels.tensor_map import tensor_map as tensor_map
 from .explore.ptx import ptx as ptx
 from .explore.sass import sass as sass
 from .api import trace as trace

@@ -54,7 +54,7 @@ def explain(
         grid: The number of blocks, as one to three numbers.
         block: The number of threads in a block, likewise.
         args: The kernel's arguments: NumPy arrays for pointers, and NumPy scalars for values. They are not changed.
-            A callable is called with them.
+            For a CUtensorMap, pass what `tensor_map` returns. A callable is called with them.
         shared_bytes: The size of a block's dynamic shared memory.
         gpu: The recorded GPU to answer for. The default is the capture's, or else the visible one, or else "h100".
         flags: Options for the compiler, such as "-DTILE=32".

@@ -14,6 +14,8 @@ from microbench.kernels.cubin_module import CubinModule
 from microbench.kernels.launch import Launch, Shape
 from microbench.kernels.memory import FIRST_ARGUMENT, SPACING, GlobalMemory, Region
 from microbench.kernels.occupancy import launch_fault
+from microbench.kernels.sm90 import tensor_maps
+from microbench.kernels.tensor_map import TensorMapArgument
 from microbench.toolchain import signature
 from microbench.toolchain.annotated import function_name
 from microbench.toolchain.signature import Parameter
@@ -47,10 +49,13 @@ def launch_from(
     parameters = signature.cubin_signature(symbol, [size for _, size in layout], source.text if source else "")
     values = signature.bind(name, parameters, arguments, _checked)
     arrays = {index: value for index, value in enumerate(values) if isinstance(value, np.ndarray)}
+    maps = {index: value for index, value in enumerate(values) if isinstance(value, TensorMapArgument)}
+    arrays |= {index: value.array for index, value in maps.items()}
     addresses, regions = _place(arrays, [parameter.name for parameter in parameters])
     packed = bytearray(max((offset + size for offset, size in layout), default=0))
     for index, (offset, size) in enumerate(layout):
-        packed[offset : offset + size] = (np.uint64(addresses[index]) if index in arrays else values[index]).tobytes()
+        value = np.uint64(addresses[index]) if index in arrays else values[index]
+        packed[offset : offset + size] = maps[index].at(addresses[index]).encode() if index in maps else value.tobytes()
     constants, variables = module.link(symbol)
     memory = GlobalMemory([*regions, *variables])
     launch = Launch(module.machine_code(symbol, source), *shape, bytes(packed), constants, memory)
@@ -71,6 +76,16 @@ def _checked(parameter: Parameter, argument: Any) -> list[Any]:
     may_be_pointer = parameter.kind == "pointer" or (parameter.kind == "struct" and dtype == np.dtype("V8"))
     if hasattr(argument, "__cuda_array_interface__"):
         raise TypeError("is on the GPU: pass a NumPy array, or explain the launch itself, as in explain(lambda: ...)")
+    takes_tensor_map = parameter.kind == "struct" and dtype == np.dtype(f"V{tensor_maps.SIZE_BYTES}")
+    if isinstance(argument, TensorMapArgument):
+        if not takes_tensor_map:
+            raise TypeError("cannot be a tensor map: declare it as const __grid_constant__ CUtensorMap")
+        return [argument]
+    if takes_tensor_map and not isinstance(argument, np.generic):
+        raise TypeError(
+            f"has {tensor_maps.SIZE_BYTES} bytes: pass microbench.tensor_map(array, box) for a CUtensorMap, or else a "
+            "NumPy record of that size"
+        )
     if argument is None and may_be_pointer:
         return [np.uint64(0)]
     if isinstance(argument, np.ndarray) and may_be_pointer:
