@@ -35,9 +35,8 @@ _REFUSALS = {
     s.UNALIGNED_BOX: "copies a box that does not start at a multiple of 16 bytes in its row, which is not emulated.",
     s.NEGATIVE_BOX: "stores a box at a negative coordinate, which only a load may do.",
 }
-_WARPGROUP_DEADLOCK = "waits for warps that never come. All four warps of a warpgroup must run each wgmma instruction."
 _DEADLOCKS = {
-    ops.WGMMA_WAIT: _WARPGROUP_DEADLOCK,
+    ops.WGMMA_WAIT: "waits for warps that never come. All four warps of a warpgroup must run each wgmma instruction.",
     ops.SET_REGISTERS: "waits in setmaxnreg for registers that no warp releases. Keep the warps' total within what the "
     "block is launched with.",
 }

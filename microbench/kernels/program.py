@@ -77,8 +77,7 @@ def decode(code: Sequence[SassLine], banks: Mapping[int, bytes], driver_constant
             records["example"][index] = example_rows
             example_rows += 2  # one for global memory and one for shared
     _mark_atomic_reads(records)
-    if (records["op"] == ops.BULK_COMMIT).any() and not (records["op"] == ops.COMMIT_COPIES).any():
-        records["op"][records["op"] == ops.WAIT_COPIES] = ops.BULK_WAIT
+    _mark_bulk_waits(records, code)
     return Program(records, pipes, unknown, example_rows)
 
 
@@ -144,6 +143,24 @@ def _fold(record: Any, content: bytes) -> None:
         value = int.from_bytes(content, "little", signed=bool(record["signed"]) or len(content) == 8)
         record["op"], record["work"], record["source_count"] = ops.MOVE, 1, 1
         record["sources"][0] = immediate(value)
+
+
+def _mark_bulk_waits(records: NDArray[Any], code: Sequence[SassLine]) -> None:
+    """Find the waits for the scoreboard that counts bulk groups. ptxas uses a DEPBAR, and cuBLAS control bits."""
+    commits = np.flatnonzero(records["op"] == ops.BULK_COMMIT)
+    if not len(commits):
+        return
+    words = [int(line.encoding, 16) for line in code]
+    counting = {words[pc] >> chip.READ_SCOREBOARD_SHIFT & 7 for pc in commits}
+    mask = sum(1 << scoreboard for scoreboard in counting if scoreboard < chip.SCOREBOARDS)
+    records["awaits_copies"] = [word >> chip.WAIT_MASK_SHIFT & mask != 0 for word in words]
+    is_depbar = np.array(["DEPBAR" in line.text for line in code]) & np.isin(
+        records["op"], (ops.NOTHING, ops.WAIT_COPIES)
+    )
+    shares_scoreboard = mask & 1 and (records["op"] == ops.COMMIT_COPIES).any()
+    records["op"][is_depbar & (records["variant"] & mask != 0)] = (
+        ops.WAIT_COPIES if shares_scoreboard else ops.BULK_WAIT
+    )
 
 
 def _mark_atomic_reads(records: NDArray[Any]) -> None:

@@ -49,7 +49,8 @@ def execute_async(ins: Record, warp: Record, block: Record, memory: s.Memory, pc
         return True
     warp.pc = pc
     if block.status == s.RUNNING:
-        _sleep(warp, s.AT_MBARRIER if op == ops.MBARRIER_WAIT else s.AT_OTHER_WARPS)
+        other_reason = s.AT_REGISTER_POOL if op == ops.SET_REGISTERS else s.AT_OTHER_WARPS
+        _sleep(warp, s.AT_MBARRIER if op == ops.MBARRIER_WAIT else other_reason)
     return False
 
 
@@ -82,7 +83,7 @@ def end_stall(warps: Record, current: Record, block: Record) -> None:
     patient, blamed, most_blame = -1, current.index, 0
     for index in range(block.warp_count):
         warp = warps[index]
-        blame = 2 if warp.barrier == s.AT_OTHER_WARPS else 0
+        blame = 4 if warp.barrier == s.AT_REGISTER_POOL else 2 if warp.barrier == s.AT_OTHER_WARPS else 0
         if warp.barrier == s.AT_MBARRIER:
             blame = 3 if block.mbarrier_bytes[warp.awaited_mbarrier] else 1
             if patient < 0 or warp.timeouts < warps[patient].timeouts:

@@ -9,7 +9,7 @@ from microbench.kernels.emulator import state as s
 from microbench.kernels.emulator.accesses import execute_access
 from microbench.kernels.emulator.asynchronous import end_stall, execute_async, wake_warps
 from microbench.kernels.emulator.collectives import execute_collective
-from microbench.kernels.emulator.control import execute_control, release_barriers, resume, stop
+from microbench.kernels.emulator.control import execute_control, release_barriers, resume, stop, wait_for_copies
 from microbench.kernels.emulator.floats import execute_float
 from microbench.kernels.emulator.integers import execute_integer
 from microbench.kernels.emulator.matrices import multiply_matrices
@@ -61,6 +61,8 @@ def _take_turn(program: NDArray[Any], warp: Record, block: Record, memory: s.Mem
         ins = program[pc]
         lanes, unit = active & predicate(warp, ins.guard), ins.op // 100
         warp.last_pc, warp.pc = pc, pc + 1
+        if ins.awaits_copies:
+            wait_for_copies(warp, 0)
         if lanes:
             read_operands(ins, warp)
             if unit == ops.MEMORY_UNIT:

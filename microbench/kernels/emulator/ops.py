@@ -29,7 +29,8 @@ WGMMA, WGMMA_COMMIT, WGMMA_WAIT, GROUP_ARRIVE, GROUP_WAIT, SET_REGISTERS = range
 # An MBARRIER_ARRIVE may also, or only, change the bytes that are expected. COPY_ARRIVE follows a warp's cp.async.
 MBARRIER_INIT, MBARRIER_ARRIVE, COPY_ARRIVE, MBARRIER_WAIT = range(606, 610)
 # A bulk copy's `variant` is the rank of its tensor, or 0 if it has none. One scoreboard counts both bulk groups and
-# cp.async's groups, so in a kernel that has both, every wait for either is a WAIT_COPIES.
+# cp.async's groups, so in a kernel that has both, every wait for either is a WAIT_COPIES. Any instruction with
+# `awaits_copies` first waits for all of the warp's groups, through its control bits.
 BULK_LOAD, BULK_STORE, BULK_COMMIT, BULK_WAIT = range(610, 614)
 
 # A comparison is the set of outcomes for which it is true.

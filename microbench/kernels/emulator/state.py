@@ -48,7 +48,7 @@ INSTRUCTION = _record(
     "op guard uniform source_count result words example work "
     # The modifiers. Each operation reads only its own.
     "variant table target signed other_signed high extended wrap left negate packed bits rounding flush saturate relu "
-    "compare combine format result_format width space bypass_l1 other_format transposed commits",
+    "compare combine format result_format width space bypass_l1 other_format transposed commits awaits_copies",
     sources=(np.int64, (SOURCES, 8)),
     reads=(np.int64, 3),  # predicates
     writes=(np.int64, 2),
@@ -58,7 +58,7 @@ INSTRUCTION = _record(
 READY, AT_WARP_SYNC = -1, 16
 NO_BARRIER = -1
 # A warp that waits at one of these runs its instruction again when it is woken.
-AT_MBARRIER, AT_OTHER_WARPS = BARRIERS, BARRIERS + 1
+AT_MBARRIER, AT_OTHER_WARPS, AT_REGISTER_POOL = range(BARRIERS, BARRIERS + 3)
 WARP = _record(
     # `pc` and `active` belong to the group of lanes that runs. The other groups are parked.
     "index pc last_pc turn active live parked yields barrier barrier_result committed_copies p q "

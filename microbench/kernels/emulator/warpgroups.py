@@ -51,10 +51,10 @@ def wait_for_arrivals(warp: Record, block: Record, scope: int) -> bool:
 
 @internal
 def set_registers(ins: Record, warp: Record, block: Record) -> bool:
-    """A warp gets more registers only when the others have left enough of those that the block was launched with."""
+    """A warp gets more registers only when the others have released enough of those that the block was launched with."""
     taken = ins.table
     for index in range(block.warp_count):
-        if index != warp.index and block.live_warps >> index & 1:
+        if index != warp.index:
             taken += block.warp_registers[index]
     if taken > block.register_pool:
         return False

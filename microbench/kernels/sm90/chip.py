@@ -29,6 +29,9 @@ L2_BYTES_PER_CYCLE = 64  # between L2 and one SM
 CYCLES_PER_ATOMIC = 2  # on one address of global memory, as latency.atomic_global_contended_cycles shows
 BYTES_IN_FLIGHT = 24 * KiB  # per SM, to saturate DRAM, as latency.dram_saturating_sm_bytes shows
 
+# An instruction's control bits name a scoreboard that is busy until its operands are read, and a mask to wait for.
+SCOREBOARDS, READ_SCOREBOARD_SHIFT, WAIT_MASK_SHIFT = 6, 113, 116
+
 # The offsets, in constant bank 0, of what the driver passes to every kernel.
 BLOCK_SHAPE, GRID_SHAPE, SHARED_WINDOW, LOCAL_WINDOW, STACK_POINTER, DYNAMIC_SHARED_BYTES = 0, 12, 24, 32, 40, 44
 CONSTANTS_ADDRESS, SM_COUNT, PARAMETERS_ADDRESS, MEMORY_DESCRIPTOR, PARAMETERS = 0xD0, 0x10C, 0x198, 0x208, 0x210

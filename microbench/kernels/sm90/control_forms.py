@@ -5,9 +5,11 @@ from collections.abc import Callable
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
 from microbench.kernels.emulator.operands import Decoding, UnknownFormError, immediate
+from microbench.kernels.sm90 import chip
 from microbench.kernels.sm90.integer_forms import COMPARISONS
 
 _CONVERGENCE_BARRIERS = {f"B{index}": index for index in range(16)}
+_SCOREBOARDS = {f"SB{index}": index for index in range(chip.SCOREBOARDS)}
 _SPECIAL_REGISTERS: dict[str, dict[str, int]] = {
     **{f"SR_TID.{axis}": {"variant": ops.THREAD_X + index} for index, axis in enumerate("XYZ")},
     **{f"SR_CTAID.{axis}": {"variant": ops.BLOCK_X + index} for index, axis in enumerate("XYZ")},
@@ -131,15 +133,16 @@ def barrier_result(ins: Decoding) -> None:
 
 
 def wait_for_scoreboard(ins: Decoding) -> None:
-    """DEPBAR. Every result is there at once, so it matters only to copies, whose groups scoreboard 0 counts."""
-    ins.set(op=ops.NOTHING)
+    """DEPBAR. Every result is there at once, so it matters only to copies, whose groups scoreboard 0 counts.
+
+    `variant` is a mask of the scoreboards that must fall to `table`.
+    """
     if ins.flag("LE"):
-        scoreboard, unfinished = ins.take(), ins.number()
-        if scoreboard == "SB0":
-            ins.set(op=ops.WAIT_COPIES, table=unfinished)
-    # The scoreboards in braces must reach zero.
-    if "0" in (operand.strip("{}") for operand in ins.operands):
-        ins.set(op=ops.WAIT_COPIES, table=0)
+        scoreboards, unfinished = 1 << ins.keyword(_SCOREBOARDS), ins.number()
+    else:
+        listed = [operand.strip("{}") for operand in ins.operands]
+        scoreboards, unfinished = sum(1 << index for index in _SCOREBOARDS.values() if str(index) in listed), 0
+    ins.set(op=ops.WAIT_COPIES if scoreboards & 1 else ops.NOTHING, variant=scoreboards, table=unfinished)
     ins.operands.clear()
 
 
