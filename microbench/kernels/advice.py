@@ -13,7 +13,7 @@ import pandas as pd
 from microbench.core.units import format_bytes
 from microbench.kernels import costs as units
 from microbench.kernels.costs import Costs
-from microbench.kernels.counts import ATOMIC, COPY, LOAD, STORE, Counts
+from microbench.kernels.counts import ATOMIC, BULK_LOAD, BULK_STORE, COPY, LOAD, STORE, Counts
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
 from microbench.kernels.faults import place_of
@@ -210,6 +210,8 @@ class _Adviser:
     def divergence(self) -> Iterator[Advice]:
         table = self.table
         idle = 1 - table["thread_instructions"] / (s.LANES * table["instructions"]).clip(lower=1)
+        if table["access"].isin([BULK_LOAD, BULK_STORE]).any():  # one thread is meant to drive TMA
+            idle *= table["thread_instructions"] > table["instructions"]
         unit = self.busy[[units.ISSUE, *_ARITHMETIC]].idxmax()
         excess = self.costs.by_unit[unit] * idle * (table["instructions"] > 0)
         threads = self.occupancy.threads_per_block
@@ -265,6 +267,8 @@ class _Adviser:
         if times >= 6 and from_global.sum() > 1.5 * needed_us:
             text = f"loads from global memory, where the grid reads each byte about {_count(times)} times"
             remedy = "Load a tile once into shared memory or registers, and use it for several results."
+            if table["access"][from_global.idxmax()] == COPY:  # it stages tiles already
+                remedy = "Use larger tiles, so that each copied value serves more results."
             yield from self._by_line(
                 "reuse", from_global * (1 - needed_us / from_global.sum()), lambda _: (text, remedy)
             )
@@ -313,7 +317,7 @@ class _Adviser:
     def _bytes_in_flight_per_warp(self) -> float:
         """Return the bytes that a warp loads between two branches or barriers, averaged over its loads."""
         table = self.table
-        if (table["access"] == COPY).any():  # cp.async stays in flight across both
+        if table["access"].isin([COPY, BULK_LOAD]).any():  # asynchronous copies stay in flight across both
             return chip.BYTES_IN_FLIGHT
         stretch = table["sass"].str.contains(r"\b(?:BRA|BAR)\b").cumsum()
         loads = table[self.is_read & self.is_global]

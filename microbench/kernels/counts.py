@@ -99,6 +99,9 @@ def count(machine: Machine, sample: Sample, device: Device) -> Counts:
         }
     )
     totals = _estimates(table, sample) | _totals(table)
+    for key, op in (("bulk_load_bytes", ops.BULK_LOAD), ("bulk_store_bytes", ops.BULK_STORE)):
+        totals[key] = round(counted["bytes"][records["op"] == op].sum())
+    totals["shared_async_wavefronts"] = round(counted["wavefronts"][records["op"] // 100 == ops.ASYNC_UNIT].sum())
     totals["dram_read_bytes"] = round((reads.by_instruction + refetched).sum())
     totals["dram_write_bytes"] = round(writes.by_instruction.sum())
     totals["dram_bytes_low"] = round(reads.least + writes.least)

@@ -7,6 +7,7 @@ from microbench.core.device import Device
 from microbench.kernels import faults
 from microbench.kernels.capture import Capture, KernelRecord
 from microbench.kernels.counts import Counts, count
+from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
 from microbench.kernels.faults import Problem
 from microbench.kernels.launch import Launch
@@ -14,6 +15,8 @@ from microbench.kernels.machine import SPINNING, TOO_LONG, BlockStoppedError, Ma
 from microbench.kernels.occupancy import Occupancy
 from microbench.kernels.proof import Output, OutputProof
 from microbench.kernels.sampling import DEFAULT_LIMIT, Sample, Sampler
+
+_POLLING_NOTE = "Each wait at an mbarrier is counted once. How often a warp polls while it waits depends on timing."
 
 
 @dataclass
@@ -53,6 +56,8 @@ def emulate(
     else:
         emulation.counts = count(machine, sample, device)
         emulation.output = Output(machine, sample, bool(problems))
+        if (machine.program.records["op"] == ops.MBARRIER_WAIT).any() and _POLLING_NOTE not in record.notes:
+            record.notes = [*record.notes, _POLLING_NOTE]
     return emulation
 
 

@@ -187,6 +187,14 @@ def stop_reason(machine: Machine, stopped: BlockStoppedError) -> str:
                 "are emulated one at a time. If each waits only for earlier ones, pass all_blocks=True."
             )
         return f"On {place}, {who} is in an endless loop. Check the loop's condition, and the arguments."
+    records = machine.program.records
+    draws = (records["op"] == ops.ATOMIC) & (records["space"] != ops.SHARED) & (records["result"] != s.DISCARD)
+    if (stopped.executed[draws] > 1).any():
+        return (
+            f"On {place}, {who} is still in a loop after {stopped.instructions:,} warp instructions. If blocks draw "
+            "their work from an atomic counter, the first to be emulated does it all. Use a smaller input, or raise "
+            "`limit`."
+        )
     return (
         f"On {place}, {who} is still in a loop after {stopped.instructions:,} warp instructions, so the loop may be "
         "endless. Check its condition and the arguments. If it is only long, use a smaller input, or raise `limit`."

@@ -59,6 +59,7 @@ class BlockStoppedError(Exception):
     def __init__(self, status: int, position: Shape, pc: int, thread: int, block: Any, counts: Any) -> None:
         self.status, self.position, self.pc, self.thread = status, position, pc, thread
         self.instructions = int(counts[:, s.EXECUTED].sum())
+        self.executed = counts[:, s.EXECUTED].copy()
         self.address = int(block["address"][0])
         self.problems = block["problems"][: block["problem_count"]].copy()
         self.block = block.copy()

@@ -107,12 +107,18 @@ def _global_memory(summary: Row) -> str:
     texts = [f"sectors per request: {', '.join(parts)}"] if parts else []
     if atomics := summary.get("global_atomic_sectors"):
         texts.append(f"{counted(atomics, 'sector')} of atomics")
+    if copies := [
+        f"{kind}s {format_bytes(size)}" for kind in ("load", "store") if (size := summary[f"bulk_{kind}_bytes"])
+    ]:
+        texts.append(f"TMA {' and '.join(copies)}")
     return "; ".join(texts) or "no requests"
 
 
 def _shared_memory(summary: Row) -> str:
     wavefronts = {kind: summary[f"shared_{kind}_wavefronts"] for kind in ("load", "store")}
     parts = [counted(count, f"{kind} wavefront") for kind, count in wavefronts.items() if count]
+    if count := summary["shared_async_wavefronts"]:
+        parts.append(f"{counted(count, 'wavefront')} of wgmma and TMA")
     conflicts = (
         counted(summary["bank_conflicts"], "bank conflict") if summary["bank_conflicts"] else "no bank conflicts"
     )
