@@ -51,7 +51,7 @@ def wait_for_arrivals(warp: Record, block: Record, scope: int) -> bool:
 
 @internal
 def set_registers(ins: Record, warp: Record, block: Record) -> bool:
-    """A warp gets more registers only when the others have released enough of those that the block was launched with."""
+    """A warp gets more registers only once others have released enough of those that the block started with."""
     taken = ins.table
     for index in range(block.warp_count):
         if index != warp.index:
