@@ -66,7 +66,9 @@ def count(machine: Machine, sample: Sample, device: Device) -> Counts:
     reads, writes = sharing.dram_traffic(sample, launch, device, machine.occupancy)
     filled = sharing.filled_arrays(machine, sample, writes)
     fill_share = sum(writes.by_array[number].moved for number in filled) / max(writes.by_instruction.sum(), 1)
-    refetched = s.SECTOR_BYTES * counted["refetched_sectors"] + fill_share * writes.by_instruction
+    is_store = np.isin(records["op"], (ops.STORE, ops.BULK_STORE))
+    rewritten = s.SECTOR_BYTES * counted["refetched_sectors"] * is_store
+    refetched = s.SECTOR_BYTES * counted["refetched_sectors"] * ~is_store + fill_share * writes.by_instruction
     cached = sharing.sectors_left_in_l1(sample, launch, machine.occupancy) * (1 - records["bypass_l1"])
     code = launch.code.instructions
     math, flops = zip(*map(_operations, records, (line.text for line in code)), strict=True)
@@ -100,7 +102,7 @@ def count(machine: Machine, sample: Sample, device: Device) -> Counts:
             "spill_bytes": s.SECTOR_BYTES * counted["local_sectors"] * _are_spills(machine, counted["executed"] > 0),
             "l1_bytes": s.SECTOR_BYTES * (counted["sectors"] + counted["local_sectors"]),
             "l2_bytes": s.SECTOR_BYTES * np.maximum(counted["l2_sectors"] - cached, 0),
-            "dram_bytes": reads.by_instruction + refetched + writes.by_instruction,
+            "dram_bytes": reads.by_instruction + refetched + writes.by_instruction + rewritten,
         }
     )
     totals = _estimates(table, sample) | _totals(table)
@@ -108,9 +110,9 @@ def count(machine: Machine, sample: Sample, device: Device) -> Counts:
         totals[key] = round(counted["bytes"][records["op"] == op].sum())
     totals["shared_async_wavefronts"] = round(counted["wavefronts"][records["op"] // 100 == ops.ASYNC_UNIT].sum())
     totals["dram_read_bytes"] = round((reads.by_instruction + refetched).sum())
-    totals["dram_write_bytes"] = round(writes.by_instruction.sum())
+    totals["dram_write_bytes"] = round((writes.by_instruction + rewritten).sum())
     totals["dram_bytes_low"] = round(reads.least + writes.least)
-    totals["dram_bytes_high"] = round(reads.most + writes.most + refetched.sum())
+    totals["dram_bytes_high"] = round(reads.most + writes.most + refetched.sum() + rewritten.sum())
     examples = {
         (int(pc), space): machine.examples[records["example"][pc] + space]
         for space, counter in ((ops.GLOBAL, "sectors"), (ops.SHARED, "wavefronts"))

@@ -101,7 +101,7 @@ BLOCK = _record(
     # The mbarrier that the last instruction used, and the phase that it counted towards or saw complete, or else -1.
     # Phases are numbered from 0, and go on being counted if the mbarrier is initialised again.
     "sync_address sync_phase "
-    "trace_at trace_limit trace_is_cut details line_flags "
+    "trace_at trace_limit trace_is_cut details line_flags stacks_exceed_l2 "
     "mbarrier_count tensor_map_count register_pool wakes refusal",
     position=(np.int64, 3),
     shape=(np.int64, 3),
@@ -186,7 +186,7 @@ COUNTERS = (
     "lines",
     "local_sectors",
     "l2_sectors",
-    "refetched_sectors",
+    "refetched_sectors",  # read or written again after they have left L2
     "wavefronts",
     "ideal_wavefronts",
     "atomic_passes",

@@ -1,7 +1,8 @@
 """Records what each warp executes, for the simulator.
 
 A warp's trace is a stream of 32-bit words. An instruction has one word, then a word of details if it accesses memory
-or synchronises, and then a word for each cache line that it touches.
+or synchronises, and then a word for each cache line that it touches. An atomic has a line again for each further
+lane with one address, since those take turns.
 """
 
 from microbench.kernels.emulator import ops
@@ -10,8 +11,8 @@ from microbench.kernels.emulator.native import Record, inlined
 
 # An instruction's word has its index, how many more words follow, and whether its predicate was false in every lane.
 PC_MASK, FOLLOWING_SHIFT, MOST_FOLLOWING, SKIPPED = 0xFFFFF, 20, 0x7FF, 1 << 31
-# An access's details have a byte each. `repeats` are the lanes of an atomic whose address an earlier lane has too.
-WAVEFRONTS_SHIFT, IDEAL_WAVEFRONTS_SHIFT, IDEAL_SECTORS_SHIFT, REPEATS_SHIFT = range(0, 32, 8)
+# An access's details have a byte each.
+WAVEFRONTS_SHIFT, IDEAL_WAVEFRONTS_SHIFT, IDEAL_SECTORS_SHIFT = range(0, 24, 8)
 # A barrier's details are its number and its warps. An mbarrier's are its address in units of 8, and its phase plus one.
 BARRIER_WARPS_SHIFT, PHASE_SHIFT, MOST_PHASES = 4, 15, 0x1FFFF
 # A line's word has its index in the arena, a mask of its sectors, and how many of those are new to the block.

@@ -47,7 +47,7 @@ def count_cached(ins: Record, block: Record, memory: s.Memory, pc: int, space: i
         wavefronts = _wavefronts(block, lanes, s.LANES if is_local else s.LANES // phases, True, False) * words
     ideal = -(-distinct_lanes * width * words // s.SECTOR_BYTES)
     block.details += min(wavefronts, s.LANES) << tracing.WAVEFRONTS_SHIFT | phases << tracing.IDEAL_WAVEFRONTS_SHIFT
-    block.details += ideal << tracing.IDEAL_SECTORS_SHIFT | count_ones(lanes) - distinct_lanes << tracing.REPEATS_SHIFT
+    block.details += ideal << tracing.IDEAL_SECTORS_SHIFT
     if is_local:
         counts[s.LOCAL_SECTORS] += sectors
         return
@@ -55,6 +55,7 @@ def count_cached(ins: Record, block: Record, memory: s.Memory, pc: int, space: i
     counts[s.IDEAL_SECTORS] += ideal
     if ins.op == ops.ATOMIC:
         counts[s.ATOMIC_PASSES] += _most_on_one_address(block, lanes)
+        _trace_later_passes(block, memory, lanes)
     _keep_example(memory.examples[ins.example], block, lanes, sectors, ideal)
 
 
@@ -87,11 +88,13 @@ def _visit_line(ins: Record, block: Record, memory: s.Memory, pc: int, index: in
     new, flags = new if is_load else sectors & ~line.stored, block.line_flags
     if missed:
         evicted = block.l2_clock - line.l2_time > block.l2_sectors
-        refetched = count_ones(missed & known) if evicted and is_load else 0
-        if refetched:
-            new, flags = missed, flags | tracing.EVICTED
-        counts[s.REFETCHED_SECTORS] += refetched
-        block.l2_clock += count_ones(missed & ~known) + refetched
+        again = missed & (known if is_load else line.stored) if evicted and ins.op != ops.ATOMIC else 0
+        if not is_load and index < block.page_offset // _BANKS and block.stacks_exceed_l2:
+            again |= new  # the block that had this stack before has used it too
+        if again:
+            new, flags = again, flags | tracing.EVICTED
+        counts[s.REFETCHED_SECTORS] += count_ones(again)
+        block.l2_clock += count_ones(missed & ~known | again)
         line.l2_time = block.l2_clock
     word = index & tracing.LINE_MASK | sectors << tracing.SECTORS_SHIFT | count_ones(new) << tracing.NEW_SHIFT
     tracing.add_line(block, memory, word | flags)
@@ -142,6 +145,28 @@ def count_constant(block: Record) -> None:
         for lane in range(s.LANES):
             lanes &= ~((block.place[lane] == place) << lane)
     block.details = addresses << tracing.WAVEFRONTS_SHIFT | 1 << tracing.IDEAL_WAVEFRONTS_SHIFT
+
+
+@internal
+def _trace_later_passes(block: Record, memory: s.Memory, lanes: int) -> None:
+    """Each pass of an atomic sends one packet for each line, with at most one lane for each address."""
+    is_first = True
+    while lanes:
+        waiting, unsent = 0, lanes
+        while unsent:
+            line = block.place[lowest_bit(unsent)] >> s.LINE_SHIFT
+            words = sectors = sent = 0
+            for lane in range(s.LANES):
+                place = block.place[lane]
+                if unsent >> lane & 1 and place >> s.LINE_SHIFT == line:
+                    word = 1 << (place // _BANK_BYTES % _BANKS)
+                    waiting |= (words & word != 0) << lane
+                    words, sectors, sent = words | word, sectors | 1 << (place >> s.SECTOR_SHIFT & 3), sent | 1 << lane
+            unsent &= ~sent
+            if not is_first:
+                flags = tracing.ONE_LANE * (count_ones(words) == 1)
+                tracing.add_line(block, memory, line & tracing.LINE_MASK | sectors << tracing.SECTORS_SHIFT | flags)
+        lanes, is_first = waiting, False
 
 
 @internal

@@ -18,8 +18,9 @@ FINDINGS = {
     "core.load_store": ["l1_32_lines_cycles", "constant_request_cycles"],
     "core.instructions": ["shfl_latency_cycles"],
     "latency.chase": ["l1_cycles", "l2_cycles", "dram_cycles"],
-    "latency.single_loads": [f"single_dram_{which}_cycles" for which in ("near", "far", "p99")],
+    "latency.single_loads": [f"single_{which}_cycles" for which in ("l2_far", "dram_near", "dram_far", "dram_p99")],
     "latency.paths": ["constant_l1_cycles", "constant_l15_cycles"],
+    "latency.capacity": ["l2_near_size_bytes"],
     "latency.carveout": ["l1_smallest_bytes"],
     "latency.loaded": ["dram_queueing_ns", "dram_saturated_ns"],
     "latency.atomics": ["atomic_shared_cycles", "atomic_global_cycles"],
@@ -55,7 +56,8 @@ class Card:
     device: Device
     core: Parameters
     values: Mapping[str, float]
-    clock_mhz: float
+    full_clock_mhz: float
+    clock_mhz: float  # of the SMs under the kernel's load
 
     def __getitem__(self, name: str) -> float:
         return self.values[name]
@@ -63,6 +65,10 @@ class Card:
     def cycles(self, name: str) -> float:
         """Return a finding that is in nanoseconds, in cycles."""
         return self.values[name] * self.clock_mhz / 1000
+
+    def sm_cycles(self, name: str) -> float:
+        """Like `cycles`, for a time within the SM, which takes as many cycles at any clock."""
+        return self.values[name] * self.full_clock_mhz / 1000
 
 
 def card_of(recording: Recording) -> Card:
@@ -84,7 +90,7 @@ def card_of(recording: Recording) -> Card:
     clock_mhz = findings["launch.block_turnaround_cycles"].clock_mhz or recording.device.rated_clock_mhz
     if not clock_mhz:
         raise MicrobenchError(f"No clock is recorded for {recording.gpu}. Measure it with `microbench run launch.blocks`.")
-    return Card(recording.device, Parameters.from_findings(findings), values, clock_mhz)
+    return Card(recording.device, Parameters.from_findings(findings), values, clock_mhz, clock_mhz)
 
 
 def names_of(probe: str) -> list[str]:

@@ -21,6 +21,7 @@ _SHARED_COSTS = [
     *("atomic_lane", "atomic_request", "atomic_sector", "contended_lane", "contended_sector"),
     *("dram_sector", "dram_write_least", "dispatch_interval"),
 ]
+_BEYOND_SM = ["l2_latency", "far_latency", "atomic_latency", "dram_latency", "dram_spread", "refresh_delay"]
 _ZERO_WITHOUT = {
     "control_bits": ["taken_branch"],
     "register_banks": ["register_banks"],
@@ -82,11 +83,14 @@ def kept_share(workload: Workload, card: Card, scenario: Scenario) -> float:
 def arrays_of(workload: Workload, card: Card, scenario: Scenario, scale: float) -> NDArray[Any]:
     counts, missed = workload.counts, 1 - kept_share(workload, card, scenario)
     arrays = np.zeros(t.SHARED_BY_BLOCKS, t.ARRAY)
+    is_large = scenario.cache == "cold" or footprint_bytes(workload, scenario) > card["l2_near_size_bytes"]
     random_access = card.clock_mhz / 1000 * s.SECTOR_BYTES / card["dram_gather32_gbps"]
     arrays["lone_read"][1:] = card.cycles("dram_load_sector_ns")
     for array, number in zip(arrays[1:], workload.arrays, strict=False):
         if read := counts.reads.by_array.get(number):
             array["read_share"] = missed * read.moved / read.touched
+            # Each partition keeps a copy of what it has read from the other, as long as there is room.
+            array["far_share"] = 0.5 * min(1, 2 * read.distinct / read.touched) * is_large
             array["merged"] = 0 if read.scattered else _merged_share(read, workload.occupancy, card)
             array["lone_read"] = random_access if read.scattered else array["lone_read"]
         if write := counts.writes.by_array.get(number):
@@ -101,19 +105,16 @@ def _merged_share(read: ArrayTraffic, occupancy: Occupancy, card: Card) -> float
     readers, gpcs = min(read.touched / read.distinct, occupancy.wave), card["gpc_count"]
     requests = gpcs * (1 - (1 - 1 / gpcs) ** readers)
     fastest = s.LINE_BYTES / card["l2_read_at_once_gbps"] / card["l2_load_line_ns"]
-    return float(1 - np.clip(requests / readers, fastest, 1)) * MERGE
-
-
-MERGE = 1
-X = {"x1": 1, "x2": 1, "x3": 1}
+    return float(1 - np.clip(requests / readers, fastest, 1))
 
 
 def card_record(workload: Workload, card: Card, scenario: Scenario, occupancy: Occupancy, scale: float) -> NDArray[Any]:
     """`scale` is how many of the grid's blocks each simulated one stands for, in the units that all SMs share."""
     fields = _on_sm(card, occupancy) | _in_l2(workload, card) | _in_dram(workload, card, scenario)
-    fields |= X
     fields["dispatch_interval"] = card.cycles("per_block_ns")
     fields["unwritten_sectors"] /= scale
+    for name in _BEYOND_SM:  # these were measured in cycles of the full clock, and do not slow down with the SM
+        fields[name] *= card.clock_mhz / card.full_clock_mhz
     record = np.zeros(1, t.CARD)
     for name, value in fields.items():
         record[name] = value * scale if name in _SHARED_COSTS else round(value) if record[name].dtype.kind == "i" else value
@@ -148,15 +149,16 @@ def _on_sm(card: Card, occupancy: Occupancy) -> dict[str, float]:
         "tags_per_cycle": round(s.LANES / card["l1_32_lines_cycles"]),
         "turnaround": card["block_turnaround_cycles"],
         "warp_start": card["warp_start_cycles"],
-        "port_request": card.cycles("sm_load_sector_ns"),
-        "port_sector": card.cycles("sm_store_line_ns") / 4,
-        "port_partial": card.cycles("sm_store_word_ns") - card.cycles("sm_store_line_ns") / 4,
+        "port_request": card.sm_cycles("sm_load_sector_ns"),
+        "port_sector": card.sm_cycles("sm_store_line_ns") / 4,
+        "port_partial": card.sm_cycles("sm_store_word_ns") - card.sm_cycles("sm_store_line_ns") / 4,
     }
 
 
 def _in_l2(workload: Workload, card: Card) -> dict[str, float]:
     fields = {
         "l2_latency": card["l2_cycles"],
+        "far_latency": card["single_l2_far_cycles"],
         "l2_slack": card["l2_cycles"],
         "atomic_latency": card["atomic_global_cycles"],
         "bulk_latency": card["tma_l2_cycles"] - card["l2_cycles"],

@@ -20,6 +20,7 @@ from microbench.kernels.simulator.synchronisation import list_arrivals
 
 _KEPT_WORDS = 3_000_000  # beyond this, blocks of about the same length share one trace
 _MOST_ARRAYS = t.SHARED_BY_BLOCKS - 1
+_POPULAR, _NEARLY_ALL = 3, 0.8  # a number of sampled blocks, and a share of them
 _ARRIVALS = (ops.MBARRIER_ARRIVE, ops.COPY_ARRIVE, ops.BULK_LOAD)
 
 
@@ -37,6 +38,7 @@ class Workload:
     traces: NDArray[Any]
     instructions: NDArray[np.float64]  # of each trace's whole block
     lengths: NDArray[np.float64]  # the same in words, even if the trace is cut
+    warp_lengths: NDArray[np.float64]  # by trace and warp
     phase_keys: NDArray[np.int64]
     phase_arrivals: NDArray[np.int64]
     line_arrays: NDArray[np.uint8]  # for each line of the arena, its array's place in `arrays`, counting from 1
@@ -78,10 +80,12 @@ def workload_of(machine: Machine, sample: Sample, counts: Counts) -> Workload:
         row["phase_count"], offset = len(phases[-1][0]), offset + len(trace.words)
     instructions = np.array([run.counts[:, s.EXECUTED].sum() for run in kept], float)
     lengths = np.array([_length(run) for run in kept], float)
+    warp_lengths = np.array([np.diff(trace.ends, prepend=0) for trace in traces], float)
+    warp_lengths *= (lengths / warp_lengths.sum(axis=1))[:, None]
     keys, arrival_counts = (np.concatenate(column).astype(np.int64) for column in zip(*phases, strict=True))
     launch = machine.launch
     arrays = _line_arrays(machine, sample, counts)
-    parts = words, table, instructions, lengths, keys, arrival_counts, *arrays, boxes
+    parts = words, table, instructions, lengths, warp_lengths, keys, arrival_counts, *arrays, boxes
     executed = np.unique(np.concatenate([run.executed for run in kept]))
     return Workload(launch.code, records, executed, counts, machine.occupancy, launch.grid, *parts)
 
@@ -125,5 +129,9 @@ def _line_arrays(machine: Machine, sample: Sample, counts: Counts) -> tuple[NDAr
     footprints = [sample.runs[position].footprint for position in sample.weights()]
     if len(footprints) >= 3:
         lines, readers = np.unique(np.concatenate([one.index[one.loaded > 0] for one in footprints]), return_counts=True)
-        table[lines[readers >= 0.8 * len(footprints)] & tracing.LINE_MASK] |= t.SHARED_BY_BLOCKS
+        lines &= tracing.LINE_MASK
+        # In a gather, a line that several sampled blocks read is a popular one. Tiles are shared only by neighbours.
+        gathered = [place for place, number in enumerate(arrays, start=1) if number in reads and reads[number].scattered]
+        is_popular = (readers >= _POPULAR) & np.isin(table[lines], gathered)
+        table[lines[is_popular | (readers >= _NEARLY_ALL * len(footprints))]] |= t.SHARED_BY_BLOCKS
     return table, arrays

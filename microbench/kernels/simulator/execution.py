@@ -53,9 +53,10 @@ def _use_adu(sm: Record, card: Record, busy: Record, cycle: int, passes: int) ->
 
 
 @inlined
-def _use_banks(sm: Record, busy: Record, cycle: int, wavefronts: float) -> float:
-    start = max(sm.lsu_free, cycle)
-    sm.lsu_free = start + wavefronts
+def _use_banks(sm: Record, card: Record, busy: Record, cycle: int, wavefronts: float) -> float:
+    """Data from L2 need the banks too, but only when they arrive, so they delay a request only if the banks stay busy."""
+    start = max(sm.lsu_free, cycle, sm.banks_free - card.dram_latency)
+    sm.lsu_free, sm.banks_free = start + wavefronts, max(sm.banks_free, cycle) + wavefronts
     busy[t.L1_DATA] += wavefronts
     return float(start)
 
@@ -75,9 +76,10 @@ def execute(
         core.xu_free, result = start + ins.busy, start + ins.latency
         core.opens[t.XU] = core.xu_free - ins.interval if start > cycle else 0
         busy[t.XU] += ins.busy
-    elif word & tracing.SKIPPED:  # it passes through its queue, and does nothing
+    elif word & tracing.SKIPPED:  # it takes its turn, and does nothing
         if kind >= t.CONSTANT:
-            start = _leave_queue(ins, core, card, warp, _use_banks(sm, busy, cycle, ins.busy) if card.x2 and kind >= t.LOAD else float(cycle))
+            turn = _use_banks(sm, card, busy, cycle, ins.busy) if kind >= t.LOAD else float(cycle)
+            start = _leave_queue(ins, core, card, warp, turn)
         result = start + ins.source_latency
     elif kind >= t.LOAD:
         start, result = _access(ins, work, machine, card, sm_index, place, details, lines, cycle)
@@ -87,8 +89,6 @@ def execute(
         result = max(start + ins.latency + int((passes - 1) * card.adu_interval), card.parameter_latency)
     elif kind == t.BARRIER:  # it follows the warp's accesses through the queue
         arrival = max(_use_adu(sm, card, busy, cycle, 1), warp.last_start) + card.adu_interval
-        if card.x3:
-            arrival = _leave_queue(ins, core, card, warp, arrival - card.adu_interval) + card.adu_interval
         arrive_at_barrier(ins, machine, card, sm_index, place, details, int(arrival))
     elif kind == t.COMMIT:
         result = max(result, warp.copies_done)
@@ -97,7 +97,7 @@ def execute(
     elif kind == t.WGMMA:
         if ins.busy:
             begins = max(core.tensor_free, cycle)
-            core.tensor_free = max(begins + ins.busy, _use_banks(sm, busy, cycle, ins.wavefronts) + ins.wavefronts)
+            core.tensor_free = max(begins + ins.busy, _use_banks(sm, card, busy, cycle, ins.wavefronts) + ins.wavefronts)
             core.opens[t.TENSOR] = begins  # one more may wait behind it
             warp.wgmma_done = core.tensor_free + ins.latency
             busy[t.TENSOR] += ins.busy
@@ -112,7 +112,7 @@ def execute(
         done = hierarchy.load_lines(ins, work, machine, card, sm_index, block, warp.at + 2, lines, float(cycle))
         arrive_at_mbarrier(work, machine, sm_index, warp.slot, details, int(max(done, cycle) + card.bulk_latency))
     elif kind == t.BULK_STORE:
-        block, begins = machine.slots[sm_index, warp.slot].block, _use_banks(sm, busy, cycle, lines)
+        block, begins = machine.slots[sm_index, warp.slot].block, _use_banks(sm, card, busy, cycle, lines)
         done = hierarchy.store_lines(ins, work, machine, card, sm_index, block, warp.at + 2, lines, begins)
         warp.copies_done = max(warp.copies_done, int(done + card.bulk_latency))
     hold(warp, ins.read, start + ins.source_latency, ins.scoreboard_stall)
@@ -133,7 +133,7 @@ def _access(
         wavefronts = ideal = max(1, lines / card.tags_per_cycle)
     busy[t.LSU] += 1
     busy[t.L1_CONFLICTS] += 0 if lines else wavefronts - ideal
-    begins = _use_banks(sm, busy, cycle, wavefronts * ins.busy)
+    begins = _use_banks(sm, card, busy, cycle, wavefronts * ins.busy)
     start = _leave_queue(ins, machine.sub_cores[sm_index, place % t.SUB_CORES], card, warp, begins)
     result = start + wavefronts - 1 + ins.latency
     if not lines:
@@ -141,8 +141,7 @@ def _access(
     block, first = machine.slots[sm_index, warp.slot].block, warp.at + 2
     sectors = details >> tracing.IDEAL_SECTORS_SHIFT & 0xFF
     if ins.kind == t.ATOMIC:
-        repeats = details >> tracing.REPEATS_SHIFT
-        result = hierarchy.update_lines(work, machine, card, sm_index, first, lines, repeats, float(start))
+        result = hierarchy.update_lines(work, machine, card, sm_index, first, lines, float(start))
         warp.stores_done = max(warp.stores_done, int(result - card.atomic_latency))
     elif ins.kind == t.STORE:
         if ins.coalesced:

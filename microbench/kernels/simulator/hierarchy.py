@@ -94,10 +94,10 @@ def _read_l2(
     busy[t.L2_WRITE] += request_cost
     busy[t.L2_READ] += cost
     busy[t.L1_DATA] += sectors / 4
-    sm.lsu_free += sectors / 4  # the fill takes its turn at L1's banks
+    sm.banks_free = max(sm.banks_free, card.now) + sectors / 4
     served = max(sent, card.write_free, card.read_free)
     if not from_dram:
-        return float(served + card.l2_latency)
+        return float(served + (card.far_latency if is_far else card.l2_latency))
     _use_dram(card, busy, from_dram, max(from_dram * card.dram_sector, array.lone_read))
     return float(max(served, card.dram_free) + card.dram_latency + card.dram_spread * (is_far - 0.5))
 
@@ -130,7 +130,7 @@ def load_lines(
         page = tag >> _LINES_PER_PAGE_SHIFT
         share = card.evicted_share if word & tracing.EVICTED else array.read_share
         from_dram = word >> tracing.NEW_SHIFT & 7 if share and _hashed(page) < share else 0
-        is_far = _hashed(~page) < 0.5
+        is_far = _hashed(~page) < (0.5 if from_dram else array.far_share)
         arrives = _read_l2(card, sm, machine.busy, array, start, count_ones(missed), from_dram, is_far)
         if from_dram:
             if delay < 0 or (word ^ int(work.words[index - 1])) & tracing.LINE_MASK > 3:  # in another DRAM channel
@@ -152,7 +152,7 @@ def load_coalesced(ins: Record, work: t.Work, machine: t.Machine, card: Record, 
     """Return when a load would be done if it asked only for its ideal number of sectors."""
     done = 0.0
     if _drawn(card) < ins.l1_miss_share:
-        from_dram, is_far = _drawn(card) < ins.dram_share, _drawn(card) < 0.5
+        from_dram, is_far = _drawn(card) < ins.dram_share, _drawn(card) < 0.5 * ins.dram_share
         for first in range(0, sectors, 4):
             some = min(sectors - first, 4)
             sm = machine.sms[sm_index]
@@ -191,6 +191,7 @@ def store_lines(
         word = int(work.words[index])
         number, mask = work.line_arrays[word & tracing.LINE_MASK], word >> tracing.SECTORS_SHIFT & 15
         array, sectors, is_partial = work.arrays[number & ~t.SHARED_BY_BLOCKS], count_ones(mask), word & tracing.PARTIAL != 0
+        port_cost = sectors * card.port_sector + card.port_partial * is_partial
         line, new, joins = machine.l1[sm_index, 0], word >> tracing.NEW_SHIFT & 7, False
         if not ins.bypass_l1:
             tag = _tag_of(word, number, block)
@@ -200,12 +201,13 @@ def store_lines(
             for sector in range(4):
                 if mask >> sector & 1:
                     line.ready[sector] = max(line.ready[sector], 0)
-            joins = not new and start < line.sent and card.x1  # an earlier store to these sectors is still waiting for the port
+            # It joins an earlier store to the same sectors that still waits for the port, where only a few lines fit.
+            joins = not new and start < line.sent and count * port_cost <= card.port_slack
         if not joins:
             if not ins.bypass_l1:
                 line.sent = max(start, sm.port_free)
             cost = card.write_request + sectors * (card.write_sector + card.write_partial * is_partial)
-            done = _write_l2(card, sm, busy, start, sectors * card.port_sector + card.port_partial * is_partial, cost)
+            done = _write_l2(card, sm, busy, start, port_cost, cost)
         share = card.evicted_share if word & tracing.EVICTED else array.write_share
         _write_back(card, sm, busy, share * new, array.fill_share, share * card.dram_write_least * array.fill_share)
     return done
@@ -223,12 +225,12 @@ def store_coalesced(ins: Record, machine: t.Machine, card: Record, sm_index: int
 
 @internal
 def update_lines(
-    work: t.Work, machine: t.Machine, card: Record, sm_index: int, at: int, count: int, repeats: int, start: float
+    work: t.Work, machine: t.Machine, card: Record, sm_index: int, at: int, count: int, start: float
 ) -> float:
-    """Return when an atomic's results are back. A lane whose address an earlier one has is a request of its own."""
+    """Return when an atomic's results are back."""
     sm, busy, done = machine.sms[sm_index], machine.busy, 0.0
-    for index in range(at, at + count + repeats):
-        word = int(work.words[index]) if index < at + count else tracing.ONE_LANE | 1 << tracing.SECTORS_SHIFT
+    for index in range(at, at + count):
+        word = int(work.words[index])
         sectors = count_ones(word >> tracing.SECTORS_SHIFT & 15)
         port_cost, cost = card.port_request, card.atomic_lane
         if not word & tracing.ONE_LANE:

@@ -76,7 +76,7 @@ SUB_CORE = _record(
     bank_reads=(np.int64, (2, 64)),
     misses=(np.int64, (MOST_READS, 2)),
 )
-SM = _record("free_slots l1_clock fill_count", "lsu_free adu_free port_free")
+SM = _record("free_slots l1_clock fill_count", "lsu_free banks_free adu_free port_free")
 SLOT = _record(
     "block trace live_warps freed",
     arrived=(np.int64, BARRIERS),
@@ -88,19 +88,18 @@ NOT_CACHED = -1
 # A warp's part of a block's trace, and the phases of that block's mbarriers.
 TRACE = _record("is_cut first_phase phase_count", starts=(np.int64, MAX_WARPS), ends=(np.int64, MAX_WARPS))
 # What the grid does to an array. The shares are of the sectors that are new to a block.
-ARRAY = _record("", "read_share write_share fill_share lone_read merged")
+ARRAY = _record("", "read_share write_share fill_share far_share lone_read merged")
 SHARED_BY_BLOCKS = 0x80  # in a line's array number
 
 CARD = _record(
     "sm_count slots warps_per_block l1_sets l1_lines shared_queue global_queue fp64_step register_banks reuse "
     "taken_branch barrier_latency atomic_latency fence_latency shared_latency parameter_latency turnaround budget "
-    "x1 x2 x3 "
     # What the simulation changes.
     "now next_block next_sm finished words random is_cut",
     # Costs in the SM's own units.
     "tags_per_cycle adu_interval port_request port_sector port_partial port_slack "
     # Latencies.
-    "l2_latency dram_latency dram_spread refresh_share refresh_delay dram_queueing bulk_latency l2_slack dram_slack "
+    "l2_latency far_latency dram_latency dram_spread refresh_share refresh_delay dram_queueing bulk_latency l2_slack dram_slack "
     # Costs in units that all SMs share, scaled to the simulated SMs' part of them.
     "read_request read_sector write_request write_sector write_partial atomic_lane atomic_request atomic_sector "
     "contended_lane contended_sector dram_sector dram_write_least dispatch_interval warp_start evicted_share "

@@ -118,7 +118,7 @@ def _unit(mnemonic: str, record: Any, card: Card) -> dict[str, float]:
     if opcode == "LDC":
         fields["kind"] = t.CONSTANT
     if fields["kind"] == t.BARRIER:
-        return fields | {"only_arrives": record["variant"] == ops.ARRIVE, "interval": core.queues["LDS"].interval}
+        return fields | {"only_arrives": record["variant"] == ops.ARRIVE}
     if fields["kind"] >= t.CONSTANT:
         return fields | _queued(int(fields["kind"]), record, card)
     is_copy = fields["kind"] == t.COMMIT
