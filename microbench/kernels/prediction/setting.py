@@ -181,9 +181,10 @@ def _in_l2(workload: Workload, card: Card) -> dict[str, float]:
 
 def _in_dram(workload: Workload, card: Card, scenario: Scenario) -> dict[str, float]:
     totals, kept = workload.counts.totals, kept_share(workload, card, scenario)
-    # An empty L2 takes the first writes without writing anything back.
-    unwritten = card["relaunch_kept_bytes"] * (scenario.cache == "cold")
-    read, written = float(totals["dram_read_bytes"]), max(float(totals["dram_write_bytes"]) - unwritten, 0)
+    read, written = float(totals["dram_read_bytes"]), float(totals["dram_write_bytes"])
+    # An empty L2 writes nothing back until it is full.
+    unwritten = card["relaunch_kept_bytes"] * written / max(read + written, 1) * (scenario.cache == "cold")
+    written = max(written - unwritten, 0)
     rates = [card[f"relaunch_{operation}_gbps"] for operation in ("read", "copy", "write")]
     gbps = float(np.interp(written / max(read + written, 1), [0, 0.5, 1], rates)) * scenario.dram_factor
     # A few loads are far slower than the others, as if they had come at a random time during a refresh.
