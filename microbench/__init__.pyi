@@ -22,7 +22,8 @@ from .explore.benchmarks.changes import BenchChanges as BenchChanges
 from .explore.verification import verify as verify
 from .explore.verification import Verification as Verification
 from .explore.explain import explain as explain
-from .kernels.report import Explanation as Explanation
+from .kernels.explanation import Explanation as Explanation
+from .kernels.prediction.what_if import WhatIf as WhatIf
 from .kernels.tensor_map import tensor_map as tensor_map
 from .explore.ptx import ptx as ptx
 from .explore.sass import sass as sass

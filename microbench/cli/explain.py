@@ -38,13 +38,16 @@ def explain(
         str | None,
         typer.Option(help="The recorded GPU to answer for. Default: the capture's, the visible one, or h100."),
     ] = None,
+    cache: Annotated[
+        str, typer.Option(help="What L2 holds for the prediction: warm, as between launches, or cold.")
+    ] = "warm",
     store: Annotated[Path | None, typer.Option(help="The results folder that holds that GPU.")] = None,
     all_blocks: Annotated[bool, typer.Option("--all-blocks", help="Emulate every block instead of a sample.")] = False,
     limit: Annotated[float, typer.Option(help="How long one block may be, as a multiple of the default.")] = 1,
     save: Annotated[Path | None, typer.Option(help="Save the capture, which holds some of the kernel's data.")] = None,
     form: Annotated[SummaryFormat, typer.Option("--format", case_sensitive=False)] = SummaryFormat.table,
 ) -> None:
-    """Count what a kernel does, find its faults, and say what is worth changing. Needs no counters.
+    """Count what a kernel does, predict its time, find its faults, and say what to change. Needs no counters.
 
     Only a script needs a GPU. It runs once, and its prints go to standard error. The exit status is 3 if a kernel has
     a problem, such as a race or an access out of bounds.
@@ -67,7 +70,7 @@ def explain(
     # This loads Numba, which only this command needs, and which would slow down the list of commands.
     from microbench.explore.explain import explain as explain_code
 
-    options: dict[str, Any] = {"gpu": gpu, "store": store, "all_blocks": all_blocks, "limit": limit}
+    options: dict[str, Any] = {"gpu": gpu, "cache": cache, "store": store, "all_blocks": all_blocks, "limit": limit}
     if grid and block:
         options["grid"], options["block"] = parse_shape("--grid", grid), parse_shape("--block", block)
         options["args"] = parse_arguments(arg or [])

@@ -85,6 +85,7 @@ class Probe:
         derive: `derive(samples, device, used)` returns the samples with more columns, for `analyze` and `draw`.
         tabulate: `tabulate(samples, findings)` returns a DataFrame to show under the figure.
         describe: `describe(point, listings)` returns sample columns that are read from the stored machine code.
+        set_up: `set_up()` fills caches on the CPU. It runs in the background, while the run's kernels are compiled.
         process_axis: An axis whose values are each measured in a new process.
         timed_on_device: Whether the host's speed cannot affect any value, so the probe may run while others compile.
         headline: Whether it has a headline finding, so that the quick profile runs it.
@@ -112,6 +113,7 @@ class Probe:
     process_axis: str | None = None
     timed_on_device: bool = False
     headline: bool = False
+    set_up: Callable[[], object] | None = None
 
     def missing_feature(self, device: Device) -> str | None:
         """Return which of the probe's `needs` a card does not meet, or `None` if it can run the probe."""

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from microbench.catalog.recorded import recorded_gpu
-from microbench.core.device import Device
+from microbench.core.choices import choice
 from microbench.core.errors import MicrobenchError, NoCardError
 from microbench.core.paths import user_path
 from microbench.explore import sass
@@ -16,9 +15,12 @@ from microbench.kernels import arguments, capture, recorder
 from microbench.kernels.capture import KernelRecord
 from microbench.kernels.cubin_module import CubinModule
 from microbench.kernels.emulation import emulate, emulate_saved
-from microbench.kernels.report import Explanation, KernelReport
+from microbench.kernels.explanation import Explanation
+from microbench.kernels.prediction.scenario import CACHES
+from microbench.kernels.report import KernelReport
 from microbench.kernels.sampling import DEFAULT_LIMIT
 from microbench.kernels.sm90 import chip
+from microbench.kernels.target import Target, require_emulated
 from microbench.toolchain import nvrtc, user_source
 from microbench.toolchain.annotated import Kernel
 from microbench.toolchain.demangle import demangle
@@ -38,12 +40,13 @@ def explain(
     *,
     shared_bytes: int = 0,
     gpu: str | None = None,
+    cache: str = "warm",
     flags: Sequence[str] = (),
     all_blocks: bool = False,
     limit: float = 1,
     store: str | Path | None = None,
 ) -> Explanation:
-    """Count what a kernel does, find its faults, and say what is worth changing. This needs no hardware counters.
+    """Count what a kernel does, predict its time, find its faults, and say what to change, with no hardware counters.
 
     Sampled blocks of the real machine code are emulated on the CPU. Only sm_90 is emulated.
 
@@ -57,6 +60,8 @@ def explain(
             For a CUtensorMap, pass what `tensor_map` returns. A callable is called with them.
         shared_bytes: The size of a block's dynamic shared memory.
         gpu: The recorded GPU to answer for. The default is the capture's, or else the visible one, or else "h100".
+        cache: What L2 holds when the predicted launch starts: "warm" for what the same launch has just left there, as
+            when it is launched back to back, or "cold" for nothing.
         flags: Options for the compiler, such as "-DTILE=32".
         all_blocks: Emulate every block, in order, instead of a sample. This takes as long as the grid is large.
         limit: How long one block may be, as a multiple of the default, which is about 10 seconds of emulation.
@@ -81,10 +86,11 @@ def explain(
         )
     if isinstance(limit, bool) or not isinstance(limit, int | float) or not 0 < limit < 1e6:
         raise MicrobenchError(f"limit must be a number above 0, such as 10 for ten times the default, not {limit!r}.")
+    cache = choice("cache", cache, CACHES)
     work_limit = round(limit * DEFAULT_LIMIT)
     describes_launch = grid is not None or block is not None or shared_bytes or flags
     if callable(code) and not describes_launch:
-        return _on_card(functools.partial(code, *args), kernel or "", gpu, all_blocks, work_limit, store)
+        return _on_card(functools.partial(code, *args), kernel or "", gpu, cache, all_blocks, work_limit, store)
     if callable(code):
         raise MicrobenchError(
             "A callable launches its own kernels, so it takes no launch shape or flags. Pass the whole launch, as in "
@@ -96,8 +102,9 @@ def explain(
             raise MicrobenchError(
                 f"{path} is a capture, which holds its launch and its blocks. Pass only gpu or kernel."
             )
-        return _from_capture(path, kernel or "", gpu, store)
-    device = _device(gpu, store)
+        return _from_capture(path, kernel or "", gpu, cache, store)
+    target = _target(gpu, cache, store)
+    device = target.device
     if not arguments.is_whole_number(shared_bytes):
         raise MicrobenchError(f"shared_bytes must be a whole number of bytes, not {shared_bytes!r}.")
     module, source, notes = _module(given, kernel, sass.split_flags(flags))
@@ -109,24 +116,28 @@ def explain(
     emulation = emulate(KernelRecord(name=demangle(symbol), notes=notes), launch, device, all_blocks, work_limit)
     if emulation.never_ends:
         raise MicrobenchError(" ".join([emulation.reason, *map(str, emulation.problems[:2])]))
-    emulation.output = None
-    return Explanation([KernelReport(emulation, device, device, store)])
+    return Explanation(
+        [KernelReport(emulation, target, device)], arguments.placed_arrays(launch, module.parameters(symbol), args)
+    )
 
 
-def _device(gpu: str | None, store: str | Path | None) -> Device:
+def _target(gpu: str | None, cache: str, store: str | Path | None) -> Target:
     if gpu is not None:
-        device = recorded_gpu(gpu, store).device
-    else:
-        try:
-            device = in_process.current_device()
-        except NoCardError:
-            device = recorded_gpu(_GPU_WITHOUT_CARD, store).device
-    recorder.require_emulated(device)
-    return device
+        return Target.named(gpu, store, cache)
+    try:
+        return Target(in_process.current_device(), store, cache)
+    except NoCardError:
+        return Target.named(_GPU_WITHOUT_CARD, store, cache)
 
 
 def _on_card(
-    call: Callable[[], object], wanted: str, gpu: str | None, all_blocks: bool, limit: int, store: str | Path | None
+    call: Callable[[], object],
+    wanted: str,
+    gpu: str | None,
+    cache: str,
+    all_blocks: bool,
+    limit: int,
+    store: str | Path | None,
 ) -> Explanation:
     try:
         card = in_process.current_card()
@@ -135,10 +146,10 @@ def _on_card(
             "Without a GPU, pass the kernel's source or cubin with its launch shape and arguments, or a saved capture."
         )
         raise NoCardError(error.cause, remedy) from None
-    recorder.require_emulated(card.device)
-    device = _device(gpu, store)
+    require_emulated(card.device)
+    target = _target(gpu, cache, store)
     try:
-        emulations = recorder.Recorder(card, device, wanted, all_blocks, limit).record(call)
+        emulations = recorder.Recorder(card, target.device, wanted, all_blocks, limit).record(call)
     except cupti.CuptiUnavailableError as error:
         raise MicrobenchError(
             f"Launches cannot be captured, since {error}. Use a fresh process, or pass the kernel's source."
@@ -148,7 +159,7 @@ def _on_card(
         raise MicrobenchError(
             f"The call launched {which}. Pass a function that does GPU work, as in explain(lambda: f(x))."
         )
-    return Explanation([KernelReport(emulation, device, card.device, store) for emulation in emulations])
+    return Explanation([KernelReport(emulation, target, card.device) for emulation in emulations])
 
 
 def _looks_like_capture(path: Path) -> bool:
@@ -159,14 +170,14 @@ def _looks_like_capture(path: Path) -> bool:
         return path.suffix.lower() == ".zip"
 
 
-def _from_capture(path: Path, wanted: str, gpu: str | None, store: str | Path | None) -> Explanation:
+def _from_capture(path: Path, wanted: str, gpu: str | None, cache: str, store: str | Path | None) -> Explanation:
     captures, captured_on = capture.load(path)
-    device = captured_on if gpu is None else _device(gpu, store)
+    target = Target(captured_on, store, cache) if gpu is None else Target.named(gpu, store, cache)
     chosen = [one for one in captures if wanted in one.record.name]
     if not chosen:
         names = sass.kernel_names([Kernel(name, {}, []) for name in dict.fromkeys(one.record.name for one in captures)])
         raise MicrobenchError(f"{path} has no kernel whose name has {wanted!r} in it. Choose from: {names or 'none'}.")
-    return Explanation([KernelReport(emulate_saved(one, device), device, captured_on, store) for one in chosen])
+    return Explanation([KernelReport(emulate_saved(one, target.device), target, captured_on) for one in chosen])
 
 
 def _module(given: KernelCode, name: str | None, flags: list[str]) -> tuple[CubinModule, Source | None, list[str]]:

@@ -47,6 +47,7 @@ class Gpu:
         rng: A NumPy generator, seeded from the run's seed and the probe's id.
         stream: The main stream, as a CuPy stream.
         opening_s: The start-up seconds of the "driver", the "context" and the "first_kernel", in a new process.
+        store: The results folder of the run, which has the results of the probes before this one.
 
     Example:
         words = gpu.random_words(2**24)
@@ -71,6 +72,7 @@ class Gpu:
 
     def __init__(self, index: int = 0) -> None:
         self.opening_s: dict[str, float] = {}
+        self.store: Path | None = None
         with self._timing_stage("driver"):
             driver.bindings()
         self.device = driver.describe(index)

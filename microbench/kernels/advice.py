@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from microbench.core.units import format_bytes
+from microbench.core.units import format_bytes, format_number
 from microbench.kernels import costs as units
 from microbench.kernels.costs import Costs
 from microbench.kernels.counts import ATOMIC, BULK_LOAD, BULK_STORE, COPY, LOAD, STORE, Counts
@@ -24,6 +24,7 @@ from microbench.kernels.sm90 import chip
 _WORTHWHILE = 0.2  # of the busiest unit's time
 _MOST_ADVICE, _MOST_LINES = 5, 2  # in all, and for one cause
 _LONG_BLOCK_US = 5  # with less work than this per SM, the launch itself takes most of the time
+_NOTICEABLE = 1.03  # a speed-up
 _DIVISION_INSTRUCTIONS = 20
 _VERBS = {LOAD: "loads", COPY: "copies", STORE: "stores", ATOMIC: "updates"}
 _ARITHMETIC = ["alu pipe", "fma pipe", "fp64 pipe", "xu pipe", units.TENSOR]
@@ -38,10 +39,13 @@ class Advice:
             "fp64", "integer division", "too few blocks", "tail" or "occupancy".
         text: What the kernel does.
         remedy: What to do about it.
-        share: The excess, as a share of the time of the launch's busiest unit. It ranks advice, and predicts no gain.
+        share: The excess, as a share of the time of the launch's busiest unit.
         line: The source line, or None for the whole launch or without line information.
         file: That line's file, if it is not the source that was given.
         address: The address of the line's costliest instruction.
+        predicted_us: The launch's predicted time without this cause, for "uncoalesced", "bank conflicts" and
+            "occupancy". It is None for the others.
+        predicted_speedup: The predicted time as it is, divided by that.
 
     Example:
         for advice in report.advice:
@@ -55,9 +59,20 @@ class Advice:
     line: int | None = None
     file: str = ""
     address: int | None = None
+    predicted_us: float | None = None
+    predicted_speedup: float | None = None
+
+    @property
+    def gain(self) -> str:
+        """The predicted gain in a sentence, or "" if there is no prediction."""
+        if self.predicted_us is None or self.predicted_speedup is None:
+            return ""
+        if self.predicted_speedup < _NOTICEABLE:
+            return "Predicted: little gain from this alone."
+        return f"Predicted: {self.predicted_speedup:.2f} times as fast, at {format_number(self.predicted_us)} µs."
 
     def __str__(self) -> str:
-        return f"{self.text} {self.remedy}"
+        return f"{self.text} {self.remedy} {self.gain}".rstrip()
 
 
 # Describes the instructions of one line, given with the costliest first. It returns a predicate and a remedy.

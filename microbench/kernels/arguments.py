@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -20,6 +20,25 @@ from microbench.toolchain import signature
 from microbench.toolchain.annotated import function_name
 from microbench.toolchain.signature import Parameter
 from microbench.toolchain.user_source import Source
+
+
+class PlacedArray(NamedTuple):
+    address: int
+    size: int  # in bytes
+    dtype: np.dtype[Any]
+
+
+def placed_arrays(
+    launch: Launch, layout: Sequence[tuple[int, int]], arguments: Sequence[Any]
+) -> dict[int, PlacedArray]:
+    """Return where each array is in the emulator's memory, by its position among the arguments."""
+    return {
+        index: PlacedArray(
+            int.from_bytes(launch.parameters[offset : offset + size], "little"), array.nbytes, array.dtype
+        )
+        for index, ((offset, size), array) in enumerate(zip(layout, arguments, strict=False))
+        if isinstance(array, np.ndarray) and len(layout) == len(arguments)
+    }
 
 
 def shape_of(name: str, given: Any) -> Shape:

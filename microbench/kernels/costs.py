@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from microbench.catalog import roofline
@@ -16,9 +17,8 @@ from microbench.kernels.sm90 import chip
 ISSUE, L1, L2, DRAM, TENSOR = "issue", "L1 and shared memory", "L2", "DRAM", "tensor pipe"
 # Each kind of arithmetic's roof, and a factor on it. An instruction does two 16-bit FMAs in the time of one FP32 FMA.
 _ROOFS = {"fp32": ("fp32", 1), "fp16": ("fp32", 2), "bf16": ("fp32", 2), "fp64": ("fp64", 1)}
-_ROOFS |= {f"tensor_{math}": (math, 1) for math in ("fp16", "bf16", "tf32", "int8")} | {
-    "tensor_fp64": ("fp64-tensor", 1)
-}
+_ROOFS |= {f"tensor_{math}": (math, 1) for math in ("fp16", "bf16", "tf32", "fp8", "int8")}
+_ROOFS |= {"tensor_fp64": ("fp64-tensor", 1)}
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def costs_of(counts: Counts, occupancy: Occupancy, device: Device) -> Costs:
     for math in table["math"][table["math"].str.startswith("tensor_")].unique():
         if fmas := ceilings.tensor_rate(math.removeprefix("tensor_"), device).value:
             cycles[TENSOR] += table["flops"] * (table["math"] == math) / (2 * fmas)
-    cycles[L1] = table["cache_lines"] + table["wavefronts"]
+    cycles[L1] = np.maximum(table["cache_lines"], table["wavefronts"])
     cycles[L2] = table["l2_bytes"] / chip.L2_BYTES_PER_CYCLE
     by_unit = pd.DataFrame(cycles) / sm_cycles
     pin_rate = ceilings.dram_pin_rate(table, device).value

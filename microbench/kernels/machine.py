@@ -134,7 +134,9 @@ class Machine:
         block["granule_shift"] = self.program.shared_granule.bit_length() - 1
         block["l1_sectors"] = occupancy.l1_bytes // occupancy.resident_blocks // s.SECTOR_BYTES
         block["l2_sectors"] = device.l2_bytes // 2 // min(occupancy.wave, launch.blocks) // s.SECTOR_BYTES
-        block["stacks_exceed_l2"] = launch.code.stack_bytes * launch.threads_per_block > block["l2_sectors"] * s.SECTOR_BYTES
+        block["stacks_exceed_l2"] = (
+            launch.code.stack_bytes * launch.threads_per_block > block["l2_sectors"] * s.SECTOR_BYTES
+        )
         self._shadow = np.zeros((block["shared_end"] + 16 >> block["granule_shift"]) + 1, s.SHADOW)
         self.pages = Pages(launch.memory, offset)
         for number, content in banks.items():

@@ -16,10 +16,16 @@ class Occupancy:
     shared_bytes_per_block: int  # as allocated, with the system's part
     blocks: int
     sm_count: int
+    assumed_blocks_per_sm: int | None = None  # in a what-if, whatever the limits
 
     @property
     def blocks_per_sm(self) -> int:
-        return min(self.limits.values())
+        return self.assumed_blocks_per_sm or min(self.limits.values())
+
+    @property
+    def most_blocks_per_sm(self) -> int:
+        """The blocks that would fit if they needed no registers and no shared memory."""
+        return min(self.limits["threads"], self.limits["blocks"])
 
     @property
     def limiter(self) -> str:
@@ -46,7 +52,7 @@ class Occupancy:
     @property
     def l1_bytes(self) -> int:
         """What is left for L1 beside the smallest carveout that holds all the blocks that fit."""
-        needed = self.blocks_per_sm * self.shared_bytes_per_block
+        needed = min(self.limits.values()) * self.shared_bytes_per_block
         return chip.L1_AND_SHARED_BYTES - next(size for size in chip.SHARED_CARVEOUTS if size >= needed)
 
 

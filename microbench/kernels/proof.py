@@ -6,7 +6,9 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
+from microbench.core.errors import MicrobenchError
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
 from microbench.kernels.machine import Machine
@@ -51,6 +53,18 @@ class Output:
     @property
     def digest(self) -> str:
         return _digest([page.content for page in self._pages])
+
+    def within(self, start: int, size: int) -> tuple[NDArray[np.int64], Bytes]:
+        """Return the offsets and values of the bytes stored in a range, unless the order of atomics decides them."""
+        if self._why_it_may_differ:
+            raise MicrobenchError(f"A GPU may store other values than the emulator, since {self._why_it_may_differ}.")
+        offsets, content = [np.zeros(0, np.int64)], [np.zeros(0, np.uint8)]
+        for page in self._pages:
+            places = page.number * s.PAGE_BYTES + np.flatnonzero(page.stored) - start
+            chosen = (places >= 0) & (places < size) & ~(page.updated & self._order_changes_atomics)
+            offsets.append(places[chosen])
+            content.append(page.content[chosen])
+        return np.concatenate(offsets), np.concatenate(content)
 
     def compare(self, memory: GlobalMemory) -> OutputProof:
         """Compare with the card's memory after the kernel."""

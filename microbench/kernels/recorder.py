@@ -25,7 +25,6 @@ from microbench.kernels.emulation import Emulation, emulate, withhold
 from microbench.kernels.launch import Launch, MachineCode, require_no_cluster
 from microbench.kernels.memory import GlobalMemory, Region
 from microbench.kernels.occupancy import launch_fault
-from microbench.kernels.sm90 import chip
 from microbench.toolchain.demangle import demangle
 
 MAX_REPEATS = 16  # of one kernel with one launch shape
@@ -232,11 +231,3 @@ class Recorder:
 def _unexplained(record: KernelRecord, reason: str) -> Emulation:
     record.reason = reason
     return Emulation(Capture(record), reason)
-
-
-def require_emulated(device: Device) -> None:
-    if device.arch != chip.ARCH:
-        raise MicrobenchError(
-            f"The {device.name} is sm_{device.arch}, and only sm_{chip.ARCH} is emulated. To see what a kernel would "
-            'do on an H100, pass its source and arguments with gpu="h100".'
-        )

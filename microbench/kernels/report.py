@@ -1,50 +1,52 @@
-"""What `explain` returns: a report on each kernel, and on the call that launched them."""
+"""All that is known about one launch: its counts, its predicted time, its advice and its notes."""
 
 import functools
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
-from microbench.kernels import capture
 from microbench.kernels.advice import Advice, advise
 from microbench.kernels.costs import Costs, Place, costs_of, place_on_roofline
 from microbench.kernels.counts import Summary
-from microbench.kernels.emulation import Emulation
-from microbench.kernels.faults import Problem
+from microbench.kernels.emulation import Emulation, emulate_saved
+from microbench.kernels.prediction.outcome import Prediction, predict
+from microbench.kernels.prediction.scenario import Scenario
+from microbench.kernels.prediction.what_if import with_gains
+from microbench.kernels.simulator.state import STALLS
 from microbench.kernels.sm90 import chip
-from microbench.kernels.views.access_chart import chosen_access
-from microbench.kernels.views.page import page
-from microbench.kernels.views.plain_data import plain_data
-from microbench.kernels.views.terminal import summary_text
-from microbench.plots.theme import Chart
+from microbench.kernels.target import Target
 
-_ADDED_UP = ["instructions", "flops", "global_load_sectors", "global_store_sectors", "shared_load_wavefronts"]
-_ADDED_UP += ["shared_store_wavefronts", "l1_bytes", "l2_bytes", "dram_bytes"]
+STALL_COLUMNS = [f"stall_{cause}" for cause in STALLS]
 _WORKING_COLUMNS = ["thread_instructions", "atomic_passes", "requests"]
 
 
 class KernelReport:
     """All that is known about one launch."""
 
-    def __init__(self, emulation: Emulation, device: Device, measured_on: Device, store: str | Path | None) -> None:
-        self.emulation, self.device, self.measured_on = emulation, device, measured_on
+    def __init__(self, emulation: Emulation, target: Target, measured_on: Device) -> None:
+        self.emulation, self.target, self.measured_on = emulation, target, measured_on
+        self.device = device = target.device
         self.record = emulation.capture.record
         self.notes = list(self.record.notes)
         self.costs: Costs | None = None
         self.place: Place | None = None
         self.advice: list[Advice] = []
+        self.prediction: Prediction | None = None
+        self._predicted: Summary = {}
         counts, occupancy, code = emulation.counts, emulation.occupancy, self.record.code
         if not (counts and occupancy and code):
             return
         self.costs = costs_of(counts, occupancy, device)
         self.advice = advise(counts, self.costs, occupancy, code)
         try:
-            self.place = place_on_roofline(counts.totals, device, store, self._comparable_us)
+            self._predict(self.costs)
+        except MicrobenchError as error:
+            self._predicted = {"unpredicted_reason": str(error)}
+            self.notes.append(f"Its time is not predicted. {error}")
+        try:
+            self.place = place_on_roofline(counts.totals, device, target.store, self._comparable_us)
         except MicrobenchError as error:
             self.notes.append(f"It has no place on the roofline. {error}")
         if self.record.proof and self.record.proof.status == "inconclusive":
@@ -58,6 +60,31 @@ class KernelReport:
             self.notes.append(
                 "It has no line information. Compile your own kernel with -lineinfo, or in Numba with lineinfo=True."
             )
+
+    def _predict(self, costs: Costs) -> None:
+        workload, card, scenario = self.emulation.workload, self.target.card, Scenario(self.target.cache)
+        assert workload
+        self.prediction = predict(workload, card, scenario)
+        self.advice = with_gains(self.advice, workload, card, scenario, self.prediction.time_us, costs.bound_us)
+        self._predicted = {"time_source": "prediction", "cache": scenario.cache, **self.prediction.summary()}
+        usual_percent = card.values.get("kernel_model_p90_percent")
+        self._predicted |= {"usual_error_percent": usual_percent} if usual_percent else {}
+        if measured_us := self._comparable_us:
+            cold = self.prediction if scenario.cache == "cold" else predict(workload, card, Scenario("cold"))
+            error_percent = 100 * (cold.time_us / measured_us - 1)
+            self._predicted |= {"predicted_cold_us": cold.time_us, "prediction_error_percent": error_percent}
+            if usual_percent and abs(error_percent) > usual_percent:
+                self.notes.append(
+                    f"The prediction is {abs(error_percent):.0f} % {'above' if error_percent > 0 else 'below'} the "
+                    f"measured time, and nine in ten are within {usual_percent:.0f} %. Something that the simulator "
+                    "does not model matters here, so do not rely on its limiter, stalls and gains."
+                )
+
+    def on(self, target: Target) -> "KernelReport":
+        """Return the report for another GPU, whose L2 may hold more or less."""
+        if target.device.label == self.device.label or not self.emulation.counts:
+            return KernelReport(self.emulation, target, self.measured_on)
+        return KernelReport(emulate_saved(self.emulation.capture, target.device), target, self.measured_on)
 
     @property
     def _comparable_us(self) -> float | None:
@@ -75,6 +102,7 @@ class KernelReport:
             summary |= {name: " x ".join(map(str, shape))} if shape else {}
         if record.measured_us is not None:
             summary |= {"measured_us": record.measured_us, "measured_on": self.measured_on.label}
+        summary |= self._predicted
         if record.code and (occupancy := emulation.occupancy):
             waves = occupancy.blocks / occupancy.wave
             summary |= {
@@ -105,7 +133,11 @@ class KernelReport:
             rows = [(16 * pc, line.text, line.file, line.line, line.source) for pc, line in enumerate(code)]
             return pd.DataFrame(rows, columns=["address", "sass", "file", "line", "source"]).astype({"line": "Int64"})
         cost = self.costs.by_unit.max(axis=1)
-        return self.emulation.counts.table.assign(cost_percent=100 * cost / cost.sum())
+        table = self.emulation.counts.table.assign(cost_percent=100 * cost / cost.sum())
+        if not self.prediction:
+            return table
+        stalls = pd.DataFrame(self.prediction.stalls, columns=STALL_COLUMNS)
+        return table.assign(stall_percent=100 * stalls.sum(axis=1) / stalls.to_numpy().sum()).join(stalls)
 
     @functools.cached_property
     def instructions(self) -> pd.DataFrame:
@@ -126,114 +158,6 @@ def _presented(table: pd.DataFrame) -> pd.DataFrame:
     for count, requests in (("sectors", "global_requests"), ("wavefronts", "shared_requests")):
         ratios |= {f"{name}_per_request": table[name] / table[requests] for name in (count, f"ideal_{count}")}
     table = table.drop(columns=_WORKING_COLUMNS)
-    counts = table.select_dtypes("float").columns.drop("cost_percent")
+    counts = table.select_dtypes("float").columns.difference(["cost_percent", "stall_percent"])
     rounded = table.round(dict.fromkeys(counts, 0)).astype(dict.fromkeys(counts, "int64"))
     return rounded.assign(**{name: ratio.astype("Float64") for name, ratio in ratios.items()})
-
-
-class Explanation:
-    """What a launch does, or what each launch of a call does. It displays itself in a notebook and in a terminal.
-
-    If a call launched several kernels, `kernels` has an explanation of each. The tables then have a `kernel` column.
-
-    Example:
-        report = microbench.explain(lambda: softmax(x))
-        print(report.summary["global_load_sectors"], report.advice)
-    """
-
-    def __init__(self, reports: Sequence[KernelReport]) -> None:
-        self.reports = list(reports)
-
-    @functools.cached_property
-    def kernels(self) -> list["Explanation"]:
-        """An explanation of each launch, in order."""
-        return [Explanation([report]) for report in self.reports] if len(self.reports) > 1 else [self]
-
-    @property
-    def summary(self) -> Summary:
-        """The numbers of the whole launch. A number that is not known has no key.
-
-        For several launches it counts them, and has the totals of those numbers that all of them have.
-        """
-        summaries = [report.summary for report in self.reports]
-        if len(summaries) == 1:
-            return summaries[0]
-        explained = sum(summary["status"] == "explained" for summary in summaries)
-        totals: Summary = {"gpu": summaries[0]["gpu"], "kernels": len(summaries), "explained": explained}
-        for key in ("measured_us", "problems", *_ADDED_UP):
-            if all(key in summary for summary in summaries):
-                totals[key] = sum(summary[key] for summary in summaries)  # type: ignore[misc]
-        return totals
-
-    @property
-    def instructions(self) -> pd.DataFrame:
-        """A row for each SASS instruction, with its source line and its counts for the whole grid."""
-        return self._joined([report.instructions for report in self.reports])
-
-    @property
-    def lines(self) -> pd.DataFrame:
-        """The same counts as `instructions`, added up for each source line."""
-        return self._joined([report.lines for report in self.reports])
-
-    @property
-    def advice(self) -> list[Advice]:
-        """The things worth changing, largest first within each launch. A good kernel has none."""
-        return [advice for report in self.reports for advice in report.advice]
-
-    @property
-    def problems(self) -> list[Problem]:
-        """The faults that sampled blocks made: bad addresses, reads of unwritten shared memory, and races on it."""
-        return [problem for report in self.reports for problem in report.emulation.problems]
-
-    @property
-    def notes(self) -> list[str]:
-        """What limits the answer, such as missing line information."""
-        return list(dict.fromkeys(note for report in self.reports for note in report.notes))
-
-    def save(self, path: str | Path) -> Path:
-        """Save the capture, which `explain` can open with no GPU. It holds the data that the sampled blocks read.
-
-        Args:
-            path: The file, such as "softmax.kernel.zip". An earlier capture there is replaced.
-        """
-        return capture.save(path, [report.emulation.capture for report in self.reports], self.reports[0].measured_on)
-
-    def access(self, line: int | None = None, *, address: int | None = None) -> Chart:
-        """Draw the costliest request of an access: its lanes in sectors and cache lines, or in banks and wavefronts.
-
-        Args:
-            line: The source line whose most wasteful access is drawn. The default is the kernel's most wasteful.
-            address: The address of one instruction, as in `instructions`, instead of a line.
-
-        Returns:
-            A chart that displays itself in a notebook. Its `figure` attribute is the Matplotlib figure.
-
-        Raises:
-            MicrobenchError: The sampled blocks access no global or shared memory there, or there are several kernels.
-
-        Example:
-            report.access(14).figure.savefig("store.png")
-        """
-        return chosen_access(self.reports, line, address)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return plain data, which is what `microbench explain --format json` prints. A missing number is None.
-
-        It has the call's `summary`, and a list `kernels`. Each of those has its `summary`, `advice`, `problems`,
-        `notes`, `lines` and `instructions`.
-
-        Example:
-            print(json.dumps(report.to_dict()["kernels"][0]["advice"]))
-        """
-        return plain_data(self.summary, self.reports)
-
-    def __repr__(self) -> str:
-        return summary_text(self.reports)
-
-    def _repr_html_(self) -> str:
-        return page(self.reports)
-
-    def _joined(self, tables: list[pd.DataFrame]) -> pd.DataFrame:
-        if len(tables) == 1:
-            return tables[0].copy()
-        return pd.concat(tables, keys=range(len(tables)), names=["kernel"]).reset_index("kernel").reset_index(drop=True)

@@ -30,6 +30,7 @@ _ENOUGH_BLOCKS, _MOST_BLOCKS = 64, 2000
 _ENOUGH_BYTES, _MOST_BYTES = 2 * MiB, 32 * MiB
 _SETTLED = 0.004  # the standard error, as a share of each total
 _WATCHED = [s.EXECUTED, s.SECTORS, s.WAVEFRONTS]
+_FEWEST_UNEVEN_BLOCKS, _UNEVEN = 16, 0.1
 _RUN_OF_BLOCKS = 4  # how many neighbours along x show what blocks share
 _PILOT_SHARE, _OVERRUN = 0.35, 1.5  # of each budget: for choosing boxes, and at most
 _ROUNDS = 4
@@ -198,7 +199,11 @@ class Sampler:
 
     def _spent(self) -> float:
         """Return the largest share of a budget that has been used."""
-        return max(self._work / _SETTLING, len(self.sample.runs) / _MOST_BLOCKS, self._bytes_read / _MOST_BYTES)
+        runs = self.sample.runs
+        spent = max(self._work / _SETTLING, len(runs) / _MOST_BLOCKS, self._bytes_read / _MOST_BYTES)
+        if len(runs) < _FEWEST_UNEVEN_BLOCKS and self._work < _EDGES and _are_uneven(self._watched.values()):
+            return min(spent, _PILOT_SHARE / 2)  # a persistent kernel's few long blocks, some with one tile more
+        return spent
 
     def _relative_variances(self) -> NDArray[np.float64]:
         totals = sum(weight * self._watched[position] for position, weight in self.sample.weights().items())
@@ -287,6 +292,11 @@ class Sampler:
         """Return the most lines that one of these blocks touched, and which block that is."""
         touched = ((len(self.sample.runs[position].footprint.address), position) for position in positions)
         return max(touched, default=(0, (0, 0, 0)))
+
+
+def _are_uneven(counts: Iterable[NDArray[np.float64]]) -> bool:
+    instructions = [count[0] for count in counts]
+    return bool(min(instructions) < (1 - _UNEVEN) * max(instructions))
 
 
 def _ends_and_middle(size: int) -> list[tuple[int, int]]:

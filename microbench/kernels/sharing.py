@@ -163,7 +163,9 @@ def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int) -> list[_A
                 touched = [by_block[at][0] if at in by_block else nothing for at in positions_in(low, box)]
                 # In blocks' worth, so that blocks of uneven size do not pass for blocks that share data.
                 every_touch = np.concatenate(touched)
-                unions[x, y, z] = len(touched) * (len(np.unique(every_touch)) / len(every_touch) if len(every_touch) else 1)
+                unions[x, y, z] = len(touched) * (
+                    len(np.unique(every_touch)) / len(every_touch) if len(every_touch) else 1
+                )
         if by_instruction.any():
             scattered = len(np.unique(gaps)) > _SCATTERED_GAPS
             arrays.append(_Array(int(index), by_instruction, span, scattered, unions, run_length))

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from pathlib import Path
 
 from microbench.catalog.discovery import ProbeFile
@@ -14,6 +14,7 @@ from microbench.toolchain.binary import fill_cache
 from microbench.toolchain.source import Code, Library, Numba
 
 Plan = Mapping[Path, Sequence[Point]]  # the points to measure, by the path of their probe
+_HEARTBEAT_S = 1
 _NICENESS = 10  # the measuring worker has priority
 
 
@@ -37,6 +38,7 @@ def compile_plan(plan: Plan, arch: int, cores: int) -> Iterator[Path | None]:
     jobs: dict[str, Future[None]] = {}
     waiting: deque[tuple[Path, list[Future[None]]]] = deque()
     with ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), os.nice, (_NICENESS,)) as pool:
+        set_ups = {path: [pool.submit(_set_up, path)] for path in plan if _has_set_up(path)}  # first, as they are long
         for path, points in plan.items():
             needed = _distinct_codes(path, points)
             new = {key: point for key, (point, _) in needed.items() if key not in jobs}
@@ -45,15 +47,28 @@ def compile_plan(plan: Plan, arch: int, cores: int) -> Iterator[Path | None]:
             batches = [numba_keys] + [[key] for key in new if key not in numba_keys]
             for batch in filter(None, batches):
                 jobs |= dict.fromkeys(batch, pool.submit(_compile, path, [new[key] for key in batch], arch))
-            waiting.append((path, [jobs[key] for key in needed]))
+            waiting.append((path, [jobs[key] for key in needed] + set_ups.get(path, [])))
             while waiting and all(job.done() for job in waiting[0][1]):
                 finished_path, _ = waiting.popleft()
                 yield finished_path
         for path, probe_jobs in waiting:
             for job in probe_jobs:
+                while path in set_ups and wait([job], _HEARTBEAT_S).not_done:
+                    yield None
                 job.exception()  # waits without raising
                 yield None
             yield path
+
+
+def _has_set_up(path: Path) -> bool:
+    with contextlib.suppress(Exception):  # an error in the probe's file is reported when it is measured
+        return ProbeFile(path).probe.set_up is not None
+    return False
+
+
+def _set_up(path: Path) -> None:
+    if set_up := ProbeFile(path).probe.set_up:
+        set_up()
 
 
 def _compile(path: Path, points: Sequence[Point], arch: int) -> None:

@@ -75,7 +75,8 @@ class Server:
     def trained_link(self) -> dict[str, int]:
         return dict(self._gpu.trained_link())
 
-    def measure(self, path: Path, points: dict[int, Point], run: Run) -> Contention:
+    def measure(self, path: Path, points: dict[int, Point], run: Run, store: Path) -> Contention:
+        self._gpu.store = store
         contention = sweep(self._gpu, ProbeFile(path).load(), points, run, self._report)
         self._gpu.end_probe()
         gc.freeze()  # otherwise every collection would traverse this probe's listings again

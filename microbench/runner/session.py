@@ -63,7 +63,7 @@ def measure(request: Request, store: Store) -> list[StoredResult]:
             progress.say(f"Measuring {device.name} as {device.label}: run {run.id}{resumed}")
             if run.allow_oversubscription:
                 progress.say(_OVERSUBSCRIPTION_WARNING)
-            session = _Session(worker, preparation, index, run, progress, overhead)
+            session = _Session(worker, preparation, index, run, store, progress, overhead)
             session.start([file for file in pending if not file.probe.missing_feature(device)], points)
 
         # A result is saved in the background if the next probe may overlap other work.
@@ -118,10 +118,17 @@ class _Session:
     """Measures a run's probes on one card, and replaces the worker whenever a probe needs a new one."""
 
     def __init__(
-        self, worker: Worker, preparation: Preparation, index: int, run: Run, progress: Progress, overhead: _Overhead
+        self,
+        worker: Worker,
+        preparation: Preparation,
+        index: int,
+        run: Run,
+        store: Store,
+        progress: Progress,
+        overhead: _Overhead,
     ) -> None:
         self._worker, self._preparation, self._index, self._run = worker, preparation, index, run
-        self._progress, self._overhead = progress, overhead
+        self._store, self._progress, self._overhead = store, progress, overhead
         self._usage_before: dict[str, int | None] = worker.ask("usage", index)
         self._software: dict[str, str] = {}
         self._opened = False
@@ -212,7 +219,7 @@ class _Session:
             worker.ask("prepare", {probe_file.path: list(group.values())}, self._run.device.arch)
 
         def sweep(worker: Worker, group: dict[int, Point]) -> Any:
-            request = "measure", probe_file.path, group, self._run
+            request = "measure", probe_file.path, group, self._run, self._store.root.resolve()
             return worker.ask(*request, deadline_s=probe_file.probe.deadline_s, on_progress=receive)
 
         if probe_file.probe.process_axis is None:

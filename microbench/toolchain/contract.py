@@ -24,11 +24,12 @@ class Contract:
     counts: Mapping[str, int]
     others: int
     between_clock_reads: bool
+    local_memory: bool = False
 
     def __str__(self) -> str:
         named = "".join(f"{count} {pattern}, " for pattern, count in self.counts.items())
         place = "between the clock reads" if self.between_clock_reads else "in the whole kernel"
-        return f"{named}at most {self.others} others and no spill {place}"
+        return f"{named}at most {self.others} others{'' if self.local_memory else ' and no spill'} {place}"
 
     def region(self, code: Sequence[Instruction]) -> Sequence[Instruction] | None:
         """Return the instructions that the contract covers, or `None` unless the clock reads enclose one region."""
@@ -46,7 +47,7 @@ class Contract:
                 "failed", "the kernel does not read the cycle counter exactly twice, so it has no timed region"
             )
         faults = self._count_faults([instruction for instruction in region if not instruction.is_padding])
-        if any(instruction.opcode in _SPILLS for instruction in code):
+        if not self.local_memory and any(instruction.opcode in _SPILLS for instruction in code):
             faults.append("the kernel spills to local memory")
         if warning := next(filter(_SERIALISATION_WARNING.search, compiler_log.splitlines()), None):
             faults.append(f"the compiler warned: {warning.strip()}")
@@ -172,19 +173,22 @@ def timed(counts: Mapping[str, int] | None = None, /, *, others: int = 8, **opco
     return Contract({**(counts or {}), **opcodes}, others, between_clock_reads=True)
 
 
-def whole(counts: Mapping[str, int] | None = None, /, *, others: int = 8, **opcodes: int) -> Contract:
+def whole(
+    counts: Mapping[str, int] | None = None, /, *, others: int = 8, local_memory: bool = False, **opcodes: int
+) -> Contract:
     """Return a contract on all of a kernel's machine code, for a kernel that is timed by events or by the host.
 
     Args:
         counts: The exact count for each opcode with modifiers, such as `{"LDG.128": 4}`.
         others: The most other instructions that are allowed.
+        local_memory: Whether the kernel may spill, or keep an array in local memory.
         **opcodes: The exact count for each plain opcode, such as `STG=1`.
 
     Example:
         >>> print(whole({"LDG.128": 4}, others=40))
         4 LDG.128, at most 40 others and no spill in the whole kernel
     """
-    return Contract({**(counts or {}), **opcodes}, others, between_clock_reads=False)
+    return Contract({**(counts or {}), **opcodes}, others, between_clock_reads=False, local_memory=local_memory)
 
 
 def looped(counts: Mapping[str, int], /, *, others: int = 8, depth: int = 0) -> Contract:

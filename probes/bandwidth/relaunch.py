@@ -87,7 +87,9 @@ def marginal_rate(samples: DataFrame, operation: str, device: Device) -> Finding
         for size in sizes
     )
     extra = difference("bandwidth.extra_ns", longer, shorter, per=sizes[1] - sizes[0])
-    rate = Interval(1 / extra.value, 1 / extra.high, 1 / extra.low) if extra.value and extra.high and extra.low else None
+    rate = (
+        Interval(1 / extra.value, 1 / extra.high, 1 / extra.low) if extra.value and extra.high and extra.low else None
+    )
     about = {"title": title, "method": "the extra bytes of the largest footprint, over its extra time"}
     where = {"operation": operation, "footprint_bytes": list(sizes)}
     return inferred(name, rate, "the largest footprints were not timed", where=where, **about)

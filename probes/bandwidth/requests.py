@@ -63,7 +63,9 @@ SHAPES = {
     "1 word": Shape(1, 0),
 }
 # The lines that a request touches, or for one word the lanes that take turns at it.
-PARTS = {name: 32 if not shape.pitch else shape.row_words // max(shape.pitch // 4, 32) for name, shape in SHAPES.items()}
+PARTS = {
+    name: 32 if not shape.pitch else shape.row_words // max(shape.pitch // 4, 32) for name, shape in SHAPES.items()
+}
 NARROW = [name for name, shape in SHAPES.items() if shape.width == 4]
 
 

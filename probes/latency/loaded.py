@@ -133,7 +133,7 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             wait,
             "too few points are between half and nine tenths of a bandwidth that levels off",
             title="Queueing delay at half of DRAM's bandwidth",
-            method="an M/M/1 queue's delay is this times load / (1 - load); the median and range of what the points give",
+            method="an M/M/1 queue's delay is this times load / (1 - load); the median and range over the points",
         ),
     ]
 

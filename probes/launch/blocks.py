@@ -60,7 +60,9 @@ def with_gaps(samples: DataFrame) -> DataFrame:
     """Add the cycles of a launch in which an SM runs no warp."""
     if samples.empty:
         return samples
-    return samples.assign(gap_cycles=samples["period_us"] * samples["clock_mhz"] - samples["waves"] * samples["lifetime_cycles"])
+    return samples.assign(
+        gap_cycles=samples["period_us"] * samples["clock_mhz"] - samples["waves"] * samples["lifetime_cycles"]
+    )
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:

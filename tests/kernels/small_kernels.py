@@ -9,8 +9,10 @@ import numpy as np
 import microbench
 from microbench.kernels.capture import Capture, KernelRecord
 from microbench.kernels.emulation import Emulation
+from microbench.kernels.explanation import Explanation
 from microbench.kernels.proof import OutputProof
-from microbench.kernels.report import Explanation, KernelReport
+from microbench.kernels.report import KernelReport
+from microbench.kernels.target import Target
 
 SIZE = 1024
 SOURCE = """\
@@ -48,13 +50,13 @@ def as_if_captured(kernel, measured_us, **fields):
     planted = {"measured_us": measured_us, "proof": OutputProof("equal", 4096, 0, ""), **fields}
     record = msgspec.structs.replace(report.record, **planted)
     emulation = dataclasses.replace(report.emulation, capture=Capture(record))
-    return KernelReport(emulation, report.device, report.device, None)
+    return KernelReport(emulation, report.target, report.device)
 
 
 def not_captured(name, reason):
     device = transpose(NAIVE).reports[0].device
     record = KernelRecord(name=name, reason=reason, measured_us=7.0)
-    return KernelReport(Emulation(Capture(record), reason), device, device, None)
+    return KernelReport(Emulation(Capture(record), reason), Target(device), device)
 
 
 def mixed_call():

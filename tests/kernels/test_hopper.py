@@ -15,13 +15,15 @@ from microbench.kernels.cubin_module import CubinModule
 from microbench.kernels.emulation import emulate
 from microbench.kernels.emulator import ops
 from microbench.kernels.emulator import state as s
+from microbench.kernels.explanation import Explanation
 from microbench.kernels.launch import SassLine
 from microbench.kernels.machine import Machine
 from microbench.kernels.memory import FIRST_ARGUMENT, GlobalMemory, Region
 from microbench.kernels.program import decode, decode_one
-from microbench.kernels.report import Explanation, KernelReport
+from microbench.kernels.report import KernelReport
 from microbench.kernels.sm90 import chip
 from microbench.kernels.sm90.tensor_maps import SWIZZLES, TensorMap
+from microbench.kernels.target import Target
 from tests.kernels.hopper import cases, recorded
 
 HEADER = (cases.FOLDER / "hopper.cuh").read_text()
@@ -72,7 +74,7 @@ def test_tritons_kernels_store_what_the_card_stored(name, h200):
     ],
 )
 def test_tritons_kernels_have_their_flops_and_get_no_advice(name, math, flops, h200):
-    report = Explanation([KernelReport(emulate(*recorded.replayed(name), h200), h200, h200, None)])
+    report = Explanation([KernelReport(emulate(*recorded.replayed(name), h200), Target(h200), h200)])
     assert report.summary[f"flops_tensor_{math}"] == flops
     assert (report.advice, report.problems, report.summary["bank_conflicts"]) == ([], [], 0)
 

@@ -13,7 +13,7 @@ from bs4 import BeautifulSoup
 import microbench
 from microbench import MicrobenchError
 from microbench.kernels import capture
-from microbench.kernels.report import Explanation
+from microbench.kernels.explanation import Explanation
 from microbench.kernels.views import facts, requests, words
 from microbench.kernels.views.roofline_chart import roofline_chart
 from tests.browser import PHONE, browser, visiting  # noqa: F401

@@ -20,7 +20,9 @@ PIPES: dict[str, tuple[tuple[str, ...], ...]] = {
 }
 FIXED_LATENCY = tuple(opcode for opcode, form in FORMS.items() if form.positions and not form.variable_latency)
 QUEUE_OF = {"LDS": "memory", "LDG": "memory", "POPC": "special"}  # the variable-latency opcodes
-PROBES = tuple(f"core.{name}" for name in ("sub_cores", "scheduler", "yielding", "banks", "reuse", "dispatch", "queues"))
+PROBES = tuple(
+    f"core.{name}" for name in ("sub_cores", "scheduler", "yielding", "banks", "reuse", "dispatch", "queues")
+)
 MECHANISMS = ("banks", "reuse", "pipes", "counters", "queues", "yield", "policy", "sharing")
 
 _ACTIVE_SUB_CORES = (2, 3, 4)  # the counts at which the issue intervals of loads are also measured

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+from microbench.catalog.recorded import recorded_gpu, recording_of, stores_by_priority
 from microbench.catalog.recording import Recording
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
@@ -43,10 +45,24 @@ FINDINGS = {
     ],
     "launch.shapes": ["per_block_ns"],
     "launch.blocks": ["block_turnaround_cycles", "warp_start_cycles", "graph_kernel_overhead_cycles"],
-    "tensor.mma_forms": [f"mma_{form}_{what}" for form in _MMA_FORMS for what in ("latency_cycles", "fma_per_cycle_per_sm")],
-    "tensor.wgmma_forms": ["wgmma_bf16_m64n128k16_shared_interval_cycles", "wgmma_bf16_m64n128k16_shared_result_cycles"],
+    "tensor.mma_forms": [
+        f"mma_{form}_{what}" for form in _MMA_FORMS for what in ("latency_cycles", "fma_per_cycle_per_sm")
+    ],
+    "tensor.wgmma_forms": [
+        "wgmma_bf16_m64n128k16_shared_interval_cycles",
+        "wgmma_bf16_m64n128k16_shared_result_cycles",
+    ],
     "tensor.bursts": ["wgmma_bf16_burst_tflops"],
 }
+
+
+PROBES = (*CORE_PROBES, *FINDINGS)
+VALIDATION = "core.kernel_model"
+_CLOCKS = (
+    "launch.graph_kernel_overhead_cycles",
+    "tensor.mma_fp16_m16n8k16_fma_per_cycle_per_sm",
+    "tensor.wgmma_bf16_burst_tflops",
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,8 @@ class Card:
     core: Parameters
     values: Mapping[str, float]
     full_clock_mhz: float
+    mma_clock_mhz: float
+    wgmma_clock_mhz: float
     clock_mhz: float  # of the SMs under the kernel's load
 
     def __getitem__(self, name: str) -> float:
@@ -71,26 +89,50 @@ class Card:
         return self.values[name] * self.full_clock_mhz / 1000
 
 
-def card_of(recording: Recording) -> Card:
-    """Gather a recording's parameters, or raise a `MicrobenchError` with the command that measures what it lacks."""
-    findings: dict[str, Finding] = {}
-    lacking = []
-    for probe in (*CORE_PROBES, *FINDINGS):
-        analyzed = recording.analyzed.get(probe)
-        if analyzed and not analyzed.record.run.overrides:
-            findings |= {finding.name: finding for finding in analyzed.findings if finding.value is not None}
-        if not analyzed or analyzed.record.run.overrides or any(name not in findings for name in names_of(probe)):
-            lacking.append(probe)
-    if lacking:
-        raise MicrobenchError(
-            f"The recording of {recording.gpu} lacks some of the simulator's parameters. Measure them on that GPU with "
-            f"`microbench run {' '.join(lacking)}`."
-        )
-    values = {name.partition(".")[2]: findings[name].value or 0.0 for probe in FINDINGS for name in names_of(probe)}
-    clock_mhz = findings["launch.block_turnaround_cycles"].clock_mhz or recording.device.rated_clock_mhz
-    if not clock_mhz:
-        raise MicrobenchError(f"No clock is recorded for {recording.gpu}. Measure it with `microbench run launch.blocks`.")
-    return Card(recording.device, Parameters.from_findings(findings), values, clock_mhz, clock_mhz)
+def card_for(gpu: str, store: str | Path | None) -> Card:
+    """Return the card of the first results folder that has all its parameters: the user's, and then the shipped one.
+
+    Raises:
+        MicrobenchError: None has. The message has the command that measures what the user's own lacks.
+    """
+    if "@" in gpu:
+        recordings = [recorded_gpu(gpu, store)]
+    else:
+        recordings = [recording_of(folder, gpu) for folder in stores_by_priority(store) if gpu in folder.gpus()]
+    lacking = [_lacking(recording) for recording in recordings] or [list(PROBES)]
+    for recording, probes in zip(recordings, lacking, strict=False):
+        if not probes:
+            return _card_of(recording)
+    raise MicrobenchError(
+        f"The findings of {gpu} lack parameters of the simulator. Measure them with "
+        f"`microbench run {' '.join(lacking[0])}`."
+    )
+
+
+def _findings(recording: Recording, probe: str) -> dict[str, Finding]:
+    analyzed = recording.analyzed.get(probe)
+    if not analyzed or analyzed.record.run.overrides:
+        return {}
+    return {finding.name: finding for finding in analyzed.findings if finding.value is not None}
+
+
+def _lacking(recording: Recording) -> list[str]:
+    if absent := [probe for probe in PROBES if probe not in recording.analyzed]:
+        return absent  # without analysing the others, which takes seconds
+    found = {probe: _findings(recording, probe) for probe in PROBES}
+    return [probe for probe, findings in found.items() if not findings or not findings.keys() >= set(names_of(probe))]
+
+
+def _card_of(recording: Recording) -> Card:
+    findings = {
+        name: finding for probe in (*PROBES, VALIDATION) for name, finding in _findings(recording, probe).items()
+    }
+    values = {name.partition(".")[2]: finding.value or 0.0 for name, finding in findings.items()}
+    # The tensor cores lower the clock as soon as they work, and wgmma on real data lowers it further.
+    full, mma, wgmma = (findings[name].clock_mhz or recording.device.rated_clock_mhz for name in _CLOCKS)
+    if not (full and mma and wgmma):
+        raise MicrobenchError(f"No clock is recorded for {recording.gpu}. Measure it again with `microbench run`.")
+    return Card(recording.device, Parameters.from_findings(findings), values, full, mma, wgmma, full)
 
 
 def names_of(probe: str) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from microbench.core.errors import MicrobenchError
 from microbench.kernels.emulator.native import is_cached
 from microbench.kernels.occupancy import Occupancy
 from microbench.kernels.prediction import setting
@@ -21,14 +22,10 @@ from microbench.kernels.prediction.workload import Workload
 from microbench.kernels.simulator import state as t
 from microbench.kernels.simulator.engine import simulate
 
-# In words of the traces, of which a core simulates about ten million a second.
-_BUDGET, _MOST_WORDS = 2_500_000, 6_000_000
-_SM_COUNTS = (6, 4, 3, 2, 1)
+# In words of the traces, of which a core simulates about twenty million a second.
+_BUDGET, _MOST_WORDS = 5_000_000, 10_000_000
+_SM_COUNTS = (12, 6, 4, 3, 2, 1)
 _WAVES, _LEAST_WAVES, _MOST_BLOCKS = 6, 3, 3000
-
-
-class StuckError(Exception):
-    """The simulated warps wait for each other for ever, although the emulated ones did not."""
 
 
 @dataclass(frozen=True)
@@ -120,11 +117,13 @@ def _simulate(
     elif state["is_cut"] or state["words"] > state["budget"]:
         cycles = state["now"] * instructions / issued
     else:
-        raise StuckError
+        raise MicrobenchError("Its warps synchronise in an order that depends on timing, which a trace cannot follow.")
     # The shared units' costs were scaled to the simulated SMs, and are now scaled back to one of all the GPU's.
     machine.busy[t.L2_READ : t.DRAM_SECTORS] *= occupancy.sm_count / scale
     per_sm = instructions / issued / sms
-    return _Part(Run(float(cycles), machine.stalls * per_sm, machine.busy * per_sm), instructions / sms, machine.finish_times)
+    return _Part(
+        Run(float(cycles), machine.stalls * per_sm, machine.busy * per_sm), instructions / sms, machine.finish_times
+    )
 
 
 def empty_machine(work: t.Work, card: Any) -> t.Machine:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+CACHES = ("warm", "cold")
 # Each can be switched off, to show what it adds to the model.
 MECHANISMS = {
     "control_bits": "stall counts and the cost of a taken branch",
@@ -16,12 +17,13 @@ MECHANISMS = {
     "queueing": "latency under load",
     "block_scheduling": "the time to start a block",
     "launch": "the gap between launches",
+    "tensor_clock": "the lower clock while the tensor cores work",
 }
 
 
 @dataclass(frozen=True)
 class Scenario:
-    cache: str = "steady"  # as the launch before it left L2, or else "cold" or "warm"
+    cache: str = "warm"  # as the same launch has just left L2, or else "cold"
     coalesced: frozenset[int] = frozenset()  # instructions
     conflict_free: frozenset[int] = frozenset()
     blocks_per_sm: int | None = None

@@ -9,11 +9,11 @@ from microbench.kernels.emulator import state as s
 from microbench.kernels.occupancy import Occupancy
 from microbench.kernels.prediction.parameters import Card
 from microbench.kernels.prediction.scenario import Scenario
+from microbench.kernels.prediction.timings import timings_of
 from microbench.kernels.prediction.workload import Workload
 from microbench.kernels.sharing import ArrayTraffic
 from microbench.kernels.simulator import state as t
 from microbench.kernels.sm90 import chip
-from microbench.kernels.sm90.timings import timings_of
 
 _BARRIER_PROBE_WARPS = 8
 _SHARED_COSTS = [
@@ -64,7 +64,9 @@ def program_of(workload: Workload, card: Card, scenario: Scenario) -> NDArray[An
 def footprint_bytes(workload: Workload, scenario: Scenario) -> float:
     counts, table = workload.counts, workload.counts.table
     arrays = [counts.reads.by_array, counts.writes.by_array]
-    distinct = sum(max(some[number].distinct for some in arrays if number in some) for number in {*arrays[0], *arrays[1]})
+    distinct = sum(
+        max(some[number].distinct for some in arrays if number in some) for number in {*arrays[0], *arrays[1]}
+    )
     coalesced = table.iloc[sorted(scenario.coalesced)]
     saved = max(coalesced["dram_bytes"].sum() - s.SECTOR_BYTES * coalesced["ideal_sectors"].sum(), 0)
     occupancy = workload.occupancy
@@ -74,8 +76,8 @@ def footprint_bytes(workload: Workload, scenario: Scenario) -> float:
 
 def kept_share(workload: Workload, card: Card, scenario: Scenario) -> float:
     """Return the share of a launch's data that it finds in L2, or that it can leave there."""
-    if scenario.cache != "steady":
-        return float(scenario.cache == "warm")
+    if scenario.cache == "cold":
+        return 0
     sizes = [card["relaunch_kept_bytes"], card["relaunch_lost_bytes"]]
     return float(np.interp(footprint_bytes(workload, scenario), sizes, [1, 0]))
 
@@ -113,11 +115,15 @@ def card_record(workload: Workload, card: Card, scenario: Scenario, occupancy: O
     fields = _on_sm(card, occupancy) | _in_l2(workload, card) | _in_dram(workload, card, scenario)
     fields["dispatch_interval"] = card.cycles("per_block_ns")
     fields["unwritten_sectors"] /= scale
+    if scenario.cache == "cold":  # the first instructions come from DRAM, and then the parameters
+        fields["parameter_latency"] = 2 * card["dram_cycles"]
     for name in _BEYOND_SM:  # these were measured in cycles of the full clock, and do not slow down with the SM
         fields[name] *= card.clock_mhz / card.full_clock_mhz
     record = np.zeros(1, t.CARD)
     for name, value in fields.items():
-        record[name] = value * scale if name in _SHARED_COSTS else round(value) if record[name].dtype.kind == "i" else value
+        record[name] = (
+            value * scale if name in _SHARED_COSTS else round(value) if record[name].dtype.kind == "i" else value
+        )
     for mechanism in scenario.without:
         for name in _ZERO_WITHOUT.get(mechanism, ()):
             record[name] = 0

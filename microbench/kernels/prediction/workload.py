@@ -21,6 +21,7 @@ from microbench.kernels.simulator.synchronisation import list_arrivals
 _KEPT_WORDS = 3_000_000  # beyond this, blocks of about the same length share one trace
 _MOST_ARRAYS = t.SHARED_BY_BLOCKS - 1
 _POPULAR, _NEARLY_ALL = 3, 0.8  # a number of sampled blocks, and a share of them
+_GREEDY = 1.5  # how many times as long as any other the first block is, if it has taken their work
 _ARRIVALS = (ops.MBARRIER_ARRIVE, ops.COPY_ARRIVE, ops.BULK_LOAD)
 
 
@@ -44,6 +45,7 @@ class Workload:
     line_arrays: NDArray[np.uint8]  # for each line of the arena, its array's place in `arrays`, counting from 1
     arrays: list[int]  # their numbers in `counts`
     boxes: list[tuple[Shape, Shape, NDArray[np.int64]]]  # the corners of each part of the grid, and its traces
+    unpredictable: str  # why the sampled blocks do not show how long the grid takes, if they do not
 
     def blocks(self, count: int) -> NDArray[np.int64]:
         """Return the traces of some blocks that are spread evenly over the grid, in the order in which they start."""
@@ -54,7 +56,9 @@ class Workload:
         for low, high, traces in self.boxes:
             inside = np.flatnonzero(((positions >= low) & (positions <= high)).all(axis=1))
             is_complete = len(traces) == math.prod(np.subtract(high, low) + 1) == total
-            chosen[inside] = traces[indices[inside]] if is_complete else np.resize(random.permutation(traces), len(inside))
+            chosen[inside] = (
+                traces[indices[inside]] if is_complete else np.resize(random.permutation(traces), len(inside))
+            )
         return chosen
 
 
@@ -68,7 +72,8 @@ def workload_of(machine: Machine, sample: Sample, counts: Counts) -> Workload:
     ]
     traces: list[Trace] = [run.trace for run in kept if run.trace]
     words, table = np.concatenate([trace.words for trace in traces]), np.zeros(len(traces), t.TRACE)
-    records, offset, phases = machine.program.records, 0, []
+    records, offset = machine.program.records, 0
+    phases: list[tuple[NDArray[np.int64], NDArray[np.intp]]] = []
     arrives = np.isin(records["op"], _ARRIVALS)
     for row, trace in zip(table, traces, strict=True):
         row["is_cut"], row["first_phase"] = trace.is_cut, sum(len(keys) for keys, _ in phases)
@@ -85,9 +90,35 @@ def workload_of(machine: Machine, sample: Sample, counts: Counts) -> Workload:
     keys, arrival_counts = (np.concatenate(column).astype(np.int64) for column in zip(*phases, strict=True))
     launch = machine.launch
     arrays = _line_arrays(machine, sample, counts)
-    parts = words, table, instructions, lengths, warp_lengths, keys, arrival_counts, *arrays, boxes
+    parts = (
+        words,
+        table,
+        instructions,
+        lengths,
+        warp_lengths,
+        keys,
+        arrival_counts,
+        *arrays,
+        boxes,
+        _why_unpredictable(machine, sample),
+    )
     executed = np.unique(np.concatenate([run.executed for run in kept]))
     return Workload(launch.code, records, executed, counts, machine.occupancy, launch.grid, *parts)
+
+
+def _why_unpredictable(machine: Machine, sample: Sample) -> str:
+    if sample.plan.in_order:
+        return "Its blocks wait for each other, and the simulator does not model how long."
+    if any(run.read_clock for run in sample.runs.values()):
+        return "It reads a clock, so what it executes may depend on time."
+    first, *others = (sample.runs[position] for position in sample.plan.order)
+    ran = machine.program.records[first.executed]
+    takes_tickets = (
+        (ran["op"] == ops.ATOMIC) & (ran["space"] != ops.SHARED) & (ran["result"] != s.DISCARD) & (ran["words"] > 0)
+    ).any()
+    if takes_tickets and others and _length(first) > _GREEDY * max(map(_length, others)):
+        return "Its blocks take their work from a counter, so the first to be emulated took it all."
+    return ""
 
 
 def _length(run: BlockRun) -> int:
@@ -115,12 +146,16 @@ def _representatives(runs: list[BlockRun], every_run: list[BlockRun]) -> tuple[l
 def _line_arrays(machine: Machine, sample: Sample, counts: Counts) -> tuple[NDArray[np.uint8], list[int]]:
     """Say for each line which array it is in, and whether an SM's blocks find it in L1 from each other."""
     occupancy, reads = machine.occupancy, counts.reads.by_array
-    moved = {number: array.touched for traffic in (counts.writes, counts.reads) for number, array in traffic.by_array.items()}
+    moved = {
+        number: array.touched for traffic in (counts.writes, counts.reads) for number, array in traffic.by_array.items()
+    }
     arrays = sorted(moved, key=moved.__getitem__, reverse=True)[:_MOST_ARRAYS]
     places = np.zeros(len(machine.launch.memory.regions) + 1, np.uint8)
     for place, number in enumerate(arrays, start=1):
         read = reads.get(number)
-        is_table = read and read.distinct <= occupancy.l1_bytes and read.touched >= 2 * occupancy.sm_count * read.distinct
+        is_table = (
+            read and read.distinct <= occupancy.l1_bytes and read.touched >= 2 * occupancy.sm_count * read.distinct
+        )
         places[number] = place | (t.SHARED_BY_BLOCKS if is_table else 0)
     table = np.zeros(min(len(machine.pages.lines), tracing.LINE_MASK + 1), np.uint8)
     for run in sample.runs.values():
@@ -128,10 +163,14 @@ def _line_arrays(machine: Machine, sample: Sample, counts: Counts) -> tuple[NDAr
         table[run.footprint.index & tracing.LINE_MASK] = places[numbers]
     footprints = [sample.runs[position].footprint for position in sample.weights()]
     if len(footprints) >= 3:
-        lines, readers = np.unique(np.concatenate([one.index[one.loaded > 0] for one in footprints]), return_counts=True)
+        lines, readers = np.unique(
+            np.concatenate([one.index[one.loaded > 0] for one in footprints]), return_counts=True
+        )
         lines &= tracing.LINE_MASK
         # In a gather, a line that several sampled blocks read is a popular one. Tiles are shared only by neighbours.
-        gathered = [place for place, number in enumerate(arrays, start=1) if number in reads and reads[number].scattered]
+        gathered = [
+            place for place, number in enumerate(arrays, start=1) if number in reads and reads[number].scattered
+        ]
         is_popular = (readers >= _POPULAR) & np.isin(table[lines], gathered)
         table[lines[is_popular | (readers >= _NEARLY_ALL * len(footprints))]] |= t.SHARED_BY_BLOCKS
     return table, arrays

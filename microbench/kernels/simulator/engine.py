@@ -71,7 +71,8 @@ def _start_block(work: t.Work, machine: t.Machine, card: Record, sm_index: int, 
     for index in range(card.warps_per_block):
         place, start = slot_index * card.warps_per_block + index, cycle + int(index * card.warp_start)
         warp, core = machine.warps[sm_index, place], machine.sub_cores[sm_index, place % t.SUB_CORES]
-        warp.at, warp.end, warp.slot, warp.yielded, warp.born = trace.starts[index], trace.ends[index], slot_index, 1, start
+        warp.at, warp.end, warp.slot, warp.yielded = trace.starts[index], trace.ends[index], slot_index, 1
+        warp.block_age = len(work.blocks) - slot.block
         warp.issued, warp.stall_ends, warp.barrier, warp.awaited = start - 1, start, NOT_WAITING, NOT_WAITING
         warp.progress = warp.clear = warp.unblocked = warp.stall_cycles = warp.branch_cycles = warp.frozen_cycles = 0
         for scoreboard in range(t.SCOREBOARDS + 1):

@@ -54,7 +54,7 @@ def _use_adu(sm: Record, card: Record, busy: Record, cycle: int, passes: int) ->
 
 @inlined
 def _use_banks(sm: Record, card: Record, busy: Record, cycle: int, wavefronts: float) -> float:
-    """Data from L2 need the banks too, but only when they arrive, so they delay a request only if the banks stay busy."""
+    """Data from L2 need the banks too, but later, so they delay a request only if the banks stay busy."""
     start = max(sm.lsu_free, cycle, sm.banks_free - card.dram_latency)
     sm.lsu_free, sm.banks_free = start + wavefronts, max(sm.banks_free, cycle) + wavefronts
     busy[t.L1_DATA] += wavefronts
@@ -97,7 +97,9 @@ def execute(
     elif kind == t.WGMMA:
         if ins.busy:
             begins = max(core.tensor_free, cycle)
-            core.tensor_free = max(begins + ins.busy, _use_banks(sm, card, busy, cycle, ins.wavefronts) + ins.wavefronts)
+            core.tensor_free = max(
+                begins + ins.busy, _use_banks(sm, card, busy, cycle, ins.wavefronts) + ins.wavefronts
+            )
             core.opens[t.TENSOR] = begins  # one more may wait behind it
             warp.wgmma_done = core.tensor_free + ins.latency
             busy[t.TENSOR] += ins.busy
@@ -121,7 +123,15 @@ def execute(
 
 @inlined
 def _access(
-    ins: Record, work: t.Work, machine: t.Machine, card: Record, sm_index: int, place: int, details: int, lines: int, cycle: int
+    ins: Record,
+    work: t.Work,
+    machine: t.Machine,
+    card: Record,
+    sm_index: int,
+    place: int,
+    details: int,
+    lines: int,
+    cycle: int,
 ) -> tuple[int, int]:
     """Send a request through the load/store unit, and return its start and the time of its result."""
     sm, warp, busy = machine.sms[sm_index], machine.warps[sm_index, place], machine.busy

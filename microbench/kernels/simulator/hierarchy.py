@@ -104,7 +104,15 @@ def _read_l2(
 
 @internal
 def load_lines(
-    ins: Record, work: t.Work, machine: t.Machine, card: Record, sm_index: int, block: int, at: int, count: int, start: float
+    ins: Record,
+    work: t.Work,
+    machine: t.Machine,
+    card: Record,
+    sm_index: int,
+    block: int,
+    at: int,
+    count: int,
+    start: float,
 ) -> float:
     """Return when the last of a load's lines is in L1. They are the `count` words of the traces from `at` on."""
     sm, l1, fills, done, delay = machine.sms[sm_index], machine.l1[sm_index], machine.fills[sm_index], 0.0, -1.0
@@ -148,7 +156,9 @@ def load_lines(
 
 
 @internal
-def load_coalesced(ins: Record, work: t.Work, machine: t.Machine, card: Record, sm_index: int, sectors: int, start: float) -> float:
+def load_coalesced(
+    ins: Record, work: t.Work, machine: t.Machine, card: Record, sm_index: int, sectors: int, start: float
+) -> float:
     """Return when a load would be done if it asked only for its ideal number of sectors."""
     done = 0.0
     if _drawn(card) < ins.l1_miss_share:
@@ -183,14 +193,26 @@ def _write_back(card: Record, sm: Record, busy: Record, sectors: float, filled: 
 
 @internal
 def store_lines(
-    ins: Record, work: t.Work, machine: t.Machine, card: Record, sm_index: int, block: int, at: int, count: int, start: float
+    ins: Record,
+    work: t.Work,
+    machine: t.Machine,
+    card: Record,
+    sm_index: int,
+    block: int,
+    at: int,
+    count: int,
+    start: float,
 ) -> float:
     """Return when L2 has taken the last of a store's lines."""
     sm, busy, done = machine.sms[sm_index], machine.busy, 0.0
     for index in range(at, at + count):
         word = int(work.words[index])
         number, mask = work.line_arrays[word & tracing.LINE_MASK], word >> tracing.SECTORS_SHIFT & 15
-        array, sectors, is_partial = work.arrays[number & ~t.SHARED_BY_BLOCKS], count_ones(mask), word & tracing.PARTIAL != 0
+        array, sectors, is_partial = (
+            work.arrays[number & ~t.SHARED_BY_BLOCKS],
+            count_ones(mask),
+            word & tracing.PARTIAL != 0,
+        )
         port_cost = sectors * card.port_sector + card.port_partial * is_partial
         line, new, joins = machine.l1[sm_index, 0], word >> tracing.NEW_SHIFT & 7, False
         if not ins.bypass_l1:
@@ -218,7 +240,9 @@ def store_coalesced(ins: Record, machine: t.Machine, card: Record, sm_index: int
     sm, done = machine.sms[sm_index], 0.0
     for first in range(0, sectors, 4):
         some = min(sectors - first, 4)
-        done = _write_l2(card, sm, machine.busy, start, some * card.port_sector, card.write_request + some * card.write_sector)
+        done = _write_l2(
+            card, sm, machine.busy, start, some * card.port_sector, card.write_request + some * card.write_sector
+        )
         _write_back(card, sm, machine.busy, some * ins.dram_share, 0.0, 0.0)
     return done
 
@@ -241,7 +265,10 @@ def update_lines(
         busy[t.L2_ATOMIC] += turn
         sm.port_free = max(sm.port_free, card.contended_free - card.l2_slack)
         done = max(done, max(taken, card.contended_free) + card.atomic_latency)
-        array, new = work.arrays[work.line_arrays[word & tracing.LINE_MASK] & ~t.SHARED_BY_BLOCKS], word >> tracing.NEW_SHIFT & 7
+        array, new = (
+            work.arrays[work.line_arrays[word & tracing.LINE_MASK] & ~t.SHARED_BY_BLOCKS],
+            word >> tracing.NEW_SHIFT & 7,
+        )
         if new and _drawn(card) < array.write_share:
             _write_back(card, sm, busy, new, 1.0, array.lone_read)
             done = max(done, card.dram_free + card.dram_latency)

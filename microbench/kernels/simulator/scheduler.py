@@ -50,8 +50,9 @@ def _select(core: Record, warps: Record, card: Record, index: int, cycle: int) -
         earliest = _earliest(core, card, row, cycle)
         if earliest == cycle:
             warp = warps[t.SUB_CORES * row + index]
-            rank = warp.yielded << 50 | warp.born
-            if rank < best:
+            # Among blocks it prefers the youngest, as Huerta and others found it to do among warps.
+            rank = warp.yielded << 56 | warp.block_age << 32 | warp.progress
+            if rank <= best:
                 chosen, best = row, rank
         following = min(following, earliest)
     core.next = following

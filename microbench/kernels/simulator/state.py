@@ -19,7 +19,9 @@ HISTORY = 16  # how many of a queue's last starts, or of a scoreboard's last rel
 WAYS = 8  # of the simulated L1
 
 # What an instruction waits for before it can issue. The first is always open.
-(OPEN, ALU, FMA_LITE, FMA_HEAVY, FMA_EITHER, FMA_BOTH, FP64, UNIFORM, TENSOR, XU, SHARED_QUEUE, GLOBAL_QUEUE) = range(12)
+(OPEN, ALU, FMA_LITE, FMA_HEAVY, FMA_EITHER, FMA_BOTH, FP64, UNIFORM, TENSOR, XU, SHARED_QUEUE, GLOBAL_QUEUE) = range(
+    12
+)
 GATES = 12
 # What happens once it has. All from LOAD on go through the memory input/output (MIO) queue.
 (FIXED, QUEUED, COMMIT, FENCE, WGMMA, WGMMA_WAIT, MBARRIER_WAIT, MBARRIER_ARRIVE, COPY_ARRIVE) = range(9)
@@ -44,7 +46,7 @@ INSTRUCTION = _record(
     "scoreboard_stall throttle_stall "
     # DEPBAR, and a wait for wgmma, let `unfinished` of the last instructions or groups go on.
     "counted unfinished commits only_arrives bypass_l1 wavefronts read_count "
-    # What if this instruction had no bank conflicts, or were coalesced? Then these shares of its sectors would miss.
+    # In a what-if it has no bank conflicts, or is coalesced. Then these shares of its sectors miss L1, and L2.
     "conflict_free coalesced",
     "l1_miss_share dram_share",
     reads=(np.int64, (MOST_READS, 3)),  # the entry of the reuse cache, the register, and its reuse flag
@@ -54,7 +56,7 @@ ENTRY, REGISTER, REUSED = range(3)
 WARP = _record(
     # `at` and `end` are places in the traces. It has issued `progress` instructions, the last in cycle `issued`.
     "at end progress issued yielded stall_ends stall_cycles branch_cycles frozen_cycles "
-    "born clear cleared_by unblocked blocked_by barrier awaited slot last_start copies_done stores_done wgmma_done",
+    "block_age clear cleared_by unblocked blocked_by barrier awaited slot last_start copies_done stores_done wgmma_done",
     # The last scoreboard counts groups of wgmma.
     released=(np.int64, SCOREBOARDS + 1),
     causes=(np.int64, SCOREBOARDS + 1),
@@ -93,13 +95,13 @@ SHARED_BY_BLOCKS = 0x80  # in a line's array number
 
 CARD = _record(
     "sm_count slots warps_per_block l1_sets l1_lines shared_queue global_queue fp64_step register_banks reuse "
-    "taken_branch barrier_latency atomic_latency fence_latency shared_latency parameter_latency turnaround budget "
-    # What the simulation changes.
+    "taken_branch barrier_latency atomic_latency parameter_latency turnaround budget "
     "now next_block next_sm finished words random is_cut",
     # Costs in the SM's own units.
     "tags_per_cycle adu_interval port_request port_sector port_partial port_slack "
     # Latencies.
-    "l2_latency far_latency dram_latency dram_spread refresh_share refresh_delay dram_queueing bulk_latency l2_slack dram_slack "
+    "l2_latency far_latency dram_latency dram_spread refresh_share refresh_delay "
+    "dram_queueing bulk_latency l2_slack dram_slack "
     # Costs in units that all SMs share, scaled to the simulated SMs' part of them.
     "read_request read_sector write_request write_sector write_partial atomic_lane atomic_request atomic_sector "
     "contended_lane contended_sector dram_sector dram_write_least dispatch_interval warp_start evicted_share "

@@ -13,6 +13,8 @@ from microbench.kernels.views.words import Row, count_text, counted, percent_tex
 
 _MAX_PIPES, _MAX_LINES = 5, 3
 _LEAST_COST_PERCENT = 1
+_MAX_SHARES, _LEAST_SHARE_PERCENT = 4, 5
+_WORDS = ("issue", "tensor", "uniform")  # the other units' names are abbreviations
 
 
 class TextTable(NamedTuple):
@@ -43,13 +45,45 @@ def costliest(report: Reported) -> TextTable | None:
         if row["cost_percent"] >= _LEAST_COST_PERCENT or not rows:
             place = words.line_label(row) if has_lines else f"{row['address']:#06x}"
             code = printable(" ".join(row["source" if has_lines else "sass"].split()), 72)
-            rows.append([place, percent_text(row["cost_percent"]), words.access_text(row), code])
+            rows.append([place, percent_text(row["cost_percent"]), words.stall_text(row), words.access_text(row), code])
     place_heading, code_heading = ("Line", "Source") if has_lines else ("Address", "SASS")
-    return TextTable([place_heading, "Cost", "Per request", code_heading], rows, [True, True, False, False])
+    return TextTable(
+        [place_heading, "Cost", "Predicted stalls", "Per request", code_heading],
+        rows,
+        [True, True, False, False, False],
+    )
 
 
 def _time(summary: Row) -> str:
-    return f"{format_number(summary['measured_us'])} µs, measured on {printable(summary['measured_on'])}"
+    text = f"{format_number(summary['measured_us'])} µs on {printable(summary['measured_on'])}"
+    if "predicted_cold_us" not in summary:
+        return text
+    predicted, error = format_number(summary["predicted_cold_us"]), summary["prediction_error_percent"]
+    return f"{text}, alone from a cold L2; predicted for that: {predicted} µs ({error:+.0f} %)"
+
+
+def _predicted(summary: Row) -> str:
+    state = "launched back to back" if summary["cache"] == "warm" else "from a cold L2"
+    text = f"{format_number(summary['time_us'])} µs, {state}"
+    usual = summary.get("usual_error_percent")
+    return f"{text}; nine predictions in ten are within {percent_text(usual)}" if usual else text
+
+
+def _largest(summary: Row, prefix: str, least_percent: float) -> dict[str, float]:
+    shares = {key[len(prefix) : -len("_percent")]: value for key, value in summary.items() if key.startswith(prefix)}
+    ranked = sorted(shares, key=lambda name: -shares[name])[:_MAX_SHARES]
+    return {name: shares[name] for name in ranked if shares[name] >= least_percent or name == ranked[0]}
+
+
+def _limiter(summary: Row) -> str:
+    units = _largest(summary, "busy_", _LEAST_SHARE_PERCENT).items()
+    busy = ", ".join(f"{unit if unit in _WORDS else unit.upper()} {percent_text(share)}" for unit, share in units)
+    return f"{summary['limiter']} (predicted; busy: {busy})"
+
+
+def _stalls(summary: Row) -> str:
+    causes = _largest(summary, "stall_", _LEAST_SHARE_PERCENT).items()
+    return ", ".join(f"{cause.replace('_', ' ')} {percent_text(share)}" for cause, share in causes) + " (predicted)"
 
 
 def _roofline(summary: Row) -> str:
@@ -161,12 +195,14 @@ def _emulated(summary: Row) -> str:
 
 # Each fact's label, the key that shows it to be known, and its text.
 _FACTS: list[tuple[str, str, Callable[[Row], str]]] = [
-    ("Time", "measured_us", _time),
+    ("Predicted time", "time_us", _predicted),
+    ("Measured time", "measured_us", _time),
+    ("Limiter", "limiter", _limiter),
+    ("Warp stalls", "limiter", _stalls),
     ("Roofline", "roof", _roofline),
     ("Output", "output", _output),
     ("Instructions", "instructions", _instructions),
     ("Pipes", "instructions", _pipes),
-    ("Busiest unit", "busiest_unit", lambda summary: str(summary["busiest_unit"])),
     ("Active threads", "active_threads", lambda summary: f"{ratio_text(summary['active_threads'])} of 32"),
     ("FLOPs", "flops", _flops),
     ("Global memory", "global_load_requests", _global_memory),

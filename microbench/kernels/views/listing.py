@@ -52,7 +52,7 @@ def listing(report: Reported, most: int) -> Listing | None:
     if table.empty:
         return None
     has_counts, has_source = "cost_percent" in table, bool(table["line"].notna().any())
-    ranked = table.sort_values("cost_percent", ascending=False, kind="stable") if has_counts else table
+    ranked = table.loc[(-table.filter(["cost_percent", "stall_percent"]).sum(axis=1)).sort_values(kind="stable").index]
     if has_source and len(table) > _WHOLE_UP_TO:
         ranked = ranked.groupby(["file", "line"], dropna=False).head(_MAX_PER_LINE)
     shown = frame_records(ranked.head(most).sort_values("address"))
@@ -87,5 +87,7 @@ def _entry(row: Row, place: str, code: str, highest_percent: float) -> Entry:
         remarks.append(f"{words.ratio_text(row['active_threads'])} of {LANES} threads")
     if row["local_bytes"]:
         remarks.append("spill" if row["spill_bytes"] else "local memory")
+    if stalls := words.stall_text(row):
+        remarks.append(f"stalls: {stalls}")
     cost, executed = words.percent_text(row["cost_percent"]), words.count_text(row["instructions"])
     return Entry(place, code, cost, row["cost_percent"] / highest_percent, executed, ", ".join(filter(None, remarks)))

@@ -16,7 +16,9 @@ _MAX_ROWS, _MAX_ADVICE, _MAX_MESSAGES = 300, 5, 10
 _UNKNOWN = "-"
 # Each column's heading, its key in a summary, and its format.
 _COLUMNS: list[tuple[str, str, Callable[[float], str]]] = [
-    ("Time, µs", "measured_us", format_number),
+    ("Measured, µs", "measured_us", format_number),
+    ("Predicted cold, µs", "predicted_cold_us", format_number),
+    ("Predicted, µs", "time_us", format_number),
     ("Of roof", "roofline_percent", words.percent_text),
     ("Instructions", "instructions", words.count_text),
     ("Est. DRAM", "dram_bytes", format_bytes),
@@ -43,7 +45,7 @@ def overview(reports: Sequence[Reported]) -> Overview:
     if all("measured_us" in summary for summary in summaries):
         total_us = sum(summary["measured_us"] for summary in summaries)
         title += f", {format_number(total_us)} µs measured on {printable(summaries[0]['measured_on'])}"
-    remark = "DRAM bytes are estimated from an empty cache. report.kernels[#] explains one kernel in full."
+    remark = "Measured times and DRAM bytes are from a cold L2. report.kernels[#] explains one kernel in full."
     if len(reports) > _MAX_ROWS:
         remark = f"These are the first {_MAX_ROWS}. {remark}"
     launches = list(enumerate(reports))
@@ -64,19 +66,26 @@ def overview(reports: Sequence[Reported]) -> Overview:
 
 
 def weight_us(report: Reported) -> float:
-    """Return a time that ranks launches: the measured one, or else that of the busiest unit."""
-    return report.record.measured_us or (report.costs.bound_us if report.costs else 0)
+    """Return a time that ranks launches: the measured one, the predicted one, or that of the busiest unit."""
+    predicted_us = report.prediction.time_us if report.prediction else 0
+    return report.record.measured_us or predicted_us or (report.costs.bound_us if report.costs else 0)
 
 
 def ranked_advice(reports: Sequence[Reported]) -> list[tuple[int, Advice]]:
     """Return all advice with its launch's index. A small share of a long kernel can outrank most of a short one."""
     weights = [weight_us(report) for report in reports]
     found = [(index, advice) for index, report in enumerate(reports) for advice in report.advice]
-    return sorted(found, key=lambda entry: -weights[entry[0]] * entry[1].share)
+    return sorted(found, key=lambda entry: -weights[entry[0]] * _saved_share(entry[1]))
+
+
+def _saved_share(advice: Advice) -> float:
+    return 1 - 1 / advice.predicted_speedup if advice.predicted_speedup else advice.share
 
 
 def _table(reports: Sequence[Reported], summaries: Sequence[Row]) -> TextTable:
     columns = [column for column in _COLUMNS if any(column[1] in summary for summary in summaries)]
+    if any("predicted_cold_us" in summary for summary in summaries):  # only that compares with the measured time
+        columns = [column for column in columns if column[1] != "time_us"]
     rows = []
     for index, (report, summary) in enumerate(zip(reports, summaries, strict=True)):
         numbers = [write(summary[key]) if key in summary else _UNKNOWN for _, key, write in columns]

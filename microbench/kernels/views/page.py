@@ -62,7 +62,10 @@ def _section(report: Reported, most_instructions: int) -> Section:
         reason=words.sentence(emulation.reason),
         facts=facts.facts(summary),
         roofline_percent=summary.get("roofline_percent"),
-        advice=[(words.sentence(advice.text), words.sentence(advice.remedy)) for advice in report.advice],
+        advice=[
+            (words.sentence(advice.text), words.sentence(f"{advice.remedy} {advice.gain}".rstrip()))
+            for advice in report.advice
+        ],
         all_clear="" if report.advice or emulation.reason or emulation.problems else words.NO_ADVICE,
         costliest=facts.costliest(report),
         listing=listing(report, most_instructions),

@@ -10,6 +10,7 @@ from microbench.kernels.capture import KernelRecord
 from microbench.kernels.costs import Costs, Place
 from microbench.kernels.counts import Summary
 from microbench.kernels.emulation import Emulation
+from microbench.kernels.prediction.outcome import Prediction
 
 
 class Reported(Protocol):
@@ -18,6 +19,7 @@ class Reported(Protocol):
     device: Device
     costs: Costs | None
     place: Place | None
+    prediction: Prediction | None
     advice: list[Advice]
     notes: list[str]
 

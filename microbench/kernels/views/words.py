@@ -78,3 +78,12 @@ def access_text(row: Row) -> str:
         cost, ideal = ratio_text(actual), ratio_text(row[f"ideal_{unit}s_per_request"])
         parts.append(f"{cost} {unit}{'' if cost == '1' else 's'}" + ("" if cost == ideal else f" (ideal {ideal})"))
     return ", ".join(parts)
+
+
+def stall_text(row: Row) -> str:
+    """Give a row's share of all warps' cycles, and the main cause, or "" if there is no prediction or it is small."""
+    if row.get("stall_percent", 0) < 1:
+        return ""
+    causes = {key: cycles for key, cycles in row.items() if key.startswith("stall_") and key != "stall_percent"}
+    cause = max(causes, key=causes.__getitem__).removeprefix("stall_").replace("_", " ")
+    return f"{percent_text(row['stall_percent'])} {cause}"

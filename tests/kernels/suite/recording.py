@@ -31,6 +31,7 @@ from microbench.kernels.capture import Capture, KernelRecord
 from microbench.kernels.emulation import emulate
 from microbench.kernels.memory import FIRST_VARIABLE, GlobalMemory, Region
 from microbench.kernels.report import KernelReport
+from microbench.kernels.target import Target
 from tests.kernels.suite import counters, transformer
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "kernels"
@@ -83,7 +84,7 @@ def explained(part, case):
     capture, launch = replayed(case, committed(part)["launches"][case.name])
     device = device_of(committed(part))
     emulation = emulate(msgspec.structs.replace(capture.record, plan=None), launch, device)
-    return KernelReport(emulation, device, device, None)
+    return KernelReport(emulation, Target(device), device)
 
 
 def errors(part):

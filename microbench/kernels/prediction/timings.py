@@ -60,10 +60,10 @@ def timings_of(code: list[SassLine], records: NDArray[Any], executed: NDArray[np
         row = program[pc]
         for name, value in fields.items():
             row[name] = round(float(value))
-        if fields["kind"] == t.FIXED and fields["gate"] in _GATES.values():
-            reads = _reads(mnemonic, operands, fields["gate"], card.core.banks)
+        if row["kind"] == t.FIXED and row["gate"] in _GATES.values():
+            reads = _reads(mnemonic, operands, row["gate"], card.core.banks)
         else:
-            reads = _address_reads(fields["kind"], records[pc], card.core.banks)
+            reads = _address_reads(row["kind"], records[pc], card.core.banks)
         row["read_count"] = len(reads)
         row["reads"][: len(reads)] = reads or np.zeros((0, 3))
     return program
@@ -102,7 +102,11 @@ def _unit(mnemonic: str, record: Any, card: Card) -> dict[str, float]:
     if fields["kind"] == t.WGMMA:
         return fields | _wgmma(record, card)
     if ".MMA" in mnemonic or pipe == "uniform":
-        return fields | {"kind": t.FIXED, "gate": t.UNIFORM if pipe == "uniform" else t.TENSOR, "busy": core.pipe_cycles}
+        return fields | {
+            "kind": t.FIXED,
+            "gate": t.UNIFORM if pipe == "uniform" else t.TENSOR,
+            "busy": core.pipe_cycles,
+        }
     if pipe in _MEASURED_LIKE:
         measured = "HFMA2" if opcode == "HMUL2" else opcode if opcode in core.pipes else _MEASURED_LIKE[pipe]
         gate = _GATES[core.pipes[measured]] if core.pipes else t.OPEN
@@ -155,7 +159,7 @@ def _queued(kind: int, record: Any, card: Card) -> dict[str, float]:
 def _reads(mnemonic: str, operands: list[str], gate: int, banks: int) -> list[tuple[int, int, bool]]:
     """Return the entry of the reuse cache, the number and the reuse flag of each register that an instruction reads."""
     values = [operand for operand in operands if not re.fullmatch(r"!?U?P[T\d]|PR", operand)]
-    writes_register = bool(operands) and values[:1] == operands[:1] or mnemonic.startswith("LOP3")
+    writes_register = (bool(operands) and values[:1] == operands[:1]) or mnemonic.startswith("LOP3")
     positions = _POSITIONS.get(mnemonic.partition(".")[0], (0, 1, 2))
     reads = []
     for position, operand in zip(positions, values[writes_register:], strict=False):
@@ -167,7 +171,7 @@ def _reads(mnemonic: str, operands: list[str], gate: int, banks: int) -> list[tu
 
 
 def _address_reads(kind: int, record: Any, banks: int) -> list[tuple[int, int, bool]]:
-    """A load reads its address in the first operand position, and the special function unit its source in the second."""
+    """A load reads its address in the first operand position, and the XU pipe its source in the second."""
     row, upper = record["sources"][0, [s.ROW, s.UPPER_ROW]]
     if kind not in (t.LOAD, t.QUEUED) or row >= s.ZERO:
         return []

@@ -1,0 +1,94 @@
+"""Asks `explain` for its prediction of each launch, on all cores."""
+
+import gc
+import multiprocessing
+import os
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import microbench
+from microbench import MicrobenchError, SkipError
+
+from ._launches import LAUNCHES, Launch
+from ._launches_base import BANK_CONFLICTS, OCCUPANCY, UNCOALESCED
+
+# Samples hold numbers, so they name these by their places. Add to the ends only.
+LIMITERS = [
+    *("instruction issue", "ALU pipe", "FMA pipe", "FP64 pipe", "XU pipe", "ADU pipe", "tensor pipe", "uniform pipe"),
+    *("L1 and shared memory", "bank conflicts", "L2 bandwidth", "DRAM bandwidth", "atomic contention"),
+    *("launch overhead", "too few blocks", "block scheduling", "latency"),
+]
+MECHANISMS = {
+    "control_bits": "control bits",
+    "pipes": "pipes",
+    "register_banks": "register banks",
+    "barriers": "barriers",
+    "load_store": "the load/store path",
+    "l1": "L1",
+    "l2": "L2's bandwidth",
+    "dram": "DRAM's bandwidth",
+    "atomics": "atomic contention",
+    "queueing": "latency under load",
+    "block_scheduling": "block scheduling",
+    "launch": "the launch",
+    "tensor_clock": "the tensor cores' lower clock",
+}
+BY_NAME = {launch.name: launch for launch in LAUNCHES}
+_MENDED = {launch.mends: launch for launch in LAUNCHES if launch.mends}
+_COUNTS = ["instructions", "global_load_sectors", "global_store_sectors", "dram_bytes"]
+_MAX_PROCESSES = 16
+
+
+class Predicted(NamedTuple):
+    metrics: dict[str, float]
+    stored: dict[int, tuple[NDArray[np.int64], NDArray[Any]]]  # by argument: what the emulated blocks stored
+
+
+def explain_small_kernel(gpu: str, store: Path | None = None) -> microbench.Explanation:
+    """Compile the emulator and the simulator, and read the GPU's findings."""
+    source = "__global__ void fill(int* x) { x[threadIdx.x] = 1; }"
+    return microbench.explain(source, "fill", 1, 32, (np.zeros(32, np.int32),), gpu=gpu, store=store)
+
+
+def predict(launch: Launch, cubin: bytes, gpu: str, store: Path | None) -> Predicted:
+    def explained(which: Launch) -> microbench.Explanation:
+        shape = which.kernel, which.grid, which.block
+        return microbench.explain(cubin, *shape, arguments, shared_bytes=which.shared_bytes, gpu=gpu, store=store)
+
+    arguments = launch.build_arguments()
+    report = explained(launch)
+    summary: Mapping[str, Any] = report.summary
+    metrics = {"predicted_us": report.what_if().time_us, "roofline_us": summary.get("roofline_us", 0)}
+    metrics |= {"limiter": LIMITERS.index(summary["limiter"]), "predicted_clock_mhz": summary["predicted_clock_mhz"]}
+    metrics |= {"model_hash": int(summary["model"], 16), **{key: summary[key] for key in _COUNTS}}
+    metrics |= {f"without_{name}_us": report.what_if(without=[name]).time_us for name in MECHANISMS}
+    if mended := _MENDED.get(launch.name):
+        mends: dict[str, dict[str, Any]] = {UNCOALESCED: {"coalesce": True}, BANK_CONFLICTS: {"conflict_free": True}}
+        if mended.cause == OCCUPANCY:
+            mends[OCCUPANCY] = {"blocks_per_sm": explained(mended).summary["blocks_per_sm"]}
+        metrics["what_if_us"] = report.what_if(**mends[mended.cause]).time_us
+    try:
+        stored = {index: report.stored(index) for index, value in enumerate(arguments) if isinstance(value, np.ndarray)}
+    except MicrobenchError:  # the order of its atomics decides
+        stored = {}
+    return Predicted(metrics, {index: found for index, found in stored.items() if len(found[0])})
+
+
+def _predict_by_name(name: str, cubin: bytes, gpu: str, store: Path | None) -> Predicted:
+    return predict(BY_NAME[name], cubin, gpu, store)
+
+
+def predict_all(cubins: Mapping[str, bytes], gpu: str, store: Path | None) -> dict[str, Predicted | BaseException]:
+    """Return each launch's prediction, or the error that it raised. `cubins` has the code of each source file."""
+    if reason := explain_small_kernel(gpu, store).summary.get("unpredicted_reason"):
+        raise SkipError(str(reason))
+    # The children never use the GPU. Freezing keeps their garbage collectors from freeing this process's arrays.
+    processes = min(len(os.sched_getaffinity(0)), _MAX_PROCESSES)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), gc.freeze) as pool:
+        jobs = {one.name: pool.submit(_predict_by_name, one.name, cubins[one.source], gpu, store) for one in LAUNCHES}
+        return {name: job.exception() or job.result() for name, job in jobs.items()}

@@ -1,0 +1,197 @@
+"""How well does `explain` predict the time of whole kernels that never shaped its model?
+
+Everyday kernels of twenty kinds were written without sight of the simulator. Each is launched back to back in a CUDA
+graph, for a few milliseconds. Before any is timed, `explain` predicts it from the same cubin and arguments, and from
+the findings in this results folder. The samples hold those predictions, so the analysis only compares. What the
+emulated blocks store must equal what the GPU stores.
+
+The roofline has the same counts and this GPU's measured roofs. Each mechanism's finding is the error with that
+mechanism switched off. Some launches come in pairs, of which the second mends one fault of the first. There, the
+speed-up that `what_if` predicts from the first alone is compared with the measured one.
+"""
+
+import functools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from pandas import DataFrame
+
+from microbench import (
+    Axes,
+    Cuda,
+    Device,
+    Finding,
+    Gpu,
+    Interval,
+    Module,
+    Plot,
+    Point,
+    Probe,
+    Sample,
+    Sampling,
+    arch_exactly,
+    check,
+    inferred,
+    mean_error,
+    no_output,
+    plots,
+    whole,
+)
+
+from ._predictions import BY_NAME, LIMITERS, MECHANISMS, Predicted, explain_small_kernel, predict_all
+
+GRAPH_US, MAX_LAUNCHES = 3000, 256
+CACHED_INSTRUCTIONS = 8192  # the simulator takes every instruction fetch to hit
+CLOSE_PERCENT = 20
+FEWEST_LAUNCHES = 10
+
+
+def axes(device: Device) -> Axes:
+    return {"launch": list(BY_NAME)}
+
+
+def build(point: Point) -> Cuda:
+    launch = BY_NAME[point.launch]
+    return Cuda(launch.source).expect(**{launch.kernel: whole(others=CACHED_INSTRUCTIONS, local_memory=True)})
+
+
+def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
+    def predictions() -> dict[str, Predicted | BaseException]:
+        sources = {launch.source for launch in BY_NAME.values()}
+        cubins = {source: gpu.load(Cuda(source).with_probe_path(Path(__file__))).binary.cubin for source in sources}
+        return predict_all(cubins, gpu.device.label, gpu.store)
+
+    launch, predicted = BY_NAME[point.launch], gpu.keep("predictions", predictions)[point.launch]
+    if isinstance(predicted, BaseException):
+        raise predicted
+    arguments = [gpu.upload(value) if isinstance(value, np.ndarray) else value for value in launch.build_arguments()]
+    run = code.bind(launch.kernel, launch.grid, launch.block, *arguments, shared_bytes=launch.shared_bytes)
+    seconds = gpu.timer(run, warm=False)
+    run()
+    for index, (places, values) in predicted.stored.items():
+        found = arguments[index].get().ravel()[places]
+        check(found.tobytes() == values.tobytes(), "the GPU stored other values than the emulator")
+    if not predicted.stored:
+        no_output("what it stores depends on the order of its atomics")
+    timer = gpu.graph_timer(run, int(np.clip(GRAPH_US / (1e6 * seconds()), 2, MAX_LAUNCHES)))
+    while True:
+        yield {"measured_us": 1e6 * timer(), **predicted.metrics}
+
+
+def by_launch(samples: DataFrame) -> DataFrame:
+    """Return a row for each launch of each GPU, with its median time and its predictions."""
+    columns = ["measured_us", "predicted_us", "roofline_us", "what_if_us", "limiter", "model_hash", "clock_mhz"]
+    columns += ["predicted_clock_mhz", *(f"without_{name}_us" for name in MECHANISMS)]
+    launches = samples.reindex(columns=["gpu", "launch", *columns]).groupby(["gpu", "launch"], sort=False).median()
+    return launches.assign(error_percent=100 * (launches["predicted_us"] / launches["measured_us"] - 1)).reset_index()
+
+
+def pairs_in(launches: DataFrame) -> DataFrame:
+    """Return a row for each mended launch, with its measured speed-up and the one predicted from the naive launch."""
+    mended = launches.assign(naive=[BY_NAME[name].mends if name in BY_NAME else "" for name in launches["launch"]])
+    both = mended.merge(launches, left_on=["gpu", "naive"], right_on=["gpu", "launch"], suffixes=("", "_naive"))
+    measured, predicted = (
+        both["measured_us_naive"] / both["measured_us"],
+        both["predicted_us_naive"] / both["what_if_us_naive"],
+    )
+    return both[["gpu", "launch"]].assign(measured_speedup=measured, predicted_speedup=predicted)
+
+
+def analyze(samples: DataFrame, device: Device) -> list[Finding]:
+    launches = by_launch(samples)
+    pairs, errors = pairs_in(launches), launches["error_percent"].abs()
+    models = " and ".join(f"{int(number):08x}" for number in launches["model_hash"].unique())
+
+    def finding(name: str, outcome: Interval | float | None, title: str, method: str) -> Finding:
+        known = outcome if len(launches) >= FEWEST_LAUNCHES else None
+        return inferred(f"core.{name}", known, "too few launches were measured", title=title, method=method)
+
+    def error(name: str, column: str, title: str) -> Finding:
+        method = f"the mean absolute error of model {models} over {len(launches)} launches, with a bootstrap interval"
+        outcome = mean_error(launches[column], launches["measured_us"])
+        return finding(f"{name}_mape_percent", outcome, f"Error of {title}", method)
+
+    speedup_errors = 100 * (pairs["predicted_speedup"] / pairs["measured_speedup"] - 1).abs()
+    of_pairs = f"over {len(pairs)} pairs of a naive and a mended kernel"
+    return [
+        error("kernel_model", "predicted_us", "a whole kernel's predicted time"),
+        finding(
+            "kernel_model_p90_percent",
+            errors.quantile(0.9),
+            "Error that nine predictions in ten are within",
+            "the 90th percentile",
+        ),
+        finding("kernel_model_worst_percent", errors.max(), "Largest error of a predicted time", "over all launches"),
+        finding(
+            "kernel_model_close_percent",
+            100 * (errors <= CLOSE_PERCENT).mean(),
+            f"Predicted times that are within {CLOSE_PERCENT} %",
+            "as a share of all launches",
+        ),
+        finding("kernel_model_launches_count", len(launches), "Launches that the simulator is tested on", ""),
+        error("kernel_roofline", "roofline_us", "a roofline on whole kernels"),
+        *(
+            error(f"kernel_model_without_{name}", f"without_{name}_us", f"the simulator without {words}")
+            for name, words in MECHANISMS.items()
+        ),
+        finding(
+            "what_if_mape_percent",
+            mean_error(pairs["predicted_speedup"], pairs["measured_speedup"]),
+            "Error of a predicted speed-up",
+            f"the mean absolute error {of_pairs}",
+        ),
+        finding(
+            "what_if_worst_percent",
+            speedup_errors.max() if len(pairs) else None,
+            "Largest error of a predicted speed-up",
+            of_pairs,
+        ),
+    ]
+
+
+def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
+    launches = by_launch(samples)
+    launches = launches.merge(pairs_in(launches), how="left").sort_values("error_percent", key=abs, ascending=False)
+    columns = {
+        "Launch": launches["launch"],
+        "Kind": [BY_NAME[name].kind if name in BY_NAME else "" for name in launches["launch"]],
+        "Measured, µs": launches["measured_us"].round(1),
+        "Predicted, µs": launches["predicted_us"].round(1),
+        "Error, %": launches["error_percent"].round(1),
+        "Predicted limiter": [LIMITERS[int(index)] for index in launches["limiter"]],
+        "Clock, MHz": launches["clock_mhz"].round(),
+        "Predicted clock, MHz": launches["predicted_clock_mhz"].round(),
+        "Speed-up": launches["measured_speedup"].round(2),
+        "Predicted speed-up": launches["predicted_speedup"].round(2),
+    }
+    return DataFrame(columns).reset_index(drop=True)
+
+
+def draw(samples: DataFrame, ax: Plot) -> None:
+    launches = by_launch(samples)
+    with plots.panels(ax, 2, share_y=True, row_inches=3.2) as panels:
+        for panel, column, title in zip(
+            panels, ("roofline_us", "predicted_us"), ("A roofline", "The simulator"), strict=True
+        ):
+            shown = launches.assign(predicted_us=launches[column])
+            plots.parity(panel, shown[shown["predicted_us"] > 0], "measured_us", "predicted_us")
+            panel.set_title(title)
+        limits = 0.1 * launches["measured_us"].min(), 1.5 * launches["measured_us"].max()
+        for panel in panels:
+            panel.set(xlim=limits, ylim=limits)
+
+
+PROBE = Probe(
+    version=1,
+    needs=[arch_exactly(90, "the emulator")],
+    axes=axes,
+    build=build,
+    measure=measure,
+    analyze=analyze,
+    draw=draw,
+    tabulate=tabulate,
+    sampling=Sampling(tolerance=0.01, min_samples=6, max_samples=8, warmup_limit_s=0.01),
+    deadline_s=1200,
+    set_up=functools.partial(explain_small_kernel, "h100"),
+)
