@@ -54,6 +54,7 @@ class _Array:
     # How many blocks' worth is distinct, in half and all of a run along x, in one and two rows, and one and two planes.
     unions: NDArray[np.float64] | None
     run: int
+    least_growth: NDArray[np.float64]  # in blocks' worth for each further block, along each dimension
 
     def distinct(self, shape: tuple[float, float, float], blocks: int) -> float:
         """Return the distinct units that a box of blocks touches."""
@@ -64,7 +65,8 @@ class _Array:
         size = self.unions[1] + (self.unions[1] - self.unions[0]) * (shape[0] - self.run) / half
         size = size[0] + (size[1] - size[0]) * (shape[1] - 1)
         size = size[0] + (size[1] - size[0]) * (shape[2] - 1)
-        return float(np.clip(size, 1, math.prod(shape)) * average)
+        least = np.prod(1 + self.least_growth * np.subtract(shape, 1))
+        return float(np.clip(size, least, math.prod(shape)) * average)
 
 
 def dram_traffic(sample: Sample, launch: Launch, device: Device, occupancy: Occupancy) -> tuple[Traffic, Traffic]:
@@ -167,9 +169,29 @@ def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int) -> list[_A
                     len(np.unique(every_touch)) / len(every_touch) if len(every_touch) else 1
                 )
         if by_instruction.any():
+            growth = _least_growth({position: units for position, (units, _) in by_block.items()})
             scattered = len(np.unique(gaps)) > _SCATTERED_GAPS
-            arrays.append(_Array(int(index), by_instruction, span, scattered, unions, run_length))
+            arrays.append(_Array(int(index), by_instruction, span, scattered, unions, run_length, growth))
     return arrays
+
+
+def _least_growth(by_block: dict[Shape, NDArray[np.int64]]) -> NDArray[np.float64]:
+    """Bound the sharing along each dimension by two blocks that are far apart in it.
+
+    Neighbours may share everything while the grid does not, as when two blocks halve each sector, or eight use one
+    tile. What they touch then moves through memory, and its contiguous runs are new once it has moved by their length.
+    """
+    growth = np.zeros(3)
+    for axis in range(3):
+        rows: dict[tuple[int, ...], list[Shape]] = {}
+        for position in sorted(by_block):
+            rows.setdefault(position[:axis] + position[axis + 1 :], []).append(position)
+        first, *_, last = 2 * max(rows.values(), key=lambda row: row[-1][axis] - row[0][axis])
+        near, far = np.sort(by_block[first]), np.sort(by_block[last])
+        if first != last and len(np.intersect1d(near, far)) < min(len(near), len(far)) / 2:
+            run_length = len(near) / (1 + np.count_nonzero(np.diff(near) > 1))
+            growth[axis] = min(1, abs(far[0] - near[0]) / (last[axis] - first[axis]) / run_length)
+    return growth
 
 
 def _units(footprint: Footprint, unit: int, is_write: int) -> tuple[NDArray[np.int64], NDArray[np.int32]]:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Proof
@@ -24,7 +24,7 @@ class Contract:
     counts: Mapping[str, int]
     others: int
     between_clock_reads: bool
-    local_memory: bool = False
+    local_memory: bool = field(default=False, kw_only=True)
 
     def __str__(self) -> str:
         named = "".join(f"{count} {pattern}, " for pattern, count in self.counts.items())

@@ -49,14 +49,14 @@ class Predicted(NamedTuple):
     stored: dict[int, tuple[NDArray[np.int64], NDArray[Any]]]  # by argument: what the emulated blocks stored
 
 
-def explain_small_kernel(gpu: str, store: Path | None = None) -> microbench.Explanation:
+def explain_small_kernel(gpu: str, store: Path | None = None) -> "microbench.Explanation":
     """Compile the emulator and the simulator, and read the GPU's findings."""
     source = "__global__ void fill(int* x) { x[threadIdx.x] = 1; }"
     return microbench.explain(source, "fill", 1, 32, (np.zeros(32, np.int32),), gpu=gpu, store=store)
 
 
 def predict(launch: Launch, cubin: bytes, gpu: str, store: Path | None) -> Predicted:
-    def explained(which: Launch) -> microbench.Explanation:
+    def explained(which: Launch) -> "microbench.Explanation":
         shape = which.kernel, which.grid, which.block
         return microbench.explain(cubin, *shape, arguments, shared_bytes=which.shared_bytes, gpu=gpu, store=store)
 

@@ -89,7 +89,9 @@ def by_launch(samples: DataFrame) -> DataFrame:
 
 def pairs_in(launches: DataFrame) -> DataFrame:
     """Return a row for each mended launch, with its measured speed-up and the one predicted from the naive launch."""
-    mended = launches.assign(naive=[BY_NAME[name].mends if name in BY_NAME else "" for name in launches["launch"]])
+    launches = launches.astype({"gpu": str, "launch": str})
+    naive = launches["launch"].map({name: launch.mends for name, launch in BY_NAME.items()})
+    mended = launches.assign(naive=naive.astype(str))
     both = mended.merge(launches, left_on=["gpu", "naive"], right_on=["gpu", "launch"], suffixes=("", "_naive"))
     measured, predicted = (
         both["measured_us_naive"] / both["measured_us"],

@@ -40,20 +40,23 @@ def axes(device: Device) -> Axes:
 
 
 def build(point: Point) -> Cuda:
-    return Cuda().expect(linger=whole(STG=1, others=40))
+    return Cuda().expect(linger=whole(STG=2, others=40))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     blocks, shared_bytes = point.waves * gpu.device.sm_count, gpu.device.shared_bytes_per_sm * 5 // 8
-    lifetimes = gpu.empty((blocks, 32), np.uint32)
-    launch = code.bind("linger", blocks, 32 * point.warps, WAIT_CYCLES, lifetimes, shared_bytes=shared_bytes)
+    records = gpu.empty((blocks, 32, 2), np.uint32)
+    launch = code.bind("linger", blocks, 32 * point.warps, WAIT_CYCLES, records, shared_bytes=shared_bytes)
     timer = gpu.graph_timer(launch, max(512 // point.waves, 2))
     while True:
-        gpu.poison(lifetimes)
+        gpu.poison(records)
         seconds = timer()
-        found = lifetimes.get()[:, : point.warps]
-        check(((found >= WAIT_CYCLES) & (found < 2**31)).all(), "a warp did not wait, or did not store its time")
-        yield {"period_us": 1e6 * seconds, "lifetime_cycles": np.median(found)}
+        indices, lifetimes = records.get()[:, : point.warps].T
+        check((indices == np.arange(blocks)).all(), "a warp did not run")
+        check(
+            ((lifetimes >= WAIT_CYCLES) & (lifetimes < 2**31)).all(), "a warp did not wait, or did not store its time"
+        )
+        yield {"period_us": 1e6 * seconds, "lifetime_cycles": np.median(lifetimes)}
 
 
 def with_gaps(samples: DataFrame) -> DataFrame:

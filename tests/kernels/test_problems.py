@@ -37,7 +37,7 @@ def found(report):
         ),
         ("extern __shared__ float s[];\ns[t] = 1;", ("out of bounds", 3, 0, 0), "dynamic shared memory"),
         (
-            "float a[64]; for (int j = 0; j < 64; j++) a[j] = in[j];\nout[i] = a[n];",
+            "float a[128]; for (int j = 0; j < 128; j++) a[j] = in[j] * i;\nout[i] = a[n];",
             ("out of bounds", 3, 0, 0),
             "local memory",
         ),

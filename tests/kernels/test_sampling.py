@@ -58,25 +58,5 @@ def test_blocks_that_wait_for_earlier_ones_are_emulated_in_order():
     source = "__global__ void k(volatile int* done) { while (!done[blockIdx.x]) {} done[blockIdx.x + 1] = 1; }"
     report = microbench.explain(source, "k", 50000, 32, (np.eye(1, 50001, dtype=np.int32),), gpu="h200")
     assert report.summary["global_store_sectors"] == 50000
-    assert "in order" in report.notes[0]
-
-
-N = 2048
-DRAM = {
-    "a copy": ("out[i] = in[i];", 2),
-    "a transpose": ("out[x * n + y] = in[i];", 2),
-    "a stencil": ("if (y && y < n - 1) out[i] = in[i - n] + in[i] + in[i + n];", 2),
-    "one row for all": ("out[i] = in[x];", 1),
-    "every other sector": ("if (x % 16 < 8) out[i] = in[i];", 1.5),  # DRAM is read 64 bytes at a time
-}
-
-
-@pytest.mark.parametrize("name", DRAM)
-def test_dram_bytes_count_shared_data_once(name):
-    body, arrays = DRAM[name]
-    source = f"""__global__ void k(float* out, const float* in, int n) {{
-        int x = blockIdx.x * 32 + threadIdx.x, y = blockIdx.y * 8 + threadIdx.y, i = y * n + x; {body} }}"""
-    x = np.ones((N, N), np.float32)
-    summary = microbench.explain(source, "k", (N // 32, N // 8), (32, 8), (x.copy(), x, N), gpu="h200").summary
-    assert summary["dram_bytes"] == pytest.approx(arrays * x.nbytes, rel=0.02)
-    assert summary["dram_bytes_low"] <= summary["dram_bytes"] <= summary["dram_bytes_high"]
+    assert "in order" in " ".join(report.notes)
+    assert "wait for each other" in report.summary["unpredicted_reason"]

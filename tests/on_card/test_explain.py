@@ -82,6 +82,14 @@ def test_the_measured_time_is_that_of_bench_from_a_cold_l2():
     assert report.summary["dram_bytes"] == pytest.approx(2 * x.nbytes, rel=0.01)
 
 
+def test_the_prediction_stands_beside_the_measured_time():
+    x = cupy.random.random(2**26, np.float32)
+    out = cupy.empty_like(x)
+    report = microbench.explain(lambda: cupy.add(x, 1, out=out))
+    assert report.summary["predicted_cold_us"] == pytest.approx(report.summary["measured_us"], rel=0.2)
+    assert "predicted for that" in repr(report)
+
+
 @pytest.mark.parametrize("library", ["cupy", "torch"])
 def test_a_read_past_an_array_is_found_although_its_pool_has_padding_there(library):
     shift, out = cupy.RawKernel(SOURCE, "shift"), cupy.zeros(1000, np.float32)

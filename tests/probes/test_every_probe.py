@@ -170,9 +170,10 @@ def test_no_public_name_and_no_probe_loads_a_cuda_library():
     program = """
 import sys, microbench
 from microbench.catalog.discovery import Catalog
-[getattr(microbench, name) for name in microbench.__all__]
 [probe_file.load() for probe_file in Catalog().select()]
-print([name for name in ("cupy", "numba", "cuda.bindings", "pynvml") if name in sys.modules])
+assert "numba" not in sys.modules  # of the public names, only those of `explain` need it, for the CPU
+[getattr(microbench, name) for name in microbench.__all__]
+print([name for name in ("cupy", "numba.cuda", "cuda.bindings", "pynvml") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).strip() == "[]"
 

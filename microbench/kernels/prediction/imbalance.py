@@ -15,14 +15,17 @@ _MOST_WAVES = 24  # beyond these, the tail is a small part of the time
 
 
 def imbalance(workload: Workload, occupancy: Occupancy, load: float, simulated: int, sms: int) -> float:
-    """Return the factor on the time of some simulated blocks, whose busiest unit was busy for the share `load`."""
+    """Return the factor on the time of some simulated blocks, whose busiest unit was busy for the share `load`.
+
+    With no `simulated` blocks, the factor is on the time that blocks of the mean length would take.
+    """
     lengths = workload.warp_lengths
     if np.ptp(lengths, axis=0).max() < _EVEN * lengths.max() or occupancy.blocks > _MOST_WAVES * occupancy.wave:
         return 1.0
     warps = occupancy.resident_blocks * occupancy.warps_per_block
     enough = max(load * warps / SUB_CORES, 1)  # so many warps of a sub-core keep that unit busy
     # With several waves, the simulated time has already been scaled to the grid's mean block.
-    is_scaled = simulated > sms * occupancy.resident_blocks
+    is_scaled = not simulated or simulated > sms * occupancy.resident_blocks
 
     def slowdown(count: int, sm_count: int) -> float:
         blocks = workload.blocks(count)
@@ -33,4 +36,4 @@ def imbalance(workload: Workload, occupancy: Occupancy, load: float, simulated: 
         )
         return uneven_time / even_time
 
-    return slowdown(occupancy.blocks, occupancy.sm_count) / slowdown(simulated, sms)
+    return slowdown(occupancy.blocks, occupancy.sm_count) / (slowdown(simulated, sms) if simulated else 1)

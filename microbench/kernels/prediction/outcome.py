@@ -48,6 +48,7 @@ class Prediction:
             "time_us": self.time_us,
             "limiter": self.limiter,
             "model": model_hash(),
+            "predicted_dram_bytes": round(self.dram_bytes),
             "predicted_clock_mhz": self.clock_mhz,
             **{f"busy_{unit}_percent": percent for unit, percent in self.busy_percent.items()},
             **{f"stall_{cause}_percent": float(share) for cause, share in zip(t.STALLS, shares, strict=True)},

@@ -65,6 +65,7 @@ def run_launch(workload: Workload, card: Card, scenario: Scenario, occupancy: Oc
         parts += [(1, simulated(rest, 1, total / per_sm))] if rest else []
         expected = instructions / total * per_sm / sum(times * part.instructions for times, part in parts)
         cycles = sum(times * part.run.cycles for times, part in parts) * expected
+        cycles *= imbalance(workload, occupancy, parts[0][1].run.sm_load, 0, 1)
         return _scaled(parts[0][1], cycles, instructions / occupancy.sm_count)
 
     affordable = (count for count in _SM_COUNTS if count * min(per_sm, _WAVES * resident) * length <= _BUDGET)

@@ -16,16 +16,21 @@ from microbench.kernels.simulator import state as t
 from microbench.kernels.sm90 import chip
 
 _BARRIER_PROBE_WARPS = 8
+_L2_COSTS = ["read_request", "read_sector", "write_request", "write_sector", "write_partial"]
+_L2_COSTS += ["atomic_lane", "atomic_request", "atomic_sector"]
 _SHARED_COSTS = [
-    *("read_request", "read_sector", "write_request", "write_sector", "write_partial"),
-    *("atomic_lane", "atomic_request", "atomic_sector", "contended_lane", "contended_sector"),
-    *("dram_sector", "dram_write_least", "dispatch_interval"),
+    *_L2_COSTS,
+    "contended_lane",
+    "contended_sector",
+    "dram_sector",
+    "dram_write_least",
+    "dispatch_interval",
 ]
 _BEYOND_SM = ["l2_latency", "far_latency", "atomic_latency", "dram_latency", "dram_spread", "refresh_delay"]
 _ZERO_WITHOUT = {
     "control_bits": ["taken_branch"],
     "register_banks": ["register_banks"],
-    "l2": [*_SHARED_COSTS[:8], "port_request", "port_sector", "port_partial"],
+    "l2": [*_L2_COSTS, "port_request", "port_sector", "port_partial"],
     "dram": ["dram_sector", "dram_write_least"],
     "atomics": ["contended_lane", "contended_sector"],
     "queueing": ["dram_queueing"],
@@ -112,7 +117,7 @@ def _merged_share(read: ArrayTraffic, occupancy: Occupancy, card: Card) -> float
 
 def card_record(workload: Workload, card: Card, scenario: Scenario, occupancy: Occupancy, scale: float) -> NDArray[Any]:
     """`scale` is how many of the grid's blocks each simulated one stands for, in the units that all SMs share."""
-    fields = _on_sm(card, occupancy) | _in_l2(workload, card) | _in_dram(workload, card, scenario)
+    fields = on_sm(card, occupancy) | _in_l2(workload, card) | _in_dram(workload, card, scenario)
     fields["dispatch_interval"] = card.cycles("per_block_ns")
     fields["unwritten_sectors"] /= scale
     if scenario.cache == "cold":  # the first instructions come from DRAM, and then the parameters
@@ -121,9 +126,9 @@ def card_record(workload: Workload, card: Card, scenario: Scenario, occupancy: O
         fields[name] *= card.clock_mhz / card.full_clock_mhz
     record = np.zeros(1, t.CARD)
     for name, value in fields.items():
-        record[name] = (
-            value * scale if name in _SHARED_COSTS else round(value) if record[name].dtype.kind == "i" else value
-        )
+        record[name] = round(value) if record[name].dtype.kind == "i" else value
+    for name in _SHARED_COSTS:
+        record[name] *= scale
     for mechanism in scenario.without:
         for name in _ZERO_WITHOUT.get(mechanism, ()):
             record[name] = 0
@@ -131,20 +136,20 @@ def card_record(workload: Workload, card: Card, scenario: Scenario, occupancy: O
     return record
 
 
-def _on_sm(card: Card, occupancy: Occupancy) -> dict[str, float]:
+def on_sm(card: Card, occupancy: Occupancy) -> dict[str, float]:
     core = card.core
     # A few KiB of what the carveout leaves are never used for data.
     l1_bytes = occupancy.l1_bytes - (chip.L1_AND_SHARED_BYTES - chip.SHARED_CARVEOUTS[-1] - card["l1_smallest_bytes"])
-    shared, glob = core.queues["LDS"], core.queues["LDG"]
+    lds, ldg = core.queues["LDS"], core.queues["LDG"]
     adu_interval = round(card["constant_request_cycles"])
     return {
         "slots": occupancy.resident_blocks,
         "warps_per_block": occupancy.warps_per_block,
         "l1_lines": l1_bytes // s.LINE_BYTES,
         "l1_sets": l1_bytes // s.LINE_BYTES // t.WAYS,
-        "shared_queue": min(shared.lead / shared.interval, t.HISTORY),
-        "global_queue": min(glob.lead / glob.interval, t.HISTORY),
-        "port_slack": glob.lead,
+        "shared_queue": min(lds.lead / lds.interval, t.HISTORY),
+        "global_queue": min(ldg.lead / ldg.interval, t.HISTORY),
+        "port_slack": ldg.lead,
         "fp64_step": core.fp64_step,
         "register_banks": core.banks,
         "reuse": core.reuse,
@@ -180,7 +185,7 @@ def _in_l2(workload: Workload, card: Card) -> dict[str, float]:
     lines, times = [1, 8, 512], [card.cycles(f"atomic_{size}_line_ns") for size in ("one", "1kib", "64kib")]
     spread = np.log(max(workload.counts.updated_lines, 1))
     per_line = float(np.exp(np.interp(spread, np.log(lines), np.log(times))))
-    per_line *= min(1, lines[-1] / np.exp(spread))
+    per_line = max(per_line * min(1, lines[-1] / np.exp(spread)), workload.hottest_share * times[0])
     per_lane = per_line * card["atomic_one_word_ns"] / card["atomic_one_line_ns"]
     return fields | {"contended_sector": per_line / 4, "contended_lane": per_lane}
 

@@ -11,7 +11,7 @@ from microbench.kernels.emulator import state as s
 from microbench.kernels.launch import SassLine
 from microbench.kernels.prediction.parameters import Card
 from microbench.kernels.simulator import state as t
-from microbench.kernels.sm90.opcodes import OPCODES
+from microbench.kernels.sm90.opcodes import NO_PIPE, OPCODES
 from microbench.toolchain.control_bits import Control
 
 _GATES = {
@@ -91,7 +91,8 @@ def _control(control: Control, text: str, record: Any, card: Card) -> dict[str, 
 
 def _unit(mnemonic: str, record: Any, card: Card) -> dict[str, float]:
     opcode, core, op = mnemonic.partition(".")[0], card.core, record["op"]
-    pipe, special = OPCODES[opcode].pipe, core.queues["POPC"]
+    # An unknown instruction gets this far only if its predicate was always false.
+    pipe, special = OPCODES[opcode].pipe if op != ops.UNKNOWN else NO_PIPE, core.queues["POPC"]
     fields: dict[str, float] = {"kind": _KINDS.get(op, t.FIXED), "gate": t.OPEN, "busy": 1}
     fields |= {"latency": special.result, "source_latency": special.source, "bypass_l1": record["bypass_l1"]}
     fields |= {"scoreboard_stall": t.SHORT_SCOREBOARD, "throttle_stall": t.MATH_PIPE_THROTTLE}

@@ -16,7 +16,7 @@ from microbench.kernels.machine import BlockRun, Machine, Trace
 from microbench.kernels.occupancy import Occupancy
 from microbench.kernels.sampling import Sample
 from microbench.kernels.simulator import state as t
-from microbench.kernels.simulator.synchronisation import list_arrivals
+from microbench.kernels.simulator.scanning import following_words
 
 _KEPT_WORDS = 3_000_000  # beyond this, blocks of about the same length share one trace
 _MOST_ARRAYS = t.SHARED_BY_BLOCKS - 1
@@ -45,6 +45,7 @@ class Workload:
     line_arrays: NDArray[np.uint8]  # for each line of the arena, its array's place in `arrays`, counting from 1
     arrays: list[int]  # their numbers in `counts`
     boxes: list[tuple[Shape, Shape, NDArray[np.int64]]]  # the corners of each part of the grid, and its traces
+    hottest_share: float
     unpredictable: str  # why the sampled blocks do not show how long the grid takes, if they do not
 
     def blocks(self, count: int) -> NDArray[np.int64]:
@@ -73,37 +74,50 @@ def workload_of(machine: Machine, sample: Sample, counts: Counts) -> Workload:
     traces: list[Trace] = [run.trace for run in kept if run.trace]
     words, table = np.concatenate([trace.words for trace in traces]), np.zeros(len(traces), t.TRACE)
     records, offset = machine.program.records, 0
-    phases: list[tuple[NDArray[np.int64], NDArray[np.intp]]] = []
+    phases: list[tuple[NDArray[np.uint32], NDArray[np.intp]]] = []
     arrives = np.isin(records["op"], _ARRIVALS)
     for row, trace in zip(table, traces, strict=True):
         row["is_cut"], row["first_phase"] = trace.is_cut, sum(len(keys) for keys, _ in phases)
         row["starts"][: len(trace.ends)] = offset + np.r_[0, trace.ends[:-1]]
         row["ends"][: len(trace.ends)] = offset + trace.ends
-        arrivals = np.zeros(len(trace.words) * arrives.any(), np.int64)
-        found = list_arrivals(trace.words, arrives, arrivals) if len(arrivals) else 0
-        phases.append(np.unique(arrivals[:found], return_counts=True))
+        phases.append(np.unique(following_words(trace.words, arrives, lines=False), return_counts=True))
         row["phase_count"], offset = len(phases[-1][0]), offset + len(trace.words)
     instructions = np.array([run.counts[:, s.EXECUTED].sum() for run in kept], float)
     lengths = np.array([_length(run) for run in kept], float)
     warp_lengths = np.array([np.diff(trace.ends, prepend=0) for trace in traces], float)
     warp_lengths *= (lengths / warp_lengths.sum(axis=1))[:, None]
     keys, arrival_counts = (np.concatenate(column).astype(np.int64) for column in zip(*phases, strict=True))
-    launch = machine.launch
-    arrays = _line_arrays(machine, sample, counts)
-    parts = (
-        words,
-        table,
-        instructions,
-        lengths,
-        warp_lengths,
-        keys,
-        arrival_counts,
-        *arrays,
-        boxes,
-        _why_unpredictable(machine, sample),
+    line_arrays, arrays = _line_arrays(machine, sample, counts)
+    return Workload(
+        code=machine.launch.code,
+        records=records,
+        executed=np.unique(np.concatenate([run.executed for run in kept])),
+        counts=counts,
+        occupancy=machine.occupancy,
+        grid=machine.launch.grid,
+        words=words,
+        traces=table,
+        instructions=instructions,
+        lengths=lengths,
+        warp_lengths=warp_lengths,
+        phase_keys=keys,
+        phase_arrivals=arrival_counts,
+        line_arrays=line_arrays,
+        arrays=arrays,
+        boxes=boxes,
+        hottest_share=_hottest_share(traces, records),
+        unpredictable=_why_unpredictable(machine, sample),
     )
-    executed = np.unique(np.concatenate([run.executed for run in kept]))
-    return Workload(launch.code, records, executed, counts, machine.occupancy, launch.grid, *parts)
+
+
+def _hottest_share(traces: list[Trace], records: NDArray[Any]) -> float:
+    """Return the share of all packets of global atomics that go to one line, of those that most blocks update."""
+    by_block = [
+        following_words(trace.words, records["op"] == ops.ATOMIC, lines=True) & tracing.LINE_MASK for trace in traces
+    ]
+    _, packets = np.unique(np.concatenate(by_block), return_counts=True)
+    _, blocks = np.unique(np.concatenate(list(map(np.unique, by_block))), return_counts=True)
+    return float(packets[2 * blocks > len(traces)].max(initial=0) / max(packets.sum(), 1))
 
 
 def _why_unpredictable(machine: Machine, sample: Sample) -> str:

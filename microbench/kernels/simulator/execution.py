@@ -141,7 +141,6 @@ def _access(
         wavefronts = ideal
     if ins.kind == t.COPY and ins.bypass_l1:  # its data pass through the banks once, when they arrive
         wavefronts = ideal = max(1, lines / card.tags_per_cycle)
-    busy[t.LSU] += 1
     busy[t.L1_CONFLICTS] += 0 if lines else wavefronts - ideal
     begins = _use_banks(sm, card, busy, cycle, wavefronts * ins.busy)
     start = _leave_queue(ins, machine.sub_cores[sm_index, place % t.SUB_CORES], card, warp, begins)

@@ -77,7 +77,7 @@ def _allocate(line: Record, tag: int) -> None:
 
 @inlined
 def _tag_of(word: int, number: int, block: int) -> int:
-    """Many blocks replay one trace, so a line is taken to be each block's own unless all of them read it."""
+    """Many blocks replay one trace, so a line is taken to be each block's own unless many of them read it."""
     return word & tracing.LINE_MASK | (0 if number & t.SHARED_BY_BLOCKS else block + 1) << 22
 
 
@@ -208,11 +208,8 @@ def store_lines(
     for index in range(at, at + count):
         word = int(work.words[index])
         number, mask = work.line_arrays[word & tracing.LINE_MASK], word >> tracing.SECTORS_SHIFT & 15
-        array, sectors, is_partial = (
-            work.arrays[number & ~t.SHARED_BY_BLOCKS],
-            count_ones(mask),
-            word & tracing.PARTIAL != 0,
-        )
+        array = work.arrays[number & ~t.SHARED_BY_BLOCKS]
+        sectors, is_partial = count_ones(mask), word & tracing.PARTIAL != 0
         port_cost = sectors * card.port_sector + card.port_partial * is_partial
         line, new, joins = machine.l1[sm_index, 0], word >> tracing.NEW_SHIFT & 7, False
         if not ins.bypass_l1:
@@ -240,9 +237,8 @@ def store_coalesced(ins: Record, machine: t.Machine, card: Record, sm_index: int
     sm, done = machine.sms[sm_index], 0.0
     for first in range(0, sectors, 4):
         some = min(sectors - first, 4)
-        done = _write_l2(
-            card, sm, machine.busy, start, some * card.port_sector, card.write_request + some * card.write_sector
-        )
+        cost = card.write_request + some * card.write_sector
+        done = _write_l2(card, sm, machine.busy, start, some * card.port_sector, cost)
         _write_back(card, sm, machine.busy, some * ins.dram_share, 0.0, 0.0)
     return done
 
@@ -265,10 +261,8 @@ def update_lines(
         busy[t.L2_ATOMIC] += turn
         sm.port_free = max(sm.port_free, card.contended_free - card.l2_slack)
         done = max(done, max(taken, card.contended_free) + card.atomic_latency)
-        array, new = (
-            work.arrays[work.line_arrays[word & tracing.LINE_MASK] & ~t.SHARED_BY_BLOCKS],
-            word >> tracing.NEW_SHIFT & 7,
-        )
+        array = work.arrays[work.line_arrays[word & tracing.LINE_MASK] & ~t.SHARED_BY_BLOCKS]
+        new = word >> tracing.NEW_SHIFT & 7
         if new and _drawn(card) < array.write_share:
             _write_back(card, sm, busy, new, 1.0, array.lone_read)
             done = max(done, card.dram_free + card.dram_latency)

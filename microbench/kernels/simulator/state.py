@@ -19,26 +19,24 @@ HISTORY = 16  # how many of a queue's last starts, or of a scoreboard's last rel
 WAYS = 8  # of the simulated L1
 
 # What an instruction waits for before it can issue. The first is always open.
-(OPEN, ALU, FMA_LITE, FMA_HEAVY, FMA_EITHER, FMA_BOTH, FP64, UNIFORM, TENSOR, XU, SHARED_QUEUE, GLOBAL_QUEUE) = range(
-    12
-)
-GATES = 12
-# What happens once it has. All from LOAD on go through the memory input/output (MIO) queue.
-(FIXED, QUEUED, COMMIT, FENCE, WGMMA, WGMMA_WAIT, MBARRIER_WAIT, MBARRIER_ARRIVE, COPY_ARRIVE) = range(9)
-(BULK_LOAD, BULK_STORE, BARRIER, CONSTANT, LOAD, STORE, ATOMIC, COPY, SHUFFLE) = range(9, 18)
+OPEN, ALU, FMA_LITE, FMA_HEAVY, FMA_EITHER, FMA_BOTH, FP64, UNIFORM, TENSOR, XU = range(10)
+SHARED_QUEUE, GLOBAL_QUEUE, GATES = range(10, 13)
+# What happens once it has. From CONSTANT on they go through the memory input/output (MIO) queue, and from LOAD on
+# through the load/store unit too.
+FIXED, QUEUED, COMMIT, FENCE, WGMMA, WGMMA_WAIT, MBARRIER_WAIT, MBARRIER_ARRIVE, COPY_ARRIVE = range(9)
+BULK_LOAD, BULK_STORE, BARRIER, CONSTANT, LOAD, STORE, ATOMIC, COPY, SHUFFLE = range(9, 18)
 
 # Why a warp waits, by Nsight Compute's names.
 STALLS = (
     *("selected", "not_selected", "wait", "branch_resolving", "dispatch_stall", "math_pipe_throttle", "mio_throttle"),
     *("lg_throttle", "short_scoreboard", "long_scoreboard", "barrier", "membar", "gmma"),
 )
-(SELECTED, NOT_SELECTED, WAIT, BRANCH_RESOLVING, DISPATCH_STALL, MATH_PIPE_THROTTLE, MIO_THROTTLE) = range(7)
-(LG_THROTTLE, SHORT_SCOREBOARD, LONG_SCOREBOARD, AT_BARRIER, MEMBAR, GMMA) = range(7, len(STALLS))
+SELECTED, NOT_SELECTED, WAIT, BRANCH_RESOLVING, DISPATCH_STALL, MATH_PIPE_THROTTLE, MIO_THROTTLE = range(7)
+LG_THROTTLE, SHORT_SCOREBOARD, LONG_SCOREBOARD, AT_BARRIER, MEMBAR, GMMA = range(7, len(STALLS))
 
 # The units whose busy cycles are added up. The first are the gates, and count for each sub-core.
 ISSUE = OPEN
-(LSU, L1_DATA, L1_CONFLICTS, ADU, PORT, L2_READ, L2_WRITE, L2_ATOMIC, DRAM, DRAM_SECTORS) = range(GATES, GATES + 10)
-UNITS = GATES + 10
+L1_DATA, L1_CONFLICTS, ADU, PORT, L2_READ, L2_WRITE, L2_ATOMIC, DRAM, DRAM_SECTORS, UNITS = range(GATES, GATES + 10)
 
 INSTRUCTION = _record(
     # `stall` includes the yield flag's cycle. `busy` is how long it occupies its unit, and `interval` its queue.
@@ -46,7 +44,7 @@ INSTRUCTION = _record(
     "scoreboard_stall throttle_stall "
     # DEPBAR, and a wait for wgmma, let `unfinished` of the last instructions or groups go on.
     "counted unfinished commits only_arrives bypass_l1 wavefronts read_count "
-    # In a what-if it has no bank conflicts, or is coalesced. Then these shares of its sectors miss L1, and L2.
+    # In a what-if it has no bank conflicts, or is coalesced. These shares of its sectors then miss L1 and L2.
     "conflict_free coalesced",
     "l1_miss_share dram_share",
     reads=(np.int64, (MOST_READS, 3)),  # the entry of the reuse cache, the register, and its reuse flag

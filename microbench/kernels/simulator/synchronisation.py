@@ -1,10 +1,7 @@
 """Barriers and mbarriers. The trace says who arrives at each, so only the time of the last arrival is worked out."""
 
-import numpy as np
-from numpy.typing import NDArray
-
 from microbench.kernels.emulator import tracing
-from microbench.kernels.emulator.native import Record, cached, inlined, internal
+from microbench.kernels.emulator.native import Record, inlined, internal
 from microbench.kernels.emulator.state import BARRIERS
 from microbench.kernels.simulator import state as t
 
@@ -82,16 +79,3 @@ def wait_for_mbarrier(work: t.Work, machine: t.Machine, sm_index: int, place: in
         warp.unblocked, warp.blocked_by = phase[_TIME], t.LONG_SCOREBOARD
         if phase[_COUNT] < work.phase_arrivals[trace.first_phase + index]:
             warp.unblocked, warp.awaited = t.NEVER, index
-
-
-@cached
-def list_arrivals(words: NDArray[np.uint32], arrives: NDArray[np.bool_], found: NDArray[np.int64]) -> int:
-    """Put the details of each arrival at an mbarrier into `found`, and return how many there are."""
-    at = count = 0
-    while at < len(words):
-        following = words[at] >> tracing.FOLLOWING_SHIFT & tracing.MOST_FOLLOWING
-        if following and arrives[words[at] & tracing.PC_MASK]:
-            found[count] = words[at + 1]
-            count += 1
-        at += 1 + following
-    return count
