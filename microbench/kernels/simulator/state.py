@@ -54,7 +54,8 @@ ENTRY, REGISTER, REUSED = range(3)
 WARP = _record(
     # `at` and `end` are places in the traces. It has issued `progress` instructions, the last in cycle `issued`.
     "at end progress issued yielded stall_ends stall_cycles branch_cycles frozen_cycles "
-    "block_age clear cleared_by unblocked blocked_by barrier awaited slot last_start copies_done stores_done wgmma_done",
+    "block_age clear cleared_by unblocked blocked_by barrier awaited slot "
+    "last_start copies_done stores_done wgmma_done",
     # The last scoreboard counts groups of wgmma.
     released=(np.int64, SCOREBOARDS + 1),
     causes=(np.int64, SCOREBOARDS + 1),
