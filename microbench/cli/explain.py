@@ -36,7 +36,7 @@ def explain(
     flags: Annotated[list[str] | None, typer.Option(help='Options for the compiler, such as "-DTILE=32".')] = None,
     gpu: Annotated[
         str | None,
-        typer.Option(help="The recorded GPU to answer for. Default: the capture's, the visible one, or h100."),
+        typer.Option(help="The recorded GPU to answer for. Default: the capture's, the visible one, or h200."),
     ] = None,
     cache: Annotated[
         str, typer.Option(help="What L2 holds for the prediction: warm, as between launches, or cold.")

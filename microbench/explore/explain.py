@@ -27,7 +27,7 @@ from microbench.toolchain.demangle import demangle
 from microbench.toolchain.kernel_objects import KernelCode
 from microbench.toolchain.user_source import Source
 
-_GPU_WITHOUT_CARD = "h100"
+_GPU_WITHOUT_CARD = "h200"
 _ZIP_MAGIC = b"PK\x03\x04"
 
 
@@ -59,7 +59,7 @@ def explain(
         args: The kernel's arguments: NumPy arrays for pointers, and NumPy scalars for values. They are not changed.
             For a CUtensorMap, pass what `tensor_map` returns. A callable is called with them.
         shared_bytes: The size of a block's dynamic shared memory.
-        gpu: The recorded GPU to answer for. The default is the capture's, or else the visible one, or else "h100".
+        gpu: The recorded GPU to answer for. The default is the capture's, or else the visible one, or else "h200".
         cache: What L2 holds when the predicted launch starts: "warm" for what the same launch has just left there, as
             when it is launched back to back, or "cold" for nothing.
         flags: Options for the compiler, such as "-DTILE=32".

@@ -255,7 +255,7 @@ class Machine:
 
 def _advance(*arguments: Any) -> None:
     if not advance.signatures and not is_cached(advance):  # type: ignore[attr-defined]
-        print("Compiling the emulator. This takes about half a minute, and happens once.", file=sys.stderr, flush=True)
+        print("Compiling the emulator. This takes about a minute, and happens once.", file=sys.stderr, flush=True)
     advance(*arguments)
 
 

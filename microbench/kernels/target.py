@@ -35,5 +35,5 @@ def require_emulated(device: Device) -> None:
     if device.arch != chip.ARCH:
         raise MicrobenchError(
             f"The {device.name} is sm_{device.arch}, and only sm_{chip.ARCH} is emulated. To see what a kernel would "
-            'do on an H100, pass its source and arguments with gpu="h100".'
+            'do on an H200, pass its source and arguments with gpu="h200".'
         )

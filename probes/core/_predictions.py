@@ -23,21 +23,6 @@ LIMITERS = [
     *("L1 and shared memory", "bank conflicts", "L2 bandwidth", "DRAM bandwidth", "atomic contention"),
     *("launch overhead", "too few blocks", "block scheduling", "latency"),
 ]
-MECHANISMS = {
-    "control_bits": "control bits",
-    "pipes": "pipes",
-    "register_banks": "register banks",
-    "barriers": "barriers",
-    "load_store": "the load/store path",
-    "l1": "L1",
-    "l2": "L2's bandwidth",
-    "dram": "DRAM's bandwidth",
-    "atomics": "atomic contention",
-    "queueing": "latency under load",
-    "block_scheduling": "block scheduling",
-    "launch": "the launch",
-    "tensor_clock": "the tensor cores' lower clock",
-}
 BY_NAME = {launch.name: launch for launch in LAUNCHES}
 _MENDED = {launch.mends: launch for launch in LAUNCHES if launch.mends}
 _COUNTS = ["instructions", "global_load_sectors", "global_store_sectors", "dram_bytes"]
@@ -63,10 +48,11 @@ def predict(launch: Launch, cubin: bytes, gpu: str, store: Path | None) -> Predi
     arguments = launch.build_arguments()
     report = explained(launch)
     summary: Mapping[str, Any] = report.summary
-    metrics = {"predicted_us": report.what_if().time_us, "roofline_us": summary.get("roofline_us", 0)}
+    if "time_us" not in summary:
+        raise MicrobenchError(summary.get("reason") or summary["unpredicted_reason"])
+    metrics = {"predicted_us": summary["time_us"], "roofline_us": summary.get("roofline_us", 0)}
     metrics |= {"limiter": LIMITERS.index(summary["limiter"]), "predicted_clock_mhz": summary["predicted_clock_mhz"]}
     metrics |= {"model_hash": int(summary["model"], 16), **{key: summary[key] for key in _COUNTS}}
-    metrics |= {f"without_{name}_us": report.what_if(without=[name]).time_us for name in MECHANISMS}
     if mended := _MENDED.get(launch.name):
         mends: dict[str, dict[str, Any]] = {UNCOALESCED: {"coalesce": True}, BANK_CONFLICTS: {"conflict_free": True}}
         if mended.cause == OCCUPANCY:

@@ -5,9 +5,9 @@ graph, for a few milliseconds. Before any is timed, `explain` predicts it from t
 the findings in this results folder. The samples hold those predictions, so the analysis only compares. What the
 emulated blocks store must equal what the GPU stores.
 
-The roofline has the same counts and this GPU's measured roofs. Each mechanism's finding is the error with that
-mechanism switched off. Some launches come in pairs, of which the second mends one fault of the first. There, the
-speed-up that `what_if` predicts from the first alone is compared with the measured one.
+The roofline has the same counts and this GPU's measured roofs. Some launches come in pairs, of which the second mends
+one fault of the first. There, the speed-up that `what_if` predicts from the first alone is compared with the measured
+one.
 """
 
 import functools
@@ -39,7 +39,7 @@ from microbench import (
     whole,
 )
 
-from ._predictions import BY_NAME, LIMITERS, MECHANISMS, Predicted, explain_small_kernel, predict_all
+from ._predictions import BY_NAME, LIMITERS, Predicted, explain_small_kernel, predict_all
 
 GRAPH_US, MAX_LAUNCHES = 3000, 256
 CACHED_INSTRUCTIONS = 8192  # the simulator takes every instruction fetch to hit
@@ -82,7 +82,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 def by_launch(samples: DataFrame) -> DataFrame:
     """Return a row for each launch of each GPU, with its median time and its predictions."""
     columns = ["measured_us", "predicted_us", "roofline_us", "what_if_us", "limiter", "model_hash", "clock_mhz"]
-    columns += ["predicted_clock_mhz", *(f"without_{name}_us" for name in MECHANISMS)]
+    columns += ["predicted_clock_mhz"]
     launches = samples.reindex(columns=["gpu", "launch", *columns]).groupby(["gpu", "launch"], sort=False).median()
     return launches.assign(error_percent=100 * (launches["predicted_us"] / launches["measured_us"] - 1)).reset_index()
 
@@ -133,10 +133,6 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
         ),
         finding("kernel_model_launches_count", len(launches), "Launches that the simulator is tested on", ""),
         error("kernel_roofline", "roofline_us", "a roofline on whole kernels"),
-        *(
-            error(f"kernel_model_without_{name}", f"without_{name}_us", f"the simulator without {words}")
-            for name, words in MECHANISMS.items()
-        ),
         finding(
             "what_if_mape_percent",
             mean_error(pairs["predicted_speedup"], pairs["measured_speedup"]),
@@ -195,5 +191,5 @@ PROBE = Probe(
     tabulate=tabulate,
     sampling=Sampling(tolerance=0.01, min_samples=6, max_samples=8, warmup_limit_s=0.01),
     deadline_s=1200,
-    set_up=functools.partial(explain_small_kernel, "h100"),
+    set_up=functools.partial(explain_small_kernel, "h200"),
 )

@@ -22,13 +22,13 @@ from tests.conftest import ROOT
 
 @pytest.fixture(scope="module")
 def card():
-    return card_for("h100", None)
+    return card_for("h200", None)
 
 
 @pytest.fixture(scope="module")
 def programs():
     """The random programs of `core.model`, as they were disassembled, without their reads of the clock."""
-    result = Store(ROOT / "reports").current("h100@shipped")["core.model"].load()
+    result = Store(ROOT / "reports").current("h200@shipped")["core.model"].load()
     listings = [assembly.parse("\n".join(point.listings[0].sass)) for point in result.points[::3]]
     return [[statement for statement in listing if statement.opcode != "CS2R"] for listing in listings]
 
@@ -58,7 +58,7 @@ def core_cycles(card, statements, warps):
 
 
 def test_they_are_built_from_the_same_parameters(card):
-    assert card.core == microbench.models.sm_core("h100").parameters
+    assert card.core == microbench.models.sm_core("h200").parameters
 
 
 @pytest.mark.parametrize("warps", [1, 8, 16])
@@ -74,4 +74,4 @@ def test_programs_with_loads_differ_by_less_than_the_core_models_own_error(card,
     ratios = [
         simulated_cycles(card, one, warps) / core_cycles(card, one, warps) for one in programs for warps in (1, 8)
     ]
-    assert 100 * np.abs(np.subtract(ratios, 1)).mean() < microbench.models.sm_core("h100").error_percent
+    assert 100 * np.abs(np.subtract(ratios, 1)).mean() < microbench.models.sm_core("h200").error_percent

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from microbench import MiB
+from microbench.kernels.prediction import outcome
 from probes.bandwidth import relaunch, requests
 from probes.core import kernel_model
-from probes.core._predictions import BY_NAME, LIMITERS, MECHANISMS
+from probes.core._predictions import BY_NAME, LIMITERS
 from probes.latency import loaded
 from probes.launch import blocks
 from tests.doubles import device
@@ -71,8 +72,7 @@ def test_the_models_error_is_that_of_the_stored_predictions():
         measured = 50 if BY_NAME[point.launch].mends else 100
         predicted = measured * (1.5 if point.launch == worst else 0.9)
         stored = {"roofline_us": measured / 2, "what_if_us": predicted / 2.2, "limiter": 0, "model_hash": 1}
-        without = {f"without_{name}_us": 0.7 * measured for name in MECHANISMS}
-        return {"measured_us": measured, "predicted_us": predicted, **stored, **without}
+        return {"measured_us": measured, "predicted_us": predicted, **stored}
 
     found, count = findings(kernel_model, metrics), len(BY_NAME)
     expected = {
@@ -80,14 +80,10 @@ def test_the_models_error_is_that_of_the_stored_predictions():
         "kernel_model_worst_percent": 50,
         "kernel_model_close_percent": 100 * (count - 1) / count,
         "kernel_roofline_mape_percent": 50,
-        "kernel_model_without_l1_mape_percent": 30,
         "what_if_mape_percent": 10,
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected, rel=0.02)
 
 
-def test_the_validation_knows_every_mechanism_and_limiter():
-    from microbench.kernels.prediction import outcome, scenario
-
-    assert list(MECHANISMS) == list(scenario.MECHANISMS)
+def test_the_validation_knows_every_limiter():
     assert set(outcome.LIMITERS.values()) <= set(LIMITERS)
