@@ -14,6 +14,7 @@ from microbench.catalog.published import all_published
 from microbench.catalog.recording import Recording
 from microbench.catalog.spreads import known_spreads
 from microbench.core.errors import MicrobenchError
+from microbench.core.finding import Finding
 from microbench.display import tables
 from microbench.display.markup import Html, fragment, render_macro, show
 from microbench.families.launch.launch_cost import launch_cost_of
@@ -21,7 +22,7 @@ from microbench.families.sm_core import views as sm_core_views
 from microbench.families.unified import views as unified_views
 from microbench.families.unified.workload import Workload
 from microbench.plots.theme import Chart, colours
-from microbench.report import runs, sentences
+from microbench.report import runs, sentences, simulator
 from microbench.report.diagram import draw_tiers
 from microbench.report.hypotheses import Claim, judge
 from microbench.report.rendering import rendering_locations
@@ -211,11 +212,17 @@ class ReportPage:
 
     def datasheet(self) -> Html:
         """Show the headline findings of all families."""
-        headlines = [finding for finding in self._recording.findings if finding.headline]
+        return self._linked([finding for finding in self._recording.findings if finding.headline])
+
+    def simulator_parameters(self) -> Html:
+        """Show the findings that predictions of whole kernels are made from, each linked to its probe."""
+        return self._linked(simulator.parameters_of(self._recording))
+
+    def _linked(self, findings: Sequence[Finding]) -> Html:
         # Only a rendered report has family pages to link to.
         pages = {family: f"{family}.html" for family in families_with_notebooks(self._recording.families)}
         links = {probe: f"{pages.get(probe.partition('.')[0], '')}#{probe}" for probe in self._recording.analyzed}
-        return _block("datasheet", headlines, links if rendering_locations() else {})
+        return _block("datasheet", findings, links if rendering_locations() else {})
 
     def card(self) -> Html:
         """Show the card's properties, as the driver reported them."""

@@ -45,6 +45,17 @@ GRAPH_US, MAX_LAUNCHES = 3000, 256
 CACHED_INSTRUCTIONS = 8192  # the simulator takes every instruction fetch to hit
 CLOSE_PERCENT = 20
 FEWEST_LAUNCHES = 10
+# Why a prediction is too low (-1) or too high (1), judged from Nsight Compute's counters on an H200.
+LARGE_PERCENT = 15
+LIKELY_CAUSES = {
+    ("kmeans_feature_major", -1): "The card has dispatch stalls that the simulator lacks, and L1 misses more often.",
+    ("ell_row_major", 1): "Its rows just overflow L1, so the time depends on a replacement policy that is not known.",
+    ("deposit_charge", -1): "Its sectors are counted exactly, but L2 takes scattered atomics slower than ordered ones.",
+    (
+        "jacobi_by_columns",
+        -1,
+    ): "Its sectors are counted exactly, but L2 takes lone words slower when they are far apart.",
+}
 
 
 def axes(device: Device) -> Axes:
@@ -81,8 +92,7 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 def by_launch(samples: DataFrame) -> DataFrame:
     """Return a row for each launch of each GPU, with its median time and its predictions."""
-    columns = ["measured_us", "predicted_us", "roofline_us", "what_if_us", "limiter", "model_hash", "clock_mhz"]
-    columns += ["predicted_clock_mhz"]
+    columns = ["measured_us", "predicted_us", "roofline_us", "what_if_us", "limiter", "model_hash"]
     launches = samples.reindex(columns=["gpu", "launch", *columns]).groupby(["gpu", "launch"], sort=False).median()
     return launches.assign(error_percent=100 * (launches["predicted_us"] / launches["measured_us"] - 1)).reset_index()
 
@@ -151,6 +161,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
 def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
     launches = by_launch(samples)
     launches = launches.merge(pairs_in(launches), how="left").sort_values("error_percent", key=abs, ascending=False)
+    signs = np.sign(launches["error_percent"]) * (launches["error_percent"].abs() > LARGE_PERCENT)
+    causes = zip(launches["launch"], signs, strict=True)
     columns = {
         "Launch": launches["launch"],
         "Kind": [BY_NAME[name].kind if name in BY_NAME else "" for name in launches["launch"]],
@@ -158,10 +170,9 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
         "Predicted, µs": launches["predicted_us"].round(1),
         "Error, %": launches["error_percent"].round(1),
         "Predicted limiter": [LIMITERS[int(index)] for index in launches["limiter"]],
-        "Clock, MHz": launches["clock_mhz"].round(),
-        "Predicted clock, MHz": launches["predicted_clock_mhz"].round(),
         "Speed-up": launches["measured_speedup"].round(2),
         "Predicted speed-up": launches["predicted_speedup"].round(2),
+        "Likely cause of a large error": [LIKELY_CAUSES.get(key, "Not known." if key[1] else "") for key in causes],
     }
     return DataFrame(columns).reset_index(drop=True)
 

@@ -85,8 +85,8 @@ def test_only_a_kernel_with_no_advice_and_no_problem_is_called_good():
 
 def test_a_kernel_that_is_not_explained_shows_its_reason_and_no_zeros():
     report = Explanation([not_captured("gemm", "It runs HGMMA.")])
-    assert list(printed(report))[:2] == ["Time", "Not explained"]
-    assert [cell.text for cell in page_of(report).select(".facts th")] == ["Time"]
+    assert list(printed(report))[:2] == ["Measured time", "Not explained"]
+    assert [cell.text for cell in page_of(report).select(".facts th")] == ["Measured time"]
     assert report.to_dict()["kernels"][0]["instructions"] == []
     with pytest.raises(MicrobenchError, match=r"not explained.*HGMMA"):
         report.access()
@@ -118,7 +118,7 @@ def test_counts_are_short(count, text):
 def test_a_measured_kernel_is_a_point_on_the_roofline_and_any_other_is_an_intensity():
     measured = as_if_captured(NAIVE, 50.0)
     shown = printed(Explanation([measured]))
-    assert "50.00 µs" in shown["Time"]
+    assert "50.00 µs" in shown["Measured time"]
     assert f"{measured.summary['roofline_percent']:.0f} % of the DRAM roof" in shown["Roofline"]
     assert "bit for bit" in shown["Output"]
     point, _ = roofline_chart(measured).figure.axes[0].lines
@@ -133,7 +133,7 @@ def test_several_kernels_get_a_row_each_and_the_longest_ones_advice_comes_first(
     assert "5 kernels on h200, 4 explained, 125.0 µs" in text
     assert rows[0][1] == "CUDAFunctor_add in vectorized_elementwise"
     assert rows[1][1] == CONFLICTING
-    assert rows[2][2:] == ["7.000", "-", "-", "-", "-", "not explained"]
+    assert rows[2][2:] == ["7.000", "-", "-", "-", "-", "-", "not explained"]
     assert [row[-1] for row in rows[3:]] == ["uncoalesced", "problem: race"]
     assert re.findall(r"Advice +(#\d)", text) == ["#3", "#1"]
     assert re.search(r"Not explained +#2 .*CUDA graph", text)

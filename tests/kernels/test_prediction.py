@@ -1,0 +1,189 @@
+"""Predicted times of kernels whose true time follows from one finding, and what the report does with them."""
+
+import numpy as np
+import pytest
+
+import microbench
+from microbench import MicrobenchError
+from microbench.catalog.recorded import recorded_gpu
+from microbench.kernels.explanation import Explanation
+from microbench.kernels.report import KernelReport
+from tests.conftest import copy_shipped
+
+CLOCK_MHZ, SMS = 1980, 132
+N = 4096
+TRANSPOSE = """__shared__ float tile[32][32 + PAD];
+    int left = blockIdx.x * 32, top = blockIdx.y * 32, x = threadIdx.x;
+    for (int y = threadIdx.y; y < 32; y += 8) tile[y][x] = in[(top + y) * n + left + x];
+    __syncthreads();
+    for (int y = threadIdx.y; y < 32; y += 8) out[(left + y) * n + top + x] = tile[x][y];"""
+
+
+def explained(body, grid, block, n=N, data=None, **options):
+    """Explain a kernel whose body starts on line 2."""
+    indices = "int i = blockIdx.x * blockDim.x + threadIdx.x;"
+    source = f"__global__ void k(float* out, const float* in, int n) {{ {indices}\n{body} }}"
+    arrays = np.zeros(2 * N * N, np.float32), np.zeros(2 * N * N, np.float32) if data is None else data
+    return microbench.explain(source, "k", grid, block, (*arrays, np.int32(n)), **{"gpu": "h200", **options})
+
+
+def transpose(pad):
+    return explained(TRANSPOSE, (N // 32, N // 32), (32, 8), flags=[f"-DPAD={pad}"])
+
+
+def finding(name):
+    return recorded_gpu("h200", None).finding(name).value
+
+
+@pytest.fixture(scope="module")
+def copy():
+    return explained("((float4*)out)[i] = ((const float4*)in)[i];", 2 * N * N // 1024, 256)
+
+
+@pytest.fixture(scope="module")
+def unpadded():
+    return transpose(0)
+
+
+def test_a_large_copy_runs_at_drams_bandwidth(copy):
+    summary = copy.summary
+    assert summary["time_us"] == pytest.approx(16 * N * N / finding("bandwidth.dram_copy_gbps") / 1e3, rel=0.07)
+    assert (summary["limiter"], summary["time_source"]) == ("DRAM bandwidth", "prediction")
+    assert summary["stall_long_scoreboard_percent"] > 50
+    assert "Predicted time" in repr(copy)
+
+
+def test_a_dependent_chain_takes_its_latency():
+    summary = explained(
+        "float x = in[0];\n#pragma unroll 256\nfor (int j = 0; j < n; j++) x = x * x + 1; out[0] = x;", 1, 32, n=2**17
+    ).summary
+    assert summary["time_us"] == pytest.approx(2**17 * finding("core.ffma_latency_cycles") / CLOCK_MHZ, rel=0.05)
+    assert summary["limiter"] == "too few blocks"
+    assert summary["stall_wait_percent"] == pytest.approx(75, abs=3)
+
+
+@pytest.mark.parametrize(("cache", "level"), [("warm", "l2"), ("cold", "dram")])
+def test_a_pointer_chase_takes_the_latency_of_where_its_data_are(cache, level):
+    chain = (np.arange(2**21, dtype=np.int32) + 1024).view(np.float32)
+    body = "int at = 0; for (int j = 0; j < n; j++) at = __float_as_int(in[at]); out[0] = at;"
+    summary = explained(body, 1, 1, n=2000, data=chain, cache=cache).summary
+    assert summary["time_us"] == pytest.approx(2000 * finding(f"latency.{level}_ns") / 1000, rel=0.06)
+
+
+def test_full_sms_run_at_their_pipes_rate_and_one_more_block_costs_a_wave():
+    body = "float x = in[i];\n#pragma unroll 16\nfor (int j = 0; j < n; j++) x = __sinf(x); out[i] = x;"
+    whole, one_more = (explained(body, blocks, 1024, n=1024).summary for blocks in (SMS, SMS + 1))
+    least_us = 1024 * 1024 / finding("core.mufu_results_per_cycle_per_sm") / CLOCK_MHZ
+    assert (whole["time_us"], whole["limiter"]) == (pytest.approx(least_us, rel=0.05), "XU pipe")
+    assert one_more["time_us"] == pytest.approx(2 * least_us, rel=0.05)
+
+
+def test_the_time_grows_with_the_grid_however_much_of_it_is_simulated():
+    body = "float x = in[threadIdx.x]; for (int j = 0; j < n; j++) x = __sinf(x); if (x > 2) out[0] = x;"
+    small, large = (explained(body, SMS * 8 * waves, 256, n=64).summary["time_us"] for waves in (20, 20_000))
+    assert large / small == pytest.approx(1000, rel=0.03)
+
+
+def test_short_blocks_are_limited_by_how_fast_they_start():
+    summary = explained("if (n < 0) out[i] = 1;", 100_000, 32).summary
+    assert summary["time_us"] == pytest.approx(100 * finding("launch.per_block_ns"), rel=0.03)
+    assert summary["limiter"] == "block scheduling"
+
+
+def test_atomics_on_one_word_take_turns():
+    summary = explained("atomicAdd(out + n * threadIdx.x, in[i]);", 2000, 256, n=0).summary
+    assert summary["time_us"] == pytest.approx(512 * finding("bandwidth.atomic_one_word_ns"), rel=0.1)
+    assert summary["limiter"] == "atomic contention"
+
+
+def test_stalls_are_on_the_line_that_waits():
+    lines = explained("float x = in[i];\nout[i] = 2 * x;", 65536, 256).lines.set_index("line")
+    assert lines["stall_long_scoreboard"].idxmax() == lines["stall_percent"].idxmax() == 3
+    assert lines["stall_percent"].sum() == pytest.approx(100)
+
+
+def test_removing_bank_conflicts_predicts_the_padded_kernel(unpadded):
+    assert unpadded.summary["limiter"] == "bank conflicts"
+    mended = unpadded.what_if(conflict_free=6)
+    assert mended.time_us == pytest.approx(transpose(1).summary["time_us"], rel=0.05)
+    assert (unpadded.advice[0].predicted_us, mended.speedup > 2) == (mended.time_us, True)
+    assert "Predicted" in repr(mended)
+
+
+def test_advice_is_ranked_by_its_predicted_gain():
+    body = """int x = blockIdx.x * 32 + threadIdx.x, y = blockIdx.y * 8 + threadIdx.y;
+        float value = in[x * n + y];
+        out[x * n + y] = value;"""
+    report = explained(body, (N // 32, N // 8), (32, 8))
+    stores, loads = report.advice
+    assert (stores.line, loads.line) == (4, 3)
+    assert stores.predicted_speedup > 2 > loads.predicted_speedup
+    assert report.what_if(coalesce=[3, 4]) == report.what_if(coalesce=True)
+
+
+def test_what_ifs_change_only_what_limits_the_kernel(copy, unpadded):
+    assert copy.what_if().speedup == 1
+    assert copy.what_if(dram_bandwidth=0.5).speedup == pytest.approx(0.5, rel=0.03)
+    assert unpadded.what_if(dram_bandwidth=2).speedup == pytest.approx(1, abs=0.05)
+    assert copy.what_if(blocks_per_sm=1).speedup < 0.5
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"conflict_free": 4}, "Choose from 6"),
+        ({"coalesce": 6}, "not a line that wastes sectors"),
+        ({"blocks_per_sm": 9}, "from 1 to 8"),
+        ({"cache": "tepid"}, "cold"),
+        ({"dram_bandwidth": 0}, "such as 2"),
+        ({"without": "gravity"}, "barriers"),
+        ({"gpu": "z900"}, "not recorded"),
+    ],
+)
+def test_a_change_that_cannot_be_made_is_refused(unpadded, change, words):
+    with pytest.raises(MicrobenchError, match=words):
+        unpadded.what_if(**change)
+
+
+def test_a_card_that_lacks_a_parameter_gets_counts_and_the_command(tmp_path):
+    store = copy_shipped(tmp_path / "reports").root
+    (result,) = store.glob("h200/runs/*/launch.blocks")
+    result.rename(tmp_path / "elsewhere")
+    report = explained("out[i] = in[i];", 8, 256, store=store)
+    assert "time_us" not in report.summary
+    assert report.summary["global_load_sectors"] == 256
+    assert "`microbench run launch.blocks`" in report.notes[0]
+    with pytest.raises(MicrobenchError, match=r"microbench run launch\.blocks"):
+        report.what_if(cache="cold")
+
+
+def test_a_kernel_that_takes_its_work_from_a_counter_gets_no_time():
+    body = "for (int tile; (tile = atomicAdd((int*)out, 1)) < n;) out[1 + tile] = in[tile];"
+    summary = explained(body, 264, 1).summary
+    assert "time_us" not in summary
+    assert "from a counter" in summary["unpredicted_reason"]
+
+
+@pytest.mark.parametrize(("factor", "is_flagged"), [(1.03, False), (1.5, True)])
+def test_a_measured_time_far_from_the_prediction_is_said_plainly(copy, factor, is_flagged):
+    (kernel,) = copy.reports
+    kernel.record.measured_us = factor * copy.what_if(cache="cold").time_us
+    measured = Explanation([KernelReport(kernel.emulation, kernel.target, kernel.device)])
+    kernel.record.measured_us = None
+    assert measured.summary["prediction_error_percent"] == pytest.approx(100 * (1 / factor - 1))
+    assert any("below the measured time" in note for note in measured.notes) == is_flagged
+
+
+def test_a_saved_capture_has_the_same_prediction(unpadded, tmp_path):
+    reopened = microbench.explain(unpadded.save(tmp_path / "unpadded.kernel.zip"))
+    assert reopened.summary["time_us"] == unpadded.summary["time_us"]
+
+
+def test_what_sampled_blocks_stored_can_be_read():
+    x = np.arange(2**20, dtype=np.float32)
+    report = explained("out[i] = 2 * in[i];", 4096, 256, data=x)
+    indices, values = report.stored(0)
+    assert len(indices) == 256 * report.summary["emulated_blocks"]
+    assert np.array_equal(values, 2 * x[indices])
+    with pytest.raises(MicrobenchError, match="0, 1"):
+        report.stored(2)
