@@ -36,7 +36,7 @@ class Advice:
 
     Attributes:
         kind: The cause: "uncoalesced", "bank conflicts", "local memory", "divergence", "reuse", "atomic contention",
-            "fp64", "integer division", "too few blocks", "tail" or "occupancy".
+            "fp64", "integer division", "constant memory", "too few blocks", "short blocks", "tail" or "occupancy".
         text: What the kernel does.
         remedy: What to do about it.
         share: The excess, as a share of the time of the launch's busiest unit.
@@ -92,8 +92,28 @@ def advise(counts: Counts, costs: Costs, occupancy: Occupancy, code: MachineCode
         adviser.reuse,
         adviser.launch_shape,
     )
-    found = [advice for cause in causes for advice in cause()]
-    return sorted(found, key=lambda advice: -advice.share)[:_MOST_ADVICE]
+    found = sorted((advice for cause in causes for advice in cause()), key=lambda advice: -advice.share)
+    # A line's spills and its refills are worded alike.
+    texts = [advice.text for advice in found]
+    return [advice for place, advice in enumerate(found) if advice.text not in texts[:place]][:_MOST_ADVICE]
+
+
+def advise_on_limiter(limiter: str, time_us: float, counts: Counts, code: MachineCode, blocks: int) -> list[Advice]:
+    """Advise on the predicted limiters that no count shows."""
+    table = counts.table
+    indexed = table["instructions"] * table["sass"].str.contains(r"\bLDC\b.*\]\[R\d")
+    barriers = table["instructions"][table["sass"].str.contains(r"\bBAR\b")].sum()
+    if limiter == "ADU pipe" and indexed.sum() > barriers:
+        pc = int(indexed.argmax())
+        instruction, place = code.instructions[pc], place_of(code.instructions[pc], pc)
+        text = f"{place[0].upper()}{place[1:]} indexes constant memory, which serves one address at a time."
+        remedy = "If the threads of a warp need different entries, keep the table in shared or global memory."
+        address = int(table["address"].iloc[pc])
+        return [Advice("constant memory", text, remedy, 1, instruction.line, instruction.file, address)]
+    if limiter == "block scheduling" and time_us >= _LONG_BLOCK_US:
+        text = f"The grid's {blocks:,} blocks end faster than the GPU can start them."
+        return [Advice("short blocks", text, "Launch fewer blocks, with more threads or more work each.", 1)]
+    return []
 
 
 def _count(value: float) -> str:
@@ -235,7 +255,7 @@ class _Adviser:
             active = rows["thread_instructions"].sum() / rows["instructions"].sum()
             text = f"runs with {_count(active)} of {s.LANES} threads active"
             if threads < 0.7 * s.LANES * self.occupancy.warps_per_block:
-                return text, f"A block has {threads} threads. Make that a multiple of {s.LANES}."
+                return text, f"A block has {threads} thread{'s' * (threads > 1)}. Make that a multiple of {s.LANES}."
             return text, "Give the threads of a warp the same branches and trip counts, by grouping similar work."
 
         found = list(self._by_line("divergence", excess, describe, least=0.35))[:1]
@@ -291,7 +311,8 @@ class _Adviser:
         fmas = table["instructions"][table["sass"].str.contains(r"\b[FD]FMA\b")].sum()
         wavefronts = from_shared.sum() * costs.sm_cycles
         if from_shared.sum() > 2 * needed_us and fmas > wavefronts / 2.5:
-            text = f"reads shared memory, which takes {_count(wavefronts / fmas)} wavefronts for each FMA"
+            each = _count(wavefronts / fmas)
+            text = f"reads shared memory, which takes {each} wavefront{'s' * (each != '1')} for each FMA"
             remedy = "Compute several results per thread, so that a value in a register is used several times."
             yield from self._by_line(
                 "reuse", from_shared * (1 - needed_us / from_shared.sum()), lambda _: (text, remedy)
@@ -307,7 +328,8 @@ class _Adviser:
         if max(on_sm_us, one_warp_us) >= _LONG_BLOCK_US and idle >= 0.3 and on_sm_us >= self.busy[units.DRAM]:
             remedy = "Split the work into more blocks, at least several per SM."
             if blocks < sms:
-                yield Advice("too few blocks", f"The grid has {blocks} blocks for {sms} SMs.", remedy, idle)
+                text = f"The grid has {blocks} block{'s' * (blocks > 1)} for {sms} SMs."
+                yield Advice("too few blocks", text, remedy, idle)
             else:
                 text = f"The grid has {blocks} blocks for {sms} SMs, so its tail idles {idle:.0%} of their time."
                 yield Advice("tail", text, f"{remedy[:-1]}, or into a multiple of {sms}.", idle)

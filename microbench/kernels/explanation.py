@@ -135,7 +135,7 @@ class Explanation:
             )
         before_us, after = 0.0, []
         for report in self.reports:
-            before_us += _predicted(report)[0].time_us
+            before_us += _predicted(report, gpu)[0].time_us
             moved = report if gpu is None else report.on(Target.named(gpu, report.target.store, report.target.cache))
             workload = _predicted(moved)[1]
             changes = coalesce, conflict_free, blocks_per_sm, cache, dram_bandwidth, without
@@ -148,8 +148,8 @@ class Explanation:
     def stored(self, argument: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
         """Return what the sampled blocks stored in an array of `args`, as flat indices and their values.
 
-        With `all_blocks=True` that is the kernel's whole result. Floats that atomics have added up are left out, since
-        their bits depend on the order.
+        With `all_blocks=True` that is the kernel's whole result. What atomics have updated is left out, unless it is
+        integers and every block was emulated.
 
         Args:
             argument: The array's position in `args`.
@@ -162,11 +162,11 @@ class Explanation:
             assert np.array_equal(values, x.T.ravel()[indices])
         """
         output = self.reports[0].emulation.output
-        if not (output and argument in self._arrays):
-            known = ", ".join(map(str, self._arrays)) if output else "none"
-            raise MicrobenchError(
-                f"Argument {argument!r} is not an array of an explained launch from code. Those are: {known}."
-            )
+        if not (output and self._arrays):
+            raise MicrobenchError("Only a launch that was explained from code and arrays keeps what it stored.")
+        if isinstance(argument, bool) or not isinstance(argument, int | np.integer) or argument not in self._arrays:
+            known = ", ".join(map(str, self._arrays))
+            raise MicrobenchError(f"`stored` takes the position of an array in `args`. Choose from {known}.")
         address, size, dtype = self._arrays[argument]
         offsets, content = output.within(address, size)
         indices, written = np.unique(offsets // dtype.itemsize, return_counts=True)
@@ -214,9 +214,10 @@ class Explanation:
         return pd.concat(tables, keys=range(len(tables)), names=["kernel"]).reset_index("kernel").reset_index(drop=True)
 
 
-def _predicted(report: KernelReport) -> tuple[Prediction, Workload]:
+def _predicted(report: KernelReport, instead: str | None = None) -> tuple[Prediction, Workload]:
     if not (report.prediction and report.emulation.workload):
         summary = report.summary
         reason = summary.get("reason") or summary["unpredicted_reason"]
-        raise MicrobenchError(f"The time of {summary['kernel']} is not predicted. {reason}")
+        remedy = f" For the time on {instead} alone, pass gpu={instead!r} to `explain`." if instead else ""
+        raise MicrobenchError(f"The time of {summary['kernel']} is not predicted. {reason}{remedy}")
     return report.prediction, report.emulation.workload

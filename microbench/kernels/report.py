@@ -7,7 +7,7 @@ import pandas as pd
 
 from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError
-from microbench.kernels.advice import Advice, advise
+from microbench.kernels.advice import Advice, advise, advise_on_limiter
 from microbench.kernels.costs import Costs, Place, costs_of, place_on_roofline
 from microbench.kernels.counts import Summary
 from microbench.kernels.emulation import Emulation, emulate_saved
@@ -65,7 +65,9 @@ class KernelReport:
         workload, card, scenario = self.emulation.workload, self.target.card, Scenario(self.target.cache)
         assert workload
         self.prediction = predict(workload, card, scenario)
-        self.advice = with_gains(self.advice, workload, card, scenario, self.prediction.time_us, costs.bound_us)
+        limiter, time_us = self.prediction.limiter, self.prediction.time_us
+        self.advice += advise_on_limiter(limiter, time_us, workload.counts, workload.code, workload.occupancy.blocks)
+        self.advice = with_gains(self.advice, workload, card, scenario, time_us, costs.bound_us)
         self._predicted = {"time_source": "prediction", "cache": scenario.cache, **self.prediction.summary()}
         usual_percent = card.values.get("kernel_model_p90_percent")
         self._predicted |= {"usual_error_percent": usual_percent} if usual_percent else {}
@@ -159,5 +161,6 @@ def _presented(table: pd.DataFrame) -> pd.DataFrame:
         ratios |= {f"{name}_per_request": table[name] / table[requests] for name in (count, f"ideal_{count}")}
     table = table.drop(columns=_WORKING_COLUMNS)
     counts = table.select_dtypes("float").columns.difference(["cost_percent", "stall_percent"])
-    rounded = table.round(dict.fromkeys(counts, 0)).astype(dict.fromkeys(counts, "int64"))
+    whole = [name for name in counts if table[name].max() < 2**63]  # the largest grids' counts stay floats
+    rounded = table.round(dict.fromkeys(counts, 0)).astype(dict.fromkeys(whole, "int64"))
     return rounded.assign(**{name: ratio.astype("Float64") for name, ratio in ratios.items()})

@@ -5,6 +5,7 @@ extended to the grid, limited to the range of addresses that were seen, and incr
 is used again.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from microbench.kernels.sampling import Sample, positions_in
 from microbench.kernels.sm90 import chip
 
 _SCATTERED_GAPS = 12  # a tile has a few distinct gaps between its addresses, and a gather has many
+_LONG_RUN = 8  # of DRAM accesses
 _COMPLETE = 0.8  # of the bytes of the sectors written. The edges of tiles leave a few out
 
 
@@ -55,6 +57,8 @@ class _Array:
     unions: NDArray[np.float64] | None
     run: int
     least_growth: NDArray[np.float64]  # in blocks' worth for each further block, along each dimension
+    sweep: int  # how far the blocks' addresses go both up and down, in the order in which the blocks start
+    in_waves: int  # the sum of what is distinct in each wave's sampled blocks
 
     def distinct(self, shape: tuple[float, float, float], blocks: int) -> float:
         """Return the distinct units that a box of blocks touches."""
@@ -72,7 +76,7 @@ class _Array:
 def dram_traffic(sample: Sample, launch: Launch, device: Device, occupancy: Occupancy) -> tuple[Traffic, Traffic]:
     """Return the bytes that are read from DRAM, and those that are written to it sooner or later."""
     units = chip.DRAM_ACCESS_BYTES, s.SECTOR_BYTES
-    arrays = [_arrays(sample, launch, unit, is_write) for is_write, unit in enumerate(units)]
+    arrays = [_arrays(sample, launch, unit, is_write, occupancy.wave) for is_write, unit in enumerate(units)]
     # Each of L2's two partitions keeps its own copy of what its SMs read.
     capacity = device.l2_bytes / 2
     (nx, ny, nz), blocks = launch.grid, launch.blocks
@@ -97,15 +101,18 @@ def dram_traffic(sample: Sample, launch: Launch, device: Device, occupancy: Occu
         for array in some:
             distinct = array.distinct((nx, ny, nz), blocks)
             seen = array.distinct(window, blocks) * blocks / math.prod(window)
+            is_swept = unit * array.sweep > capacity  # L2 has lost the data when the grid comes back to them
             if sample.is_whole:
-                estimate = distinct = seen = float(array.span)
+                distinct = float(array.span)
+                estimate = seen = array.in_waves if is_swept else distinct
             elif array.scattered:  # once L2 is full, an access hits in proportion to how much of the array it holds
                 held = min(capacity / unit, array.span)
                 estimate = min(seen, held) + max(0, seen - held) * (1 - held / array.span)
             elif unit * array.span <= capacity / 2:
                 estimate = min(distinct, array.span)
-            else:  # regular accesses that overlap more than neighbours show are taken to be close in time
+            else:  # regular accesses that overlap more than neighbours show are close in time, unless they sweep
                 estimate = seen * min(1, array.span / distinct)
+                estimate = max(estimate, min(seen, array.span * blocks / occupancy.wave) * is_swept)
             by_instruction += unit * estimate * array.by_instruction / array.by_instruction.sum()
             sizes = array.by_instruction.sum(), estimate, min(distinct, array.span, estimate)
             by_array[array.number] = ArrayTraffic(unit * sizes[0], unit * sizes[1], unit * sizes[2], array.scattered)
@@ -137,7 +144,7 @@ def filled_arrays(machine: Machine, sample: Sample, writes: Traffic) -> set[int]
     return filled
 
 
-def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int) -> list[_Array]:
+def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int, wave: int) -> list[_Array]:
     by_array: dict[int, dict[Shape, tuple[NDArray[np.int64], NDArray[np.int32]]]] = {}
     for position, run in sample.runs.items():
         units, pcs = _units(run.footprint, unit, is_write)
@@ -171,8 +178,22 @@ def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int) -> list[_A
         if by_instruction.any():
             growth = _least_growth({position: units for position, (units, _) in by_block.items()})
             scattered = len(np.unique(gaps)) > _SCATTERED_GAPS
-            arrays.append(_Array(int(index), by_instruction, span, scattered, unions, run_length, growth))
+            sweep, in_waves = _in_launch_order({at: units for at, (units, _) in by_block.items()}, launch.grid, wave)
+            # Blocks that go down a matrix's columns pass all its addresses soon, and read little on the way.
+            sweep *= len(gaps) >= _LONG_RUN * np.count_nonzero(gaps > 1)
+            arrays.append(
+                _Array(int(index), by_instruction, span, scattered, unions, run_length, growth, sweep, in_waves)
+            )
     return arrays
+
+
+def _in_launch_order(by_block: dict[Shape, NDArray[np.int64]], grid: Shape, wave: int) -> tuple[int, int]:
+    order = sorted((x + grid[0] * (y + grid[1] * z), (x, y, z)) for x, y, z in by_block)
+    lows = np.array([by_block[position].min() for _, position in order])
+    sweep = min((np.maximum.accumulate(lows) - lows).max(), (lows - np.minimum.accumulate(lows)).max())
+    waves = itertools.groupby(order, lambda block: block[0] // wave)
+    distinct = (len(np.unique(np.concatenate([by_block[position] for _, position in some]))) for _, some in waves)
+    return int(sweep), sum(distinct)
 
 
 def _least_growth(by_block: dict[Shape, NDArray[np.int64]]) -> NDArray[np.float64]:

@@ -89,7 +89,7 @@ def assemble(ptx: str, target: str, flags: Sequence[str] = ()) -> Built:
     except nvjitlink.nvJitLinkError as error:
         raise MicrobenchError(f"nvJitLink rejects the options {' '.join(options)} ({error}).") from None
     try:
-        data = ptx.encode() + b"\0"
+        data = ptx.encode() + b"\n\0"  # without a final newline, nvJitLink can overrun its buffer
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), "the PTX")
         nvjitlink.complete(linker)
         cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))

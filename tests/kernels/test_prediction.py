@@ -137,6 +137,9 @@ def test_what_ifs_change_only_what_limits_the_kernel(copy, unpadded):
         ({"cache": "tepid"}, "cold"),
         ({"dram_bandwidth": 0}, "such as 2"),
         ({"without": "gravity"}, "barriers"),
+        ({"without": 3}, "barriers"),
+        ({"cache": False}, "cold"),
+        ({"conflict_free": "6"}, "as integers"),
         ({"gpu": "z900"}, "not recorded"),
     ],
 )
@@ -185,5 +188,98 @@ def test_what_sampled_blocks_stored_can_be_read():
     indices, values = report.stored(0)
     assert len(indices) == 256 * report.summary["emulated_blocks"]
     assert np.array_equal(values, 2 * x[indices])
-    with pytest.raises(MicrobenchError, match="0, 1"):
-        report.stored(2)
+    for argument in (2, True, x):
+        with pytest.raises(MicrobenchError, match="0, 1"):
+            report.stored(argument)
+
+
+CHAIN = "float x = i; for (int j = 0; j < trips; j++) x = x * x + 1; out[i] = x;"
+
+
+def chain_us(trips):
+    return explained(f"int trips = n; {CHAIN}", 1, 32, n=trips).summary["time_us"]
+
+
+def test_a_thread_that_outlasts_its_trace_is_not_hastened_by_the_warps_that_ended():
+    summary = explained(f"int trips = threadIdx.x ? 0 : n; {CHAIN}", 1, 1024, n=400_000).summary
+    assert summary["time_us"] == pytest.approx(20 * chain_us(20_000), rel=0.1)
+
+
+@pytest.mark.parametrize("blocks", [24, 10_000, 100_000])
+def test_one_long_block_takes_its_own_time_in_any_grid(blocks):
+    summary = explained(f"int trips = blockIdx.x ? 16 : n; {CHAIN}", blocks, 128, n=100_000).summary
+    assert summary["time_us"] == pytest.approx(chain_us(100_000), rel=0.05)
+
+
+def test_a_long_last_block_starts_after_the_others():
+    body = f"int trips = blockIdx.x < gridDim.x - 1 ? 16 : n; {CHAIN}"
+    short, long = (explained(body, 200_000, 128, n=trips).summary["time_us"] for trips in (16, 100_000))
+    assert long == pytest.approx(short + chain_us(100_000), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("body", "grid", "block", "words"),
+    [
+        (
+            "float x = i; for (int j = 0; j < 50 * n; j++) x = x * x + 1; __syncthreads();"
+            "int at = 0; for (int j = 0; j < 2 * n; j++) at = ((volatile int*)in)[at]; out[i] = x + at;",
+            1,
+            1024,
+            "first part is unlike the rest",
+        ),
+        (
+            "int* lock = (int*)out; if (threadIdx.x) return; while (atomicCAS(lock, 0, 1));"
+            "((volatile float*)out)[64] += 1; __threadfence(); atomicExch(lock, 0);",
+            1000,
+            32,
+            "for a lock",
+        ),
+        ("__nanosleep(n);", 1, 32, "sleeps"),
+        ('printf("%d", i);', 100, 32, "printf"),
+        ('asm volatile("prefetch.global.L2 [%0];" :: "l"(in + i));', 100, 32, "prefetches"),
+        (
+            "if (threadIdx.x || atomicAdd((int*)out, 1) != gridDim.x - 1) return;"
+            "float sum = 0; for (int j = 0; j < n; j++) sum += in[j]; out[1] = sum;",
+            100_000,
+            32,
+            "all_blocks=True",
+        ),
+    ],
+)
+def test_what_the_traces_do_not_show_gets_no_time(body, grid, block, words):
+    summary = explained(body, grid, block).summary
+    assert "time_us" not in summary
+    assert words in summary["unpredicted_reason"]
+
+
+def test_a_printf_that_is_never_reached_does_not_matter():
+    assert "time_us" in explained('if (in[i] > 0) printf("%d", i);', 100, 32).summary
+
+
+def test_a_system_fence_takes_its_own_time():
+    summary = explained("for (int j = 0; j < n; j++) __threadfence_system();", 1, 32, n=1000).summary
+    assert summary["time_us"] == pytest.approx(1000 * finding("latency.fence_system_cycles") / CLOCK_MHZ, rel=0.1)
+
+
+def test_a_flat_grid_that_sweeps_an_array_again_reads_it_again():
+    body = "float4 v = ((const float4*)in)[blockIdx.x % n * 256 + threadIdx.x]; if (v.x + v.y + v.z + v.w) out[0] = 1;"
+    flat, stacked = (explained(body, grid, 256, n=32768).summary for grid in (4 * 32768, (32768, 4)))
+    assert flat["dram_bytes"] == pytest.approx(4 * 8 * N * N, rel=0.01)
+    assert flat["time_us"] == pytest.approx(stacked["time_us"], rel=0.05)
+
+
+def test_coalescing_a_strided_store_predicts_the_mended_kernel():
+    strided, mended = (explained(f"out[i * {stride}] = in[i];", 16384, 256) for stride in (8, 1))
+    assert strided.what_if(coalesce=np.array([2])).time_us == pytest.approx(mended.summary["time_us"], rel=0.1)
+
+
+def test_limiters_that_no_count_shows_get_advice():
+    assert [advice.kind for advice in explained("if (i < n) out[i] = 1;", 100_000, 256).advice] == ["short blocks"]
+    source = """__constant__ float table[256];
+        __global__ void k(float* out, int n) {
+            float sum = 0;
+            for (int j = 0; j < n; j++) sum += table[(threadIdx.x + j) % 256];
+            out[threadIdx.x] = sum;
+        }"""
+    report = microbench.explain(source, "k", SMS * 8, 256, (np.zeros(256, np.float32), np.int32(64)), gpu="h200")
+    assert [(advice.kind, advice.line) for advice in report.advice] == [("constant memory", 4)]

@@ -3,7 +3,7 @@
 import pytest
 
 from probes.core._launches import LAUNCHES
-from probes.core._predictions import LIMITERS
+from probes.core._predictions import LIMITERS, UNCOALESCED
 from tests.conftest import ROOT
 from tests.kernels import validation
 
@@ -23,7 +23,10 @@ QUICK = {"transpose_unpadded", "ell_column_major", "wgmma_64x64", "neuron_rk4"}
 )
 def test_a_stored_prediction_is_worked_out_again(gpu, launch):
     """If this fails, the model has changed. Record `core.kernel_model` again, without any launch that shaped it."""
-    summary, stored = validation.explained(launch, gpu).summary, validation.stored(gpu).loc[launch.name]
+    report, stored = validation.explained(launch, gpu), validation.stored(gpu).loc[launch.name]
+    summary = report.summary
+    if any(other.mends == launch.name and other.cause == UNCOALESCED for other in LAUNCHES):
+        assert report.what_if(coalesce=True).time_us == pytest.approx(stored["what_if_us"], rel=0.01)
     assert summary["time_us"] == pytest.approx(stored["predicted_us"], rel=0.01)
     assert summary["limiter"] == LIMITERS[int(stored["limiter"])]
     counted = validation.counted(gpu).loc[launch.name]

@@ -27,7 +27,7 @@ FINDINGS = {
     "latency.loaded": ["dram_queueing_ns", "dram_saturated_ns"],
     "latency.atomics": ["atomic_shared_cycles", "atomic_global_cycles"],
     "latency.barriers": ["barrier_block_cycles"],
-    "latency.fences": ["fence_block_cycles", "fence_gpu_cycles"],
+    "latency.fences": ["fence_block_cycles", "fence_gpu_cycles", "fence_system_cycles"],
     "latency.tma": ["tma_l2_cycles"],
     "latency.chip_map": ["gpc_count"],
     "bandwidth.l2": ["l2_read_at_once_gbps"],

@@ -1,7 +1,8 @@
 """Simulates a part of the grid on a few SMs, and scales that up to the whole launch.
 
 The simulated SMs get their share of the blocks, and of L2's and DRAM's bandwidth. If all their waves would take too
-long, the steady ones in the middle are left out. If one wave would, its first part stands for the rest.
+long, the steady ones in the middle are left out. If one wave would, its first part stands for the rest. The odd block
+that is far longer than the others is simulated alone.
 """
 
 import sys
@@ -26,6 +27,9 @@ from microbench.kernels.simulator.engine import simulate
 _BUDGET, _MOST_WORDS = 5_000_000, 10_000_000
 _SM_COUNTS = (12, 6, 4, 3, 2, 1)
 _WAVES, _LEAST_WAVES, _MOST_BLOCKS = 6, 3, 3000
+# How much of the mix of instructions may differ between the part that is simulated and the whole. A global access may
+# take far longer than other instructions, so it weighs more.
+_MOST_UNLIKE, _ACCESS_WEIGHT = 0.15, 20
 
 
 @dataclass(frozen=True)
@@ -51,15 +55,31 @@ class _Part:
 
 
 def run_launch(workload: Workload, card: Card, scenario: Scenario, occupancy: Occupancy) -> Run:
+    instructions = float(workload.counts.totals["instructions"])
+    counts, starts, median = workload.stragglers()
+    if not counts.any():
+        return _run_grid(workload, card, scenario, occupancy, instructions)
+    instructions -= counts @ (workload.instructions - workload.instructions[median])
+    least = occupancy.blocks * workload.instructions.min()
+    rest = _run_grid(workload.replacing(counts > 0, median), card, scenario, occupancy, max(instructions, least))
+    longest = int(np.argmax(workload.lengths * (counts > 0)))
+    only_longest = workload.replacing(np.ones(len(counts), bool), longest)
+    program, shares = setting.program_of(workload, card, scenario), workload.lengths / workload.lengths[longest]
+    alone = _simulate(only_longest, program, card, scenario, occupancy, 1, 1, counts @ shares).run
+    ends = (starts * rest.cycles + shares * alone.cycles)[counts > 0]
+    per_sm = counts @ shares / occupancy.sm_count
+    return Run(max(rest.cycles, ends.max()), rest.stalls + per_sm * alone.stalls, rest.busy + per_sm * alone.busy)
+
+
+def _run_grid(workload: Workload, card: Card, scenario: Scenario, occupancy: Occupancy, instructions: float) -> Run:
     total, resident, per_sm = occupancy.blocks, occupancy.resident_blocks, occupancy.blocks_of_busiest_sm
     length = float(workload.lengths[workload.blocks(min(total, 256))].mean())
-    instructions = float(workload.counts.totals["instructions"])
     program = setting.program_of(workload, card, scenario)
 
     def simulated(blocks: int, sms: int, scale: float) -> _Part:
         return _simulate(workload, program, card, scenario, occupancy, blocks, sms, scale)
 
-    if min(per_sm, _LEAST_WAVES * resident) * length > _MOST_WORDS or workload.traces["is_cut"].any():
+    if min(per_sm, _LEAST_WAVES * resident) * length > _MOST_WORDS or workload.traces["cut_warps"].any():
         waves, rest = divmod(per_sm, resident)
         parts = [(waves, simulated(resident, 1, total / per_sm))]
         parts += [(1, simulated(rest, 1, total / per_sm))] if rest else []
@@ -116,6 +136,7 @@ def _simulate(
         drained = [state["write_free"], state["contended_free"], state["dram_free"], machine.sms["port_free"].max()]
         cycles = max(machine.finish_times.max(), *drained)
     elif state["is_cut"] or state["words"] > state["budget"]:
+        _check_first_part(workload, blocks, machine.stalls[:, t.SELECTED])
         cycles = state["now"] * instructions / issued
     else:
         raise MicrobenchError("Its warps synchronise in an order that depends on timing, which a trace cannot follow.")
@@ -125,6 +146,20 @@ def _simulate(
     return _Part(
         Run(float(cycles), machine.stalls * per_sm, machine.busy * per_sm), instructions / sms, machine.finish_times
     )
+
+
+def _check_first_part(workload: Workload, blocks: NDArray[np.int64], issued: NDArray[np.int64]) -> None:
+    whole = np.zeros(len(issued))
+    for trace in blocks:
+        executed, times = workload.by_instruction[trace]
+        whole[executed] += times
+    weights = np.where(workload.counts.table["sectors"] > 0, _ACCESS_WEIGHT, 1)
+    first, whole = (weights * times / (weights @ times) for times in (issued, whole))
+    if np.abs(first - whole).sum() / 2 > _MOST_UNLIKE:
+        raise MicrobenchError(
+            "Its blocks are too long to simulate whole, and their first part is unlike the rest. Explain a launch with "
+            "less work per block."
+        )
 
 
 def empty_machine(work: t.Work, card: Any) -> t.Machine:

@@ -73,7 +73,10 @@ def footprint_bytes(workload: Workload, scenario: Scenario) -> float:
         max(some[number].distinct for some in arrays if number in some) for number in {*arrays[0], *arrays[1]}
     )
     coalesced = table.iloc[sorted(scenario.coalesced)]
-    saved = max(coalesced["dram_bytes"].sum() - s.SECTOR_BYTES * coalesced["ideal_sectors"].sum(), 0)
+    # A partly written sector is read and then written, but takes room only once.
+    filled = sum(counts.writes.by_array[number].moved for number in counts.filled_arrays)
+    fills = filled * counts.writes.by_instruction[coalesced.index].sum() / max(counts.writes.by_instruction.sum(), 1)
+    saved = max(coalesced["dram_bytes"].sum() - fills - s.SECTOR_BYTES * coalesced["ideal_sectors"].sum(), 0)
     occupancy = workload.occupancy
     threads = min(occupancy.wave, occupancy.blocks) * occupancy.threads_per_block
     return float(max(distinct - saved, 0) + threads * workload.code.stack_bytes * bool(counts.totals["local_bytes"]))

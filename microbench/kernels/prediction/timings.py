@@ -118,7 +118,7 @@ def _unit(mnemonic: str, record: Any, card: Card) -> dict[str, float]:
         return fields | {"latency": card["special_register_cycles"]}
     if opcode == "MEMBAR":
         is_local = ".CTA" in mnemonic
-        latency = card["fence_block_cycles" if is_local else "fence_gpu_cycles"]
+        latency = card[f"fence_{'block' if is_local else 'system' if '.SYS' in mnemonic else 'gpu'}_cycles"]
         return fields | {"kind": t.FENCE, "latency": latency, "commits": not is_local}
     if opcode == "LDC":
         fields["kind"] = t.CONSTANT

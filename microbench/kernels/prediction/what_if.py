@@ -1,7 +1,7 @@
 """Predictions with one cause removed: those that the user asks for, and those behind the advice."""
 
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -71,19 +71,21 @@ def changed(
         raise MicrobenchError(f"dram_bandwidth must be a factor from 0.01 to 100, such as 2, not {dram_bandwidth!r}.")
     table = workload.counts.table
     return Scenario(
-        choice("cache", cache or scenario.cache, CACHES),
+        choice("cache", scenario.cache if cache is None else cache, CACHES),
         _chosen("coalesce", coalesce, table[_is_uncoalesced(table)], "wastes sectors"),
         _chosen("conflict_free", conflict_free, table[table["bank_conflicts"] > 0], "has bank conflicts"),
         blocks_per_sm and int(blocks_per_sm),
         float(dram_bandwidth),
-        frozenset(
-            choice("mechanism", name, MECHANISMS) for name in ([without] if isinstance(without, str) else without)
-        ),
+        frozenset(choice("mechanism", name, MECHANISMS) for name in _listed(() if without is None else without)),
     )
 
 
 def _is_integer(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _listed(given: object) -> list[object]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _is_uncoalesced(table: pd.DataFrame) -> pd.Series:
@@ -93,16 +95,18 @@ def _is_uncoalesced(table: pd.DataFrame) -> pd.Series:
 def _chosen(option: str, lines: Lines, faulty: pd.DataFrame, fault: str) -> frozenset[int]:
     if isinstance(lines, bool):
         return frozenset(faulty.index if lines else ())
-    wanted = list(lines) if isinstance(lines, list | tuple | range) else [lines]
+    wanted = _listed(lines)
     known = sorted(set(faulty["line"].dropna()))
     for line in wanted:
-        if not _is_integer(line) or line not in known:
+        if not _is_integer(line):
+            raise MicrobenchError(f"{option} takes line numbers as integers, or True for all, not {line!r}.")
+        if line not in known:
             remedy = (
                 f"Choose from {', '.join(map(str, known))}, or pass True"
                 if known
                 else "Pass True for all, or leave it out"
             )
-            raise MicrobenchError(f"{option}={line!r} is not a line that {fault}. {remedy}.")
+            raise MicrobenchError(f"{option}={line} is not a line that {fault}. {remedy}.")
     return frozenset(faulty.index[faulty["line"].isin(wanted)])
 
 

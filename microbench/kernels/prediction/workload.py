@@ -1,7 +1,7 @@
 """The traces of a launch's sampled blocks, and which of them stands for each block of the grid."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from microbench.kernels.emulator import state as s
 from microbench.kernels.launch import MachineCode, Shape
 from microbench.kernels.machine import BlockRun, Machine, Trace
 from microbench.kernels.occupancy import Occupancy
+from microbench.kernels.prediction.refusals import hottest_share, length_of, why_unpredictable
 from microbench.kernels.sampling import Sample
 from microbench.kernels.simulator import state as t
 from microbench.kernels.simulator.scanning import following_words
@@ -21,7 +22,7 @@ from microbench.kernels.simulator.scanning import following_words
 _KEPT_WORDS = 3_000_000  # beyond this, blocks of about the same length share one trace
 _MOST_ARRAYS = t.SHARED_BY_BLOCKS - 1
 _POPULAR, _NEARLY_ALL = 3, 0.8  # a number of sampled blocks, and a share of them
-_GREEDY = 1.5  # how many times as long as any other the first block is, if it has taken their work
+_STRAGGLER = 20  # how many times as long as the median block
 _ARRIVALS = (ops.MBARRIER_ARRIVE, ops.COPY_ARRIVE, ops.BULK_LOAD)
 
 
@@ -38,6 +39,7 @@ class Workload:
     words: NDArray[np.uint32]
     traces: NDArray[Any]
     instructions: NDArray[np.float64]  # of each trace's whole block
+    by_instruction: list[tuple[NDArray[np.intp], NDArray[np.int64]]]  # the same: which ran, and how often
     lengths: NDArray[np.float64]  # the same in words, even if the trace is cut
     warp_lengths: NDArray[np.float64]  # by trace and warp
     phase_keys: NDArray[np.int64]
@@ -62,6 +64,29 @@ class Workload:
             )
         return chosen
 
+    def stragglers(self) -> tuple[NDArray[np.float64], NDArray[np.float64], int]:
+        """Find blocks that are far longer than the median one, and so few that each has an SM of its own.
+
+        It returns for each trace how many of them it stands for, and what share of the grid starts before them. The
+        third value is the median block's trace.
+        """
+        counts, starts, total = np.zeros(len(self.traces)), np.zeros(len(self.traces)), math.prod(self.grid)
+        for low, high, traces in self.boxes:
+            first, last = (np.ravel_multi_index(corner[::-1], self.grid[::-1]) for corner in (low, high))
+            np.add.at(counts, traces, math.prod(np.subtract(high, low) + 1) / len(traces))
+            is_complete = len(traces) == total
+            np.maximum.at(starts, traces, (np.arange(total) if is_complete else (first + last) / 2) / total)
+        order = np.argsort(self.lengths, kind="stable")
+        median = int(order[np.searchsorted(counts[order].cumsum(), total / 2)])
+        counts *= self.lengths > _STRAGGLER * self.lengths[median]
+        return counts * (counts.sum() <= self.occupancy.sm_count), starts, median
+
+    def replacing(self, traces: NDArray[np.bool_], other: int) -> "Workload":
+        """Return the workload in which the blocks of some traces have another."""
+        index = np.where(traces, other, np.arange(len(traces)))
+        fields = {name: getattr(self, name)[index] for name in ("traces", "instructions", "lengths", "warp_lengths")}
+        return replace(self, by_instruction=[self.by_instruction[trace] for trace in index], **fields)
+
 
 def workload_of(machine: Machine, sample: Sample, counts: Counts) -> Workload:
     weighted = list(sample.weights())
@@ -77,13 +102,16 @@ def workload_of(machine: Machine, sample: Sample, counts: Counts) -> Workload:
     phases: list[tuple[NDArray[np.uint32], NDArray[np.intp]]] = []
     arrives = np.isin(records["op"], _ARRIVALS)
     for row, trace in zip(table, traces, strict=True):
-        row["is_cut"], row["first_phase"] = trace.is_cut, sum(len(keys) for keys, _ in phases)
+        row["first_phase"] = sum(len(keys) for keys, _ in phases)
+        if trace.is_cut:  # a warp whose last word is an EXIT had ended before that
+            goes_on = ~np.isin(trace.words[trace.ends - 1], np.flatnonzero(records["op"] == ops.EXIT))
+            row["cut_warps"] = (1 << np.flatnonzero(goes_on)).sum() or -1
         row["starts"][: len(trace.ends)] = offset + np.r_[0, trace.ends[:-1]]
         row["ends"][: len(trace.ends)] = offset + trace.ends
         phases.append(np.unique(following_words(trace.words, arrives, lines=False), return_counts=True))
         row["phase_count"], offset = len(phases[-1][0]), offset + len(trace.words)
     instructions = np.array([run.counts[:, s.EXECUTED].sum() for run in kept], float)
-    lengths = np.array([_length(run) for run in kept], float)
+    lengths = np.array([length_of(run) for run in kept], float)
     warp_lengths = np.array([np.diff(trace.ends, prepend=0) for trace in traces], float)
     warp_lengths *= (lengths / warp_lengths.sum(axis=1))[:, None]
     keys, arrival_counts = (np.concatenate(column).astype(np.int64) for column in zip(*phases, strict=True))
@@ -98,6 +126,7 @@ def workload_of(machine: Machine, sample: Sample, counts: Counts) -> Workload:
         words=words,
         traces=table,
         instructions=instructions,
+        by_instruction=[(run.executed, run.counts[:, s.EXECUTED]) for run in kept],
         lengths=lengths,
         warp_lengths=warp_lengths,
         phase_keys=keys,
@@ -105,52 +134,22 @@ def workload_of(machine: Machine, sample: Sample, counts: Counts) -> Workload:
         line_arrays=line_arrays,
         arrays=arrays,
         boxes=boxes,
-        hottest_share=_hottest_share(traces, records),
-        unpredictable=_why_unpredictable(machine, sample),
+        hottest_share=hottest_share(traces, records["op"] == ops.ATOMIC),
+        unpredictable=why_unpredictable(machine, sample, traces),
     )
-
-
-def _hottest_share(traces: list[Trace], records: NDArray[Any]) -> float:
-    """Return the share of all packets of global atomics that go to one line, of those that most blocks update."""
-    by_block = [
-        following_words(trace.words, records["op"] == ops.ATOMIC, lines=True) & tracing.LINE_MASK for trace in traces
-    ]
-    _, packets = np.unique(np.concatenate(by_block), return_counts=True)
-    _, blocks = np.unique(np.concatenate(list(map(np.unique, by_block))), return_counts=True)
-    return float(packets[2 * blocks > len(traces)].max(initial=0) / max(packets.sum(), 1))
-
-
-def _why_unpredictable(machine: Machine, sample: Sample) -> str:
-    if sample.plan.in_order:
-        return "Its blocks wait for each other, and the simulator does not model how long."
-    if any(run.read_clock for run in sample.runs.values()):
-        return "It reads a clock, so what it executes may depend on time."
-    first, *others = (sample.runs[position] for position in sample.plan.order)
-    ran = machine.program.records[first.executed]
-    takes_tickets = (
-        (ran["op"] == ops.ATOMIC) & (ran["space"] != ops.SHARED) & (ran["result"] != s.DISCARD) & (ran["words"] > 0)
-    ).any()
-    if takes_tickets and others and _length(first) > _GREEDY * max(map(_length, others)):
-        return "Its blocks take their work from a counter, so the first to be emulated took it all."
-    return ""
-
-
-def _length(run: BlockRun) -> int:
-    if run.trace and not run.trace.is_cut:
-        return len(run.trace.words)
-    return int(run.counts[:, [s.EXECUTED, s.REQUESTS, s.LINES]].sum())
 
 
 def _representatives(runs: list[BlockRun], every_run: list[BlockRun]) -> tuple[list[BlockRun], list[int]]:
     """Return the blocks whose traces are kept, and for each of `runs` the index of the one that stands for it."""
-    traced = sorted([run for run in runs if run.trace] or [run for run in every_run if run.trace], key=_length)
+    traced = sorted([run for run in runs if run.trace] or [run for run in every_run if run.trace], key=length_of)
     words = sum(len(run.trace.words) for run in traced if run.trace)
     count = min(len(traced), max(4, len(traced) * _KEPT_WORDS // words))
     kept = [traced[(2 * index + 1) * len(traced) // (2 * count)] for index in range(count)]
-    own, lengths = {run.position: index for index, run in enumerate(kept)}, np.array(list(map(_length, kept)))
+    kept += [traced[-1]] * (length_of(traced[-1]) > _STRAGGLER * length_of(kept[-1]))
+    own, lengths = {run.position: index for index, run in enumerate(kept)}, np.array(list(map(length_of, kept)))
 
     def nearest(turn: int, run: BlockRun) -> int:
-        distances = np.abs(lengths - _length(run))
+        distances = np.abs(lengths - length_of(run))
         equally_near = np.flatnonzero(distances == distances.min())
         return int(equally_near[turn % len(equally_near)])
 
@@ -165,6 +164,7 @@ def _line_arrays(machine: Machine, sample: Sample, counts: Counts) -> tuple[NDAr
     }
     arrays = sorted(moved, key=moved.__getitem__, reverse=True)[:_MOST_ARRAYS]
     places = np.zeros(len(machine.launch.memory.regions) + 1, np.uint8)
+    places[list(moved)] = len(arrays)  # any further arrays are taken to be like the smallest of these
     for place, number in enumerate(arrays, start=1):
         read = reads.get(number)
         is_table = (

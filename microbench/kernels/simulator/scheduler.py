@@ -136,7 +136,7 @@ def _exit(work: t.Work, machine: t.Machine, card: Record, sm_index: int, place: 
     warp = machine.warps[sm_index, place]
     slot = machine.slots[sm_index, warp.slot]
     machine.sub_cores[sm_index, place % t.SUB_CORES].ready[place // t.SUB_CORES] = t.NEVER
-    card.is_cut |= work.traces[slot.trace].is_cut
+    card.is_cut |= work.traces[slot.trace].cut_warps >> place % card.warps_per_block & 1
     slot.live_warps -= 1
     slot.freed = max(slot.freed, cycle + 1, warp.last_start)
     for barrier in range(BARRIERS):

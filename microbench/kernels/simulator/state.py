@@ -87,7 +87,7 @@ SLOT = _record(
 CACHED_LINE = np.dtype([("tag", np.int64), ("used", np.int64), ("sent", np.int64), ("ready", np.int64, 4)], align=True)
 NOT_CACHED = -1
 # A warp's part of a block's trace, and the phases of that block's mbarriers.
-TRACE = _record("is_cut first_phase phase_count", starts=(np.int64, MAX_WARPS), ends=(np.int64, MAX_WARPS))
+TRACE = _record("cut_warps first_phase phase_count", starts=(np.int64, MAX_WARPS), ends=(np.int64, MAX_WARPS))
 # What the grid does to an array. The shares are of the sectors that are new to a block.
 ARRAY = _record("", "read_share write_share fill_share far_share lone_read merged")
 SHARED_BY_BLOCKS = 0x80  # in a line's array number

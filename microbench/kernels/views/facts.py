@@ -47,11 +47,11 @@ def costliest(report: Reported) -> TextTable | None:
             code = printable(" ".join(row["source" if has_lines else "sass"].split()), 72)
             rows.append([place, percent_text(row["cost_percent"]), words.stall_text(row), words.access_text(row), code])
     place_heading, code_heading = ("Line", "Source") if has_lines else ("Address", "SASS")
-    return TextTable(
-        [place_heading, "Cost", "Predicted stalls", "Per request", code_heading],
-        rows,
-        [True, True, False, False, False],
-    )
+    headings = [place_heading, "Cost", "Predicted stalls", "Per request", code_heading]
+    if "stall_percent" not in table:
+        for cells in (headings, *rows):
+            del cells[2]
+    return TextTable(headings, rows, [column < 2 for column in range(len(headings))])
 
 
 def _time(summary: Row) -> str:
@@ -78,7 +78,8 @@ def _largest(summary: Row, prefix: str, least_percent: float) -> dict[str, float
 def _limiter(summary: Row) -> str:
     units = _largest(summary, "busy_", _LEAST_SHARE_PERCENT).items()
     busy = ", ".join(f"{unit if unit in _WORDS else unit.upper()} {percent_text(share)}" for unit, share in units)
-    return f"{summary['limiter']} (predicted; busy: {busy})"
+    is_among_them = summary["limiter"] not in ("atomic contention", "launch overhead", "block scheduling")
+    return f"{summary['limiter']} (predicted{f'; busy: {busy}' if is_among_them else ''})"
 
 
 def _stalls(summary: Row) -> str:
@@ -94,7 +95,7 @@ def _roofline(summary: Row) -> str:
         rates = {"GB/s": summary["dram_gbps"], "TFLOP/s": summary["tflops"]}
         parts += [f"{format_number(rate)} {unit}" for unit, rate in rates.items() if rate]
     else:
-        parts = [f"{roof} allows no less than {least}"]
+        parts = [f"{roof} allows no less than {least} from a cold L2"]
     if intensity := summary.get("operations_per_byte"):
         parts.append(f"{intensity:.3g} FLOPs per byte" if intensity < 100 else f"{intensity:,.0f} FLOPs per byte")
     # Without this, the roof's time would seem too short for the DRAM bytes that are shown.

@@ -86,4 +86,4 @@ def stall_text(row: Row) -> str:
         return ""
     causes = {key: cycles for key, cycles in row.items() if key.startswith("stall_") and key != "stall_percent"}
     cause = max(causes, key=causes.__getitem__).removeprefix("stall_").replace("_", " ")
-    return f"{percent_text(row['stall_percent'])} {cause}"
+    return f"{percent_text(row['stall_percent'])}, most in {cause}"

@@ -1,0 +1,80 @@
+"""Recognises the launches whose time does not follow from their sampled blocks' traces."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from microbench.kernels.emulator import ops, tracing
+from microbench.kernels.emulator import state as s
+from microbench.kernels.machine import BlockRun, Machine, Trace
+from microbench.kernels.sampling import Sample
+from microbench.kernels.simulator.scanning import following_words
+
+_GREEDY = 1.5  # how many times as long as any other the first block is, if it has taken their work
+_CONTENDED = 0.05  # of some atomics' packets, on one line
+_UNMODELLED = {
+    r"\bNANOSLEEP(?!\.SYNCS)": "It sleeps, and the simulator does not model for how long.",
+    r"\bCALL\.ABS\S* R": "It calls printf, which the simulator does not model. Take the call out.",
+    r"\bCCTL\S*\.PF|\bUTMAPF|\bUBLKPF": "It prefetches, which the simulator does not model.",
+}
+_WORK = r"\b(?:LDG|STG|[FD]FMA|[FD]ADD)\b"
+
+
+def length_of(run: BlockRun) -> int:
+    """Return the words of a block's whole trace, or an estimate if it has none."""
+    if run.trace and not run.trace.is_cut:
+        return len(run.trace.words)
+    return int(run.counts[:, [s.EXECUTED, s.REQUESTS, s.LINES]].sum())
+
+
+def hottest_share(traces: list[Trace], atomics: NDArray[np.bool_]) -> float:
+    """Return the share of some atomics' packets that go to one line, of those that most blocks update."""
+    by_block = [following_words(trace.words, atomics, lines=True) & tracing.LINE_MASK for trace in traces]
+    _, packets = np.unique(np.concatenate(by_block), return_counts=True)
+    _, blocks = np.unique(np.concatenate(list(map(np.unique, by_block))), return_counts=True)
+    return float(packets[2 * blocks > len(traces)].max(initial=0) / max(packets.sum(), 1))
+
+
+def why_unpredictable(machine: Machine, sample: Sample, traces: list[Trace]) -> str:
+    """Return the reason, or "" if there is none."""
+    if sample.plan.in_order:
+        return "Its blocks wait for each other, and the simulator does not model how long."
+    if any(run.read_clock for run in sample.runs.values()):
+        return "It reads a clock, so what it executes may depend on time."
+    records, sass = machine.program.records, pd.Series([line.text for line in machine.launch.code.instructions])
+    threads = np.zeros(len(records))
+    for position, weight in sample.weights().items():
+        threads[sample.runs[position].executed] += weight * sample.runs[position].counts[:, s.THREADS]
+    for pattern, reason in _UNMODELLED.items():
+        if sass[threads > 0].str.contains(pattern).any():
+            return reason
+    atomics = (records["op"] == ops.ATOMIC) & (records["space"] != ops.SHARED) & (threads > 0)
+    tickets = atomics & (records["result"] != s.DISCARD) & (records["words"] > 0)
+    first, *others = (sample.runs[position] for position in sample.plan.order)
+    if not (tickets.any() and others):
+        return ""
+    if tickets[first.executed].any() and length_of(first) > _GREEDY * max(map(length_of, others)):
+        return "Its blocks take their work from a counter, so the first to be emulated took it all."
+    retried = tickets & sass.str.contains(r"\.(?:CAS|EXCH)").to_numpy() & _in_loops(machine)
+    if hottest_share(traces, retried) > _CONTENDED:
+        return (
+            "Its blocks compete in a loop for a lock or a compare-and-swap, and how often they retry depends on timing."
+        )
+    arrivals = tickets & np.isclose(threads, machine.launch.blocks)
+    if not sample.is_whole and hottest_share(traces, arrivals) > _CONTENDED:
+        unreached = np.arange(len(records)) > arrivals.argmax()
+        unreached[np.concatenate([run.executed for run in sample.runs.values()])] = False
+        if sass[unreached].str.contains(_WORK).any():
+            return (
+                "Each block counts itself in, and no sampled one ran the code that follows for the last. The counts "
+                "leave that code out too. Pass all_blocks=True."
+            )
+    return ""
+
+
+def _in_loops(machine: Machine) -> NDArray[np.bool_]:
+    records = machine.program.records
+    inside = np.zeros(len(records), bool)
+    for pc in np.flatnonzero((records["op"] == ops.BRANCH) & (records["target"] <= np.arange(len(records)))):
+        inside[records["target"][pc] : pc] = True
+    return inside
