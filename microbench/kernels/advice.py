@@ -69,7 +69,7 @@ class Advice:
             return ""
         if self.predicted_speedup < _NOTICEABLE:
             return "Predicted: little gain from this alone."
-        return f"Predicted: {self.predicted_speedup:.2f} times as fast, at {format_number(self.predicted_us)} µs."
+        return f"Predicted: {format_number(self.predicted_us)} µs, which is {self.predicted_speedup:.2f} times as fast."
 
     def __str__(self) -> str:
         return f"{self.text} {self.remedy} {self.gain}".rstrip()

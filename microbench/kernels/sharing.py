@@ -180,7 +180,7 @@ def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int, wave: int)
             scattered = len(np.unique(gaps)) > _SCATTERED_GAPS
             sweep, in_waves = _in_launch_order({at: units for at, (units, _) in by_block.items()}, launch.grid, wave)
             # Blocks that go down a matrix's columns pass all its addresses soon, and read little on the way.
-            sweep *= len(gaps) >= _LONG_RUN * np.count_nonzero(gaps > 1)
+            sweep *= len(gaps) >= _LONG_RUN * int(np.count_nonzero(gaps > 1))
             arrays.append(
                 _Array(int(index), by_instruction, span, scattered, unions, run_length, growth, sweep, in_waves)
             )

@@ -36,7 +36,7 @@ from microbench import (
 
 REQUESTS_PER_ITERATION = 8
 FOOTPRINTS = {"one request": 0, "64 KiB": 65536, "L2": 8 * MiB, "DRAM": 512 * MiB}
-OPCODES = {"load": "LDG", "store": "STG", "atomic": "REDG"}
+OPCODES = {"load": "LDG", "store": "STG", "atomic": "REDG|RED"}
 CHECKED_WORDS = 2**16  # at each end of the footprint
 
 

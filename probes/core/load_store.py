@@ -95,7 +95,8 @@ def build(point: Point) -> Cuda:
         "COPY_BYTES": copy_bytes(point),
         "SPAN_BYTES": SPAN_BYTES,
     }
-    return Cuda(WIDTH=point.width_bytes, **sizes, **kinds).expect(repeat=timed({opcode: COPIES}, others=40))
+    others = 56 if point.width_bytes == 16 else 40  # Blackwell's compiler adds up the last words again after the loop
+    return Cuda(WIDTH=point.width_bytes, **sizes, **kinds).expect(repeat=timed({opcode: COPIES}, others=others))
 
 
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:

@@ -220,7 +220,8 @@ def test_every_probes_plan_fits_the_card_and_no_point_is_refused(catalog, real_c
                 sizes = [size for axis, size in point.items() if axis.endswith("_bytes") and isinstance(size, int)]
                 assert all(0 <= size <= real_card.memory_bytes / 2 for size in sizes), (probe_file.id, point)
                 assert point.get("shared_bytes", 0) <= real_card.shared_bytes_per_sm, (probe_file.id, point)
-                assert 0 < point.get("sms", 1) <= real_card.sm_count, (probe_file.id, point)
+                sms = point.get("sms", 1)
+                assert sms in ("one", "all") or 0 < sms <= real_card.sm_count, (probe_file.id, point)
         # Where pages cannot migrate, the report shows that reason in place of those placements.
         refused = refusals(probe_file.probe, real_card)
         assert {point: reason for point, reason in refused.items() if "do not migrate" not in reason} == {}, (

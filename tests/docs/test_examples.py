@@ -1,6 +1,7 @@
 """Runs the manual's examples. An example whose first line is a comment that starts with "Needs" is only parsed."""
 
 import ast
+import itertools
 import re
 import shlex
 import shutil
@@ -82,7 +83,8 @@ def test_examples_that_cannot_run_here_are_well_formed(page):
             while hasattr(command, "commands"):
                 command = command.commands[arguments.pop(0)]
             options = {spelling for parameter in command.params for spelling in parameter.opts}
-            assert {word for word in arguments if word.startswith("--")} <= options
+            own = itertools.takewhile(lambda word: word != "--", arguments)  # the rest are a script's
+            assert {word for word in own if word.startswith("--")} <= options
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

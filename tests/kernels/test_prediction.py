@@ -283,3 +283,14 @@ def test_limiters_that_no_count_shows_get_advice():
         }"""
     report = microbench.explain(source, "k", SMS * 8, 256, (np.zeros(256, np.float32), np.int32(64)), gpu="h200")
     assert [(advice.kind, advice.line) for advice in report.advice] == [("constant memory", 4)]
+
+
+def test_ptx_without_a_final_newline_is_assembled():
+    """At this length, nvJitLink overruns its buffer unless the text ends with a newline."""
+    ptx = (
+        ".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry k(.param .u64 p){.reg .b64 a,b;.reg .b32 t,c;"
+        "ld.param.u64 a,[p];mov.u32 t,%tid.x;mov.u32 c,%ctaid.x;mad.lo.u32 t,c,256,t;mul.wide.u32 b,t,32;"
+        "add.u64 a,a,b;st.global.u32 [a],t;ret;}"
+    )
+    report = microbench.explain(ptx, "k", 16, 256, (np.zeros(2**15, np.float32),), gpu="h200")
+    assert report.summary["global_store_sectors"] == 16 * 256
