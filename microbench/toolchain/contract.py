@@ -60,7 +60,7 @@ class Contract:
             if count != expected:
                 faults.append(f"expected {expected} {pattern} in the timed region, found {count}")
         others = [instruction for instruction in region if not any(map(instruction.matches, self.counts))]
-        named_opcodes = {pattern.partition(".")[0] for pattern in self.counts}
+        named_opcodes = {opcode for pattern in self.counts for opcode in pattern.partition(".")[0].split("|")}
         if variants := sorted({instruction.mnemonic for instruction in others if instruction.opcode in named_opcodes}):
             faults.append(f"the timed region also holds {', '.join(variants)}")
         if len(others) > self.others:

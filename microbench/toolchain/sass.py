@@ -48,9 +48,12 @@ class Instruction:
         return self.opcode == "NOP" or self.text.startswith(("@!PT ", "@!UPT "))
 
     def matches(self, pattern: str) -> bool:
-        """Return whether it has the pattern's opcode and modifiers. `LDG.128` also matches `LDG.E.128`."""
-        opcode, *modifiers = pattern.split(".")
-        return opcode == self.opcode and set(modifiers) <= set(self.mnemonic.split(".")[1:])
+        """Return whether it has the pattern's opcode and modifiers. `LDG.128` also matches `LDG.E.128`.
+
+        `REDG|RED` matches either, for an opcode that was renamed between architectures.
+        """
+        opcodes, *modifiers = pattern.split(".")
+        return self.opcode in opcodes.split("|") and set(modifiers) <= set(self.mnemonic.split(".")[1:])
 
     def __str__(self) -> str:
         line = f"{self.address:04x}  {self.text}"
