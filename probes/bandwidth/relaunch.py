@@ -14,6 +14,7 @@ from pandas import DataFrame
 
 from microbench import (
     Axes,
+    Ceiling,
     Cuda,
     Device,
     Finding,
@@ -27,6 +28,7 @@ from microbench import (
     Probe,
     Sample,
     Sampling,
+    ceilings,
     check,
     difference,
     inferred,
@@ -92,7 +94,13 @@ def marginal_rate(samples: DataFrame, operation: str, device: Device) -> Finding
     )
     about = {"title": title, "method": "the extra bytes of the largest footprint, over its extra time"}
     where = {"operation": operation, "footprint_bytes": list(sizes)}
-    return inferred(name, rate, "the largest footprints were not timed", where=where, **about)
+    return inferred(name, rate, "the largest footprints were not timed", where=where, metric="bandwidth_gbps", **about)
+
+
+def ceiling(samples: DataFrame, device: Device) -> Ceiling:
+    """What L2 keeps of a smaller footprint may come faster than DRAM's pins allow."""
+    is_dram = samples["footprint_bytes"].max() > 3 * device.l2_bytes
+    return (ceilings.dram_pin_rate if is_dram else ceilings.l1_gbps)(samples, device)
 
 
 def analyze(samples: DataFrame, device: Device) -> list[Finding]:
@@ -137,6 +145,7 @@ PROBE = Probe(
     measure=measure,
     analyze=analyze,
     draw=draw,
+    ceilings={"bandwidth_gbps": ceiling},
     sampling=Sampling(tolerance=0.01, min_samples=6, max_samples=8, warmup_limit_s=0.01),
     timed_on_device=True,
 )

@@ -33,7 +33,7 @@ def unrecorded(gpu):
 
 
 def unexplained_gaps(parsed, gpu):
-    excuses = ["is inconclusive", *(f"{name} is not recorded" for name in unrecorded(gpu))]
+    excuses = ["is inconclusive", "† another card", *(f"{name} is not recorded" for name in unrecorded(gpu))]
     return [gap.text for gap in parsed.select(".reading .muted") if not any(why in gap.text for why in excuses)]
 
 
