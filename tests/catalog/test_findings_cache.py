@@ -202,9 +202,15 @@ def test_a_cards_cached_findings_tables_and_samples_are_those_of_a_fresh_analysi
     def read():
         return microbench.load(gpu, store=ROOT / "reports").recording
 
+    def unmarked(finding):
+        """Choosing among runs marks the findings of another card, after their analysis."""
+        if not finding.other_card:
+            return finding
+        return dataclasses.replace(finding, other_card="", conditions=finding.conditions[:-1])
+
     fresh = Recording.of([analyzed.result for analyzed in read().analyzed.values()], catalog)
     for cached in (read(), read()):
-        assert cached.findings == fresh.findings
+        assert list(map(unmarked, cached.findings)) == list(fresh.findings)
         for probe, analyzed in cached.analyzed.items():
             pd.testing.assert_frame_equal(analyzed.samples, fresh.analyzed[probe].samples, check_exact=True)
             assert analyzed.table is None or analyzed.table.equals(fresh.analyzed[probe].table)

@@ -180,8 +180,11 @@ def test_a_newer_clean_result_that_is_clearly_worse_counts_even_after_an_export(
 @pytest.mark.parametrize("gpu", RECORDED)
 def test_no_real_quick_run_displaces_the_full_one_of_a_healthy_card(tmp_path, repeats, gpu):
     store = copy_shipped(tmp_path)
+    first, *additions = sorted(store.root.glob(f"{gpu}/runs/*/shipped"))
+    for marker in additions:
+        shutil.rmtree(marker.parent)
     full = store.results(gpu)[0].run
-    next(store.root.glob(f"{gpu}/runs/*/shipped")).unlink()
+    first.unlink()
     for day, run in enumerate(sorted(repeats.root.glob(f"{gpu}/runs/*"))[:2], 1):
         for stored in repeats.select(gpu, run.name).results:
             later = f"2030-01-{day:02}T00:00:00+00:00"
