@@ -100,19 +100,21 @@ def advise(counts: Counts, costs: Costs, occupancy: Occupancy, code: MachineCode
 
 def advise_on_limiter(limiter: str, time_us: float, counts: Counts, code: MachineCode, blocks: int) -> list[Advice]:
     """Advise on the predicted limiters that no count shows."""
+    if limiter == "block scheduling" and time_us >= _LONG_BLOCK_US:
+        text = f"The grid's {blocks:,} blocks end faster than the GPU can start them."
+        return [Advice("short blocks", text, "Launch fewer blocks, with more threads or more work each.", 1)]
+    if limiter != "ADU pipe":
+        return []
     table = counts.table
     indexed = table["instructions"] * table["sass"].str.contains(r"\bLDC\b.*\]\[R\d")
     barriers = table["instructions"][table["sass"].str.contains(r"\bBAR\b")].sum()
-    if limiter == "ADU pipe" and indexed.sum() > barriers:
+    if indexed.sum() > barriers:
         pc = int(indexed.argmax())
         instruction, place = code.instructions[pc], place_of(code.instructions[pc], pc)
         text = f"{place[0].upper()}{place[1:]} indexes constant memory, which serves one address at a time."
         remedy = "If the threads of a warp need different entries, keep the table in shared or global memory."
         address = int(table["address"].iloc[pc])
         return [Advice("constant memory", text, remedy, 1, instruction.line, instruction.file, address)]
-    if limiter == "block scheduling" and time_us >= _LONG_BLOCK_US:
-        text = f"The grid's {blocks:,} blocks end faster than the GPU can start them."
-        return [Advice("short blocks", text, "Launch fewer blocks, with more threads or more work each.", 1)]
     return []
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from microbench.core.errors import MicrobenchError
 from microbench.kernels import capture
 from microbench.kernels.advice import Advice
-from microbench.kernels.arguments import PlacedArray
+from microbench.kernels.arguments import PlacedArray, is_whole_number
 from microbench.kernels.counts import Summary
 from microbench.kernels.faults import Problem
 from microbench.kernels.prediction.outcome import Prediction, predict
@@ -164,7 +164,7 @@ class Explanation:
         output = self.reports[0].emulation.output
         if not (output and self._arrays):
             raise MicrobenchError("Only a launch that was explained from code and arrays keeps what it stored.")
-        if isinstance(argument, bool) or not isinstance(argument, int | np.integer) or argument not in self._arrays:
+        if not is_whole_number(argument) or argument not in self._arrays:
             known = ", ".join(map(str, self._arrays))
             raise MicrobenchError(f"`stored` takes the position of an array in `args`. Choose from {known}.")
         address, size, dtype = self._arrays[argument]

@@ -58,7 +58,7 @@ class _Array:
     run: int
     least_growth: NDArray[np.float64]  # in blocks' worth for each further block, along each dimension
     sweep: int  # how far the blocks' addresses go both up and down, in the order in which the blocks start
-    in_waves: int  # the sum of what is distinct in each wave's sampled blocks
+    in_waves: int  # the sum of what is distinct in each wave, if every block was emulated
 
     def distinct(self, shape: tuple[float, float, float], blocks: int) -> float:
         """Return the distinct units that a box of blocks touches."""
@@ -178,7 +178,12 @@ def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int, wave: int)
         if by_instruction.any():
             growth = _least_growth({position: units for position, (units, _) in by_block.items()})
             scattered = len(np.unique(gaps)) > _SCATTERED_GAPS
-            sweep, in_waves = _in_launch_order({at: units for at, (units, _) in by_block.items()}, launch.grid, wave)
+            nx, ny, _ = launch.grid
+            started = {x + nx * (y + ny * z): by_block[x, y, z][0] for z, y, x in sorted(at[::-1] for at in by_block)}
+            sweep, in_waves = (
+                _sweep(list(started.values())),
+                _distinct_in_waves(started, wave) if sample.is_whole else 0,
+            )
             # Blocks that go down a matrix's columns pass all its addresses soon, and read little on the way.
             sweep *= len(gaps) >= _LONG_RUN * int(np.count_nonzero(gaps > 1))
             arrays.append(
@@ -187,13 +192,14 @@ def _arrays(sample: Sample, launch: Launch, unit: int, is_write: int, wave: int)
     return arrays
 
 
-def _in_launch_order(by_block: dict[Shape, NDArray[np.int64]], grid: Shape, wave: int) -> tuple[int, int]:
-    order = sorted((x + grid[0] * (y + grid[1] * z), (x, y, z)) for x, y, z in by_block)
-    lows = np.array([by_block[position].min() for _, position in order])
-    sweep = min((np.maximum.accumulate(lows) - lows).max(), (lows - np.minimum.accumulate(lows)).max())
-    waves = itertools.groupby(order, lambda block: block[0] // wave)
-    distinct = (len(np.unique(np.concatenate([by_block[position] for _, position in some]))) for _, some in waves)
-    return int(sweep), sum(distinct)
+def _sweep(in_order: list[NDArray[np.int64]]) -> int:
+    lows = np.array([units.min() for units in in_order])
+    return int(min((np.maximum.accumulate(lows) - lows).max(), (lows - np.minimum.accumulate(lows)).max()))
+
+
+def _distinct_in_waves(started: dict[int, NDArray[np.int64]], wave: int) -> int:
+    waves = itertools.groupby(started, lambda block: block // wave)
+    return sum(len(np.unique(np.concatenate([started[block] for block in some]))) for _, some in waves)
 
 
 def _least_growth(by_block: dict[Shape, NDArray[np.int64]]) -> NDArray[np.float64]:

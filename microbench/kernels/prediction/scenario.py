@@ -3,22 +3,22 @@
 from dataclasses import dataclass
 
 CACHES = ("warm", "cold")
-# Each can be switched off, to show what it adds to the model.
-MECHANISMS = {
-    "control_bits": "stall counts and the cost of a taken branch",
-    "pipes": "the limits of the arithmetic pipes",
-    "register_banks": "register bank conflicts",
-    "barriers": "waiting at barriers",
-    "load_store": "the limits of the load/store path and of shared memory's banks",
-    "l1": "hits in L1",
-    "l2": "the bandwidth of L2 and of an SM's port to it",
-    "dram": "the bandwidth of DRAM",
-    "atomics": "contention between atomics",
-    "queueing": "latency under load",
-    "block_scheduling": "the time to start a block",
-    "launch": "the gap between launches",
-    "tensor_clock": "the lower clock while the tensor cores work",
-}
+# Each can be switched off, to show what it adds to the model. docs/prediction.md has their rules.
+MECHANISMS = (
+    "control_bits",
+    "pipes",
+    "register_banks",
+    "barriers",
+    "load_store",
+    "l1",
+    "l2",
+    "dram",
+    "atomics",
+    "queueing",
+    "block_scheduling",
+    "launch",
+    "tensor_clock",
+)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from microbench.core.choices import choice
 from microbench.core.errors import MicrobenchError
 from microbench.core.units import format_number
 from microbench.kernels.advice import Advice
+from microbench.kernels.arguments import is_whole_number
 from microbench.kernels.counts import COPY, LOAD, STORE
 from microbench.kernels.prediction.outcome import predict
 from microbench.kernels.prediction.parameters import Card
@@ -59,7 +60,7 @@ def changed(
 ) -> Scenario:
     """Return a scenario with the user's changes, or raise a `MicrobenchError` for one that cannot be made."""
     most = workload.occupancy.most_blocks_per_sm
-    if blocks_per_sm is not None and not (_is_integer(blocks_per_sm) and 1 <= blocks_per_sm <= most):
+    if blocks_per_sm is not None and not (is_whole_number(blocks_per_sm) and 1 <= blocks_per_sm <= most):
         raise MicrobenchError(
             f"blocks_per_sm cannot be {blocks_per_sm!r}. An SM holds from 1 to {most} of these blocks."
         )
@@ -80,10 +81,6 @@ def changed(
     )
 
 
-def _is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
 def _listed(given: object) -> list[object]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
@@ -98,7 +95,7 @@ def _chosen(option: str, lines: Lines, faulty: pd.DataFrame, fault: str) -> froz
     wanted = _listed(lines)
     known = sorted(set(faulty["line"].dropna()))
     for line in wanted:
-        if not _is_integer(line):
+        if not is_whole_number(line):
             raise MicrobenchError(f"{option} takes line numbers as integers, or True for all, not {line!r}.")
         if line not in known:
             remedy = (
