@@ -2,11 +2,26 @@
 
 from probes.core._launches_base import Launch
 
-from .launches_data import LAUNCHES as _DATA_LAUNCHES
-from .launches_learning import LAUNCHES as _LEARNING_LAUNCHES
-from .launches_science import LAUNCHES as _SCIENCE_LAUNCHES
-from .launches_tensor import LAUNCHES as _TENSOR_LAUNCHES
+from . import (
+    launches_data,
+    launches_inference,
+    launches_learning,
+    launches_numerics,
+    launches_products,
+    launches_records,
+    launches_science,
+    launches_tensor,
+)
 
 __all__ = ["LAUNCHES", "Launch"]
 
-LAUNCHES: tuple[Launch, ...] = (*_LEARNING_LAUNCHES, *_TENSOR_LAUNCHES, *_SCIENCE_LAUNCHES, *_DATA_LAUNCHES)
+LAUNCHES: tuple[Launch, ...] = (
+    *launches_learning.LAUNCHES,
+    *launches_tensor.LAUNCHES,
+    *launches_science.LAUNCHES,
+    *launches_data.LAUNCHES,
+    *launches_inference.LAUNCHES,
+    *launches_products.LAUNCHES,
+    *launches_numerics.LAUNCHES,
+    *launches_records.LAUNCHES,
+)
