@@ -23,8 +23,8 @@ from tests.kernels.suite.case import _nvcc_headers
 from tests.kernels.suite.recording import PARTS, cases_of
 
 CASES = [case for part in PARTS for case in cases_of(part) if case.language == "cuda"]
-STEPS = 2
-IDLE_EVERY = 16
+STEPS = 3
+IDLE_EVERY = 12
 
 
 def code_of(case):
