@@ -2,6 +2,7 @@
 
 It was written without sight of the energy model or of its predictions. Each kernel gets the kind of data that it would
 get in use, because power depends on the values. No launch writes to its inputs, so every launch does the same work.
+Many problems are too small to fill the GPU, as is common in use, so that the suite spans a wide range of power.
 A launch with over 48 KiB of dynamic shared memory must opt in to it. A launch's `source` is a file in this folder.
 """
 

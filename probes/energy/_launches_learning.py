@@ -1,37 +1,36 @@
-"""The energy suite's launches of deep-learning operators that use no tensor core."""
+"""The energy suite's launches of machine-learning operators that use no tensor core."""
 
-import ml_dtypes
 import numpy as np
 
 from ..core._launches_base import (
-    N_BODY,
-    SOFTMAX_AND_NORM,
-    SORTING,
-    STENCIL,
+    DIVERGENCE,
+    SMALL_GRID,
+    SPARSE,
     STREAMING,
-    STRIDED,
     Arguments,
     Array,
     Generator,
     Source,
     int32s,
+    integers,
     normal,
     normal_bf16,
     repeated,
     uniform,
     zeros,
 )
+from ._launches_data import starts_of
 
 _SOURCE = Source("_launches_learning.cu")
 
-_NORM_CHANNELS = 64
-_UPSAMPLED_PLANES, _UPSAMPLED_SIDE = 512, 128
-_QUANTISED_WEIGHTS = 4096 * 11_008
-_SAMPLED_ROWS = 32
-_BOXES = 6144
-_MERGED_ROWS = 2048 * 32
-_CONV_SEQUENCES, _CONV_CHANNELS = 4, 4096
-_WINOGRAD_PLANES, _WINOGRAD_TILES = 32 * 64, 28
+_ROTARY_TOKENS = 8192
+_DROPOUT_VALUES = 8192 * 768
+_UTTERANCES = 64
+_REGIONS, _REGION_CHANNELS = 1000, 256
+_PQ_QUERIES, _PQ_PROBES = 128, 16
+_TREE_ROWS = 8192
+_TILES_ACROSS, _TILES_DOWN = 80, 45
+_CLOUDS = 32
 
 
 def scaled_normal(rng: Generator, deviation: float, dtype: type, *shape: int) -> Array:
@@ -39,71 +38,97 @@ def scaled_normal(rng: Generator, deviation: float, dtype: type, *shape: int) ->
     return repeated(rng.normal(0, deviation, 65_521).astype(dtype).view(np.uint16), *shape)
 
 
-def _rectified(rng: Generator, *shape: int) -> Array:
-    """Return activations after a ReLU, of which half are zero."""
-    return np.maximum(normal(rng, *shape), 0)
+def _rotary(rng: Generator) -> Arguments:
+    """Return the queries of packed sequences of different lengths."""
+    heads, longest = 32, 2048
+    positions = np.concatenate([np.arange(length, dtype=np.int32) for length in rng.integers(256, longest, 32)])
+    angles = np.outer(np.arange(longest), 10_000 ** (-np.arange(64) / 64))
+    table = np.hstack([np.cos(angles), np.sin(angles)]).astype(np.float32)
+    x = normal_bf16(rng, _ROTARY_TOKENS, heads, 128)
+    return x, positions[:_ROTARY_TOKENS], table, zeros(*x.shape, dtype=np.uint16), np.int32(heads)
 
 
-def _batch_norm(rng: Generator) -> Arguments:
-    """Return gradients that have come back through a ReLU."""
-    images, pixels = 32, 56 * 56
-    shape = images, _NORM_CHANNELS, pixels
-    gradients = repeated(np.where(rng.random(65_521) < 0.5, rng.normal(0, 1e-3, 65_521), 0).astype(np.float32), *shape)
-    statistics = uniform(rng, -0.1, 0.1, _NORM_CHANNELS), uniform(rng, 0.9, 1.1, _NORM_CHANNELS)
-    return normal(rng, *shape), gradients, *statistics, zeros(2, _NORM_CHANNELS), *int32s(images, pixels)
+def _dropout(rng: Generator) -> Arguments:
+    count, rate = _DROPOUT_VALUES, 0.1
+    settings = rng.integers(2**32, dtype=np.uint32), np.uint32(rate * 2**32), np.float32(1 / (1 - rate))
+    return normal(rng, count), normal(rng, count), zeros(count), zeros(count, dtype=np.uint8), *settings
 
 
-def _upsample(rng: Generator) -> Arguments:
-    side, out = _UPSAMPLED_SIDE // 2, zeros(_UPSAMPLED_PLANES, _UPSAMPLED_SIDE, _UPSAMPLED_SIDE)
-    return _rectified(rng, _UPSAMPLED_PLANES, side, side), out, *int32s(side, _UPSAMPLED_SIDE), np.float32(0.5)
+def _ctc(rng: Generator) -> Arguments:
+    """Return the outputs of a character model that favours the blank."""
+    frames, alphabet = 400, 32
+    logits = 2 * normal(rng, _UTTERANCES, frames, alphabet)
+    logits[..., 0] += 4
+    logits -= np.log(np.exp(logits).sum(2, keepdims=True))
+    labels, counts = rng.integers(1, alphabet, (_UTTERANCES, 128), np.int32), integers(rng, 300, frames, _UTTERANCES)
+    return logits, labels, counts, zeros(_UTTERANCES, frames, 256), *int32s(frames, alphabet)
 
 
-def _quantise(rng: Generator) -> Arguments:
-    """Return thresholds between 16 levels that are evenly spaced quantiles of a normal distribution."""
-    levels = np.quantile(rng.standard_normal(65_521), np.linspace(0.03, 0.97, 16))
-    thresholds = ((levels[1:] + levels[:-1]) / 2 / levels[-1]).astype(np.float32)
-    weights = scaled_normal(rng, 0.02, ml_dtypes.bfloat16, _QUANTISED_WEIGHTS)
-    return weights, thresholds, zeros(weights.size // 8, dtype=np.uint32), zeros(weights.size // 64)
+def _regions(rng: Generator) -> Arguments:
+    """Return a level of a feature pyramid, and proposals around 40 objects."""
+    height, width = 100, 152
+    centres = rng.uniform(8, (width - 8, height - 8), (40, 2))[rng.integers(0, 40, _REGIONS)]
+    centres += rng.normal(0, 2, centres.shape)
+    halves = rng.uniform(5, 16, centres.shape)
+    boxes = np.hstack([centres - halves, centres + halves]).astype(np.float32)
+    out = zeros(_REGIONS, 7, 7, _REGION_CHANNELS)
+    return normal(rng, height, width, _REGION_CHANNELS), boxes, out, *int32s(height, width)
 
 
-def _top_k(rng: Generator) -> Arguments:
-    vocabulary, k = 32_000, 50
-    return 3 * normal(rng, _SAMPLED_ROWS, vocabulary), zeros(_SAMPLED_ROWS), *int32s(vocabulary, k)
+def _pq_lists(rng: Generator) -> Arguments:
+    """Return an index of about a million vectors, in lists of uneven length."""
+    lists, longest = 1024, 2560
+    starts = starts_of(rng.gamma(6, 160, lists).astype(int).clip(1, longest))
+    tables = repeated(rng.chisquare(4, 65_521).astype(np.float32) / 64, _PQ_QUERIES, 32, 256)
+    probed = np.array([rng.choice(lists, _PQ_PROBES, replace=False) for _ in range(_PQ_QUERIES)], np.int32)
+    codes = integers(rng, 0, 256, starts[-1], 32, dtype=np.uint8)
+    return tables, probed, starts, codes, zeros(_PQ_QUERIES, _PQ_PROBES, longest), np.int32(longest)
 
 
-def _suppression(rng: Generator) -> Arguments:
-    """Return proposals around 60 objects. Corners are rounded to 1/8 pixel, so that areas are exact in FP32."""
-    objects = rng.integers(0, 60, _BOXES)
-    centres = rng.uniform(150, 900, (60, 2))[objects] + rng.normal(0, 10, (_BOXES, 2))
-    halves = rng.uniform(15, 100, (60, 2))[objects] * rng.uniform(0.7, 1.3, (_BOXES, 2))
-    boxes = (np.hstack([centres - halves, centres + halves]) * 8).round() / 8
-    return boxes.astype(np.float32), zeros(_BOXES, _BOXES // 64, dtype=np.uint64), np.float32(0.5)
+def _trees(rng: Generator) -> Arguments:
+    """Return trees that split on some features far more often than on others."""
+    trees = 200
+    features = rng.choice(32, (trees, 128), p=rng.dirichlet(np.ones(32))).astype(np.uint8)
+    values = np.hstack([rng.normal(0, 0.8, (trees, 64)), rng.normal(0, 0.05, (trees, 64))]).astype(np.float32)
+    return normal(rng, _TREE_ROWS, 32), features, values, zeros(_TREE_ROWS), np.int32(trees)
 
 
-def _merge_splits(rng: Generator) -> Arguments:
-    partial, log_sums = normal(rng, 4, _MERGED_ROWS, 128), 7 + normal(rng, 4, _MERGED_ROWS)
-    return partial, log_sums, zeros(_MERGED_ROWS, 128, dtype=np.uint16), np.int32(_MERGED_ROWS)
+def _splats(rng: Generator) -> Arguments:
+    """Return splats that crowd the middle of the view. Each is listed in the tiles within three deviations of it."""
+    count, tiles = 80_000, np.array([_TILES_ACROSS, _TILES_DOWN])
+    centres = 16 * tiles * rng.beta(1.4, 1.4, (count, 2))
+    deviations, correlations = rng.lognormal(1.1, 0.6, (count, 2)), rng.uniform(-0.7, 0.7, count)
+    across, down = deviations.T
+    inverses = np.array([across**-2, -correlations / (across * down), down**-2]) / (1 - correlations**2)
+    shapes = np.column_stack([*inverses, 0.99 * rng.beta(0.8, 1.2, count)])
+    low, high = (((centres + reach * deviations) / 16).astype(int).clip(0, tiles - 1) for reach in (-3, 3))
+    spans = high - low + 1
+    areas = spans.prod(1)
+    splats = np.repeat(np.arange(count, dtype=np.int32), areas)
+    rows, columns = np.divmod(np.arange(len(splats)) - starts_of(areas)[splats], spans[splats, 0])
+    keys = ((low[splats, 1] + rows) * _TILES_ACROSS + low[splats, 0] + columns).astype(np.uint16)
+    by_depth = rng.permutation(count).astype(np.int32)  # a scene does not store its splats in the order of a view
+    lists = starts_of(np.bincount(keys, minlength=tiles.prod())), by_depth[splats[np.argsort(keys, kind="stable")]]
+    stored = (np.ascontiguousarray(values[np.argsort(by_depth)], np.float32) for values in (centres, shapes))
+    return *lists, *stored, uniform(rng, 0, 1, count, 4), zeros(16 * _TILES_DOWN, 16 * _TILES_ACROSS, 4)
 
 
-def _causal_conv(rng: Generator) -> Arguments:
-    x = normal_bf16(rng, _CONV_SEQUENCES, _CONV_CHANNELS, 2048)
-    weights, biases = uniform(rng, -0.5, 0.5, _CONV_CHANNELS, 4), uniform(rng, -0.5, 0.5, _CONV_CHANNELS)
-    return x, weights, biases, zeros(*x.shape, dtype=np.uint16)
-
-
-def _winograd(rng: Generator) -> Arguments:
-    tiles = _WINOGRAD_TILES
-    x = np.pad(_rectified(rng, _WINOGRAD_PLANES, 2 * tiles, 2 * tiles), ((0, 0), (1, 1), (1, 1)))
-    return x, zeros(4, 4, _WINOGRAD_PLANES, tiles, tiles), np.int32(tiles)
+def _clouds(rng: Generator) -> Arguments:
+    """Return points on ellipsoids. They are rounded to 1/1024, so that squared distances are exact in FP32."""
+    samples = 512
+    directions = rng.standard_normal((_CLOUDS, 2048, 3))
+    points = directions / np.linalg.norm(directions, axis=2, keepdims=True) * rng.uniform(0.3, 1, (_CLOUDS, 1, 3))
+    clouds = np.pad((points * 1024).round() / 1024, ((0, 0), (0, 0), (0, 1))).astype(np.float32)
+    return clouds, zeros(_CLOUDS, samples, dtype=np.int32), np.int32(samples)
 
 
 LAUNCHES = (
-    _SOURCE.launch("batch_norm_gradients", SOFTMAX_AND_NORM, (_NORM_CHANNELS,), (512,), _batch_norm),
-    _SOURCE.launch("upsample_bilinear", STENCIL, (_UPSAMPLED_PLANES * _UPSAMPLED_SIDE**2 // 256,), (256,), _upsample),
-    _SOURCE.launch("quantise_nf4", STREAMING, (_QUANTISED_WEIGHTS // 2048,), (256,), _quantise),
-    _SOURCE.launch("top_k_threshold", SORTING, (_SAMPLED_ROWS,), (512,), _top_k),
-    _SOURCE.launch("suppression_mask", N_BODY, (_BOXES // 64, _BOXES // 64), (64,), _suppression),
-    _SOURCE.launch("merge_attention_splits", SOFTMAX_AND_NORM, (_MERGED_ROWS // 8,), (256,), _merge_splits),
-    _SOURCE.launch("causal_conv1d", STREAMING, (_CONV_CHANNELS, _CONV_SEQUENCES), (256,), _causal_conv),
-    _SOURCE.launch("winograd_input", STRIDED, (_WINOGRAD_PLANES * _WINOGRAD_TILES**2 // 128,), (128,), _winograd),
+    _SOURCE.launch("rotary_embedding", STREAMING, (_ROTARY_TOKENS,), (256,), _rotary),
+    _SOURCE.launch("dropout_residual", STREAMING, (_DROPOUT_VALUES // 1024,), (256,), _dropout),
+    _SOURCE.launch("ctc_forward", SMALL_GRID, (_UTTERANCES,), (256,), _ctc),
+    _SOURCE.launch("roi_align", SPARSE, (7, _REGIONS), (_REGION_CHANNELS,), _regions),
+    _SOURCE.launch("scan_pq_lists", SPARSE, (_PQ_PROBES, _PQ_QUERIES), (256,), _pq_lists),
+    _SOURCE.launch("boosted_trees", SPARSE, (_TREE_ROWS // 128,), (128,), _trees),
+    _SOURCE.launch("blend_splats", DIVERGENCE, (_TILES_ACROSS, _TILES_DOWN), (16, 16), _splats),
+    _SOURCE.launch("farthest_points", SMALL_GRID, (_CLOUDS,), (256,), _clouds),
 )

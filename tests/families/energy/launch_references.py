@@ -3,12 +3,16 @@
 A function is named after its kernel and takes its arguments. It returns the expected outputs by their positions.
 """
 
+import base64
+import itertools
 from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage, signal, sparse, spatial, special
+from scipy import ndimage, spatial, special
+
+from probes.energy._launches_data import KEYWORDS
 
 
 class Near(NamedTuple):
@@ -32,210 +36,289 @@ def near_bf16(values):
     return Near(values, 1e-4, ml_dtypes.bfloat16, 2**-7)
 
 
-def silu(x):
-    return x * special.expit(x)
+def rotary_embedding(x, positions, table, out, heads):
+    turns = (table[:, :64] + 1j * table[:, 64:])[positions, None]
+    turned = (bf16(x[..., :64]) + 1j * bf16(x[..., 64:])) * turns
+    return {3: near_bf16(np.concatenate([turned.real, turned.imag], 2))}
 
 
-def batch_norm_gradients(x, gradients, means, inverse_deviations, out, images, pixels):
-    normalised = (x - means[:, None]) * inverse_deviations[:, None]
-    return {4: Near(np.stack([(gradients * normalised).sum((0, 2), float), gradients.sum((0, 2), float)]), 1e-5)}
+def dropout_residual(x, residual, out, mask, seed, cutoff, scale):
+    words, key = np.zeros((4, x.size // 4), np.uint64), np.array([seed, 0], np.uint32)
+    words[0] = np.arange(x.size // 4)
+    for _ in range(10):
+        first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
+        words = np.array([second >> 32 ^ words[1] ^ key[0], second, first >> 32 ^ words[3] ^ key[1], first]) % 2**32
+        key += np.uint32([0x9E3779B9, 0xBB67AE85])
+    kept = words.T.ravel() >= cutoff
+    return {2: Near(residual + kept * scale * x, 1e-6), 3: kept}
 
 
-def upsample_bilinear(x, out, side, new_side, ratio):
-    weights = ndimage.zoom(np.eye(side), (1 / ratio, 1), order=1, mode="nearest", grid_mode=True)
-    return {1: Near(weights @ x @ weights.T, 1e-5)}
+def ctc_forward(log_probabilities, labels, frame_counts, alphas, most_frames, alphabet):
+    states = np.stack([np.zeros_like(labels), labels], 2).reshape(len(labels), -1)
+    emitted = np.take_along_axis(log_probabilities.astype(float), states[:, None], 2).transpose(1, 0, 2)
+    rows = [np.where(np.arange(256) < 2, emitted[0], -1e30)]
+    for frame in emitted[1:]:
+        earlier = np.pad(rows[-1], ((0, 0), (2, 0)), constant_values=-1e30)
+        skips = np.where(states != np.roll(states, 2, 1), earlier[:, :-2], -1e30)
+        rows.append(frame + np.logaddexp.reduce([rows[-1], earlier[:, 1:-1], skips]))
+    return {3: Near(np.stack(rows, 1), 1e-5, relative=1e-5)}
 
 
-def quantise_nf4(weights, thresholds, codes, scales):
-    groups = bf16(weights).reshape(-1, 64)
-    largest = np.abs(groups).max(1, keepdims=True)
-    levels = sum((groups > threshold * largest).view(np.uint8) for threshold in thresholds)
-    return {2: (levels[:, ::2] | levels[:, 1::2] << 4).view(np.uint32), 3: largest}
+def roi_align(features, boxes, out, height, width):
+    def pooling(start, end, size):
+        places = np.clip(start + (end - start) * (np.arange(14) + 0.5) / 14, 0, size - 1)
+        return (1 - np.abs(places[:, None] - np.arange(size))).clip(0).reshape(7, 2, size).mean(1, dtype=np.float32)
+
+    bins = [
+        pooling(left, right, width) @ np.tensordot(pooling(top, bottom, height), features, 1)
+        for left, top, right, bottom in boxes
+    ]
+    return {2: Near(np.array(bins), 1e-4)}
 
 
-def top_k_threshold(logits, out, length, k):
-    return {1: np.sort(logits)[:, -k]}
+def scan_pq_lists(tables, probed, starts, codes, distances, longest):
+    expected = np.full(distances.shape, np.nan)
+    for (query, probe), chosen in np.ndenumerate(probed):
+        listed = codes[starts[chosen] : starts[chosen + 1]]
+        expected[query, probe, : len(listed)] = tables[query, np.arange(32), listed].sum(1)
+    return {4: Near(expected, 1e-5)}
 
 
-def suppression_mask(boxes, mask, limit):
-    areas, corners, rows = (boxes[:, 2:] - boxes[:, :2]).prod(1), boxes.T.copy(), []
-    for i, box in enumerate(boxes[:, :, None]):
-        both = (np.minimum(box[2:], corners[2:]) - np.maximum(box[:2], corners[:2])).clip(0).prod(0)
-        overlaps = both > limit * (areas[i] + areas - both)
-        overlaps[i // 64 * 64 : i + 1] = False
-        rows.append(np.packbits(overlaps, bitorder="little"))
-    return {1: np.array(rows).view(np.uint64)}
+def boosted_trees(rows, features, values, margins, trees):
+    total, every = 0, np.arange(len(rows))
+    for splits, thresholds in zip(features, values, strict=True):
+        nodes = np.ones(len(rows), int)
+        for _ in range(6):
+            nodes = 2 * nodes + (rows[every, splits[nodes]] >= thresholds[nodes])
+        total += thresholds[nodes]
+    return {3: Near(total, 1e-5)}
 
 
-def merge_attention_splits(partial, log_sums, out, rows):
-    return {2: near_bf16(np.einsum("sr,srd->rd", special.softmax(log_sums, 0), partial))}
+def blend_splats(starts, listed, centres, shapes, colours, image):
+    expected = np.zeros_like(image)
+    rows, columns = np.indices((16, 16), np.float32)
+    for tile, splats in enumerate(np.split(listed, starts[1:-1])):
+        top, left = (16 * place for place in divmod(tile, image.shape[1] // 16))
+        (x, y), (xx, xy, yy, opacities) = (values[splats].T[..., None, None] for values in (centres, shapes))
+        dx, dy = x - (left + columns), y - (top + rows)
+        alphas = opacities * np.exp(-(xx * dx**2 + 2 * xy * dx * dy + yy * dy**2) / 2)
+        alphas[alphas < 1 / 255] = 0
+        weights = alphas / (1 - alphas) * np.cumprod(1 - alphas, 0)
+        pixels = expected[top : top + 16, left : left + 16]
+        pixels[..., :3] = np.tensordot(weights, colours[splats, :3], (0, 0))
+        pixels[..., 3] = 1 - weights.sum(0)
+    return {5: Near(expected, 1 / 255)}  # rounding keeps or drops a splat whose alpha is at the cutoff
 
 
-def causal_conv1d(x, weights, biases, out):
-    windows = sliding_window_view(np.pad(bf16(x), ((0, 0), (0, 0), (3, 0))), 4, 2)
-    return {3: near_bf16(silu(np.einsum("bctk,ck->bct", windows, weights) + biases[:, None]))}
+def farthest_points(clouds, chosen, samples):
+    picks, nearest = [np.zeros(len(clouds), int)], np.inf
+    for _ in range(samples - 1):
+        offsets = clouds - clouds[np.arange(len(clouds)), picks[-1], None]
+        nearest = np.minimum(nearest, np.einsum("cpd,cpd->cp", offsets, offsets))
+        picks.append(nearest.argmax(1))
+    return {1: np.transpose(picks)}
 
 
-def winograd_input(x, out, tiles_across):
-    b = np.float32([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
-    tiles = sliding_window_view(x, (4, 4), (1, 2))[:, ::2, ::2]
-    return {1: Near(np.kron(b, b) @ tiles.reshape(-1, 16).T, 1e-5)}
+def weight_gradient_bf16(gradients, x, out, tokens):
+    return {2: Near(bf16(gradients).T @ bf16(x), 1e-5)}
 
 
-def gated_mlp_fp16(x, gate_weights, up_weights, out, columns):
-    return {3: Near(silu(fp16(x) @ fp16(gate_weights).T) * (fp16(x) @ fp16(up_weights).T), 1e-3, np.float16, 2e-3)}
+def beamform_fp16(weights, voltages, powers, steps):
+    def complex_rows(bits):
+        return fp16(bits[:, :128]) + 1j * fp16(bits[:, 128:])
+
+    sums = [
+        (np.abs(complex_rows(samples) @ complex_rows(beams).T) ** 2).reshape(steps, 128, -1).sum(1)
+        for beams, samples in zip(weights, voltages, strict=True)
+    ]
+    return {2: Near(np.array(sums), 0, relative=1e-5)}
 
 
-def maxsim_bf16(queries, documents, scores, per_block):
-    tokens = bf16(queries).reshape(-1, 128).T
-    best = np.array([(bf16(document) @ tokens).max(0) for document in documents])
-    return {2: Near(best.reshape(len(documents), -1, 16).sum(2).T, 1e-4)}
+def neural_field_fp16(x, weights, out):
+    *hidden, last = np.split(fp16(weights), [64, 128, 192])
+    activations = fp16(x)
+    for layer in hidden:
+        activations = (activations @ layer.T).clip(0).astype(np.float16).astype(np.float32)
+    return {2: Near(activations @ last.T, 1e-3)}
 
 
-def lora_expand(shrunk, adapters, chosen, layer, out, outputs, scale):
-    updates = bf16(shrunk).reshape(len(chosen), 16, -1) @ bf16(adapters)[chosen].transpose(0, 2, 1)
-    return {4: near_bf16(bf16(layer) + scale * updates.reshape(layer.shape))}
+def dot_interactions_tf32(embeddings, out):
+    rows, columns = np.tril_indices(embeddings.shape[1], -1)
+    return {1: Near((embeddings @ embeddings.transpose(0, 2, 1))[:, rows, columns], 4e-4)}
 
 
-def block_sparse_int8(starts, block_columns, blocks, x, out, columns, scale):
-    weights = sparse.bsr_array((blocks.astype(float), block_columns, starts), (len(out), columns)).toarray()
-    return {4: Near(scale * (weights @ x.T), 0, relative=1e-6)}
+def binomial_puts(options, prices, rate):
+    spots, strikes, years, volatilities = options.T.astype(float)
+    up, growth = np.exp(volatilities * np.sqrt(years / 256)), np.exp(rate * years / 256)
+    chance = (growth - 1 / up) / (up - 1 / up)
+    payoffs = (strikes - spots * up ** np.arange(-256, 257)[:, None]).clip(0)
+    values = payoffs[::2]
+    for back in range(1, 257):
+        values = np.maximum((chance * values[1:] + (1 - chance) * values[:-1]) / growth, payoffs[back:-back:2])
+    return {1: Near(values[0], 1e-4, relative=1e-4)}
 
 
-def fdtd_electric(e, h, factors, out, nx, ny, nz):
-    def slope(component, direction):
-        return h[component % 3] - np.roll(h[component % 3], 1, 2 - direction % 3)
+def gillespie_cells(seeds, rates, counts, duration, most_events):
+    def uniform():
+        states[:] = states * 6364136223846793005 + 1442695040888963407
+        return ((states >> 32) + 0.5) / 2**32
 
-    curl = np.stack([slope(i + 2, i + 1) - slope(i + 1, i + 2) for i in range(3)])
-    return {3: Near(e + factors * curl, 1e-5)}
-
-
-def multigrid_restrict(fine, coarse, side):
-    for axis in range(3):
-        fine = ndimage.correlate1d(fine, [0.25, 0.5, 0.25], axis)
-    return {1: Near(fine[1::2, 1::2, 1::2], 1e-13)}
-
-
-def sph_density(positions, starts, densities, side, mass):
-    tree = spatial.KDTree(positions[:, :3])
-    pairs = tree.sparse_distance_matrix(tree, 1, output_type="ndarray")
-    r = pairs["v"]
-    spline = np.where(r < 0.5, 1 - 6 * r**2 + 6 * r**3, 2 * (1 - r) ** 3)
-    return {2: Near(mass * np.bincount(pairs["i"], spline), 1e-4)}
+    changes = np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0], [0, 0, 1], [0, 0, -1]])
+    states, species, times = seeds.copy(), np.tile([1, 0, 0], (len(seeds), 1)), 0
+    for _ in range(most_events):
+        active, mrna, protein = species.T
+        bounds = (rates[:, None] * [1 - active, active, active, mrna, mrna, protein]).cumsum(0)
+        times -= np.log(uniform()) / bounds[-1]
+        species += changes[(uniform() * bounds[-1] >= bounds).sum(0)] * (times <= duration)[:, None]
+    return {2: species[:, 1:]}
 
 
-def ntt_1024(x, powers, out):
-    """Multiply by the transform's matrix in digits of 15 bits, whose products FP64 sums exactly."""
-    prime, exponents = 998_244_353, np.arange(1024)
-    matrix = np.concatenate([powers, prime - powers])[np.outer(exponents, exponents) % 1024]
-    total = 0
-    for left, right in np.ndindex(2, 2):
-        product = (x >> 15 * left & 32767).astype(float) @ (matrix >> 15 * right & 32767).astype(float)
-        total += product.astype(np.int64) % prime * pow(2, 15 * (left + right), prime) % prime
-    return {2: total % prime}
+def element_stiffness(nodes, elements, conductivities, out):
+    corners = np.pad(nodes, ((0, 0), (0, 1)), constant_values=1)[elements]
+    gradients, volumes = np.linalg.inv(corners)[:, :3], np.abs(np.linalg.det(corners)) / 6
+    products = [(gradients[..., i] * gradients[..., j]).sum(1) for i, j in zip(*np.tril_indices(4), strict=True)]
+    return {3: Near(conductivities * volumes * products, 1e-12)}
 
 
-def bootstrap_correlation(xs, ys, seeds, out, count):
-    state, draws = seeds.copy(), []
-    for _ in range(count):
-        state ^= state << 13
-        state ^= state >> 17
-        state ^= state << 5
-        draws.append(state % count)
-    return {3: Near(np.array([np.corrcoef(xs[one], ys[one])[0, 1] for one in np.transpose(draws)]), 1e-9)}
+def weno_fluxes(u, fluxes, faces):
+    def reconstruct(cells):
+        stencils = (
+            (0.1, cells[..., :3], [1, -4, 3], [2, -7, 11]),
+            (0.6, cells[..., 1:4], [1, 0, -1], [-1, 5, 2]),
+            (0.3, cells[..., 2:5], [3, -4, 1], [2, 5, -1]),
+        )
+        total = weights = 0
+        for ideal, three, slope, value in stencils:
+            weight = ideal / (1e-6 + 13 / 12 * (three @ [1, -2, 1]) ** 2 + (three @ slope) ** 2 / 4) ** 2
+            total += weight * (three @ value) / 6
+            weights += weight
+        return total / weights
+
+    windows = sliding_window_view(u, 6, 1)
+    left, right = reconstruct(windows), reconstruct(windows[..., ::-1])
+    return {1: Near((left**2 + right**2) / 4 - np.maximum(abs(left), abs(right)) * (right - left) / 2, 1e-11)}
 
 
-def principal_stresses(tensors, out):
-    return {1: Near(np.linalg.eigvalsh(tensors[:, [[0, 5, 4], [5, 1, 3], [4, 3, 2]]]), 1e-4)}
+def radial_distribution(positions, histograms, box, reach):
+    def trees(size):
+        return [spatial.KDTree(atoms, boxsize=box) for atoms in positions[:, :3].reshape(-1, size, 3)]
+
+    counts = []
+    for one, other in itertools.product(trees(256), trees(512)):
+        distances = one.sparse_distance_matrix(other, reach, output_type="ndarray")["v"]
+        counts.append(np.histogram(distances[distances > 0], 256, (0, float(reach)))[0])
+    return {1: Near(np.array(counts), 2)}  # FP32 puts a pair at a bin's edge on either side
 
 
-def two_qubit_gate(state, gate, out, low, high):
-    amplitudes = state.view(complex).reshape(-1, 2, 2 ** (high - low - 1), 2, 2**low)
-    turned = np.einsum("hlij,aibjc->ahblc", gate.view(complex).reshape(2, 2, 2, 2), amplitudes)
-    return {2: Near(turned.ravel().view(float), 1e-16)}
+def prune_likelihoods(left, right, transitions, parent, scales):
+    partials = np.einsum("cij,scj->sci", transitions[0], left) * np.einsum("cij,scj->sci", transitions[1], right)
+    largest = partials.max((1, 2), keepdims=True)
+    return {3: Near(partials / largest, 1e-14), 4: Near(largest, 1e-14)}
 
 
-def structure_factors(atoms, miller, out, count):
-    factors = sum(atom[3] * np.exp(2j * np.pi * (miller @ atom[:3])) for atom in atoms.astype(float))
-    return {2: Near(np.abs(factors) ** 2, 2, relative=1e-3)}
+def dedisperse(filterbank, delays, series, channels, pitch):
+    windows = sliding_window_view(filterbank, series.shape[1], 1)
+    return {2: np.array([windows[np.arange(channels), trial].sum(0, np.int32) for trial in delays])}
 
 
-def stockham_pass(x, out, span):
-    twiddles = np.exp(-2j * np.pi * np.outer(np.arange(4), np.arange(span)) / (4 * span)).astype(np.complex64)
-    joined = np.fft.fft(x.view(np.complex64).reshape(4, -1, span) * twiddles[:, None], axis=0)
-    return {1: Near(joined.transpose(1, 0, 2).astype(np.complex64).ravel().view(np.float32), 1e-4)}
+def kalman_tracks(hits, planes, fits, plane_count, variance):
+    states, covariance, chi_squared = np.zeros((4, hits.shape[1])), np.diag([1, 1, 1e-2, 1e-2]), 0
+    for measured, (gap, cosine, sine, scattering) in zip(hits, planes.astype(float), strict=True):
+        transport, strips = np.eye(4) + gap * np.eye(4, k=2), np.array([cosine, sine, 0, 0])
+        states, covariance = transport @ states, transport @ covariance @ transport.T
+        residuals, spread = measured - strips @ states, strips @ covariance @ strips + variance
+        gain = covariance @ strips / spread
+        states += np.outer(gain, residuals)
+        covariance += np.diag([0, 0, scattering, scattering]) - np.outer(gain, strips @ covariance)
+        chi_squared += residuals**2 / spread
+    return {2: Near(np.vstack([states, chi_squared]), 1e-4, relative=1e-3)}
 
 
-def legendre_synthesis(cosines, sectoral, terms, out, degrees):
+def advect_tracer(tracer, winds, out, nx, ny, nz):
+    departures = np.indices(tracer.shape, np.float32) - winds[::-1]
+    return {2: Near(ndimage.map_coordinates(tracer, departures, order=1, mode="nearest"), 1e-5)}
+
+
+def coulomb_integrals(pairs, partial_sums):
+    centres, (exponents, overlaps, densities) = pairs[:3].T, pairs[3:]
     sums = []
-    for order, own in enumerate(terms):
-        functions = [0, sectoral[order]]
-        for a, b in own[order:-1, :2]:
-            functions.append(a * cosines * functions[-1] - b * functions[-2])
-        sums.append(np.transpose(functions[1:]) @ own[order:, 2:])
-    return {3: Near(np.array(sums), 1e-9)}
+    for kets in np.arange(len(centres)).reshape(-1, 64):
+        reduced = 1 / (1 / exponents[kets, None] + 1 / exponents)
+        t = (reduced * spatial.distance.cdist(centres[kets], centres, "sqeuclidean")).clip(1e-300)
+        boys = special.gammainc(0.5, t) * np.sqrt(np.pi / t) / 2
+        sums.append(overlaps * ((overlaps * densities)[kets] @ (2 * np.sqrt(reduced / np.pi) * boys)))
+    return {1: Near(np.array(sums), 1e-12)}
 
 
-def demosaic(raw, rgb, width):
-    rows, columns = np.indices(raw.shape, sparse=True)
-    colours = rows % 2 + columns % 2
-    square, cross = np.outer([1, 2, 1], [1, 2, 1]), [[0, 1, 0], [1, 4, 1], [0, 1, 0]]
-    planes = [ndimage.correlate(raw * (colours == i), taps) // 4 for i, taps in enumerate((square, cross, square))]
-    return {1: np.stack(planes, -1)[2:-2, 2:-2]}
+def fast_corners(image, scores, width, threshold):
+    circle = [(y, x) for y, x in itertools.product(range(-3, 4), repeat=2) if round(np.hypot(y, x)) == 3]
+    circle.sort(key=lambda place: np.arctan2(*place))
+    windows = sliding_window_view(image.astype(np.int16), scores.shape)
+    differences = np.array([windows[3 + y, 3 + x] - windows[3, 3] for y, x in circle])
+    corners = False
+    for beyond in differences > threshold, differences < -threshold:
+        for first in range(16):
+            corners |= beyond[(first + np.arange(9)) % 16].all(0)
+    return {1: corners * np.abs(differences).sum(0)}
 
 
-def biquad_cascade(samples, sections, out, length):
-    return {2: Near(signal.sosfilt(sections.astype(float), samples / 32768), 2e-4)}
+def distance_transform(vertical, distances, width):
+    return {1: Near(ndimage.distance_transform_edt(vertical), 0, relative=1e-6)}
 
 
-def census_stereo(left, right, disparities, width):
-    costs = []
-    for disparity in range(64):
-        distances = np.bitwise_count(left ^ right[:, (np.arange(width) - disparity).clip(0)])
-        costs.append(distances[:-2] + distances[1:-1] + distances[2:])
-    return {2: np.argmin(costs, 0)}
+def viterbi_decode(symbols, decoded):
+    registers, frames = np.arange(128), np.arange(len(symbols))
+    signs = 1.0 - 2 * (np.bitwise_count([registers & 0x4F, registers & 0x6D]) % 2)
+    metrics, choices = np.tile(np.where(np.arange(64), -np.inf, 0), (len(symbols), 1)), []
+    for received in symbols.transpose(1, 0, 2):
+        from_low, from_high = np.hsplit(metrics.repeat(2, 1) + received @ signs, 2)
+        metrics = np.maximum(from_low, from_high)
+        choices.append(from_high > from_low)
+    states, bits = np.zeros_like(frames), []
+    for choice in reversed(choices):
+        bits.append(states % 2)
+        states = states // 2 + 32 * choice[frames, states]
+    return {1: np.packbits(np.stack(bits[::-1], 1), bitorder="little").view(np.uint32)}
 
 
-def hough_lines(points, directions, votes, count):
-    bins = votes.shape[1]
-    return {2: np.array([np.bincount((points @ one >> 14) + bins // 2, minlength=bins) for one in directions])}
+def cfar_ratios(echoes, ratios, ranges):
+    powers, nearer = (echoes**2).sum(2), (np.arange(37) < 16) / 16
+    noise = np.maximum(*(ndimage.correlate1d(powers, side, mode="wrap") for side in (nearer, nearer[::-1])))
+    return {1: Near(powers / noise, 0, relative=1e-5)}
 
 
-def group_by_shop(shops, cents, days, totals, last_days):
-    latest = last_days.copy()
-    np.maximum.at(latest, shops, days)
-    return {3: np.bincount(shops, cents, len(totals)), 4: latest}
+def min_plus_square(lengths, out, vertices):
+    return {1: np.array([(row[:, None] + lengths).min(0) for row in lengths])}
 
 
-def random_walks(starts, neighbours, origins, seeds, walks, steps):
-    state, path, degrees = seeds, [origins], np.diff(starts)
-    for _ in range(steps):
-        state = state * 1664525 + 1013904223
-        path.append(neighbours[starts[path[-1]] + (state.astype(np.int64) * degrees[path[-1]] >> 32)])
-    return {4: np.transpose(path[1:])}
+def hook_components(edges, roots, parents):
+    lower, higher = np.sort(roots[edges]).T
+    hooked = parents.copy()
+    np.minimum.at(hooked, higher, lower)
+    return {2: hooked}
 
 
-def as_of_join(quote_times, prices, trade_times, out, quotes):
-    return {3: prices[np.searchsorted(quote_times, trade_times, "right") - 1]}
+def match_keywords(text, starts, transitions, endings, found):
+    lines = [line.tobytes() for line in np.split(text, starts[1:-1])]
+    return {4: sum(np.array([word in line for line in lines]) << bit for bit, word in enumerate(KEYWORDS))}
 
 
-def chacha20(initial, plain, cipher):
-    start = initial[:, None].repeat(len(plain), 1)
-    start[12] += np.arange(len(plain), dtype=np.uint32)
-    a, b, c, d = start.reshape(4, 4, -1).copy()
-    for turn in (-1, 1) * 10:
-        for total, addend, rotated, bits in (a, b, d, 16), (c, d, b, 12), (a, b, d, 8), (c, d, b, 7):
-            total += addend
-            rotated ^= total
-            rotated[:] = rotated << bits | rotated >> 32 - bits
-        b, c, d = np.roll(b, turn, 0), np.roll(c, 2 * turn, 0), np.roll(d, 3 * turn, 0)
-    return {2: plain ^ (np.concatenate([a, b, c, d]) + start).T}
+def minhash_signatures(tokens, starts, functions, signatures):
+    factors, addends = functions
+    powers = np.array([pow(0x9E3779B1, power, 2**32) for power in (2, 1, 0)], np.uint32)
+    shingles = (sliding_window_view(document, 3) @ powers for document in np.split(tokens, starts[1:-1]))
+    return {3: np.array([(np.outer(hashes, factors) + addends).min(0) >> 32 for hashes in shingles])}
 
 
-def running_balances(accounts, cents, balances, rows):
-    ledgers = np.split(cents.ravel(), np.flatnonzero(np.diff(accounts)) + 1)
-    return {2: np.concatenate([ledger.cumsum() for ledger in ledgers])}
+def base64_encode(words, alphabet, text):
+    return {2: np.frombuffer(base64.b64encode(words.tobytes()), np.uint32)}
 
 
-def rank_candidates(scores, order, count):
-    return {1: np.argsort(-scores, kind="stable")}
+def huffman_decode(stream, first_bits, table, out):
+    pairs, places, symbols = stream[:-1].astype(np.uint64) << 32 | stream[1:], first_bits.astype(np.uint64), []
+    for _ in range(256):
+        entries = table[pairs[places // 32] >> 54 - places % 32 & 1023]
+        symbols.append(entries.astype(np.uint8))
+        places += entries >> 8
+    assert np.isin(first_bits[1:] - places[:-1].astype(int), range(32)).all()  # a chunk ends where the next starts
+    return {3: np.transpose(symbols)}

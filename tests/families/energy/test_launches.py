@@ -14,9 +14,10 @@ from probes.energy import _launches
 from probes.energy._launches import LAUNCHES
 from tests.families.energy import launch_references
 from tests.families.energy.launch_references import Near
+from tests.families.energy.suite.launches import LAUNCHES as DEVELOPMENT_LAUNCHES
 
 BY_NAME = {launch.name: launch for launch in LAUNCHES}
-QUICK = {"ntt_1024", "running_balances"}
+QUICK = {"kalman_tracks", "distance_transform"}
 
 
 class OnGpu:
@@ -57,7 +58,9 @@ def assert_stores(report, arguments, outputs):
 def test_each_launch_has_a_kernel_of_its_own():
     kernels = {launch.kernel for launch in LAUNCHES}
     assert len(kernels) == len(BY_NAME) == len(LAUNCHES)
-    assert not kernels & {launch.kernel for launch in TIMED_LAUNCHES}
+    for others in TIMED_LAUNCHES, DEVELOPMENT_LAUNCHES:
+        assert not kernels & {launch.kernel for launch in others}
+        assert not BY_NAME.keys() & {launch.name for launch in others}
 
 
 @pytest.mark.parametrize(
@@ -70,10 +73,11 @@ def test_a_launch_stores_what_numpy_computes_and_leaves_its_inputs(name):
     assert sum(argument.nbytes for argument in arguments) < 200e6
     on_gpu = [OnGpu(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments]
     assert len(bind(name, binary_of(launch.source).signatures[name], on_gpu)) == len(arguments)
-    if name == "group_by_shop":  # the results of atomics are known only if every block is emulated
+    if name == "hook_components":  # the results of atomics are known only if every block is emulated
         blocks = 8
-        arguments = *(column[: blocks * launch.block[0]] for column in arguments[:3]), *arguments[3:]
+        arguments = arguments[0][: blocks * launch.block[0]], *arguments[1:]
         report = explained(launch, arguments, grid=blocks, all_blocks=True)
     else:
         report = explained(launch, arguments)
     assert_stores(report, arguments, reference(*arguments))
+    assert report.energy_counts
