@@ -47,23 +47,36 @@ _ADDITIVE += ["l1_bytes", "l2_bytes"]
 
 def energy_counts(workload: Workload, of_inputs: float | None, device: Device, cache: str) -> dict[str, float]:
     """Return a launch's counts. `of_inputs` is its `input_activity`."""
-    table, totals = workload.counts.table, workload.counts.totals
+    table = workload.counts.table
     classes = _classes(table)
     activity = _activity(table, classes, of_inputs)
     toggling = table.assign(**{column: table[column] * activity for column in _ADDITIVE})
-    fullness = footprint_bytes(workload, Scenario()) / device.l2_bytes
-    missed = 1 if cache == "cold" else np.interp(fullness, _KEPT_AND_LOST, (0, 1))
     counts = _priced_by_loads(table, classes) | _control(table, classes)
-    counts |= {TOGGLING[term]: count for term, count in _priced_by_loads(toggling, classes).items()}
+    toggled = _priced_by_loads(toggling, classes) | _distinct_data(toggling)
+    counts |= {TOGGLING[term]: count for term, count in toggled.items()}
+    counts |= _dram_bytes(workload, device, cache)
     writes = table["access"].isin([STORE, BULK_STORE, ATOMIC])
     for way, rows in (("read", ~writes), ("write", writes)):
         term, weights = f"dram_{way}_byte", table["dram_bytes"] * rows
-        counts[term] = missed * float(totals[f"dram_{way}_bytes"])
         counts[TOGGLING[term]] = counts[term] * (weights * activity).sum() / max(weights.sum(), 1)
     occupancy = workload.occupancy
     counts[SM_SHARE] = min(occupancy.blocks / device.sm_count, 1)
     counts[WARPS] = occupancy.resident_blocks * occupancy.warps_per_block
     return {name: float(counts.get(name, 0)) for name in COUNTS}
+
+
+def _dram_bytes(workload: Workload, device: Device, cache: str) -> dict[str, float]:
+    """Return the bytes to and from DRAM, without those that the launch before has left in L2."""
+    counts = workload.counts
+    read, written = float(counts.totals["dram_read_bytes"]), float(counts.totals["dram_write_bytes"])
+    if cache != "cold":
+        fullness = max(footprint_bytes(workload, Scenario()) / device.l2_bytes, _KEPT_AND_LOST[0])
+        kept = float(np.interp(fullness, _KEPT_AND_LOST, (1, 0)))
+        # A stream evicts its data just before it needs them again. A gather finds whatever L2 has room for.
+        gathered = sum(array.distinct for array in counts.reads.by_array.values() if array.scattered)
+        read = (1 - kept) * read - gathered * max(_KEPT_AND_LOST[0] / fullness - kept, 0)
+        written *= 1 - kept
+    return {"dram_read_byte": max(read, 0), "dram_write_byte": written}
 
 
 def input_activity(capture: Capture) -> float | None:
@@ -135,17 +148,33 @@ def _control(table: pd.DataFrame, classes: "pd.Series[str]") -> dict[str, float]
     executed = table["predicated_on_instructions"]
     opcodes = _mnemonics(table).str.extract(r"^(\w+)", expand=False)
     ideal_lines = table["requests"] * np.maximum(table["width"] * LANES / LINE_BYTES, 1)
+    is_control = classes.isna() & (table["access"] == "") & ~table["math"].str.startswith("tensor")
     return {
+        "control_instruction": executed[is_control].sum(),
         "opcode_change": executed[opcodes != opcodes.shift()].sum(),
         "inactive_lanes": (executed - table["predicated_on_threads"] / LANES)[classes.notna()].sum(),
         "l1_excess_line": (table["cache_lines"] - ideal_lines).clip(lower=0)[table["width"] > 0].sum(),
     }
 
 
+def _lane_bytes(table: pd.DataFrame) -> "pd.Series[float]":
+    return table["width"] * np.minimum(table["predicated_on_threads"], LANES * table["requests"])
+
+
+def _distinct_data(table: pd.DataFrame) -> dict[str, float]:
+    """Return the terms of which only a part can toggle: a broadcast word is read once, and an atomic changes a word."""
+    lane_bytes, is_tma = _lane_bytes(table), table["access"].isin([BULK_LOAD, BULK_STORE])
+    updated_bytes = np.minimum(lane_bytes, table["l2_bytes"])[table["access"] == ATOMIC].sum()
+    return {
+        "l1_byte": np.minimum(lane_bytes, table["l1_bytes"])[~is_tma].sum(),
+        "l2_atomic_sector": updated_bytes / SECTOR_BYTES,
+    }
+
+
 def _memory(table: pd.DataFrame) -> dict[str, float]:
     access, requests, wavefronts = table["access"], table["requests"], table["wavefronts"]
     is_tma, is_wgmma = access.isin([BULK_LOAD, BULK_STORE]), _is_wgmma(table)
-    lane_bytes = table["width"] * np.minimum(table["predicated_on_threads"], LANES * requests)
+    lane_bytes = _lane_bytes(table)
     is_global, is_shared = (table["l1_bytes"] > 0) & ~is_tma, (wavefronts > 0) & ~is_wgmma
     shared_bytes = np.minimum(lane_bytes.mask(is_tma, np.inf), LINE_BYTES * wavefronts)
     reads_shared = access.isin([LOAD, BULK_STORE])
@@ -155,16 +184,16 @@ def _memory(table: pd.DataFrame) -> dict[str, float]:
     lines_per_byte = (table["cache_lines"] / table["l1_bytes"]).where(is_global, 1 / LINE_BYTES)
     l2_lines = table["l2_bytes"] * lines_per_byte
     return {
-        "shared_request": requests[is_shared & ~is_global].sum(),
+        **dict.fromkeys(("shared_request", "shared_address"), requests[is_shared & ~is_global].sum()),
         "shared_read_byte": shared_bytes[is_shared & reads_shared].sum(),
         "shared_write_byte": shared_bytes[is_shared & ~reads_shared].sum(),
         "bank_conflict": table["bank_conflicts"].sum(),
         "wgmma_operand_byte": LINE_BYTES * wavefronts[is_wgmma].sum(),
-        "l1_request": requests[is_global].sum(),
+        **dict.fromkeys(("l1_request", "l1_address"), requests[is_global].sum()),
         "l1_byte": lane_bytes[is_global].sum(),
         "l1_excess_sector": np.maximum(table["l1_bytes"] - lane_bytes, 0)[is_global].sum() / SECTOR_BYTES,
         "l2_read_sector": l2_sectors[is_load].sum(),
-        "l2_read_line": l2_lines[is_load].sum(),
+        "l2_read_line": l2_lines[~is_store].sum(),
         "l2_write_line": l2_lines[is_store].sum(),
         "l2_write_byte": np.minimum(lane_bytes.mask(is_tma, np.inf), table["l2_bytes"])[is_store].sum(),
         "l2_atomic_sector": l2_sectors[is_atomic].sum(),

@@ -1,6 +1,5 @@
 """Asks `explain` for its prediction of each launch, on all cores."""
 
-import gc
 import multiprocessing
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -103,7 +102,7 @@ def for_each_launch(
     """Call `work` with each launch's name and cubin, in children that inherit this process's compiled emulator."""
     sources = {launch.source for launch in launches}
     cubins = {source: Module(Cuda(source).with_probe_path(beside), device.arch).binary.cubin for source in sources}
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), gc.freeze) as pool:
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
         jobs = {one.name: pool.submit(work, one.name, cubins[one.source], device.label, store) for one in launches}
         return {name: job.exception() or tuple(job.result()) for name, job in jobs.items()}
 

@@ -9,8 +9,9 @@ stores.
 A card may change its voltage between the two probes. If its idle power shows that, the prices are scaled to match.
 
 The error is that of the joules per launch above idle, given the measured time, so it leaves out the error of the
-predicted time. A prediction above the power limit is cut to that limit, which is easy to get right, so the launches
-under 80 % of it are also judged alone. The baseline gives every launch the same power, which is their median.
+predicted time. It is also given the measured clock. A launch whose clock the power limit has lowered is predicted to
+draw at least that limit, which is easy to get right, so the launches under 80 % of it are also judged alone. The
+baseline gives every launch the same power, which is their median.
 
 Two tensor-core kernels also run for 1.5 s. Their mean clock in the last second is compared with the one at which the
 model, given their measured cycles, says that they settle.
@@ -123,12 +124,12 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
     costs = costs.at_idle(idle_watts)
     for index, rows in steps[steps["launch"] != IDLE].groupby("point"):
         counts, seconds = rows[model.COUNTS].iloc[0].to_dict(), 1 / rows["launches_per_s"].mean()
-        joules = model.joules_by_cause(costs, counts, seconds)
-        watts = min(sum(joules.values()) / seconds - costs.idle_watts, limit_watts - idle_watts)
-        predictions[index] = {"predicted_watts": watts}
+        launch = model.Launch(costs, counts, seconds, rows["clock_mhz"].mean())
+        joules = launch.at(launch.clock_mhz).joules
+        predictions[index] = {"predicted_watts": launch.watts_under(limit_watts) - costs.idle_watts}
         predictions[index]["largest_cause"] = list(model.CAUSES).index(max(model.CAUSES, key=joules.__getitem__))
         if rows["duration"].iloc[0] == SUSTAINED:
-            settled = model.Launch(costs, counts, seconds, rows["clock_mhz"].mean()).settled(limit_watts)
+            settled = launch.settled(limit_watts)
             predictions[index] |= {"predicted_mhz": settled.clock_mhz} if settled else {}
     return steps.join(DataFrame.from_dict(predictions, orient="index"), on="point")
 
@@ -221,7 +222,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
 
 
 PROBE = Probe(
-    version=2,
+    version=3,
     needs=[arch_exactly(90, "the emulator")],
     axes=axes,
     build=build,

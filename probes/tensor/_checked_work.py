@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,7 +56,11 @@ class CheckedWork:
     def __init__(self, gpu: Gpu, arch: int) -> None:
         self._gpu = gpu
         self.names = workloads.workloads(arch)
-        self.answers = {name: known_answer(name, arch, gpu.rng) for name in self.names}
+        with ThreadPoolExecutor() as pool:
+            answers = pool.map(
+                lambda name, rng: known_answer(name, arch, rng), self.names, gpu.rng.spawn(len(self.names))
+            )
+        self.answers = dict(zip(self.names, answers, strict=True))
         self._arrays = {name: [gpu.upload(array) for array in answer[:4]] for name, answer in self.answers.items()}
         warps = gpu.device.sm_count * THREADS // 32
         self._records = gpu.empty((len(self.names), PASSES, warps, RECORD.itemsize // 8), np.uint64)

@@ -13,6 +13,7 @@ apart: the same model with one alignment bit fewer, and an FP64 sum that is roun
 
 import functools
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -64,10 +65,18 @@ def operand_words(dtype: str, cases: Cases) -> dict[str, NDArray[np.uint32]]:
     return {**words, "c_word": cases.c.view(np.uint32)}
 
 
+def cases_by_format(device: Device, seed: int) -> dict[str, list[Cases]]:
+    """Generate every format's parts in threads, since that takes longer than all the launches."""
+    dtypes = {form.kind for form in dot_forms(device)}
+    with ThreadPoolExecutor() as pool:
+        jobs = {dtype: [pool.submit(fresh_cases, dtype, seed, *part) for part in PARTS] for dtype in dtypes}
+    return {dtype: [job.result() for job in parts] for dtype, parts in jobs.items()}
+
+
 def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
     form = dot_form(point.form)
     seed = gpu.keep("seed", lambda: int(gpu.rng.integers(2**32)))
-    parts = gpu.keep(form.kind, lambda: [fresh_cases(form.kind, seed, *part) for part in PARTS])
+    parts = gpu.keep("cases", lambda: cases_by_format(gpu.device, seed))[form.kind]
     results = np.concatenate([run_dots(gpu, code, form, cases) for cases in parts])
     yield {"digest": digests(results), "batch": np.arange(len(results) // BATCH), "case_seed": seed}
     first_of_format = gpu.keep(("stored with", form.kind), lambda: form) == form

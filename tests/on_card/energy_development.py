@@ -2,7 +2,7 @@
 
     python -m tests.on_card.energy_development FILE.jsonl
 
-It takes about a minute. `tests.families.energy.development` compares the model with the committed file.
+It takes 90 s. Run `energy.instructions` just before, for the card's prices. Both are kept in tests/fixtures/energy.
 """
 
 import dataclasses

@@ -17,7 +17,8 @@ IDLE, STALLED, ELASTICITY = "energy.idle_watts", "energy.stalled_above_idle_watt
 _LOP3S_PER_WORD_LOAD, _LOP3S_PER_WIDE_LOAD, _OTHERS_PER_LOAD = 5 / 8, 17 / 8, 5 / 8
 _WGMMA_OPERAND_BYTES = (64 + 128) * 32 / 4  # per warp, for a tile of 64 by 128
 # No load measures these. They were fitted with the constants of model.py.
-_OVER_FADD_ON_ZEROS = {"opcode_change": 0.66, "inactive_lanes": 1.0, "l1_excess_line": 0.3}
+_OVER_FADD_ON_ZEROS = {"control_instruction": 0.78, "opcode_change": 0.23, "inactive_lanes": 1.2, "l1_excess_line": 0.3}
+_OVER_FADD_ON_ZEROS |= {"shared_address": 1.05, "l1_address": 1.05}  # a kernel's addresses vary more than a load's
 _LONE_STORE_OVER_LONE_LOAD = 1.5
 # A card sometimes raises its voltage for a minute or more, at the same clock. NVML does not report that, but the idle
 # power shows it. A change below this share may be temperature alone. The exponent was fitted to one such H200.
@@ -27,13 +28,13 @@ VALIDATION_IDLE = "energy.model_idle_watts"
 
 @dataclass(frozen=True)
 class Costs:
-    """A recorded GPU, as the energy model sees it. The costs are for the voltage of its top clock."""
+    """A recorded GPU, as the energy model sees it. The costs are for the top clock."""
 
     terms: Mapping[str, Cost]
     idle_watts: float
     stalled_watts: float  # above idle, with 32 warps on every SM
     clock_mhz: float
-    tensor_clock_mhz: float  # at the same voltage, since the clock is lower while the tensor cores work
+    tensor_clock_mhz: float  # the top clock while the tensor cores work, which their costs are for
     elasticity: float | None  # energy per operation follows the clock to this power. None if it was not measured
 
     @classmethod
@@ -91,7 +92,7 @@ def terms_of(load: Mapping[str, Cost]) -> dict[str, Cost]:
     stored_line, lone_word = (load["l2_store"] - wide_load) / 4, _LONE_STORE_OVER_LONE_LOAD * lone_sector
     terms["l2_write_byte"] = (stored_line - lone_word) / (128 - 4)
     terms["l2_write_line"] = lone_word - 4 * terms["l2_write_byte"]
-    terms["l2_atomic_sector"] = (load["l2_atomic"] - word_load) / 4
+    terms["l2_atomic_sector"] = (load["l2_atomic"] - word_load - terms["l2_read_line"]) / 4
 
     terms["dram_read_byte"] = (load["dram_load"] - load["l2_load"]) / 512
     terms["dram_write_byte"] = (load["dram_store"] - load["l2_store"]) / 512

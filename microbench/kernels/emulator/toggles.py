@@ -1,7 +1,8 @@
 """Counts the bits that instructions toggle, which is what their energy depends on.
 
 Warps take turns at a pipe in an order that the emulator does not know. So each value is compared with the one that a
-random recent instruction sent down the same datapath. One lane stands for the warp, which keeps this cheap.
+random recent instruction sent down the same datapath. The sectors of a cache line follow each other to L2 and DRAM, so
+they are compared with each other. One lane stands for the warp, which keeps this cheap.
 """
 
 from microbench.kernels.emulator import ops
@@ -17,7 +18,12 @@ def count_toggles(ins: Record, warp: Record, block: Record, memory: s.Memory, pc
     lane = start + lowest_bit((lanes | lanes << s.LANES) >> start) & (s.LANES - 1)
     recent, toggles = block.recent_values[ins.datapath, chance & (s.RECENT_VALUES - 1)], 0
     if ins.op // 100 == ops.MEMORY_UNIT and ins.op != ops.LOAD_MATRIX:
-        result = block.copied[lane, (chance >> 11) % max(ins.width // 4, 1)] & s.WORD
+        word = (chance >> 11) % max(ins.width // 4, 1)
+        result = block.copied[lane, word] & s.WORD
+        other = lane ^ s.SECTOR_BYTES // max(ins.width, 2)  # it has the same place in the neighbouring sector
+        apart = block.address[lane] ^ block.address[other]
+        if ins.space != ops.SHARED and lanes >> other & 1 and s.SECTOR_BYTES <= apart < s.LINE_BYTES:
+            recent[s.SOURCES - 1] = block.copied[other, word] & s.WORD
     elif ins.op == ops.LOAD_MATRIX:
         result = warp.registers[ins.result, lane] & s.WORD
     else:

@@ -1,9 +1,10 @@
-"""Compares the energy model with the 144 kernels that its constants were fitted to. It needs no GPU.
+"""Compares the energy model with the 176 kernels that its constants were fitted to. It needs no GPU.
 
 python -m tests.families.energy.development
 
 They are the CUDA kernels on which `explain`'s counts are tested, the launches on which its times are, and `suite`.
-The fit minimised a robust loss on the logarithm of each kernel's predicted over its measured energy.
+The fit minimised a robust loss on the logarithm of each kernel's predicted over its measured energy. The prices are
+from the same card, just before. `tests.on_card.energy_development` records the powers.
 """
 
 from pathlib import Path
@@ -23,6 +24,7 @@ from probes.core._launches import LAUNCHES
 from tests.families.energy.suite import launches as energy_suite
 from tests.kernels.suite import recording
 
+FIXTURES = recording.FIXTURES.parent / "energy"
 PERIOD_S, LIMIT_WATTS = 0.1, 700
 
 
@@ -48,21 +50,22 @@ def counts_of_launches(names):
         yield launch.name, microbench.explain(cubin, *shape, shared_bytes=launch.shared_bytes, gpu="h200").energy_counts
 
 
-def errors_percent(names=None):
-    """Return the error of each kernel's energy above idle, given its time, with the shipped H200's prices."""
-    steps = pd.read_json(recording.FIXTURES / "energy_development_h200.jsonl", lines=True)
-    costs, errors = energy_card_for("h200@shipped", None).costs, {}
+def errors_percent(names=None, gpu="h200"):
+    """Return the error of each kernel's energy above idle, given its time and its clock."""
+    steps = pd.read_json(FIXTURES / f"development_{gpu}.jsonl.xz", lines=True)
+    costs, errors = energy_card_for(gpu, FIXTURES).costs, {}
     for suite, counts_of in (
         ("explain", counts_of_cases),
         ("time", counts_of_launches),
         ("energy", counts_of_launches),
     ):
-        measured = steps[steps["suite"] == suite].groupby("name")[["joules", "calls_per_s"]].median()
+        measured = steps[steps["suite"] == suite].groupby("name")[["joules", "calls_per_s", "clock_mhz"]].median()
         above_idle_watts = (measured["joules"] - measured["joules"]["idle"]) / PERIOD_S
         for name, counts in counts_of(set(names or measured.index) & set(measured.index)):
-            seconds = 1 / measured["calls_per_s"][name]
-            watts = sum(model.joules_by_cause(costs, counts, seconds).values()) / seconds
-            errors[suite, name] = 100 * ((min(watts, LIMIT_WATTS) - costs.idle_watts) / above_idle_watts[name] - 1)
+            launch = model.Launch(costs, counts, 1 / measured["calls_per_s"][name], measured["clock_mhz"][name])
+            errors[suite, name] = 100 * (
+                (launch.watts_under(LIMIT_WATTS) - costs.idle_watts) / above_idle_watts[name] - 1
+            )
     return pd.Series(errors)
 
 

@@ -36,7 +36,7 @@ def load_prices(share):
     loads["l2_load"] = loads["l1_load"] + 16 * price["l2_read_sector"] + 4 * price["l2_read_line"]
     loads["l2_strided_load"] = loads["l1_strided_load"] + 32 * (price["l2_read_sector"] + price["l2_read_line"])
     loads["l2_store"] = wide + 4 * share * _STORED_LINE_PJ
-    loads["l2_atomic"] = word + 4 * price["l2_atomic_sector"]
+    loads["l2_atomic"] = word + 4 * price["l2_atomic_sector"] + price["l2_read_line"]
     loads["dram_load"] = loads["l2_load"] + 512 * price["dram_read_byte"]
     loads["dram_store"] = loads["l2_store"] + 512 * price["dram_write_byte"]
     return loads

@@ -66,7 +66,7 @@ def _block_sparse(rng: Generator) -> Arguments:
     return *weights, x, out, np.int32(_PRUNED_SIZE), np.float32(4.3e-5)
 
 
-SUSTAINED = (
+LAUNCHES = (
     _SOURCE.launch(
         "gated_mlp_fp16",
         TENSOR_PRODUCT,
@@ -83,9 +83,6 @@ SUSTAINED = (
         _maxsim,
         8 * _TILE_BYTES + _ALIGNMENT_BYTES,
     ),
-)
-LAUNCHES = (
-    *SUSTAINED,
     _SOURCE.launch("lora_expand", TENSOR_PRODUCT, (_LORA_TOKENS // 16,), (128,), _lora),
     _SOURCE.launch(
         "block_sparse_int8", TENSOR_PRODUCT, (_PRUNED_TOKENS // 128, _PRUNED_SIZE // 32), (128,), _block_sparse
