@@ -85,4 +85,5 @@ PROBE = Probe(
     sampling=SAMPLING,
     timed_on_device=True,
     headline=True,
+    disturbs_card=True,  # after wgmma at its full rate, a card often runs at a higher voltage for a minute
 )
