@@ -35,6 +35,7 @@ _UNITS = {
     "us": Unit("µs", "latency", "lower"),
     "ms": Unit("ms", "time", "lower"),
     "watts": Unit("W", "power reading", may_be_zero=False),
+    "celsius": Unit("°C", "temperature"),
     "pj": Unit("pJ", "cost in energy", "lower"),
     "bytes": Unit("bytes", "size"),
     "ratio": Unit("ratio", "ratio", may_be_zero=False),

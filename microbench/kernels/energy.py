@@ -1,5 +1,6 @@
 """A launch's predicted joules and watts, and the clock at which a long loop of it would settle."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pandas as pd
 from microbench.catalog.recorded import recorded_gpu, recording_of, stores_by_priority
 from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
-from microbench.families.energy.costs import VALIDATION_IDLE, Costs
+from microbench.families.energy.costs import VALIDATION_IDLE, VALIDATION_TEMPERATURE, Costs
 from microbench.families.energy.model import IDLE, Counts, Launch, State
 from microbench.kernels.counts import Summary
 from microbench.kernels.prediction.outcome import LIMITERS, Prediction
@@ -37,8 +38,9 @@ def energy_card_for(gpu: str, store: str | Path | None) -> EnergyCard:
             costs = Costs.from_findings(findings)
         except MicrobenchError:
             continue
-        if (later := findings.get(VALIDATION_IDLE)) and later.value:  # the lower voltage is the usual one
-            costs = costs.at_idle(min(later.value, costs.idle_watts))
+        with contextlib.suppress(MicrobenchError):  # only a second look at the card can show another voltage
+            later = (Finding.required(findings, name).value or 0 for name in (VALIDATION_IDLE, VALIDATION_TEMPERATURE))
+            costs = min(costs, costs.at_idle(*later), key=lambda one: one.idle_watts)  # the lower is the usual one
         usual = findings.get("energy.model_p90_percent")
         return EnergyCard(costs, usual.value if usual else None)
     raise MicrobenchError(f"The energy costs of {gpu} are not recorded. Measure them with `microbench run energy`.")

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from microbench.catalog.discovery import ProbeFile
 from microbench.core.device import Device
@@ -41,7 +41,7 @@ class Preparation:
         self._workers = [self._compiler]
         self._standby: dict[str, list[Worker]] = {}
         self._compiled: dict[Path, threading.Event] = {}
-        self._jobs: list[Future[None]] = []
+        self._jobs: list[Future[Any]] = []
         self._threads = ThreadPoolExecutor(64)
         self._precomputer = self._new_worker()
         self._precomputing = ThreadPoolExecutor(1)  # each one uses many cores
@@ -70,6 +70,14 @@ class Preparation:
             self._compiled[probe_file.path].wait()
         else:
             wait(self._jobs)
+
+    def precompute_early(self, probe_files: Sequence[ProbeFile], device: Device, store: Path) -> None:
+        """Queue the `precompute` of probes that need a cool card, to follow the compiling, if cores are spare."""
+        for file in probe_files:
+            if file.probe.precompute and file.probe.needs_cool_card and _has_spare_cores():
+                self._precomputing.submit(wait, self._jobs[:])
+                self._start_precomputing(file, device, store, usable_cores() // 2)
+                self._jobs.append(self._precomputed[file.id])
 
     def precompute_during_loads(self, upcoming: Sequence[ProbeFile], device: Device, store: Path) -> None:
         """Start the upcoming probes' `precompute`, if only sustained loads come before them and cores are spare."""

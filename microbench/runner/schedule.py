@@ -26,12 +26,13 @@ def execution_order(probe_files: Sequence[ProbeFile]) -> list[ProbeFile]:
     """Order the probes so that compiling and precomputing overlap with those that do not notice.
 
     Device-timed probes come first, then host-timed ones, sustained loads, probes that precompute from all of those, and
-    last those that need new processes.
+    last those that need new processes. One that needs a cool card comes just before the sustained loads.
     """
 
     def place(file: ProbeFile) -> tuple[bool, ...]:
         probe = file.probe
-        late = probe.process_axis is not None, probe.precompute is not None, probe.sustained
+        precomputes_late = probe.precompute is not None and not probe.needs_cool_card
+        late = probe.process_axis is not None, precomputes_late, probe.sustained, probe.needs_cool_card
         return *late, not probe.timed_on_device, probe.disturbs_card
 
     return sorted(probe_files, key=place)

@@ -54,6 +54,12 @@ def watts_of(rows: DataFrame) -> Interval | None:
     return Interval(value, min(low, value * (1 - AGREEMENT / 2)), max(high, value * (1 + AGREEMENT / 2)))
 
 
+def celsius_of(rows: DataFrame) -> float | None:
+    """Return the median temperature of some steps."""
+    known = rows.reindex(columns=["temperature_c"])["temperature_c"].dropna()
+    return float(known.median()) if len(known) else None
+
+
 def window(rows: DataFrame) -> DataFrame:
     """Return the steps of a sustained load that its means are taken over. There are none if it ended early."""
     return rows.tail(_WINDOW_STEPS if len(rows) == _SUSTAINED_STEPS else 0)

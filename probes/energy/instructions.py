@@ -45,7 +45,7 @@ from microbench.families.energy import costs
 from microbench.families.energy.classes import CLASSES, INSTRUCTION, finding_name
 
 from ._loads import LOADS, RANDOM, STALLED, ZEROS, bind_load, code_of
-from ._steps import BRIEF, EVERY_STEP, IDLE, SUSTAINED, step_samples, watts_of, window, with_watts
+from ._steps import BRIEF, EVERY_STEP, IDLE, SUSTAINED, celsius_of, step_samples, watts_of, window, with_watts
 
 LIMITED_LOAD = "wgmma_bf16"
 LOADS_BETWEEN_BASELINES = 9
@@ -136,6 +136,14 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             where={"load": IDLE},
         ),
         inferred(
+            costs.IDLE_TEMPERATURE,
+            celsius_of(select(steps, {"load": IDLE})),
+            "NVML gave no temperature",
+            title="Temperature of the idle card",
+            method="the median over the run",
+            where={"load": IDLE},
+        ),
+        inferred(
             costs.STALLED,
             stalled.minus(idle) if idle and stalled else None,
             "it has too few steps",
@@ -206,5 +214,5 @@ PROBE = Probe(
     tabulate=tabulate,
     ceilings={"dram_gbps": ceilings.dram_pin_rate},
     sampling=EVERY_STEP,
-    timed_on_device=True,
+    # It is not marked as timed on the device. That would put it soon after the tensor family, which raises the voltage.
 )

@@ -6,7 +6,10 @@ Each launch runs back to back in a CUDA graph, until two steps of NVML's energy 
 counts that `explain` makes from the same cubin and arguments. What the emulated blocks store must equal what the GPU
 stores.
 
-A card may change its voltage between the two probes. If its idle power shows that, the prices are scaled to match.
+A card may change its voltage between the two probes. If its idle power shows that, after allowing for its temperature,
+the prices are scaled to match. That cannot be told if the card is over 12 °C warmer or cooler, so this probe runs
+before the sustained loads. The card also warms during the probe, so the idle power is measured three times, and
+interpolated for each launch.
 
 The error is that of the joules per launch above idle, given the measured time, so it leaves out the error of the
 predicted time. It is also given the measured clock. A launch whose clock the power limit has lowered is predicted to
@@ -19,6 +22,7 @@ model, given their measured cycles, says that they settle.
 
 import functools
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +52,7 @@ from microbench import (
     whole,
 )
 from microbench.families.energy import model
-from microbench.families.energy.costs import VALIDATION_IDLE, Costs
+from microbench.families.energy.costs import VALIDATION_IDLE, VALIDATION_TEMPERATURE, Costs
 
 from ..core._predictions import (
     Outcomes,
@@ -60,7 +64,7 @@ from ..core._predictions import (
     stored_by,
 )
 from ._launches import LAUNCHES, SUSTAINED_LAUNCHES
-from ._steps import BRIEF, EVERY_STEP, IDLE, SUSTAINED, step_samples, watts_of, window, with_watts
+from ._steps import BRIEF, EVERY_STEP, IDLE, SUSTAINED, celsius_of, step_samples, watts_of, window, with_watts
 
 BY_NAME = {launch.name: launch for launch in LAUNCHES}
 LAUNCHES_BETWEEN_BASELINES = 11
@@ -113,17 +117,25 @@ def measure(gpu: Gpu, code: Module, point: Point) -> Iterator[Sample]:
 
 
 def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> DataFrame:
-    """Add each point's predictions, if the card's prices are known."""
+    """Add each point's idle power, and its predictions if the card's prices are known."""
     steps = with_watts(samples)
+    idle = select(steps, {"launch": IDLE})
+    if idle.empty:
+        return steps.assign(no_model_reason="the idle card was not measured")
+    baselines = idle.groupby("point")["power_watts"].median()
+    steps = steps.assign(idle_watts=np.interp(steps["point"], baselines.index, baselines))
     try:
         costs = Costs.from_findings(used)
     except MicrobenchError:
-        return steps
+        return steps.assign(no_model_reason="energy.instructions was not measured on this card")
+    try:
+        costs = costs.at_idle(idle["power_watts"].median(), celsius_of(idle) or costs.idle_celsius)
+    except MicrobenchError as error:
+        return steps.assign(no_model_reason=str(error))
     limit_watts, predictions = device.power_limit_w or np.inf, {}
-    idle_watts = select(steps, {"launch": IDLE})["power_watts"].median()
-    costs = costs.at_idle(idle_watts)
     for index, rows in steps[steps["launch"] != IDLE].groupby("point"):
         counts, seconds = rows[model.COUNTS].iloc[0].to_dict(), 1 / rows["launches_per_s"].mean()
+        costs = replace(costs, idle_watts=rows["idle_watts"].iloc[0])
         launch = model.Launch(costs, counts, seconds, rows["clock_mhz"].mean())
         joules = launch.at(launch.clock_mhz).joules
         predictions[index] = {"predicted_watts": launch.watts_under(limit_watts) - costs.idle_watts}
@@ -136,13 +148,13 @@ def derive(samples: DataFrame, device: Device, used: Mapping[str, Finding]) -> D
 
 def by_launch(samples: DataFrame) -> DataFrame:
     """Return a row for each predicted launch of each GPU. Its energies are above idle."""
-    columns = ["power_watts", "launches_per_s", "predicted_watts", "largest_cause"]
+    columns = ["power_watts", "idle_watts", "launches_per_s", "predicted_watts", "largest_cause"]
     steps = select(samples, {"duration": BRIEF}).reindex(columns=["gpu", "launch", *columns])
     medians = steps.astype(dict.fromkeys(columns, float)).groupby(["gpu", "launch"], sort=False).median().reset_index()
-    idle_watts = medians["gpu"].map(select(medians, {"launch": IDLE}).set_index("gpu")["power_watts"]).astype(float)
+    measured_watts = medians["power_watts"] - medians["idle_watts"]
     launches = medians.assign(
-        measured_watts=medians["power_watts"] - idle_watts,
-        measured_mj=1000 * (medians["power_watts"] - idle_watts) / medians["launches_per_s"],
+        measured_watts=measured_watts,
+        measured_mj=1000 * measured_watts / medians["launches_per_s"],
         predicted_mj=1000 * medians["predicted_watts"] / medians["launches_per_s"],
     ).dropna(subset=["measured_mj", "predicted_mj"])
     return launches.assign(error_percent=100 * (launches["predicted_mj"] / launches["measured_mj"] - 1))
@@ -158,7 +170,8 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
     launches = by_launch(samples)
     low_power = launches[launches["power_watts"] < LOW_POWER_SHARE * (device.power_limit_w or np.inf)]
     errors, of_clocks = launches["error_percent"].abs(), clock_errors(samples)
-    missing = "too few launches were measured, or energy.instructions was not measured on this card"
+    reasons = samples.reindex(columns=["no_model_reason"])["no_model_reason"].dropna()
+    missing = reasons.iloc[0] if len(reasons) else "too few launches were measured"
     under = f"under {100 * LOW_POWER_SHARE:.0f} % of the power limit"
 
     def finding(name: str, outcome: Interval | float | None, title: str, method: str) -> Finding:
@@ -176,7 +189,15 @@ def analyze(samples: DataFrame, device: Device) -> list[Finding]:
             watts_of(select(samples, {"launch": IDLE})),
             "it has too few steps",
             title="Idle power between the launches",
-            method="if it differs from energy.idle_watts by over 4 %, the voltage has changed and prices are scaled",
+            method="prices are scaled if it differs from energy.idle_watts by over 4 % more than the heat explains",
+            where={"launch": IDLE},
+        ),
+        inferred(
+            VALIDATION_TEMPERATURE,
+            celsius_of(select(samples, {"launch": IDLE})),
+            "NVML gave no temperature",
+            title="Temperature of the idle card between the launches",
+            method="the median over the run",
             where={"launch": IDLE},
         ),
         error("model", launches, launches["predicted_watts"], "Error of a kernel's predicted energy"),
@@ -236,4 +257,5 @@ PROBE = Probe(
     deadline_s=1200,
     set_up=functools.partial(explain_small_kernel, "h200"),
     precompute=count_all,
+    needs_cool_card=True,
 )

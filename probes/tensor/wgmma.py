@@ -85,5 +85,4 @@ PROBE = Probe(
     sampling=SAMPLING,
     timed_on_device=True,
     headline=True,
-    disturbs_card=True,  # after wgmma at its full rate, a card often runs at a higher voltage for a minute
 )

@@ -192,5 +192,4 @@ PROBE = Probe(
     sampling=Sampling(min_samples=10**6, max_samples=10**6, warmup_limit_s=0),  # `measure` decides when to stop
     timed_on_device=True,  # a slow host only leaves gaps in the load
     headline=True,
-    disturbs_card=True,  # its load is wgmma at the full rate, after which a card often runs at a higher voltage
 )

@@ -81,11 +81,10 @@ def test_the_quick_profile_runs_the_headline_probes_their_inputs_and_user_probes
     assert "latency.sets" in chosen("latency") - chosen()
 
 
-def with_precompute(lab, body):
+def with_precompute(lab, body, options=""):
     """Add a probe whose samples hold what it precomputed."""
-    lab.add(
-        "a_late", 'check(True, "")\nyield {"rate_gbps": 1.0, "at": time.time(), **gpu.precomputed}', "precompute=ahead"
-    )
+    measure = 'check(True, "")\nyield {"rate_gbps": 1.0, "at": time.time(), **gpu.precomputed}'
+    lab.add("a_late", measure, ", ".join(filter(None, ["precompute=ahead", options])))
     path = lab.probes / "demo" / "a_late.py"
     path.write_text(path.read_text().replace("PROBE =", f"def ahead(device, store, processes):\n    {body}\n\nPROBE ="))
 
@@ -113,7 +112,26 @@ def test_an_error_in_precomputing_ends_only_its_probe_with_the_reason(lab, error
     assert "no findings yet" in analyzed["demo.a_late"].record.reason
 
 
-def test_burst_rates_and_energies_are_measured_before_sparse_wgmma(catalog):
+@pytest.mark.parametrize(("cores", "processes"), [(8, 4), pytest.param(3, 3, marks=pytest.mark.slow)])
+def test_a_probe_that_needs_a_cool_card_precomputes_early_and_runs_before_the_loads(lab, monkeypatch, cores, processes):
+    monkeypatch.setattr(preparation, "usable_cores", lambda: cores)
+    with_precompute(lab, "time.sleep(0.3); return dict(ended=time.time(), processes=processes)", "needs_cool_card=True")
+    lab.add("b_load", TIMESTAMPED, options="sustained=True")
+    lab.add("c_host", TIMESTAMPED)
+    first = microbench.run("demo", **lab.locations).samples.groupby("probe").first()
+    assert list(first.sort_values("at").index) == ["demo.c_host", "demo.a_late", "demo.b_load"]
+    assert first.loc["demo.a_late", "processes"] == processes
+    assert (first.loc["demo.a_late", "ended"] < first.loc["demo.c_host", "at"]) == (cores == 8)
+
+
+def test_energies_are_measured_long_after_the_tensor_family_and_before_its_sustained_loads(catalog):
+    order = [file.id for file in execution_order(catalog.select())]
+    first = order.index("energy.instructions")
+    assert order[first - 2].startswith("launch.")
+    assert order[first + 1 : first + 3] == ["energy.model", "tensor.gemm_layers"]
+
+
+def test_burst_rates_are_measured_before_sparse_wgmma(catalog):
     on_device = [file.id for file in execution_order(catalog.select()) if file.probe.timed_on_device]
     assert on_device[-2:] == ["tensor.arithmetic_variants", "tensor.wgmma_forms"]
-    assert {"tensor.bursts", "energy.instructions"} < set(on_device)
+    assert "tensor.bursts" in on_device

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from microbench.core.errors import MicrobenchError
 from microbench.core.finding import Finding
 from microbench.families.energy.classes import CLASSES, TENSOR_CLASSES, finding_name
 
@@ -21,9 +22,13 @@ _OVER_FADD_ON_ZEROS = {"control_instruction": 0.78, "opcode_change": 0.23, "inac
 _OVER_FADD_ON_ZEROS |= {"shared_address": 1.05, "l1_address": 1.05}  # a kernel's addresses vary more than a load's
 _LONE_STORE_OVER_LONE_LOAD = 1.5
 # A card sometimes raises its voltage for a minute or more, at the same clock. NVML does not report that, but the idle
-# power shows it. A change below this share may be temperature alone. The exponent was fitted to one such H200.
+# power shows it. A change below this share may be noise. The exponent was fitted to one such H200.
 _LEAST_IDLE_CHANGE, _PRICE_EXPONENT = 0.04, 1.6
-VALIDATION_IDLE = "energy.model_idle_watts"
+# Heat raises the idle power too, by 0.5 to 0.95 W per degree on the cards measured. Beyond this many degrees, that
+# range hides a change of voltage.
+_LEAKAGE_WATTS_PER_DEGREE, _MOST_DEGREES = 0.7, 12
+IDLE_TEMPERATURE = "energy.idle_celsius"
+VALIDATION_IDLE, VALIDATION_TEMPERATURE = "energy.model_idle_watts", "energy.model_idle_celsius"
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Costs:
 
     terms: Mapping[str, Cost]
     idle_watts: float
+    idle_celsius: float
     stalled_watts: float  # above idle, with 32 warps on every SM
     clock_mhz: float
     tensor_clock_mhz: float  # the top clock while the tensor cores work, which their costs are for
@@ -55,15 +61,27 @@ class Costs:
             at_top_clock = slowdown ** (0 if name.startswith("dram") else elasticity or 0)
             picojoules = np.array([finding.value for finding in both], float)
             per_instruction[name] = CLASSES[name].units_per_instruction * picojoules * at_top_clock
-        idle, stalled = (Finding.required(findings, name).value or 0.0 for name in (IDLE, STALLED))
-        return cls(terms_of(per_instruction), idle, stalled, float(clock_mhz), float(tensor_clock_mhz), elasticity)
+        baselines = (Finding.required(findings, name).value or 0.0 for name in (IDLE, IDLE_TEMPERATURE, STALLED))
+        idle, celsius, stalled = baselines
+        terms = terms_of(per_instruction)
+        return cls(terms, idle, celsius, stalled, float(clock_mhz), float(tensor_clock_mhz), elasticity)
 
-    def at_idle(self, idle_watts: float) -> "Costs":
-        """Return the costs for the voltage at which the card idles at this power. DRAM has a supply of its own."""
+    def at_idle(self, idle_watts: float, celsius: float) -> "Costs":
+        """Return the costs for the voltage at which the card idles at this power and temperature.
+
+        Raise a `MicrobenchError` if the temperature is so different that the voltage cannot be told.
+        """
+        warming = celsius - self.idle_celsius
+        if abs(warming) > _MOST_DEGREES:
+            raise MicrobenchError(
+                f"the card was at {celsius:.0f} °C, and its prices are for {self.idle_celsius:.0f} °C. "
+                "Let it rest, and measure both with `microbench run energy`"
+            )
+        idle_watts -= _LEAKAGE_WATTS_PER_DEGREE * warming
         ratio = idle_watts / self.idle_watts
         if not abs(ratio - 1) > _LEAST_IDLE_CHANGE:
             return self
-        scale = ratio**_PRICE_EXPONENT
+        scale = ratio**_PRICE_EXPONENT  # DRAM has a supply of its own
         terms = {name: cost if name.startswith("dram") else scale * cost for name, cost in self.terms.items()}
         return replace(self, terms=terms, idle_watts=idle_watts, stalled_watts=scale * self.stalled_watts)
 

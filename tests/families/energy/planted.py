@@ -9,7 +9,7 @@ from tests.doubles import device
 
 DEVICE = device(arch=90, power_limit_w=700.0)
 IDLE_WATTS, STALLED_WATTS, CLOCK_MHZ, TENSOR_CLOCK_MHZ, ELASTICITY = 120, 15, 1980, 1800, 2
-ZEROS_SHARE = 0.4
+ZEROS_SHARE, CELSIUS = 0.4, 40
 # Picojoules on random data.
 PRICES = {"ffma": 480, "fadd": 300, "hfma2": 700, "dfma": 1300, "imad": 500, "lop3": 490, "mufu": 495, "shfl": 710}
 PRICES |= {"shared_request": 190, "shared_read_byte": 3, "shared_write_byte": 5, "bank_conflict": 8}
@@ -62,4 +62,4 @@ def instruction_samples(*, noise=0.0, limited_mhz=1600, dynamic_watts=300, seed=
         ]
         points.append((point, steps))
         clocks += [clock_mhz] * len(steps)
-    return planted.table(points).assign(clock_mhz=clocks)
+    return planted.table(points).assign(clock_mhz=clocks, temperature_c=CELSIUS)

@@ -13,7 +13,7 @@ from microbench.stats.estimates import select
 from probes.energy import counter, instructions
 from probes.energy import model as model_probe
 from tests import planted
-from tests.families.energy.planted import DEVICE, PRICES, ZEROS_SHARE, instruction_samples
+from tests.families.energy.planted import CELSIUS, DEVICE, PRICES, ZEROS_SHARE, instruction_samples
 
 NOTHING = dict.fromkeys(model.COUNTS, 0.0) | {model.SM_SHARE: 1.0, model.WARPS: 32.0}
 
@@ -123,35 +123,69 @@ def test_a_card_that_never_met_its_limit_predicts_no_lower_clock():
     assert model.Launch(costs, NOTHING | random_products(700), 1e-3, 1800).settled(700) is None
 
 
-def test_the_validation_reports_a_planted_error_and_nothing_without_the_cards_prices(findings):
+def test_other_work_follows_the_lower_clock_of_the_tensor_cores(costs):
+    counts = NOTHING | random_products(100) | {"ffma": 1e8, "ffma_toggling": 0}
+    joules = model.Launch(costs, counts, 1e-3, 1800).at(1800).joules
+    assert joules["tensor cores"] == pytest.approx(0.1)
+    assert joules["floating point"] == pytest.approx(1e-4 * ZEROS_SHARE * PRICES["ffma"] * (1800 / 1980) ** 2)
+
+
+def test_a_burst_may_exceed_the_limit_and_a_lowered_clock_does_not_go_below_it(costs):
+    def watts(dynamic_watts, clock_mhz):
+        return model.Launch(costs, NOTHING | random_products(dynamic_watts), 1e-3, clock_mhz).watts_under(700)
+
+    assert (watts(300, 1800), watts(600, 1800), watts(600, 1620)) == pytest.approx((435, 735, 700))
+
+
+def validation(findings, idle_watts, above_idle_watts, celsius=CELSIUS):
+    """Return the findings for launches of 100 W and up. Both powers are functions, of the index and of those watts."""
     points = []
     for index, point in enumerate(model_probe.PROBE.points(DEVICE)):
         dynamic_watts = 100 + 13 * index
-        joules = 12 if point.launch == "idle" else 12 + (15 + dynamic_watts) / 1.1 / 10
-        step = {"step_joules": joules, "step_ms": 100, "launches_per_s": 1000}
+        watts = idle_watts(index) + (point.launch != "idle") * above_idle_watts(15 + dynamic_watts)
+        step = {"step_joules": watts / 10, "step_ms": 100, "launches_per_s": 1000}
         points.append((point, [step | NOTHING | random_products(dynamic_watts)] * 2))
-    samples = planted.table(points).assign(clock_mhz=1800.0)
-    found = planted.findings(model_probe, model_probe.derive(samples, DEVICE, findings), DEVICE)
+    samples = planted.table(points).assign(clock_mhz=1800.0, temperature_c=celsius)
+    return planted.findings(model_probe, model_probe.derive(samples, DEVICE, findings), DEVICE)
+
+
+def test_the_validation_reports_a_planted_error_and_nothing_without_the_cards_prices(findings):
+    found = validation(findings, lambda index: 120, lambda watts: watts / 1.1)
     assert (found["model_mape_percent"].value, found["model_worst_percent"].value) == pytest.approx((10, 10))
     assert found["model_launches_count"].value == 32 > found["model_low_power_launches_count"].value
-    unpriced = model_probe.analyze(model_probe.derive(samples, DEVICE, {}), DEVICE)
-    assert [one.name for one in unpriced if one.value is not None] == ["energy.model_idle_watts"]
+    unpriced = validation({}, lambda index: 120, lambda watts: watts)
+    assert [name for name, one in unpriced.items() if one.value] == ["model_idle_watts", "model_idle_celsius"]
+    assert "energy.instructions" in unpriced["model_mape_percent"].reason
 
 
 def test_prices_follow_the_voltage_that_the_idle_power_shows_but_not_a_small_drift(costs):
-    assert costs.at_idle(123) is costs
-    lower = costs.at_idle(108)
+    assert costs.at_idle(123, CELSIUS) is costs
+    lower = costs.at_idle(108, CELSIUS)
     assert lower.terms["ffma"] == pytest.approx(0.9**1.6 * costs.terms["ffma"])
     assert lower.terms["dram_read_byte"] == pytest.approx(costs.terms["dram_read_byte"])
     assert lower.idle_watts == 108
 
 
 def test_a_change_of_voltage_between_the_probes_is_not_taken_for_an_error_of_the_model(findings):
-    points = []
-    for index, point in enumerate(model_probe.PROBE.points(DEVICE)):
-        watts = 108 + (point.launch != "idle") * 0.9**1.6 * (15 + 100 + index)
-        step = {"step_joules": watts / 10, "step_ms": 100, "launches_per_s": 1000}
-        points.append((point, [step | NOTHING | random_products(100 + index)] * 2))
-    samples = model_probe.derive(planted.table(points).assign(clock_mhz=1800.0), DEVICE, findings)
-    found = planted.findings(model_probe, samples, DEVICE)
+    found = validation(findings, lambda index: 108, lambda watts: 0.9**1.6 * watts)
     assert (found["model_idle_watts"].value, found["model_worst_percent"].value) == pytest.approx((108, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize("watts_per_degree", [0.5, 0.95])
+def test_the_leakage_of_a_warmer_card_is_not_taken_for_a_higher_voltage(findings, watts_per_degree):
+    found = validation(findings, lambda index: 120 + 12 * watts_per_degree, lambda watts: watts, CELSIUS + 12)
+    assert found["model_worst_percent"].value == pytest.approx(0, abs=1e-6)
+
+
+def test_an_idle_power_that_drifts_during_the_probe_is_not_taken_for_an_error(findings):
+    found = validation(findings, lambda index: 116 + min(index, 24) / 3, lambda watts: watts)
+    assert found["model_worst_percent"].value == pytest.approx(0, abs=1e-6)
+
+
+def test_a_card_that_is_far_hotter_than_for_its_prices_gives_no_error(findings):
+    error = validation(findings, lambda index: 135, lambda watts: watts, CELSIUS + 20)["model_mape_percent"]
+    assert (error.status, "60 °C" in error.reason, "microbench run energy" in error.reason) == (
+        "inconclusive",
+        True,
+        True,
+    )
