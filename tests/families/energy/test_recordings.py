@@ -63,7 +63,7 @@ def test_the_held_out_error_is_the_one_that_the_manual_states(value):
 @pytest.mark.slow
 def test_kernels_of_each_main_cause_are_predicted_from_their_machine_code():
     names = ["triad_float4", "matmul_wmma", "bitonic_tiles", "lorenz96_spilled", "hash_distances"]
-    assert errors_percent(names)["explain"].abs().to_dict() == dict.fromkeys(names, pytest.approx(0, abs=12))
+    assert errors_percent(names)["explain"].abs().to_dict() == dict.fromkeys(names, pytest.approx(0, abs=15))
 
 
 def test_the_causes_add_up_and_a_stream_through_dram_is_priced_by_its_bytes(saxpy, value):

@@ -67,3 +67,36 @@ def test_inactive_lanes_are_counted_apart_and_a_run_of_one_opcode_has_few_change
 def test_a_small_grid_has_fewer_active_sms_and_fewer_warps_on_each(blocks, share, warps):
     counts = counts_of(COPY.replace("T*", "float*"), np.ones(256 * blocks, np.float32), blocks)
     assert (counts["sm_share"], counts["warps_per_sm"]) == (share, warps)
+
+
+def test_neighbouring_sectors_that_are_alike_toggle_few_bits_however_much_the_lines_differ():
+    lines = np.random.default_rng(0).integers(0, 2**32, 2**11, np.uint32)
+    counts = counts_of(COPY.replace("T*", "unsigned*"), np.repeat(lines, 32), 256)
+    assert activity(counts, "dram_read_byte") == activity(counts, "l2_write_byte") == 0
+
+
+@pytest.mark.parametrize(("stride", "lines_per_sector", "changed_share"), [(1, 1 / 4, 1), (32, 1, 1 / 8)])
+def test_an_atomic_pays_for_its_cache_lines_and_toggles_only_its_words(stride, lines_per_sector, changed_share):
+    source = f"""__global__ void k(unsigned* y, const unsigned* x) {{
+        unsigned i = blockIdx.x * 256 + threadIdx.x;
+        atomicAdd(y + {stride} * i, i * i * 2654435761u ^ __brev(i * i * 40503u));
+    }}"""
+    counts = counts_of(source, np.zeros(2**19, np.uint32))
+    assert counts["l2_read_line"] == pytest.approx(lines_per_sector * counts["l2_atomic_sector"])
+    assert activity(counts, "l2_atomic_sector") == pytest.approx(changed_share, rel=0.25)
+
+
+def test_a_second_launch_of_a_gather_finds_more_in_l2_than_one_of_a_stream():
+    source = """__global__ void k(float* y, const float* x) {
+        unsigned i = blockIdx.x * 256 + threadIdx.x, hash = i * 2654435761u;
+        if (x[INDEX] == 2) y[0] = 1;
+    }"""
+    items = 2**24  # a little more than L2 holds
+
+    def missed_share(index):
+        arguments = source.replace("INDEX", index), "k", items // 2048, 256, (np.ones(1, "f"), np.ones(items, "f"))
+        warm, cold = (microbench.explain(*arguments, gpu="h200", cache=cache) for cache in ("warm", "cold"))
+        return warm.energy_counts["dram_read_byte"] / cold.energy_counts["dram_read_byte"]
+
+    assert missed_share("8 * i") == 1
+    assert 0.3 < missed_share("(hash ^ hash >> 15) * 40503u >> 8") < 0.8
