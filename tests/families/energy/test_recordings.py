@@ -6,8 +6,9 @@ import pytest
 import microbench
 from microbench import MicrobenchError
 from microbench.catalog.recorded import recorded_gpu
+from microbench.kernels.energy import energy_card_for
 from microbench.kernels.energy_counts import unmeasured_classes
-from tests.families.energy.development import errors_percent
+from tests.families.energy.development import FIXTURES, errors_percent
 
 SAXPY = "__global__ void k(float* y, const float* x) { int i = blockIdx.x * 256 + threadIdx.x; y[i] += 2 * x[i]; }"
 PRODUCTS = """__global__ void k(double* y, const double* x) {
@@ -56,8 +57,16 @@ def test_a_byte_costs_more_from_further_away_and_less_as_a_zero(value):
 
 
 def test_the_held_out_error_is_the_one_that_the_manual_states(value):
-    assert value("model_mape_percent") == pytest.approx(9.9, abs=0.1)
+    assert value("model_mape_percent") == pytest.approx(5.4, abs=0.1)
     assert 2 * value("model_low_power_launches_count") >= value("model_launches_count") == 32
+
+
+def test_a_real_card_that_the_loads_heated_by_19_degrees_gives_no_error_and_keeps_its_prices():
+    findings = recorded_gpu("h100", FIXTURES).findings_of("energy")
+    error = findings["energy.model_mape_percent"]
+    assert (error.status, "62 °C" in error.reason, "43 °C" in error.reason) == ("inconclusive", True, True)
+    card = energy_card_for("h100", FIXTURES)
+    assert (card.costs.idle_watts, card.usual_error_percent) == (findings["energy.idle_watts"].value, None)
 
 
 @pytest.mark.slow
