@@ -3,7 +3,7 @@
 Each load repeats one instruction on every SM, first on random data and then on zeros, with the same machine code.
 Random floats are uniform between -1 and 1, and other data are random bits. A load runs until two steps of NVML's energy
 counter agree within 1.5 %, which takes about 0.3 s, and its power is the median of its steps. Tensor loads run on half
-the SMs, so that they stay under the power limit, at the voltage of the top clock.
+the SMs, so that they stay under the power limit, at their top clock.
 
 An energy is the power above a baseline, divided by the rate. One baseline is the idle card with its context open. The
 other is an active but stalled SM, whose warps all wait at a barrier or for one load from L2. An energy includes the

@@ -175,7 +175,7 @@ def draw(samples: DataFrame, ax: Plot) -> None:
             plots.mark(drawn, gpu=gpu, series=str(outcome), x=shown["sm"], row=titles[shown["row"]])
     ax.figure.set_figheight(1.2 + len(titles) * (0.1 + 0.13 * len(palette)))  # type: ignore[union-attr]
     ax.set_yticks(range(len(titles)), titles.tolist())
-    ax.set(xlabel="SM", ylim=(len(titles) - 0.5, -0.5))
+    ax.set(xlabel="SM", ylim=(max(len(titles), 1) - 0.5, -0.5))
     ax.grid(False)
     plots.legend(ax)
 

@@ -34,7 +34,7 @@ def unrecorded(gpu):
 
 
 def unexplained_gaps(parsed, excused):
-    excuses = ["is inconclusive", *(f"{name} is not recorded" for name in excused)]
+    excuses = ["is inconclusive", "† another card", *(f"{name} is not recorded" for name in excused)]
     return [gap.text for gap in parsed.select(".reading .muted") if not any(why in gap.text for why in excuses)]
 
 
@@ -58,10 +58,14 @@ def test_the_datasheet_has_every_headline_finding_and_each_family_page_has_figur
         assert parsed.select(".reading a b")
 
 
-def test_a_shipped_recording_is_of_one_card_and_its_report_asks_for_no_measurement(site):
-    for family in FAMILIES:
-        text = page(site / "h100" / f"{family}.html").text
-        assert not re.search("† another card|from another card|Measure yours", text), family
+@pytest.mark.parametrize("gpu", RENDERED)
+def test_a_shipped_report_marks_only_what_is_from_another_card_and_asks_for_no_measurement(site, gpu):
+    recording = microbench.load(gpu, store=site).recording
+    cards = {probe.partition(".")[0]: one.record.device.card_id for probe, one in recording.analyzed.items()}
+    for family, card in cards.items():
+        text = page(site / gpu / f"{family}.html").text
+        assert ("† another card" in text) == (card != cards["latency"]), family
+        assert "Measure yours" not in text, family
 
 
 def test_the_unified_page_ranks_strategies_and_says_what_has_not_run(site):
