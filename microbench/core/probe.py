@@ -91,8 +91,7 @@ class Probe:
             without the GPU. The probe runs after the others, and `measure` finds the result in `gpu.precomputed`.
         sustained: Whether it loads the GPU for many seconds and needs little CPU, so that a `precompute` may overlap.
         disturbs_card: Whether it can change the card's voltage or clock for a while. It runs after others of its kind.
-        needs_cool_card: Whether it must run before the sustained loads, which heat the card. Its `precompute` then
-            runs early, and cannot count on any result.
+        needs_cool_card: Whether it must run before the other probes' sustained loads, which heat the card.
         process_axis: An axis whose values are each measured in a new process.
         timed_on_device: Whether the host's speed cannot affect any value, so the probe may run while others compile.
         headline: Whether it has a headline finding, so that the quick profile runs it.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from microbench.core.choices import choice
+from microbench.core.device import Device
 from microbench.core.errors import MicrobenchError, NoCardError
 from microbench.core.paths import user_path
 from microbench.explore import sass
@@ -39,7 +40,7 @@ def explain(
     args: Sequence[Any] = (),
     *,
     shared_bytes: int = 0,
-    gpu: str | None = None,
+    gpu: str | Device | None = None,
     cache: str = "warm",
     flags: Sequence[str] = (),
     all_blocks: bool = False,
@@ -60,6 +61,7 @@ def explain(
             For a CUtensorMap, pass what `tensor_map` returns. A callable is called with them.
         shared_bytes: The size of a block's dynamic shared memory.
         gpu: The recorded GPU to answer for. The default is the capture's, or else the visible one, or else "h200".
+            A `Device` gets counts even if nothing is recorded for it.
         cache: What L2 holds when the predicted launch starts: "warm" for what the same launch has just left there, as
             when it is launched back to back, or "cold" for nothing.
         flags: Options for the compiler, such as "-DTILE=32".
@@ -121,7 +123,9 @@ def explain(
     )
 
 
-def _target(gpu: str | None, cache: str, store: str | Path | None) -> Target:
+def _target(gpu: str | Device | None, cache: str, store: str | Path | None) -> Target:
+    if isinstance(gpu, Device):
+        return Target(gpu, store, cache)
     if gpu is not None:
         return Target.named(gpu, store, cache)
     try:
@@ -133,7 +137,7 @@ def _target(gpu: str | None, cache: str, store: str | Path | None) -> Target:
 def _on_card(
     call: Callable[[], object],
     wanted: str,
-    gpu: str | None,
+    gpu: str | Device | None,
     cache: str,
     all_blocks: bool,
     limit: int,
@@ -170,9 +174,11 @@ def _looks_like_capture(path: Path) -> bool:
         return path.suffix.lower() == ".zip"
 
 
-def _from_capture(path: Path, wanted: str, gpu: str | None, cache: str, store: str | Path | None) -> Explanation:
+def _from_capture(
+    path: Path, wanted: str, gpu: str | Device | None, cache: str, store: str | Path | None
+) -> Explanation:
     captures, captured_on = capture.load(path)
-    target = Target(captured_on, store, cache) if gpu is None else Target.named(gpu, store, cache)
+    target = _target(captured_on if gpu is None else gpu, cache, store)
     chosen = [one for one in captures if wanted in one.record.name]
     if not chosen:
         names = sass.kernel_names([Kernel(name, {}, []) for name in dict.fromkeys(one.record.name for one in captures)])

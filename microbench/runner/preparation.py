@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from microbench.catalog.discovery import ProbeFile
 from microbench.core.device import Device
@@ -41,7 +41,7 @@ class Preparation:
         self._workers = [self._compiler]
         self._standby: dict[str, list[Worker]] = {}
         self._compiled: dict[Path, threading.Event] = {}
-        self._jobs: list[Future[Any]] = []
+        self._jobs: list[Future[None]] = []
         self._threads = ThreadPoolExecutor(64)
         self._precomputer = self._new_worker()
         self._precomputing = ThreadPoolExecutor(1)  # each one uses many cores
@@ -71,17 +71,11 @@ class Preparation:
         else:
             wait(self._jobs)
 
-    def precompute_early(self, probe_files: Sequence[ProbeFile], device: Device, store: Path) -> None:
-        """Queue the `precompute` of probes that need a cool card, to follow the compiling, if cores are spare."""
-        for file in probe_files:
-            if file.probe.precompute and file.probe.needs_cool_card and _has_spare_cores():
-                self._precomputing.submit(wait, self._jobs[:])
-                self._start_precomputing(file, device, store, usable_cores() // 2)
-                self._jobs.append(self._precomputed[file.id])
-
     def precompute_during_loads(self, upcoming: Sequence[ProbeFile], device: Device, store: Path) -> None:
         """Start the upcoming probes' `precompute`, if only sustained loads come before them and cores are spare."""
         waiting = [file for file in upcoming if file.probe.precompute and not file.probe.missing_feature(device)]
+        # Those that follow the later loads must wait for their results.
+        waiting = [file for file in waiting if file.probe.needs_cool_card == waiting[0].probe.needs_cool_card]
         loads = upcoming[: upcoming.index(waiting[0])] if waiting else []
         if loads and all(file.probe.sustained for file in loads) and _has_spare_cores():
             wait(self._jobs)

@@ -26,14 +26,14 @@ def execution_order(probe_files: Sequence[ProbeFile]) -> list[ProbeFile]:
     """Order the probes so that compiling and precomputing overlap with those that do not notice.
 
     Device-timed probes come first, then host-timed ones, sustained loads, probes that precompute from all of those, and
-    last those that need new processes. One that needs a cool card comes just before the sustained loads.
+    last those that need new processes. Those that need a cool card come before the other sustained loads.
     """
 
     def place(file: ProbeFile) -> tuple[bool, ...]:
         probe = file.probe
-        precomputes_late = probe.precompute is not None and not probe.needs_cool_card
-        late = probe.process_axis is not None, precomputes_late, probe.sustained, probe.needs_cool_card
-        return *late, not probe.timed_on_device, probe.disturbs_card
+        loads = probe.precompute is not None, probe.sustained
+        stage = probe.process_axis is not None, any(loads) and not probe.needs_cool_card, probe.needs_cool_card
+        return *stage, *loads, not probe.timed_on_device, probe.disturbs_card
 
     return sorted(probe_files, key=place)
 

@@ -140,7 +140,6 @@ class _Session:
     def start(self, probe_files: Sequence[ProbeFile], points: Mapping[str, list[Point]]) -> None:
         plan = {probe_file.path: points[probe_file.id] for probe_file in probe_files}
         self._preparation.begin(plan, schedule.assignments(probe_files, points), self._run.device.arch)
-        self._preparation.precompute_early(probe_files, self._run.device, self._store.root)
         self._read_card_state()
         self._open_card()  # a card that cannot be opened ends the run, instead of failing every probe
         # A resumed run reads the link again, since it may have retrained to another speed or width.

@@ -37,13 +37,13 @@ class Predicted(NamedTuple):
 Outcomes = dict[str, tuple[Any, ...] | BaseException]  # by launch: the fields of its `Predicted`, or its error
 
 
-def explain_small_kernel(gpu: str, store: Path | None = None) -> "microbench.Explanation":
+def explain_small_kernel(gpu: str | Device, store: Path | None = None) -> "microbench.Explanation":
     """Compile the emulator and the simulator, and read the GPU's findings."""
     source = "__global__ void fill(int* x) { x[threadIdx.x] = 1; }"
     return microbench.explain(source, "fill", 1, 32, (np.zeros(32, np.int32),), gpu=gpu, store=store)
 
 
-def predict(launch: Launch, cubin: bytes, gpu: str, store: Path | None) -> Predicted:
+def predict(launch: Launch, cubin: bytes, gpu: str | Device, store: Path | None) -> Predicted:
     def explained(which: Launch) -> "microbench.Explanation":
         shape = which.kernel, which.grid, which.block
         return microbench.explain(cubin, *shape, arguments, shared_bytes=which.shared_bytes, gpu=gpu, store=store)
@@ -81,18 +81,18 @@ def check_stored(stored: Stored, arguments: Sequence[Any]) -> None:
         no_output("what it stores depends on the order of its atomics")
 
 
-def _predict_by_name(name: str, cubin: bytes, gpu: str, store: Path | None) -> Predicted:
+def _predict_by_name(name: str, cubin: bytes, gpu: str | Device, store: Path | None) -> Predicted:
     return predict(BY_NAME[name], cubin, gpu, store)
 
 
 def predict_all(device: Device, store: Path, processes: int) -> Outcomes:
-    if reason := explain_small_kernel(device.label, store).summary.get("unpredicted_reason"):
+    if reason := explain_small_kernel(device, store).summary.get("unpredicted_reason"):
         raise SkipError(str(reason))
     return for_each_launch(_predict_by_name, LAUNCHES, Path(__file__), device, store, processes)
 
 
 def for_each_launch(
-    work: Callable[[str, bytes, str, Path], Predicted],
+    work: Callable[[str, bytes, Device, Path], Predicted],
     launches: Sequence[Launch],
     beside: Path,
     device: Device,
@@ -103,7 +103,7 @@ def for_each_launch(
     sources = {launch.source for launch in launches}
     cubins = {source: Module(Cuda(source).with_probe_path(beside), device.arch).binary.cubin for source in sources}
     with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
-        jobs = {one.name: pool.submit(work, one.name, cubins[one.source], device.label, store) for one in launches}
+        jobs = {one.name: pool.submit(work, one.name, cubins[one.source], device, store) for one in launches}
         return {name: job.exception() or tuple(job.result()) for name, job in jobs.items()}
 
 

@@ -214,5 +214,6 @@ PROBE = Probe(
     tabulate=tabulate,
     ceilings={"dram_gbps": ceilings.dram_pin_rate},
     sampling=EVERY_STEP,
-    # It is not marked as timed on the device. That would put it soon after the tensor family, which raises the voltage.
+    sustained=True,  # this also puts it long after the tensor family, which can raise the voltage
+    needs_cool_card=True,
 )

@@ -86,7 +86,7 @@ def build(point: Point) -> Cuda:
     return Cuda(launch.source).expect(**{launch.kernel: whole(others=_MOST_INSTRUCTIONS, local_memory=True)})
 
 
-def counts_of(name: str, cubin: bytes, gpu: str, store: Path | None) -> Predicted:
+def counts_of(name: str, cubin: bytes, gpu: Device, store: Path | None) -> Predicted:
     launch = BY_NAME[name]
     arguments = launch.build_arguments()
     shape = launch.kernel, launch.grid, launch.block, arguments
@@ -97,7 +97,7 @@ def counts_of(name: str, cubin: bytes, gpu: str, store: Path | None) -> Predicte
 
 
 def count_all(device: Device, store: Path, processes: int) -> Outcomes:
-    explain_small_kernel(device.label, store)
+    explain_small_kernel(device, store)
     return for_each_launch(counts_of, LAUNCHES, Path(__file__), device, store, processes)
 
 

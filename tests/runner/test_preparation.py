@@ -81,11 +81,11 @@ def test_the_quick_profile_runs_the_headline_probes_their_inputs_and_user_probes
     assert "latency.sets" in chosen("latency") - chosen()
 
 
-def with_precompute(lab, body, options=""):
+def with_precompute(lab, body, name="a_late", options=""):
     """Add a probe whose samples hold what it precomputed."""
     measure = 'check(True, "")\nyield {"rate_gbps": 1.0, "at": time.time(), **gpu.precomputed}'
-    lab.add("a_late", measure, ", ".join(filter(None, ["precompute=ahead", options])))
-    path = lab.probes / "demo" / "a_late.py"
+    lab.add(name, measure, ", ".join(filter(None, ["precompute=ahead", options])))
+    path = lab.probes / "demo" / f"{name}.py"
     path.write_text(path.read_text().replace("PROBE =", f"def ahead(device, store, processes):\n    {body}\n\nPROBE ="))
 
 
@@ -112,16 +112,19 @@ def test_an_error_in_precomputing_ends_only_its_probe_with_the_reason(lab, error
     assert "no findings yet" in analyzed["demo.a_late"].record.reason
 
 
-@pytest.mark.parametrize(("cores", "processes"), [(8, 4), pytest.param(3, 3, marks=pytest.mark.slow)])
-def test_a_probe_that_needs_a_cool_card_precomputes_early_and_runs_before_the_loads(lab, monkeypatch, cores, processes):
-    monkeypatch.setattr(preparation, "usable_cores", lambda: cores)
-    with_precompute(lab, "time.sleep(0.3); return dict(ended=time.time(), processes=processes)", "needs_cool_card=True")
-    lab.add("b_load", TIMESTAMPED, options="sustained=True")
-    lab.add("c_host", TIMESTAMPED)
+def test_probes_that_need_a_cool_card_run_first_and_only_their_own_precompute_overlaps_them(lab, monkeypatch):
+    monkeypatch.setattr(preparation, "usable_cores", lambda: 8)
+    seen = 'return dict(seen=len(list(store.rglob("record.json"))), processes=processes)'
+    with_precompute(lab, seen)
+    with_precompute(lab, seen, "b_cool", "needs_cool_card=True")
+    lab.add("c_load", TIMESTAMPED, options="sustained=True")
+    lab.add("d_cool_load", TIMESTAMPED, options="sustained=True, needs_cool_card=True")
+    lab.add("e_host", TIMESTAMPED)
     first = microbench.run("demo", **lab.locations).samples.groupby("probe").first()
-    assert list(first.sort_values("at").index) == ["demo.c_host", "demo.a_late", "demo.b_load"]
-    assert first.loc["demo.a_late", "processes"] == processes
-    assert (first.loc["demo.a_late", "ended"] < first.loc["demo.c_host", "at"]) == (cores == 8)
+    order = [probe.removeprefix("demo.") for probe in first.sort_values("at").index]
+    assert order == ["e_host", "d_cool_load", "b_cool", "c_load", "a_late"]
+    assert first.loc["demo.b_cool", "processes"] == first.loc["demo.a_late", "processes"] == 4
+    assert first.loc["demo.a_late", "seen"] >= 3
 
 
 def test_energies_are_measured_long_after_the_tensor_family_and_before_its_sustained_loads(catalog):

@@ -1,6 +1,7 @@
 """Tests that the energy suite's kernels compute what they claim to, and can be launched again and again."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import microbench
 from microbench import Cuda, Module
 from microbench.toolchain.signature import bind
 from probes.core._launches import LAUNCHES as TIMED_LAUNCHES
-from probes.energy import _launches
+from probes.energy import _launches, model
 from probes.energy._launches import LAUNCHES
 from tests.families.energy import launch_references
 from tests.families.energy.launch_references import Near
@@ -81,3 +82,13 @@ def test_a_launch_stores_what_numpy_computes_and_leaves_its_inputs(name):
         report = explained(launch, arguments)
     assert_stores(report, arguments, reference(*arguments))
     assert report.energy_counts
+
+
+def test_the_counts_are_precomputed_for_a_card_of_which_nothing_is_stored_yet(tmp_path, monkeypatch):
+    monkeypatch.setattr(model, "LAUNCHES", [BY_NAME["distance_transform"]])
+    card = replace(microbench.load("h200@shipped").device, name="NVIDIA H100 PCIe", sm_count=114)
+    (outcome,) = model.count_all(card, tmp_path, 1).values()
+    assert not isinstance(outcome, BaseException), outcome
+    counts, stored = outcome
+    assert counts["l1_request"] > 0
+    assert stored
