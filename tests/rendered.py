@@ -12,7 +12,7 @@ from tests.comparison.stores import small_store
 from tests.conftest import RECORDED, copy_shipped
 from tests.tiers import first_then_slow
 
-FAMILIES = ("latency", "bandwidth", "tensor", "unified", "launch", "core")
+FAMILIES = ("latency", "bandwidth", "tensor", "unified", "launch", "core", "energy")
 RENDERED = first_then_slow(RECORDED)  # the GPUs that `site` has a report of
 # Without --all, the comparison has only these probes.
 COMPARED = ("latency.chase", "bandwidth.dram", "bandwidth.l2", "tensor.wgmma", "launch.layers", "core.stalls")

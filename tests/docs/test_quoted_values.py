@@ -1,4 +1,4 @@
-"""The tables of the README and of docs/recorded-cards.md quote the shipped recordings."""
+"""The tables of the README, docs/recorded-cards.md and docs/energy.md quote the shipped recordings."""
 
 import re
 
@@ -78,3 +78,11 @@ def test_the_values_of_each_card(cards, page):
     for names, cells in zip(BY_CARD[page], rows_under(page, "H100 SXM"), strict=True):
         for card, cell in zip(cards, cells, strict=True):
             assert_quotes(cell, [card[name].value for name in names])
+
+
+def test_the_energy_of_each_load(cards):
+    loads = ["fadd", "ffma", "hfma2", "dfma", "imad", "lop3", "mma_bf16", "wgmma_bf16", "wgmma_fp8"]
+    loads += ["shared_word_load", "l1_word_load", "l2_load", "dram_load"]
+    for load, cells in zip(loads, rows_under("docs/energy.md", "Random data"), strict=True):
+        for fill, cell in zip(("", "_zeros"), cells, strict=True):
+            assert_quotes(cell, [card[f"energy.{load}{fill}_pj"].value for card in cards])
