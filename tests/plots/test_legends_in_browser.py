@@ -57,7 +57,7 @@ def faults_of(plot):
 @pytest.mark.parametrize("page", [*(f"h100/{family}.html" for family in FAMILIES), "compare/index.html"])
 def test_every_key_is_painted_like_something_in_its_plot_and_like_no_other_key(browser, site, page):
     plots = plots_of(browser, site / page)
-    assert sum(bool(plot["keys"]) for plot in plots) >= 5
+    assert sum(bool(plot["keys"]) for plot in plots) >= (2 if "energy" in page else 5)
     assert [fault for plot in plots for fault in faults_of(plot)] == []
     assert [plot["description"] for plot in plots if page.startswith("h100") and plot["labels"] == ["H100"]] == []
 

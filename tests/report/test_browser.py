@@ -146,7 +146,8 @@ def test_the_datasheet_searches_every_finding_in_the_order_of_the_command(browse
         box.locator("input").fill("no such finding")
         assert (shown_findings(box), box.locator("output").inner_text()) == ([], f"0 of {len(results.findings)} rows")
         box.locator("input").fill("")
-        assert (shown_findings(box), box.locator(".heading:visible").count()) == (headlines, len(FAMILIES))
+        families = len({name.partition(".")[0] for name in headlines})
+        assert (shown_findings(box), box.locator(".heading:visible").count()) == (headlines, families)
         assert visit.errors == []
 
 
