@@ -1,6 +1,6 @@
 """The names that the docs show, on which programs and scripts may rely. A name may be added, but never removed.
 
-`python -m tests.docs.public_names` pins what is new. It drops novalue: to break a promise, edit the list by hand.
+`python -m tests.docs.public_names` pins what is new. It drops nothing: to break a promise, edit the list by hand.
 """
 
 import dataclasses
