@@ -284,7 +284,11 @@ class Stream:
         return driver_step("cuStreamWaitEvent", self.handle, event.handle, 0, kept=(self, event))
 
     def after(self, other: Self) -> list[Step]:
-        """Return steps that make this stream's later work wait for another stream's earlier work."""
+        """Return steps that make this stream's later work wait for another stream's earlier work.
+
+        Args:
+            other: The stream to wait for.
+        """
         if other.handle == self.handle:
             return []
         event = Event()

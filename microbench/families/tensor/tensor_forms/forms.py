@@ -85,6 +85,7 @@ class Form:
 
     @property
     def shape(self) -> str:
+        """The shape as PTX writes it, such as `m16n8k16`."""
         return f"m{self.m}n{self.n}k{self.k}"
 
     @property
@@ -102,6 +103,7 @@ class Form:
 
     @property
     def accumulator(self) -> Format:
+        """The number format of the accumulator, such as FP32."""
         return FORMATS[_KINDS[self.kind].accumulator]
 
     @property
@@ -110,6 +112,7 @@ class Form:
 
     @property
     def sparse(self) -> bool:
+        """Whether the first operand has 2:4 structured sparsity."""
         return self.family.endswith("_sp")
 
     @property
