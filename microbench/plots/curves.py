@@ -6,7 +6,16 @@ import numpy as np
 from pandas import DataFrame, Series
 
 from microbench.core.units import format_bytes, format_number
-from microbench.plots.frame import Plot, label_axes, legend, legend_inches, log_scale, series_of, size_axis
+from microbench.plots.frame import (
+    Plot,
+    label_axes,
+    legend,
+    legend_inches,
+    log_scale,
+    series_of,
+    show_no_values,
+    size_axis,
+)
 from microbench.plots.marks import mark, marked, new_mark, set_mark
 from microbench.plots.series import style_series
 from microbench.plots.theme import INK, SIZE_INCHES, colours
@@ -112,6 +121,9 @@ def errors(
     Example:
         plots.errors(ax, cases, "measured_us", "predicted_us")
     """
+    if cases[[measured, predicted]].dropna().empty:
+        show_no_values(ax)
+        return
     _scatter(ax, cases, measured, 100 * (cases[predicted] / cases[measured] - 1), style)
     mark(ax.axhline(0, color=INK, linewidth=0.8), role="guide")
     if not linear_x:
@@ -135,6 +147,9 @@ def parity(ax: Plot, cases: DataFrame, measured: str, predicted: str, *, style: 
     Example:
         plots.parity(ax, cases, "measured_us", "predicted_us")
     """
+    if cases[[measured, predicted]].dropna().empty:
+        show_no_values(ax)
+        return
     _scatter(ax, cases, measured, cases[predicted], style)
     limits = 0.7 * cases[[measured, predicted]].min(axis=None), 1.4 * cases[[measured, predicted]].max(axis=None)
     ends = limits[0] / 100, limits[1] * 100  # so that it still crosses the plot if the caller widens the limits

@@ -14,7 +14,7 @@ from microbench.core.units import format_bytes, split_name
 from microbench.plots.marks import Mark, gpus_of, mark_of, marked, set_axis_columns
 from microbench.plots.series import CEILING_LINE as CEILING_LINE
 from microbench.plots.series import style_series
-from microbench.plots.theme import colours
+from microbench.plots.theme import MUTED, colours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,6 +62,12 @@ def label_axes(ax: Plot, x: str | None = None, y: str | None = None) -> None:
     for axis, column in ((ax.xaxis, x), (ax.yaxis, y)):
         if column:
             axis.set_label_text(axis_label(column))
+
+
+def show_no_values(ax: Plot) -> None:
+    """Say that a plot is empty, as when a partial sweep or an inconclusive measurement leaves nothing to draw."""
+    ax.set(xticks=[], yticks=[])
+    ax.text(0.5, 0.5, "No values to show", transform=ax.transAxes, ha="center", va="center", color=MUTED)
 
 
 def column_words(column: str) -> str:

@@ -8,7 +8,16 @@ from pandas import DataFrame, Series, notna
 
 from microbench.core.finding import Finding
 from microbench.core.units import format_number
-from microbench.plots.frame import Plot, gpu_colours, label_axes, legend, legend_inches, log_scale, series_of
+from microbench.plots.frame import (
+    Plot,
+    gpu_colours,
+    label_axes,
+    legend,
+    legend_inches,
+    log_scale,
+    series_of,
+    show_no_values,
+)
 from microbench.plots.marks import Role, mark, median_clock, new_mark, set_mark
 from microbench.plots.theme import INK, MUTED
 from microbench.stats.change_points import upper_mode
@@ -44,6 +53,9 @@ def bars(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, log: bool =
     Example:
         plots.bars(ax, samples, samples["direction"], "bandwidth_gbps")
     """
+    if samples.empty:
+        show_no_values(ax)
+        return
     for lane in _lanes(ax, samples, rows, metric):
         _bar(ax, lane, median_interval(lane.samples[metric]), as_dot=log)
     _finish_lanes(ax, metric, log=log)
@@ -63,6 +75,9 @@ def dots(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, style: str,
     Example:
         plots.dots(ax, samples, samples["layer"], "time_us", style="stage")
     """
+    if samples.empty:
+        show_no_values(ax)
+        return
     names = {value: name for value, name, _ in series_of(samples, style)}
     for lane in _lanes(ax, samples, rows, metric):
         for value, of_value in lane.samples.dropna(subset=metric).groupby(style, sort=False):
@@ -89,6 +104,9 @@ def strips(ax: Plot, samples: DataFrame, rows: Series, x: str, kind: str, kinds:
     """
     from matplotlib.colors import to_rgba
 
+    if samples.empty:
+        show_no_values(ax)
+        return
     lanes = [
         (lane, lane.samples[[x, kind]].value_counts().reset_index().drop_duplicates(x))
         for lane in _lanes(ax, samples, rows, x)
@@ -118,6 +136,9 @@ def timeline(ax: Plot, samples: DataFrame, rows: Series, x: str, *, width: float
     Example:
         plots.timeline(ax, samples, samples["warp"].map("warp {}".format), "issue_cycles", width=2)
     """
+    if samples.empty:
+        show_no_values(ax)
+        return
     for lane in _lanes(ax, samples, rows, x):
         spans = [(start, 0.9 * width) for start in lane.samples[x]]
         blocks = ax.broken_barh(spans, (lane.y - 0.45 * lane.height, 0.9 * lane.height), color=lane.colour, linewidth=0)
@@ -138,6 +159,9 @@ def candidates(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, name:
     Example:
         plots.candidates(ax, samples, samples["kernel"], "bandwidth_gbps")
     """
+    if samples.empty:
+        show_no_values(ax)
+        return
     for lane in _lanes(ax, samples, rows, metric):
         medians = lane.samples.groupby("point")[metric].median()
         style: dict[str, Any] = {"color": lane.colour, "alpha": 0.55, "markersize": 5, "markeredgewidth": 0}
@@ -162,6 +186,9 @@ def distributions(ax: Plot, samples: DataFrame, rows: Series, metric: str, *, lo
     Example:
         plots.distributions(ax, samples, samples["level"], "latency_cycles")
     """
+    if samples.empty:
+        show_no_values(ax)
+        return
     edges = np.geomspace(0.9 * max(samples[metric].min(), 1), 1.1 * samples[metric].max(), 240 if log else 80)
     most_modes = 1
     for lane in _lanes(ax, samples, rows, metric):
@@ -196,6 +223,9 @@ def tails(ax: Plot, samples: DataFrame, rows: Series, metric: str) -> None:
     Example:
         plots.tails(ax, samples, samples["layer"], "time_us")
     """
+    if samples.empty:
+        show_no_values(ax)
+        return
     for lane in _lanes(ax, samples, rows, metric):
         values = lane.samples[metric]
         p1, q1, median, q3, p99 = np.percentile(values, [1, 25, 50, 75, 99], method="inverted_cdf")

@@ -162,13 +162,14 @@ def test_independent_inferences_about_the_memory_system_agree(shipped, gpu):
 @pytest.mark.parametrize("gpu", RECORDED)
 def test_any_one_point_of_a_sweep_can_be_analysed_and_drawn(shipped, catalog, gpu):
     results = microbench.load(gpu, store=shipped.root).recording.analyzed
+    drawn_for_first = microbench.load(RECORDED[0], store=shipped.root).recording.analyzed
     for probe, analyzed in results.items():
         rows = analyzed.result.samples
         last = rows[rows["point"] == rows["point"].max()].dropna(axis=1, how="all")
         alone = AnalyzedResult(catalog.probe_files[probe], dataclasses.replace(analyzed.result, samples=last), results)
         assert [finding.name for finding in alone.findings] == [finding.name for finding in analyzed.findings]
         assert (alone.table is None) == (analyzed.table is None)
-        if gpu == RECORDED[0]:
+        if gpu == RECORDED[0] or probe not in drawn_for_first:
             assert "<svg" in chart([alone]).svg()
 
 

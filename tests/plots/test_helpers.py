@@ -131,3 +131,30 @@ def test_a_log_axis_has_enough_ticks_and_they_do_not_touch(ax, which, limits):
     boxes = [label.get_window_extent() for label in getattr(ax, f"get_{which}ticklabels")()]
     assert len(boxes) >= 4
     assert not any(first.overlaps(second) for first, second in itertools.pairwise(boxes))
+
+
+ROW_PLOTS = {
+    plots.bars: {},
+    plots.candidates: {},
+    plots.distributions: {},
+    plots.dots: {"style": "way"},
+    plots.strips: {"kind": "way", "kinds": ["way 0", "way 1", "way 2"]},
+    plots.tails: {},
+    plots.timeline: {"width": 1},
+}
+
+
+@pytest.mark.parametrize("draw", ROW_PLOTS)
+def test_a_plot_of_rows_says_so_if_no_sample_is_left(ax, draw):
+    none = planted(["h100"], 1).iloc[:0]
+    draw(ax, none, none["way"], "time_cycles", **ROW_PLOTS[draw])
+    FigureCanvasAgg(ax.figure).draw()
+    assert [text.get_text() for text in ax.texts] == ["No values to show"]
+
+
+@pytest.mark.parametrize("draw", [plots.parity, plots.errors])
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_plot_of_predictions_says_so_if_no_case_is_predicted(ax, draw, count):
+    draw(ax, planted(["h100"], 1).head(count).assign(predicted_cycles=np.nan), "time_cycles", "predicted_cycles")
+    FigureCanvasAgg(ax.figure).draw()
+    assert [text.get_text() for text in ax.texts] == ["No values to show"]
