@@ -17,6 +17,7 @@ MEASURED_RATES = {
 }
 _INTERVAL_SUFFIXES = ("", "_low", "_high")
 _OUTLIER = 0.05  # beyond this relative error, the loss grows linearly instead of quadratically
+_RIDGE = 1e-3  # the error that doubling a cost counts as, which is far below any shape's own
 
 
 def fit(
@@ -36,14 +37,17 @@ def fit(
         raise MicrobenchError(f"{len(measured)} shapes are too few to fit {count} costs")
     scales = np.array(list(guesses.values()))  # the solver sees each cost as a multiple of its guess
 
-    def log_errors(multiples: Numbers) -> Numbers:
-        return np.log(predict(dict(zip(guesses, multiples * scales, strict=True))) / measured)
+    def errors(multiples: Numbers) -> Numbers:
+        # A cost that no shape depends on would make the Jacobian singular, and the host's rounding would then steer the
+        # solver. The ridge term keeps such a cost near its guess, with a very wide interval.
+        predicted = predict(dict(zip(guesses, multiples * scales, strict=True)))
+        return np.append(np.log(predicted / measured), _RIDGE * (multiples - 1))
 
     def solve(upper_bounds: Numbers) -> Any:
         # The choice of tiles creates local minima, so the solver starts from both sides of the guesses.
         # The finite-difference step is wide, because otherwise each host's rounding could lead to a different minimum.
         options = {"bounds": (0, upper_bounds), "loss": "soft_l1", "f_scale": _OUTLIER, "ftol": 1e-4, "diff_step": 1e-2}
-        fits = (least_squares(log_errors, np.minimum(start, 0.99 * upper_bounds), **options) for start in (0.8, 1.6))
+        fits = (least_squares(errors, np.minimum(start, 0.99 * upper_bounds), **options) for start in (0.8, 1.6))
         return min(fits, key=lambda solution: solution.cost).x
 
     # A bound changes the solver's path even when it is not reached, so it is applied only if a cost exceeds it.
@@ -52,10 +56,9 @@ def fit(
     if (optimum * scales > np.asarray(limits)).any():
         upper_bounds = np.asarray(limits, float) / scales
         optimum = solve(upper_bounds)
-    residuals = log_errors(optimum)
-    slopes = np.array([(log_errors(optimum + step) - residuals) / 1e-3 for step in 1e-3 * np.eye(count)])
-    # The small ridge term gives a very wide interval to a cost that no shape depends on.
-    variances = np.diag(np.linalg.inv(slopes @ slopes.T + 1e-6 * np.eye(count)))
+    residuals = errors(optimum)
+    slopes = np.array([(errors(optimum + step) - residuals) / 1e-3 for step in 1e-3 * np.eye(count)])
+    variances = np.diag(np.linalg.inv(slopes @ slopes.T))
     margins = 1.96 * np.sqrt(variances * (residuals**2).sum() / (len(measured) - count))
     return {
         name: Interval(value, max(0, value - margin), min(bound, value + margin)).scaled(scale)
