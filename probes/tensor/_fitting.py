@@ -17,6 +17,7 @@ MEASURED_RATES = {
 }
 _INTERVAL_SUFFIXES = ("", "_low", "_high")
 _OUTLIER = 0.05  # beyond this relative error, the loss grows linearly instead of quadratically
+_STARTS = (0.2, 0.4, 0.8, 1.6)  # multiples of the guesses; several, because the choice of tiles creates local minima
 _RIDGE = 1e-3  # the error that doubling a cost counts as, which is far below any shape's own
 
 
@@ -44,10 +45,9 @@ def fit(
         return np.append(np.log(predicted / measured), _RIDGE * (multiples - 1))
 
     def solve(upper_bounds: Numbers) -> Any:
-        # The choice of tiles creates local minima, so the solver starts from both sides of the guesses.
         # The finite-difference step is wide, because otherwise each host's rounding could lead to a different minimum.
         options = {"bounds": (0, upper_bounds), "loss": "soft_l1", "f_scale": _OUTLIER, "ftol": 1e-4, "diff_step": 1e-2}
-        fits = (least_squares(errors, np.minimum(start, 0.99 * upper_bounds), **options) for start in (0.8, 1.6))
+        fits = (least_squares(errors, np.minimum(start, 0.99 * upper_bounds), **options) for start in _STARTS)
         return min(fits, key=lambda solution: solution.cost).x
 
     # A bound changes the solver's path even when it is not reached, so it is applied only if a cost exceeds it.
