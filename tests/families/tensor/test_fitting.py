@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from pandas import DataFrame, concat
 
-import microbench
 from microbench import select
+from microbench.catalog.spreads import comparable_runs
 from microbench.families.tensor.gemm_model import TIME_COSTS, TYPES, GemmTime, finding_name
 from probes.tensor.gemm_model import fit_costs, median_by_shape, with_costs
 from tests.conftest import RECORDED
@@ -13,25 +13,20 @@ from tests.tiers import first_then_slow
 
 
 @pytest.mark.parametrize("gpu", first_then_slow(RECORDED))
-def test_the_fitted_costs_do_not_depend_on_a_hosts_rounding(repeats, gpu):
+def test_the_fitted_costs_do_not_depend_on_a_hosts_rounding(repeats, catalog, gpu):
     rng = np.random.default_rng(0)
-    runs = sorted(repeats.root.glob(f"{gpu}/runs/*"))
+    runs = comparable_runs(repeats, gpu, catalog)
     assert runs
     for run in runs:
-        results = microbench.load(f"{gpu}@{run.name}", store=repeats.root)
-        analyzed = results.recording.analyzed
-        shapes = select(median_by_shape(analyzed["tensor.gemm_model"].samples), {"use": "fit"})
-        rates = {
-            finding.name: finding
-            for probe in ("tensor.wgmma_forms", "bandwidth.dram")
-            for finding in analyzed[probe].findings
-        }
-        models = [GemmTime.unfitted(rates, results.device, dtype) for dtype in shapes["type"].unique()]
+        analyzed = run.analyzed["tensor.gemm_model"]
+        shapes = select(median_by_shape(analyzed.samples), {"use": "fit"})
+        rates = {finding.name: finding for finding in run.findings}
+        models = [GemmTime.unfitted(rates, run.device, dtype) for dtype in shapes["type"].unique()]
         first, *others = (
             [cost.value for cost in fit_costs(shapes.assign(time_us=shapes["time_us"] * rounding), models).values()]
             for rounding in 1 + 1e-14 * rng.standard_normal((6, len(shapes)))
         )
-        assert others == [pytest.approx(first, rel=1e-6)] * len(others), run.name
+        assert others == [pytest.approx(first, rel=1e-6)] * len(others), analyzed.record.run.id
 
 
 def recovers_planted_times(seed):
