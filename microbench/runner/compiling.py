@@ -38,7 +38,7 @@ def compile_plan(plan: Plan, arch: int, cores: int) -> Iterator[Path | None]:
     jobs: dict[str, Future[None]] = {}
     waiting: deque[tuple[Path, list[Future[None]]]] = deque()
     with ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), os.nice, (NICENESS,)) as pool:
-        set_ups = {path: [pool.submit(_set_up, path)] for path in plan if _has_set_up(path)}  # first, as they are long
+        set_ups = _start_set_ups(pool, plan)  # first, as they are long
         for path, points in plan.items():
             needed = _distinct_codes(path, points)
             new = {key: point for key, (point, _) in needed.items() if key not in jobs}
@@ -60,10 +60,17 @@ def compile_plan(plan: Plan, arch: int, cores: int) -> Iterator[Path | None]:
             yield path
 
 
-def _has_set_up(path: Path) -> bool:
-    with contextlib.suppress(Exception):  # an error in the probe's file is reported when it is measured
-        return ProbeFile(path).probe.set_up is not None
-    return False
+def _start_set_ups(pool: ProcessPoolExecutor, plan: Plan) -> dict[Path, list[Future[None]]]:
+    """Return the job of each probe that has a `set_up`. Probes that have the same function share one job."""
+    by_function: dict[object, Future[None]] = {}
+    by_probe = {}
+    for path in plan:
+        with contextlib.suppress(Exception):  # an error in the probe's file is reported when it is measured
+            if set_up := ProbeFile(path).probe.set_up:
+                if set_up not in by_function:
+                    by_function[set_up] = pool.submit(_set_up, path)
+                by_probe[path] = [by_function[set_up]]
+    return by_probe
 
 
 def _set_up(path: Path) -> None:

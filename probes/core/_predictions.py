@@ -37,7 +37,7 @@ class Predicted(NamedTuple):
 Outcomes = dict[str, tuple[Any, ...] | BaseException]  # by launch: the fields of its `Predicted`, or its error
 
 
-def explain_small_kernel(gpu: str | Device, store: Path | None = None) -> "microbench.Explanation":
+def explain_small_kernel(gpu: str | Device = "h200", store: Path | None = None) -> "microbench.Explanation":
     """Compile the emulator and the simulator, and read the GPU's findings."""
     source = "__global__ void fill(int* x) { x[threadIdx.x] = 1; }"
     return microbench.explain(source, "fill", 1, 32, (np.zeros(32, np.int32),), gpu=gpu, store=store)

@@ -10,7 +10,6 @@ one fault of the first. There, the speed-up that `what_if` predicts from the fir
 one.
 """
 
-import functools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -196,6 +195,6 @@ PROBE = Probe(
     tabulate=tabulate,
     sampling=Sampling(tolerance=0.01, min_samples=6, max_samples=8, warmup_limit_s=0.01),
     deadline_s=1200,
-    set_up=functools.partial(explain_small_kernel, "h200"),
+    set_up=explain_small_kernel,
     precompute=predict_all,
 )

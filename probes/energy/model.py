@@ -20,7 +20,6 @@ Two tensor-core kernels also run for 1.5 s. Their mean clock in the last second 
 model, given their measured cycles, says that they settle.
 """
 
-import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -255,7 +254,7 @@ PROBE = Probe(
     tabulate=tabulate,
     sampling=EVERY_STEP,
     deadline_s=1200,
-    set_up=functools.partial(explain_small_kernel, "h200"),
+    set_up=explain_small_kernel,
     precompute=count_all,
     needs_cool_card=True,
 )
