@@ -74,6 +74,7 @@ class Progress:
     def __init__(self, expected_s: Mapping[str, float]) -> None:
         self._pending_s = dict(expected_s)
         self._total_s = sum(expected_s.values())
+        self._name_width = max([24, *(len(probe) + 1 for probe in expected_s)])
         self._probe = ""
         self._probe_s = self._probe_began = 0.0
 
@@ -102,11 +103,12 @@ class Progress:
         self._probe_s = 0.0
         self._pending_s.pop(result.probe, None)
         if (waited_s := sum(result.overhead_s.values())) > 1:
-            self.say(f"  {'compile and start':<32}{waited_s:5.1f} s")
+            self.say(f"  {'compile and start':<{self._name_width + 8}}{waited_s:5.1f} s")
         left = _format_remaining(self._remaining_s()) if self._pending_s else ""
         sharing = card_sharing(result)
         remark = "  ".join(filter(None, [left, result.reason, sharing.reason if sharing.state == "shared" else ""]))
-        self.say(f"  {result.probe:<24}{result.status:<8}{result.duration_s:5.1f} s  {remark}".rstrip())
+        name = result.probe.ljust(self._name_width)
+        self.say(f"  {name}{result.status:<8}{result.duration_s:5.1f} s  {remark}".rstrip())
 
     def _remaining_s(self) -> float:
         return sum(self._pending_s.values()) + max(0.0, self._probe_s - (time.monotonic() - self._probe_began))

@@ -11,6 +11,7 @@ from microbench.runner import preparation
 from microbench.runner.request import Request
 from microbench.runner.schedule import execution_order
 from microbench.toolchain import cache
+from tests import command
 
 TIMESTAMPED = 'check(True, "")\nyield {"rate_gbps": 1.0, "pid": os.getpid(), "at": time.time()}'
 
@@ -138,3 +139,27 @@ def test_burst_rates_are_measured_before_sparse_wgmma(catalog):
     on_device = [file.id for file in execution_order(catalog.select()) if file.probe.timed_on_device]
     assert on_device[-2:] == ["tensor.arithmetic_variants", "tensor.wgmma_forms"]
     assert "tensor.bursts" in on_device
+
+
+def test_a_set_up_that_probes_share_runs_once_and_before_each_of_them(lab):
+    calls = lab.folder / "calls"
+    (lab.probes / "demo" / "_shared.py").write_text(
+        f"def fill():\n    with open({str(calls)!r}, 'a') as file:\n        file.write('x')\n"
+    )
+    counting = f'check(True, "")\nyield {{"rate_gbps": 1.0, "calls": len(Path({str(calls)!r}).read_text())}}'
+    for name in ("first", "second"):
+        lab.add(name, counting, options="set_up=fill")
+        path = lab.probes / "demo" / f"{name}.py"
+        path.write_text(path.read_text().replace("PROBE =", "from ._shared import fill\n\nPROBE ="))
+    samples = microbench.run("demo", **lab.locations).samples
+    assert samples.groupby("probe")["calls"].min().to_dict() == {"demo.first": 1, "demo.second": 1}
+    assert calls.read_text() == "x"
+
+
+def test_the_lines_of_progress_stay_in_columns_beside_a_long_name(lab):
+    lab.add("short")
+    lab.add("a_name_that_is_longer_than_most")
+    printed = command.microbench("run", "demo", *lab.options, double=True).stderr
+    lines = [line for line in printed.splitlines() if line.startswith("  demo.")]
+    assert [line.split()[1] for line in lines] == ["ok", "ok"]
+    assert len({line.index(" ok ") for line in lines}) == 1
