@@ -205,6 +205,11 @@ class Results:
         """Return the finding of the given name, such as "latency.l1_cycles"."""
         if finding := self.recording.finding(name) or self.recording.finding(name.strip().lower()):
             return finding
+        if (probe := name.strip().lower()) in self.recording.analyzed:
+            raise MicrobenchError(
+                f"{probe} is a probe, not a finding. `.search({probe!r})` lists its findings, "
+                f"and `.samples_of({probe!r})` returns its samples."
+            )
         raise search.unknown_finding_error(name, self.recording.findings)
 
     def __repr__(self) -> str:

@@ -145,6 +145,12 @@ def test_a_search_that_finds_nothing_says_what_to_change(arguments, remedy):
     assert len(done.stderr) < 500
 
 
+def test_a_probe_that_is_taken_for_a_finding_leads_to_its_findings(results):
+    with pytest.raises(microbench.MicrobenchError, match=r"is a probe.*search\('latency.chase'\)"):
+        results["Latency.chase"]
+    assert "latency.l1_cycles" in set(results.search("latency.chase")["name"])
+
+
 def test_list_leads_from_a_finding_to_its_probe_and_method(results):
     finding = results["latency.l2_cycles"]
     done = command.microbench("list", "Latency.L2_cycles")
