@@ -88,7 +88,9 @@ def test_a_latency_is_compared_in_time_and_never_in_cycles_of_an_unknown_clock(s
     l2 = compared.table("summary").set_index("quantity").loc["L2 latency"]
     assert (l2["unit"], l2["verdict"], l2["old_value"]) == ("ns", "level", pytest.approx(145.4, abs=0.05))
     assert l2["new_value"] == compared.recordings[0].finding("latency.l2_ns").value
-    assert re.search(r"L2 latency takes 38 % more cycles, but is level in time", flowing(compared.summary))
+    l2_cycles = 202.8  # as published for the A100 PCIe
+    more_percent = 100 * (compared.recordings[0].finding("latency.l2_cycles").value / l2_cycles - 1)
+    assert f"L2 latency takes {more_percent:.0f} % more cycles, but is level in time" in flowing(compared.summary)
     row = compared.findings.query("name == 'latency.dram_cycles' and gpu == 'A100 PCIe' and kind == 'like'").iloc[0]
     assert row["ratio"] < 1 < row["time_ratio"]
     assert row["better"] == "lower"

@@ -86,3 +86,13 @@ def test_the_energy_of_each_load(cards):
     for load, cells in zip(loads, rows_under("docs/energy.md", "Random data"), strict=True):
         for fill, cell in zip(("", "_zeros"), cells, strict=True):
             assert_quotes(cell, [card[f"energy.{load}{fill}_pj"].value for card in cards])
+
+
+def test_the_errors_of_the_energy_model(cards):
+    names = ["mape_percent", "low_power_launches_count", "low_power_mape_percent", "p90_percent", "worst_percent"]
+    names = [*(f"model_{name}" for name in names), "one_power_mape_percent", "model_clock_worst_percent"]
+    for name, cells in zip(names, rows_under("docs/energy.md", "H100 SXM"), strict=True):
+        for card, cell in zip(cards, cells, strict=True):
+            finding = card[f"energy.{name}"]
+            numbers = re.findall(r"[\d.]+", cell)
+            assert_quotes(", ".join(numbers), [finding.value, finding.low, finding.high][: len(numbers)])

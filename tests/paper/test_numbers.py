@@ -7,9 +7,11 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 import pandas as pd
 import pytest
 
+import microbench
 from microbench.core.errors import MicrobenchError
 from microbench.core.units import conversion_factor, parse_unit
 from microbench.paper.quantities import Quantity, Rounding
+from tests.comparison.stores import run_again, scaled, small_store
 
 READ, DRAM = "bandwidth.dram_read_gbps", "latency.dram_cycles"
 
@@ -29,12 +31,17 @@ def test_a_number_takes_its_unit_digits_and_bare_form(paper, recorded):
     assert share == rf"{100 * read.share_of_ceiling:.0f}\,\%"
 
 
-def test_cycles_become_a_time_at_each_cards_own_clock(paper, recorded):
+def test_cycles_become_a_time_at_each_cards_own_clock(paper, recorded, tmp_path):
     times = {gpu: 1000 * results[DRAM].value / results[DRAM].clock_mhz for gpu, results in recorded.items()}
     assert paper(number(DRAM, 'unit = "ns"')).macros["N"] == rf"{times['h100']:.1f}\,ns"
-    ratio = float(paper(number(DRAM, 'unit = "ns", over = "h200", digits = 6')).macros["N"])
-    assert ratio == pytest.approx(times["h100"] / times["h200"], rel=1e-5)
-    assert ratio != pytest.approx(recorded["h100"][DRAM].value / recorded["h200"][DRAM].value, rel=1e-3)
+
+    # The recorded cards have the same clock, so the H200's is lowered.
+    store, manifest = small_store(tmp_path / "slower", ["latency.chase"]), tmp_path / "slower.toml"
+    run_again(store, {"latency.chase": scaled("clock_mhz", 0.8)}, "h200")
+    ratio = number(DRAM, 'unit = "ns", over = "h200", digits = 4')
+    manifest.write_text(f'[runs]\nh100 = "latest"\nh200 = "latest"\n{ratio}')
+    microbench.open_paper(manifest, store=store.root).write(tmp_path / "ratio")
+    assert rf"{{\N}}{{{0.8 * times['h100'] / times['h200']:.4f}}}" in (tmp_path / "ratio/numbers.tex").read_text()
 
 
 def test_a_ratio_is_worded_as_more_or_less(paper, recorded):

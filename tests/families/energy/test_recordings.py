@@ -1,4 +1,4 @@
-"""Tests the energy findings of the shipped H200, and what `explain` makes of them."""
+"""Tests the energy findings of the shipped recordings, and what `explain` makes of them."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from microbench import MicrobenchError
 from microbench.catalog.recorded import recorded_gpu
 from microbench.kernels.energy import energy_card_for
 from microbench.kernels.energy_counts import unmeasured_classes
+from tests.conftest import RECORDED
 from tests.families.energy.development import FIXTURES, errors_percent
 
 SAXPY = "__global__ void k(float* y, const float* x) { int i = blockIdx.x * 256 + threadIdx.x; y[i] += 2 * x[i]; }"
@@ -56,9 +57,16 @@ def test_a_byte_costs_more_from_further_away_and_less_as_a_zero(value):
     assert (zeros < 0.8 * random).all()
 
 
-def test_the_held_out_error_is_the_one_that_the_manual_states(value):
-    assert value("model_mape_percent") == pytest.approx(5.4, abs=0.1)
-    assert 2 * value("model_low_power_launches_count") >= value("model_launches_count") == 32
+@pytest.mark.parametrize("gpu", RECORDED)
+def test_the_held_out_error_is_small_on_both_cards_and_half_of_the_launches_draw_little_power(gpu):
+    findings = recorded_gpu(f"{gpu}@shipped", None).findings_of("energy")
+    error, launches, low_power = (
+        findings[f"energy.model_{name}"].value
+        for name in ("mape_percent", "launches_count", "low_power_launches_count")
+    )
+    assert error < 8
+    assert 2 * low_power >= launches == 32
+    assert energy_card_for(f"{gpu}@shipped", None).usual_error_percent == findings["energy.model_p90_percent"].value
 
 
 def test_a_real_card_that_the_loads_heated_by_19_degrees_gives_no_error_and_keeps_its_prices():
