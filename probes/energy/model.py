@@ -225,11 +225,11 @@ def tabulate(samples: DataFrame, findings: Mapping[str, Finding]) -> DataFrame:
     launches = by_launch(samples).sort_values("error_percent", key=abs, ascending=False)
     columns = {
         "Launch": launches["launch"],
-        "Time, µs": (1e6 / launches["launches_per_s"]).round(1),
-        "Board, W": launches["power_watts"].round(),
-        "Measured above idle, mJ": launches["measured_mj"].round(2),
-        "Predicted above idle, mJ": launches["predicted_mj"].round(2),
-        "Error, %": launches["error_percent"].round(1),
+        "Time, µs": 1e6 / launches["launches_per_s"],
+        "Board, W": launches["power_watts"],
+        "Measured above idle, mJ": launches["measured_mj"],
+        "Predicted above idle, mJ": launches["predicted_mj"],
+        "Error, %": launches["error_percent"],
         "Largest predicted cause": [list(model.CAUSES)[int(index)] for index in launches["largest_cause"]],
     }
     return DataFrame(columns).reset_index(drop=True)
