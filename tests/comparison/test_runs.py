@@ -10,7 +10,7 @@ from bs4 import BeautifulSoup
 
 import microbench
 from microbench import Finding, Point
-from microbench.catalog.tolerances import Tolerance, judge
+from microbench.catalog.tolerances import Tolerance, judge, tolerance_for, tolerances_of
 from microbench.stats.intervals import Interval
 from tests import command
 from tests.comparison.stores import LATER, run_again, scaled, small_store, unchanged, with_listings
@@ -49,6 +49,28 @@ def test_a_planted_shift_gets_its_verdict(store, probe, metric, factor, name, ve
     by_name = verdicts(store)
     assert by_name[name] == verdict
     assert set(by_name[~by_name.index.str.startswith(probe.partition(".")[0])]) == {"not compared"}
+
+
+@pytest.mark.parametrize(
+    ("probe", "name", "before", "after"),
+    [
+        ("energy.instructions", "energy.idle_celsius", 38, 42),
+        ("energy.model", "energy.model_worst_percent", 31.0, 34.5),
+        ("energy.model", "energy.model_clock_worst_percent", 9.9, 6.8),
+        ("energy.model", "energy.model_low_power_launches_count", 19, 21),
+        ("latency.chip_map", "latency.pairs_in_one_tpc_percent", 85.1, 93.6),
+        ("launch.waits", "launch.wait_event_sleep_us", 23.6, 54.4),
+    ],
+)
+def test_what_sound_cards_were_measured_to_differ_by_fails_no_comparison(catalog, probe, name, before, after):
+    finding = dataclasses.replace(Finding(name, before, before, before), probe=probe)
+    tolerance = tolerance_for(finding, tolerances_of(catalog))
+
+    def verdict(value):
+        return judge(finding, Interval(*[before] * 3), Interval(*[value] * 3), tolerance).verdict
+
+    assert verdict(after) == "inconclusive"
+    assert verdict(3 * before) in ("worse", "changed")
 
 
 def test_real_runs_on_two_cards_compare_and_their_cycle_counts_agree(tmp_path):
