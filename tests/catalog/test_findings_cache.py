@@ -198,7 +198,10 @@ def test_a_table_comes_back_exactly_or_is_not_cached(lab, cells):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("gpu", RECORDED)
-def test_a_cards_cached_findings_tables_and_samples_are_those_of_a_fresh_analysis(catalog, gpu):
+def test_a_cards_cached_findings_tables_and_samples_are_those_of_a_fresh_analysis(catalog, gpu, tmp_path, monkeypatch):
+    # The usual cache may have been filled with more BLAS threads, which changes the last bits of a fit.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
     def read():
         return microbench.load(gpu, store=ROOT / "reports").recording
 
@@ -209,6 +212,7 @@ def test_a_cards_cached_findings_tables_and_samples_are_those_of_a_fresh_analysi
         return dataclasses.replace(finding, other_card="", conditions=finding.conditions[:-1])
 
     fresh = Recording.of([analyzed.result for analyzed in read().analyzed.values()], catalog)
+    assert any((tmp_path / "microbench" / "findings").iterdir())
     for cached in (read(), read()):
         assert list(map(unmarked, cached.findings)) == list(fresh.findings)
         for probe, analyzed in cached.analyzed.items():

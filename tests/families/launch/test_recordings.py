@@ -1,5 +1,7 @@
 """The launch family, on the real recordings."""
 
+import re
+
 import pytest
 
 import microbench
@@ -31,8 +33,10 @@ def test_every_launch_finding_has_a_value(results):
 
 @pytest.mark.slow
 def test_the_notes_mention_a_busy_host_if_and_only_if_it_was_observed(results):
-    slow_share = (results.samples["host_slowdown_ratio"].dropna() > SLOW_HOST_RATIO).mean()
-    assert any("host was busy" in note for note in results.notes) == (slow_share > 0.25)
+    stored = [analyzed.result.samples for analyzed in results.recording.analyzed.values()]
+    ratios = [samples["host_slowdown_ratio"] for samples in stored if "host_slowdown_ratio" in samples]
+    busy_probes = sum((of_probe > SLOW_HOST_RATIO).mean() > 0.25 for of_probe in ratios)
+    assert sum(map(int, re.findall(r"host was busy during (\d+)", " ".join(results.notes)))) == busy_probes
 
 
 def test_a_planted_delay_shows_on_the_host_and_not_on_the_device(value):
