@@ -212,12 +212,12 @@ def test_a_cards_cached_findings_tables_and_samples_are_those_of_a_fresh_analysi
         return dataclasses.replace(finding, other_card="", conditions=finding.conditions[:-1])
 
     fresh = Recording.of([analyzed.result for analyzed in read().analyzed.values()], catalog)
-    assert any((tmp_path / "microbench" / "findings").iterdir())
     for cached in (read(), read()):
         assert list(map(unmarked, cached.findings)) == list(fresh.findings)
         for probe, analyzed in cached.analyzed.items():
             pd.testing.assert_frame_equal(analyzed.samples, fresh.analyzed[probe].samples, check_exact=True)
             assert analyzed.table is None or analyzed.table.equals(fresh.analyzed[probe].table)
+    assert any((tmp_path / "microbench" / "findings").iterdir())
 
 
 def test_a_second_command_prints_the_same_bytes_and_imports_no_probe_and_no_slow_package(tmp_path):
