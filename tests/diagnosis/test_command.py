@@ -51,7 +51,9 @@ def test_a_second_h200_passes_with_its_memory_errors_and_vbios():
     assert (health.verdict, health.slow_host) == ("healthy", False)
     assert [row.result for row in health.rows] == ["pass"] * 12
     assert "VBIOS 96.00.A5.00.1A, ECC on" in health.origin
-    assert any("microbench run tensor.wrong_results" in note for note in health.notes)
+    without_probe, other_host = health.notes
+    assert "microbench run tensor.wrong_results" in without_probe
+    assert other_host.startswith("Kernel launch")
 
 
 def test_a_card_that_is_present_is_measured_afresh_and_only_that_run_is_judged(planter, monkeypatch):

@@ -38,10 +38,12 @@ def test_cycles_become_a_time_at_each_cards_own_clock(paper, recorded, tmp_path)
     # The recorded cards have the same clock, so the H200's is lowered.
     store, manifest = small_store(tmp_path / "slower", ["latency.chase"]), tmp_path / "slower.toml"
     run_again(store, {"latency.chase": scaled("clock_mhz", 0.8)}, "h200")
-    ratio = number(DRAM, 'unit = "ns", over = "h200", digits = 4')
+    ratio = number(DRAM, 'unit = "ns", over = "h200", digits = 6')
     manifest.write_text(f'[runs]\nh100 = "latest"\nh200 = "latest"\n{ratio}')
     microbench.open_paper(manifest, store=store.root).write(tmp_path / "ratio")
-    assert rf"{{\N}}{{{0.8 * times['h100'] / times['h200']:.4f}}}" in (tmp_path / "ratio/numbers.tex").read_text()
+    (printed,) = re.findall(r"\{\\N\}\{(.*)\}", (tmp_path / "ratio/numbers.tex").read_text())
+    assert float(printed) == pytest.approx(0.8 * times["h100"] / times["h200"], rel=1e-5)
+    assert float(printed) != pytest.approx(recorded["h100"][DRAM].value / recorded["h200"][DRAM].value, rel=1e-3)
 
 
 def test_a_ratio_is_worded_as_more_or_less(paper, recorded):

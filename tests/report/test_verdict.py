@@ -57,5 +57,10 @@ def test_a_failure_is_a_warning_in_plain_sight_and_a_skipped_point_is_not(lab, s
     assert "it broke" in parsed(page).select_one("#warnings .note").text
 
     shipped = parsed(pages.ReportPage("overview", microbench.load("h100", store=site).recording, catalog))
-    assert not [note for note in shipped.select(".note") if "skipped" in note.text]
+    (only_warning,) = shipped.select("#warnings .note")
+    assert "host was busy" in only_warning.text
+    assert "HMM or ATS" in shipped.select_one("details").text
+
+    shipped = parsed(pages.ReportPage("overview", microbench.load("h200", store=site).recording, catalog))
+    assert not shipped.select(".note")
     assert "HMM or ATS" in shipped.select_one("details").text

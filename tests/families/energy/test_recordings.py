@@ -8,7 +8,6 @@ from microbench import MicrobenchError
 from microbench.catalog.recorded import recorded_gpu
 from microbench.kernels.energy import energy_card_for
 from microbench.kernels.energy_counts import unmeasured_classes
-from tests.conftest import RECORDED
 from tests.families.energy.development import FIXTURES, errors_percent
 
 SAXPY = "__global__ void k(float* y, const float* x) { int i = blockIdx.x * 256 + threadIdx.x; y[i] += 2 * x[i]; }"
@@ -57,14 +56,14 @@ def test_a_byte_costs_more_from_further_away_and_less_as_a_zero(value):
     assert (zeros < 0.8 * random).all()
 
 
-@pytest.mark.parametrize("gpu", RECORDED)
-def test_the_held_out_error_is_small_on_both_cards_and_half_of_the_launches_draw_little_power(gpu):
+@pytest.mark.parametrize(("gpu", "stated"), [("h100", 7.0), ("h200", 5.8)])
+def test_the_held_out_error_is_the_one_that_the_manual_states(gpu, stated):
     findings = recorded_gpu(f"{gpu}@shipped", None).findings_of("energy")
     error, launches, low_power = (
         findings[f"energy.model_{name}"].value
         for name in ("mape_percent", "launches_count", "low_power_launches_count")
     )
-    assert error < 8
+    assert error == pytest.approx(stated, abs=0.1)
     assert 2 * low_power >= launches == 32
     assert energy_card_for(f"{gpu}@shipped", None).usual_error_percent == findings["energy.model_p90_percent"].value
 
